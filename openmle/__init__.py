@@ -1,0 +1,1 @@
+"""Search for machine-learning programs by evolution."""

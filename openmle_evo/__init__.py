@@ -1,0 +1,1 @@
+"""What to try next: the journal, operators, proposers, search loop and ensemble."""

@@ -1,0 +1,74 @@
+"""All that a proposer may know when it is asked for a program."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from openmle_evo.node import Node, Operator, Program
+from openmle_gym.record import Record
+from openmle_gym.sandbox.base import Environment, Limits
+from openmle_gym.task import Task
+
+
+class Brief(Record):
+    """What holds for the whole run. `notes` are advice distilled from runs on other data."""
+
+    task: Task
+    preview: str
+    environment: Environment
+    limits: Limits
+    folds: int
+    notes: tuple[str, ...] = ()
+
+
+class Parent(Record):
+    node: Node
+    code: str
+    log: str
+
+
+class Family(Record):
+    name: str
+    tried: int
+    failed: int
+    best: float | None
+
+
+class Board(Record):
+    """The whole run in a bounded form, cut down to what the operator is shown."""
+
+    nodes: int = 0
+    incumbent: Node | None = None
+    since_gain: int = 0
+    """Nodes finished since the incumbent."""
+    families: tuple[Family, ...] = ()
+    errors: dict[str, int] = {}
+    """The commonest error signatures, with their counts."""
+
+
+class Context(Record):
+    """One move, frozen when it was asked for. `id` is the id of the node that it will become."""
+
+    id: int
+    brief: Brief
+    operator: Operator
+    parents: tuple[Parent, ...] = ()
+    cards: tuple[Node, ...] = ()
+    """Ancestors and siblings; for Debug, earlier equal failures and the nodes that mended them."""
+    board: Board = Board()
+    drafts: int = 0
+    """How many drafts this proposer was asked for before this move."""
+    seconds_left: float | None = None
+    seed: int = 0
+
+
+class Proposer(Protocol):
+    """Turns moves into programs. The same context gives the same program, as far as the proposer can."""
+
+    name: str
+    concurrency: int
+
+    def accepts(self, operator: Operator, parents: Sequence[Node]) -> bool:
+        """Whether it can take this move. Asked with one parent at a time while parents are chosen."""
+
+    async def propose(self, context: Context) -> Program:
+        """Raises `InfrastructureError` when no answer can be had; the move then makes no node."""

@@ -1,0 +1,1 @@
+"""What a program is worth: tasks, splits, metrics, sandboxes and the evaluator."""

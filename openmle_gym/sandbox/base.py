@@ -1,0 +1,61 @@
+"""What every sandbox takes and gives."""
+
+from pathlib import Path
+from typing import Literal, Protocol
+
+from openmle_gym.record import Record
+
+Status = Literal["ok", "error", "timeout", "out_of_memory", "no_submission", "invalid_submission"]
+
+
+class SandboxSettings(Record):
+    backend: Literal["auto", "docker", "local", "none"] = "auto"
+    image: str | None = None
+    python: Path | None = None
+    gpus_per_run: int = 0
+    weights: tuple[str, ...] = ()
+    hidden: tuple[Path, ...] = ()
+    """Paths that stay out of reach even if they lie inside the Python installation."""
+
+
+class Limits(Record):
+    """What one execution may use. Sizes are bytes."""
+
+    seconds: float
+    memory: int
+    submission: int = 256 << 20
+
+
+class Environment(Record):
+    """What a program finds in the sandbox. `libraries` maps distribution names to versions."""
+
+    python: str
+    libraries: dict[str, str]
+    cores: int
+    gpus: int = 0
+    weights: tuple[str, ...] = ()
+
+
+class Execution(Record):
+    """`submission` is the content of submission.csv, present only when the status is ok."""
+
+    status: Status
+    log: str
+    seconds: float
+    submission: bytes | None = None
+
+
+class Sandbox(Protocol):
+    """Runs one program at a time. Its own failures raise `SandboxError`, after which it is of no use."""
+
+    environment: Environment
+    scratch: Path
+    """A private folder, removed with the sandbox, in which the caller makes the folders given to `run`."""
+
+    def run(self, program: str, inputs: Path, limits: Limits) -> Execution:
+        """Run the program with `inputs` as its read-only `input/`."""
+
+    def interrupt(self) -> None:
+        """From another thread: end the program that is running, if any, so that `run` returns soon."""
+
+    def close(self) -> None: ...
