@@ -1,0 +1,64 @@
+"""How to reach one model and what to ask of it. Safe to journal: no key is ever serialised."""
+
+from pydantic import Field, JsonValue, field_serializer, field_validator
+
+from openmle_evo.model.endpoint import KEY_VARIABLE, check_url, public_url
+from openmle_gym.errors import InputError
+from openmle_gym.record import Record
+
+# The caps rest on these fields, so `extra` may not change them.
+RESERVED = frozenset({"model", "messages", "stream", "n", "best_of", "max_tokens", "max_completion_tokens"})
+
+
+class ModelSettings(Record):
+    """Sizes are tokens. A sampling field left at None is the server's to choose."""
+
+    name: str = Field(min_length=1)
+    base_url: str | None = Field(default=None, repr=False)
+    """None is the endpoint that the OpenAI client picks by itself."""
+    key_variable: str = KEY_VARIABLE
+    """The environment variable that holds the key."""
+    context_size: int | None = Field(default=None, gt=0)
+    """Prompt and reply together. None: learn it from the server."""
+    output_limit: int = Field(default=32_768, gt=0)
+    """One reply, reasoning included."""
+    temperature: float | None = Field(default=None, ge=0)
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    reasoning_effort: str | None = None
+    extra: dict[str, JsonValue] = {}
+    """Further fields of each request."""
+    concurrency: int = Field(default=32, gt=0)
+    idle_timeout: float = Field(default=600.0, gt=0)
+    """Seconds of silence after which a request is given up. Hidden reasoning is silent for minutes."""
+    input_price: float | None = Field(default=None, ge=0)
+    """Dollars per million tokens, like `output_price`."""
+    output_price: float | None = Field(default=None, ge=0)
+    edits: bool = True
+    """Whether Improve and Debug are invited to answer with search-and-replace edits."""
+
+    def dollars(self, prompt_tokens: int, completion_tokens: int) -> float:
+        return (prompt_tokens * (self.input_price or 0) + completion_tokens * (self.output_price or 0)) / 1e6
+
+    # These raise InputError because pydantic's own errors quote the value, which may hold a key.
+    @field_validator("base_url")
+    @classmethod
+    def _is_a_url(cls, url: str | None) -> str | None:
+        return url if url is None else check_url(url)
+
+    @field_validator("key_variable")
+    @classmethod
+    def _is_a_variable(cls, name: str) -> str:
+        if not (name.isidentifier() and name.isupper()):
+            raise InputError("key_variable is the name of an environment variable, in capitals, not the key.")
+        return name
+
+    @field_validator("extra")
+    @classmethod
+    def _leaves_the_caps_alone(cls, extra: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if taken := sorted(RESERVED & extra.keys()):
+            raise InputError(f"A model's extra fields cannot set {taken[0]}; output_limit bounds a reply.")
+        return extra
+
+    @field_serializer("base_url")
+    def _without_secrets(self, url: str | None) -> str | None:
+        return url and public_url(url, self.key_variable)
