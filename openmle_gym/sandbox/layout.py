@@ -1,0 +1,71 @@
+"""What the runner is told, and the environment that programs get, whichever backend starts it."""
+
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+SHARED = "/openmle"
+WEIGHTS = "/weights"
+WRITABLE = ("/sandbox", "/tmp", "/dev/shm")
+THREAD_VARIABLES = (
+    "LOKY_MAX_CPU_COUNT",
+    "MKL_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+    "PYTHON_CPU_COUNT",
+    "RAYON_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+# macOS cannot safely fork a process that has loaded its system frameworks.
+FRESH_PROCESSES = sys.platform != "linux"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Paths are as the runner sees them. The defaults are those of a confined sandbox."""
+
+    cores: Sequence[int]
+    gpus: Sequence[str]
+    models: Sequence[str]
+    confined: bool = True
+    shared: str = SHARED
+    weights: str = WEIGHTS
+    writable: Sequence[str] = WRITABLE
+
+    @property
+    def threads(self) -> int:
+        return 512 + 64 * len(self.cores)
+
+    def arguments(self) -> list[str]:
+        """For Python, started in `shared`."""
+        fresh = FRESH_PROCESSES and not self.confined
+        plan = {
+            "slot": f"{self.shared}/slot",
+            "writable": list(self.writable),
+            "confined": self.confined,
+            "cores": [] if fresh else list(self.cores),
+            "threads": self.threads,
+            "torch": bool(self.gpus or self.models) and not fresh,
+            "fresh": fresh,
+        }
+        return ["-m", "runner", json.dumps(plan)]
+
+    def variables(self) -> dict[str, str]:
+        work, temporary, *_ = self.writable
+        return dict.fromkeys(THREAD_VARIABLES, str(len(self.cores))) | {
+            "CUDA_VISIBLE_DEVICES": ",".join(self.gpus),
+            "DATA_DIR": f"{work}/input",
+            "HF_HUB_CACHE": self.weights,
+            "HF_HUB_OFFLINE": "1",
+            "HOME": temporary,
+            "LANG": "C.UTF-8",
+            "MPLBACKEND": "Agg",
+            "PYTHONHASHSEED": "0",
+            "PYTHONUNBUFFERED": "1",
+            "TMPDIR": temporary,
+            "USER": "sandbox",
+        }

@@ -1,0 +1,112 @@
+"""The runner as a process on this machine: inside Linux namespaces (`local`), or bare (`none`)."""
+
+import json
+import os
+import site
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from openmle_gym.errors import SandboxError
+from openmle_gym.folders import cache
+from openmle_gym.sandbox import weights
+from openmle_gym.sandbox.base import Limits, SandboxSettings
+from openmle_gym.sandbox.layout import Layout
+from openmle_gym.sandbox.scratch import Scratch
+
+
+class Process:
+    """Talks over a socket, which unlike a pipe cannot be opened again through /proc."""
+
+    def __init__(self, python: Path, arguments: Sequence[str], scratch: Scratch, layout: Layout) -> None:
+        variables = layout.variables() | {
+            "PATH": f"{python.parent}:/usr/local/bin:/usr/bin:/bin",
+            "PYTHONUSERBASE": site.getuserbase(),
+        }
+        if "LD_LIBRARY_PATH" in os.environ:
+            variables["LD_LIBRARY_PATH"] = os.environ["LD_LIBRARY_PATH"]
+        self._errors = scratch.folder / "errors"
+        self._socket, theirs = socket.socketpair()
+        with theirs, self._errors.open("wb") as errors:
+            self._process = subprocess.Popen(
+                [python, *arguments],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=errors,
+                cwd=scratch.shared,
+                env=variables,
+                start_new_session=True,
+            )
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def receive(self) -> bytes:
+        with suppress(ConnectionResetError):
+            if data := self._socket.recv(1 << 16):
+                return data
+        lines = self._errors.read_text(errors="replace").strip().splitlines()
+        raise SandboxError(f"the sandbox ended: {lines[-1] if lines else 'it was killed'}")
+
+    def send(self, data: bytes) -> None:
+        self._socket.sendall(data)
+
+    def expect(self, inputs: Path, limits: Limits) -> None:
+        """The runner enforces the limits, and reads the input as the user who owns it."""
+
+    def stop(self) -> None:
+        self._socket.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(2)
+        self._process.kill()
+        self._process.wait()
+
+
+def interpreter(settings: SandboxSettings) -> Path:
+    return settings.python or Path(sys.executable)
+
+
+def start_confined(
+    settings: SandboxSettings, scratch: Scratch, layout: Layout, command: Sequence[str] = ()
+) -> Process:
+    plan = {
+        "root": str(scratch.make("root")),
+        "mounts": {layout.shared: str(scratch.shared)} | weights.mounts(layout),
+        "writable": list(layout.writable),
+        "hidden": [str(path.absolute()) for path in (*settings.hidden, cache("scratch").parent)],
+        "gpus": bool(layout.gpus),
+        "folder": layout.shared,
+        "command": command or layout.arguments(),
+    }
+    return Process(interpreter(settings), ["-m", "runner.namespaces", json.dumps(plan)], scratch, layout)
+
+
+def start_bare(settings: SandboxSettings, scratch: Scratch, layout: Layout) -> Process:
+    layout = replace(
+        layout,
+        confined=False,
+        shared=str(scratch.shared),
+        weights=str(cache("weights")),
+        writable=[str(scratch.make("work")), str(scratch.make("t"))],
+    )
+    return Process(interpreter(settings), layout.arguments(), scratch, layout)
+
+
+def obstacle(settings: SandboxSettings) -> str | None:
+    """Why the `local` sandbox cannot start here, found by starting an empty one."""
+    if sys.platform != "linux":
+        return "it needs Linux"
+    check = ["-c", "from runner.seccomp import restrict; restrict(); print()"]
+    with closing(Scratch()) as scratch:
+        process = start_confined(settings, scratch, Layout((0,), (), ()), check)
+        try:
+            process.receive()
+        except SandboxError as error:
+            return str(error).removeprefix("the sandbox ended: ")
+        finally:
+            process.stop()
+    return None

@@ -1,0 +1,66 @@
+"""A sandbox's own folder on the host, which is removed even if its owner is killed."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from openmle_gym.folders import bundled, cache
+
+
+class Scratch:
+    """Lies in the cache, so that inputs can be hard links to cached files.
+
+    `inputs` is the caller's. `shared` is all that the sandbox sees: a copy of the runner, and `slot`.
+    """
+
+    def __init__(self) -> None:
+        # A lock says nothing of an owner on another machine that shares this home folder.
+        parent = cache("scratch").resolve() / os.uname().nodename
+        parent.mkdir(exist_ok=True)
+        with FileLock(parent / "lock"):
+            abandoned = [(path, lock) for path in parent.glob("box-*") if (lock := _claim(path)) is not None]
+            self.folder = Path(tempfile.mkdtemp(prefix="box-", dir=parent))
+            self._lock = _claim(self.folder)
+        for path, lock in abandoned:
+            shutil.rmtree(path, ignore_errors=True)
+            os.close(lock)
+        self.inputs = self.make("inputs")
+        self.shared = self.make("shared")
+        self.slot = self.make("shared/slot")
+        shutil.copytree(bundled("sandboxes") / "runner", self.shared / "runner")
+        publish(self.shared)
+
+    def make(self, name: str) -> Path:
+        (self.folder / name).mkdir()
+        return self.folder / name
+
+    def close(self) -> None:
+        if self._lock is not None:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            os.close(self._lock)
+            self._lock = None
+
+
+def _claim(folder: Path) -> int | None:
+    """A descriptor that locks the folder until it is closed or its process dies; None if it is taken."""
+    with suppress(FileNotFoundError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return descriptor
+        os.close(descriptor)
+    return None
+
+
+def publish(folder: Path) -> None:
+    """Let a container's user read a tree. The cache's own mode still keeps this machine's users out."""
+    for path in (folder, *folder.rglob("*")):
+        if not path.is_symlink():
+            mode, needed = path.stat().st_mode, 0o005 if path.is_dir() else 0o004
+            if mode & needed != needed:
+                path.chmod(mode | needed)

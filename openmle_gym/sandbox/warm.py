@@ -1,0 +1,135 @@
+"""The host's side of a warm sandbox. Backends differ only in how they start the runner."""
+
+import json
+import selectors
+import struct
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Protocol
+
+from openmle_gym.errors import SandboxError
+from openmle_gym.sandbox.base import Environment, Execution, Limits
+from openmle_gym.sandbox.layout import Layout
+from openmle_gym.sandbox.reply import Reply
+from openmle_gym.sandbox.scratch import Scratch
+
+REQUEST = struct.Struct("!qdqq")
+INTERRUPT, QUIT = REQUEST.pack(0, 0, 0, 0), REQUEST.pack(-1, 0, 0, 0)
+SECONDS_TO_START, SECONDS_TO_ANSWER = 300, 60
+
+
+class Runner(Protocol):
+    """A started runner. Its methods raise `OSError` or `SandboxError` when it is gone."""
+
+    def fileno(self) -> int:
+        """Readable when `receive` has something."""
+
+    def receive(self) -> bytes:
+        """Some of its output, perhaps none. At the end, `SandboxError` says what is known of the cause."""
+
+    def send(self, data: bytes) -> None: ...
+
+    def expect(self, inputs: Path, limits: Limits) -> None:
+        """Get ready for an execution."""
+
+    def stop(self) -> None: ...
+
+
+class WarmSandbox:
+    """Owns the runner and the scratch folder that it is given."""
+
+    def __init__(self, runner: Runner, scratch: Scratch, layout: Layout) -> None:
+        self._runner, self._scratch = runner, scratch
+        self.scratch = scratch.inputs
+        self._received = bytearray()
+        self._serial = 0
+        self._sending = threading.Lock()
+        self._closed = False
+        self._selector = selectors.PollSelector()
+        self._selector.register(runner, selectors.EVENT_READ)
+        with self._ending_on_failure():
+            self.environment = Environment(
+                **json.loads(self._line(SECONDS_TO_START)),
+                cores=len(layout.cores),
+                gpus=len(layout.gpus),
+                weights=tuple(layout.models),
+            )
+
+    def run(self, program: str, inputs: Path, limits: Limits) -> Execution:
+        if self._closed:
+            raise SandboxError("the sandbox is closed")
+        with self._ending_on_failure(), self._in_slot(program, inputs, limits):
+            self._send(REQUEST.pack(self._serial, limits.seconds, limits.memory, limits.submission))
+            reply = Reply.model_validate_json(self._line(limits.seconds + SECONDS_TO_ANSWER))
+            head, tail, submission = map(self._take, (reply.log[0], reply.log[2], reply.submission))
+        return reply.execution(head, tail, submission, limits)
+
+    def interrupt(self) -> None:
+        with suppress(OSError):
+            self._send(INTERRUPT)
+
+    def close(self) -> None:
+        self._stop()
+        self._scratch.close()
+
+    def _stop(self) -> None:
+        with suppress(OSError):
+            self._send(QUIT)
+        with self._sending:
+            closed, self._closed = self._closed, True
+        if not closed:
+            self._runner.stop()
+
+    @contextmanager
+    def _ending_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self._stop()
+            if isinstance(error, OSError):
+                raise SandboxError(f"the sandbox failed: {error}") from error
+            raise
+
+    @contextmanager
+    def _in_slot(self, program: str, inputs: Path, limits: Limits) -> Iterator[None]:
+        # No name is used twice, since a file system shared with a virtual machine remembers names.
+        self._serial += 1
+        place = self._scratch.slot / str(self._serial)
+        script = place.with_suffix(".py")
+        self._runner.expect(inputs, limits)
+        script.write_bytes(program.encode(errors="replace"))
+        script.chmod(0o644)
+        inputs.rename(place)
+        try:
+            yield
+        finally:
+            place.rename(inputs)
+            script.unlink()
+
+    def _send(self, request: bytes) -> None:
+        with self._sending:
+            if self._closed:
+                raise BrokenPipeError("it was closed")
+            self._runner.send(request)
+
+    def _wait(self, seconds: float) -> None:
+        # Counted in short waits, so that a pause of the whole machine costs only one of them.
+        while not self._selector.select(1):
+            seconds -= 1
+            if seconds < 0:
+                raise SandboxError("the sandbox stopped answering")
+        self._received += self._runner.receive()
+
+    def _line(self, seconds: float) -> bytes:
+        while b"\n" not in self._received:
+            self._wait(seconds)
+        return self._take(self._received.index(b"\n") + 1)
+
+    def _take(self, size: int) -> bytes:
+        while len(self._received) < size:
+            self._wait(SECONDS_TO_ANSWER)
+        data = bytes(memoryview(self._received)[:size])
+        del self._received[:size]
+        return data

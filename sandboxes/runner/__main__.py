@@ -1,0 +1,60 @@
+"""The warm parent: import the libraries once, then fork for each request until the host goes away.
+
+The one argument is JSON: `slot` (where the host puts a program and its input), `writable`, `confined`,
+`cores`, `threads` (the most that a program may have), `torch`, and `fresh`: a new Python for each program.
+"""
+
+import gc
+import json
+import os
+import platform
+import resource
+import signal
+import sys
+from pathlib import Path
+
+from . import channel, installation, processes, seccomp
+from .execution import Execution
+from .folders import Folders
+from .libc import PR_SET_CHILD_SUBREAPER, PR_SET_DUMPABLE, prctl
+from .warm import warm
+
+
+def main() -> None:
+    plan = json.loads(sys.argv[1])
+    if plan["confined"] != processes.confined():
+        sys.exit("the runner must be the sandbox's first process")
+    # Process 1 receives from its namespace only the signals that it handles.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if plan["cores"]:
+        os.sched_setaffinity(0, plan["cores"])
+    if plan["confined"]:
+        prctl(PR_SET_DUMPABLE, 0)
+        seccomp.restrict()
+    elif processes.LINUX:
+        prctl(PR_SET_CHILD_SUBREAPER, 1)
+
+    # Programs get this name back, and what a library prints on import stays out of the channel.
+    del sys.path[0]
+    for name in [name for name in sys.modules if name.partition(".")[0] == __package__]:
+        del sys.modules[name]
+    output = os.dup(1)
+    os.dup2(2, 1)
+    gc.disable()
+    broken = warm(plan["torch"])
+    gc.freeze()
+    gc.enable()
+    os.dup2(output, 1)
+    os.close(output)
+
+    folders = Folders(plan["writable"])
+    folders.clear()
+    libraries = {name: version for name, version in installation.libraries().items() if name not in broken}
+    channel.send(python=platform.python_version(), libraries=libraries)
+    while (request := channel.receive()).serial >= 0:
+        if request.serial:
+            Execution(request, Path(plan["slot"]), folders, plan["fresh"], plan["threads"]).finish()
+
+
+main()

@@ -1,0 +1,49 @@
+"""What the warm parent does once, so that no execution has to. Nothing here may start OpenMP or CUDA."""
+
+import importlib
+import io
+import sys
+from contextlib import suppress
+
+SCIKIT_LEARN = (
+    "calibration compose decomposition ensemble feature_extraction.text feature_selection impute "
+    "linear_model metrics model_selection naive_bayes neighbors neural_network pipeline preprocessing svm"
+)
+MODULES = {
+    "numpy": ["numpy", "numpy.random"],
+    "pandas": ["pandas"],
+    "scipy": ["scipy.sparse", "scipy.special", "scipy.stats"],
+    "scikit-learn": [f"sklearn.{name}" for name in SCIKIT_LEARN.split()],
+    "lightgbm": ["lightgbm"],
+    "torch": ["torch"],
+}
+
+
+def warm(torch: bool) -> set[str]:
+    """Import the libraries, and return the names of those that will not load.
+
+    Torch doubles the cost of every fork, so it is imported only where programs are likely to use it.
+    """
+    broken = set()
+    for library, modules in MODULES.items():
+        try:
+            for module in modules if torch or library != "torch" else ():
+                importlib.import_module(module)
+        except Exception:
+            broken.add(library)
+    # Each of these imports or looks up something on first use. They only save time, and versions differ.
+    with suppress(Exception):
+        table = sys.modules["pandas"].read_csv(io.StringIO("a,b,c\n1,0.5,x\n"))
+        table.drop(columns="a")[["b", "c"]].to_csv(io.StringIO(), index=False)
+    with suppress(Exception):
+        sys.modules["joblib"].cpu_count(only_physical_cores=True)
+        sys.modules["sklearn.utils.parallel"]._get_threadpool_controller()
+    return broken
+
+
+def reseed() -> None:
+    """Python's own generator is reseeded by the fork; these would repeat the parent's state."""
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.seed()
