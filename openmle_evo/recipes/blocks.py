@@ -1,0 +1,200 @@
+"""Feature blocks. Each is one decision, and they are written into a program in this order.
+
+A block's code adds columns to the frames `numbers` and `categories`, which hold the `n` training rows and then
+the test rows, or adds a pair of an encoder and its columns to `encoders`. `goal` is the target as a matrix.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import JsonValue
+
+from openmle_evo.recipes.shape import Shape
+
+View = Literal["boosted", "trees", "linear", "smooth", "distances"]
+"""How a family wants its columns. The last three need them scaled, and `linear` takes a sparse matrix."""
+TREES = ("boosted", "trees")
+Options = Sequence[JsonValue]
+
+
+@dataclass(frozen=True)
+class Block:
+    """`options` puts the default first, and is empty where the block does not apply. False leaves it out."""
+
+    options: Callable[[Shape, View], Options]
+    code: str
+    seconds: Callable[[Shape, JsonValue], float] = lambda shape, choice: 0.0
+    """For each row, of training and test alike."""
+
+
+def when(condition: object, *options: JsonValue) -> Options:
+    return options if condition else ()
+
+
+def _supervised(shape: Shape) -> bool:
+    """Whether there is one target, and rows enough to cross-fit an encoding of it."""
+    return shape.targets == 1 and shape.task.rows >= max(100, 10 * shape.classes)
+
+
+def _encodings(shape: Shape, view: View) -> Options:
+    if not _supervised(shape):
+        return ("native", "ordinal") if view == "boosted" else ("one-hot",)
+    if view == "boosted":
+        return ("target", "native", "ordinal") if shape.classes <= 8 else ("native", "ordinal", "target")
+    return ("mixed", "one-hot", "target") if view != "trees" else ("target", "mixed", "ordinal")
+
+
+FEATURES = {
+    "dates": Block(
+        lambda s, view: when(s.dates, *(("numbers", "levels") if view in TREES else ("levels", "numbers"))),
+        """
+for name in DATES:
+    when = pd.to_datetime(table[name], format="ISO8601", utc=True, errors="coerce")
+    numbers[name] = (when - pd.Timestamp("2000-01-01", tz="UTC")).dt.total_seconds() / 86400
+    for part in ["month", "day", "dayofweek", "hour", "dayofyear"]:
+        numbers[f"{name} {part}"] = getattr(when.dt, part)
+    % if choice == "levels"
+    for part in ["month", "dayofweek", "hour"]:
+        categories[f"{name} {part}"] = getattr(when.dt, part)
+    categories[f"{name} date"] = when.dt.normalize()
+    % endif
+% if shape.dates | length > 1
+for first, second in pairwise(DATES):
+    numbers[f"{first} to {second}"] = numbers[second] - numbers[first]
+% endif
+""",
+        lambda s, _: 2e-6 * len(s.dates),
+    ),
+    "codes": Block(
+        lambda s, view: when(s.many_valued or (s.texts and not s.unstructured), True, False),
+        r"""
+# Short codes such as A/12/B say more piece by piece.
+for name in {{ shape.many_valued + shape.texts }}:
+    if table[name].str.len().mean() < 25:
+        codes, values = pd.factorize(table[name].fillna(""))
+        for place, piece in values.str.extract(r"(\d+|[^\W\d_]+)?[\W_]*" * 3).items():
+            number = pd.to_numeric(piece.str[:15], errors="coerce")
+            if number.count() > piece.count() / 2:
+                numbers[f"{name} piece {place}"] = number.to_numpy(float)[codes]
+            elif 1 < piece.nunique() < len(values) - 1:
+                categories[f"{name} piece {place}"] = piece.to_numpy()[codes]
+""",
+        lambda s, _: 2e-6 * len(s.many_valued + s.texts),
+    ),
+    "totals": Block(
+        lambda s, view: when(len(s.numbers) > 2, False, True),
+        """
+amounts = table[NUMBERS].loc[:, (table[NUMBERS] == 0).mean() > 0.25]
+numbers["total of amounts"] = amounts.sum(axis=1)
+numbers["amounts at zero"] = (amounts == 0).sum(axis=1)
+numbers["row mean"] = table[NUMBERS].mean(axis=1)
+numbers["row spread"] = table[NUMBERS].std(axis=1)
+""",
+    ),
+    "gaps": Block(
+        lambda s, view: when(sum(column.missing > 0 for column in s.columns) > 1, False, True),
+        """
+numbers["gaps"] = table.isna().sum(axis=1)
+""",
+    ),
+    "pairs": Block(
+        lambda s, view: when(len(s.numbers) > 1, False, "differences", "ratios"),
+        """
+strength = numbers[NUMBERS][:n].corrwith(pd.Series(goal[:, 0])).abs().fillna(0)
+for first, second in combinations(strength.nlargest(6).index, 2):
+    % if choice == "differences"
+    numbers[f"{first} - {second}"] = numbers[first] - numbers[second]
+    numbers[f"{first} + {second}"] = numbers[first] + numbers[second]
+    % else
+    numbers[f"{first} / {second}"] = numbers[first] / numbers[second]
+    numbers[f"{first} * {second}"] = numbers[first] * numbers[second]
+    % endif
+""",
+    ),
+    "levels": Block(
+        lambda s, view: when(0 < len(s.numbers) <= 100, False, True),
+        """
+# Numbers that repeat a lot may be codes rather than amounts.
+for name in NUMBERS:
+    if 2 < table[name].nunique() < n / 20:
+        categories[f"{name} level"] = table[name]
+""",
+    ),
+    "crosses": Block(
+        lambda s, view: when(len(s.categories) > 1 and s.classes <= 8, False, True),
+        """
+for first, second in combinations(table[CATEGORIES].nunique().nlargest(5).index, 2):
+    categories[f"{first} and {second}"] = table.groupby([first, second], dropna=False).ngroup()
+""",
+    ),
+    "counts": Block(
+        lambda s, view: when(s.many_valued, True, False),
+        """
+for name in categories.columns[categories.nunique() > {{ FEW }}]:
+    numbers[f"{name} count"] = np.log(categories[name].map(categories[name].value_counts()).astype(float))
+""",
+    ),
+}
+
+ENCODERS = {
+    "categories": Block(
+        _encodings,
+        """
+% if has_categories
+categories = categories.apply(lambda column: pd.factorize(column, sort=True)[0] + 1)
+% set target = 'TargetEncoder(target_type="continuous")' if shape.regression else "TargetEncoder()"
+% set target = target if view in TREES else "make_pipeline(" ~ target ~ ", StandardScaler())"
+% if choice in ["native", "ordinal"]
+encoders.append((FunctionTransformer(np.asarray), categories))
+% elif choice == "target"
+encoders.append(({{ target | code }}, categories))
+% else
+one_hot = OneHotEncoder(
+    % if sparse
+    handle_unknown="infrequent_if_exist", min_frequency=2, max_categories=5000, dtype=np.float32
+    % else
+    handle_unknown="infrequent_if_exist", min_frequency=3, max_categories=32, sparse_output=False
+    % endif
+)
+encoders.append((one_hot, categories))
+% if choice == "mixed"
+encoders.append(({{ target | code }}, categories.loc[:, categories.max() > {{ FEW }}]))
+% endif
+% endif
+% endif
+""",
+        lambda s, _: 4e-7 * len(s.categories),
+    ),
+    "numbers": Block(
+        lambda s, view: {
+            "boosted": ("raw",),
+            "trees": ("filled",),
+            "linear": ("splines", "unskewed", "standard", "ranks")[s.width > 300 or s.unstructured :],
+        }.get(view, ("unskewed", "standard", "ranks", "splines")[: 4 if s.width <= 300 else 3]),
+        """
+numbers = numbers.astype(float).where(numbers.abs() < 1e30)
+% if choice == "raw"
+encoders.append((FunctionTransformer(np.asarray), numbers))
+% elif choice == "filled"
+encoders.append((SimpleImputer(add_indicator=True, keep_empty_features=True), numbers))
+% else
+% if choice in ["unskewed", "splines"]
+skewed = numbers.loc[:, numbers[:n].skew().abs() > 1.5]
+numbers[skewed.columns] = np.arcsinh(skewed / skewed[:n].abs().replace(0, np.nan).quantile(0.25))
+% endif
+fill = SimpleImputer(add_indicator=True, keep_empty_features=True)
+% if choice == "ranks"
+encoders.append((make_pipeline(fill, QuantileTransformer(n_quantiles=min(n, 100)), StandardScaler()), numbers))
+% else
+encoders.append((make_pipeline(fill, StandardScaler()), numbers))
+% endif
+% if choice == "splines"
+curves = make_pipeline(SimpleImputer(), SplineTransformer(n_knots=6, degree=2))
+encoders.append((curves, numbers.loc[:, numbers[:n].nunique() > 4]))
+% endif
+% endif
+""",
+        lambda s, choice: (1e-6 if choice == "splines" else 1e-7) * len(s.numbers),
+    ),
+}

@@ -1,0 +1,269 @@
+"""Model families.
+
+A family's code is the body of `fit_predict(y)`, which learns one target from the matrix `X` and predicts
+`X_test`: numbers for regression, where `y` is standardised, and else a probability for each class in `y`.
+Costs are rough seconds on one core, and serve only to size the models.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from openmle_evo.recipes.blocks import Options, View
+from openmle_evo.recipes.shape import Shape
+
+
+@dataclass(frozen=True)
+class Size:
+    """What one fit has to work with."""
+
+    shape: Shape
+    rows: int
+    seconds: float
+    effort: float
+    choices: Mapping[str, Any]
+
+    def count(self, usual: float, each: float, least: int) -> int:
+        """How many steps, each of this cost, to take: the usual number if there is time."""
+        steps = max(least, min(usual * self.effort, self.seconds / each))
+        return int(float(f"{steps:.2g}"))
+
+
+@dataclass(frozen=True)
+class Family:
+    """`options` puts each default first. `rows` is the most that it can usefully learn in so many seconds."""
+
+    title: str
+    view: View
+    options: Mapping[str, Options]
+    rows: Callable[[Shape, float], float]
+    sizes: Callable[[Size], Mapping[str, float]]
+    code: str
+    library: str = "scikit-learn"
+
+
+def _round_seconds(shape: Shape, rows: float) -> float:
+    columns = min(shape.width, len(shape.columns) + shape.width / 4)
+    return shape.classes * (2e-4 + columns * 1e-5 + rows * (4e-8 + 1.5e-9 * columns))
+
+
+def _boosting(size: Size) -> Mapping[str, float]:
+    rounds = size.count(1500, _round_seconds(size.shape, size.rows) * 1.5, 40)
+    usual = 0.02 if size.rows < 3000 else 0.04
+    rate = max(usual / size.effort, min(0.25, 15 / rounds))
+    return {"rounds": rounds, "rate": float(f"{rate:.2g}"), "splits": 3 if size.rows < 5000 else 1}
+
+
+def _tree_seconds(shape: Shape) -> float:
+    return 1e-6 + 2.5e-7 * shape.width**0.7 + 5e-8 * shape.classes
+
+
+def _step_seconds(shape: Shape, units: int) -> float:
+    return 2e-6 + 1.5e-10 * units * (shape.width + units + shape.classes)
+
+
+def _network(size: Size) -> Mapping[str, float]:
+    epoch = size.rows * _step_seconds(size.shape, size.choices["units"]) + 2e-3
+    epochs = size.count(60, epoch, 6)
+    networks = size.count(3 if size.rows < 5000 else 1, epoch * epochs / 2, 1)
+    return {"epochs": epochs, "networks": networks, "batch": 64 if size.rows < 2000 else 256}
+
+
+FAMILIES = {
+    "lightgbm": Family(
+        "LightGBM",
+        "boosted",
+        {
+            "num_leaves": (16, 4, 8, 31, 63, 127),
+            "min_data_in_leaf": (10, 2, 5, 20, 40, 100),
+            "feature_fraction": (0.5, 0.15, 0.3, 0.75, 1.0),
+            "bagging_fraction": (0.8, 0.5, 1.0),
+            "lambda_l2": (3.0, 0.1, 1.0, 10.0, 30.0),
+            "extra_trees": (False, True),
+        },
+        lambda s, seconds: seconds / 80 / (_round_seconds(s, 1e6) / 1e6),
+        _boosting,
+        """
+params = {
+    % if shape.regression
+    "objective": {{ "huber" if absolute else "l2" }},
+    % if absolute
+    "alpha": 0.2,
+    "metric": "l1",
+    % endif
+    % elif shape.classes > 1
+    "objective": "multiclass",
+    "num_class": int(y.max()) + 1,
+    "max_delta_step": 2.0,
+    % else
+    "objective": "binary",
+    % endif
+    % for name in family.options
+    {{ name }}: {{ decisions[name] }},
+    % endfor
+    "bagging_freq": 1,
+    "max_bin": {{ 63 if shape.width > 300 else 255 }},
+    "force_col_wise": True,
+    "seed": SEED,
+    "verbose": -1,
+}
+% if decisions.categories == "native" and has_categories
+data = lgb.Dataset(X, y, categorical_feature=list(range(categories.shape[1])), free_raw_data=False)
+% else
+data = lgb.Dataset(X, y, free_raw_data=False)
+% endif
+# Find where to stop with long steps on held-out rows, then walk as far in short steps on all rows.
+learning_rate = {{ rate }}
+stride = max(learning_rate, 0.12)
+curve = lgb.cv(
+    params | {"learning_rate": stride},
+    data,
+    num_boost_round=int({{ rounds }} * learning_rate / stride) + 1,
+    folds=list(KFold(min(n, 5), shuffle=True).split(X))[:{{ splits }}],
+    callbacks=[lgb.early_stopping(20, verbose=False)],
+)
+rounds = int(1.1 * len(next(iter(curve.values()))) * stride / learning_rate)
+prediction = lgb.train(params | {"learning_rate": learning_rate}, data, rounds).predict(X_test)
+% if shape.regression or shape.classes > 1
+return prediction
+% else
+return np.column_stack([1 - prediction, prediction])
+% endif
+""",
+        library="lightgbm",
+    ),
+    "forest": Family(
+        "A forest",
+        "trees",
+        {
+            "splits": ("random", "best"),
+            "min_samples_leaf": (3, 1, 2, 5, 10, 20),
+            "max_features": (0.4, 0.1, 0.2, 0.7, 1.0),
+        },
+        lambda s, seconds: min(seconds / 40 / _tree_seconds(s), s.limits.memory / 4000 / (8 + s.classes)),
+        lambda z: {"trees": z.count(120, 1e-3 + z.rows * _tree_seconds(z.shape), 30)},
+        """
+model = {{ (("ExtraTrees" if decisions.splits == "random" else "RandomForest") ~ role) | code }}(
+    n_estimators={{ trees }},
+    min_samples_leaf={{ decisions.min_samples_leaf }},
+    max_features={{ decisions.max_features if shape.width <= 300 else decisions.max_features / 10 }},
+    n_jobs=-1,
+    random_state=SEED,
+)
+return model.fit(X, y).{{ predict | code }}(X_test)
+""",
+    ),
+    "linear": Family(
+        "A linear model",
+        "linear",
+        {"penalty": (3.0, 0.1, 0.3, 1.0, 10.0, 30.0, 100.0, 1000.0)},
+        lambda s, seconds: seconds / (3e-6 + 2e-8 * s.width * (3 + s.classes)),
+        lambda z: {"iterations": z.count(200, z.rows * 1e-9 * z.shape.width * (3 + z.shape.classes), 50)},
+        """
+% if shape.regression
+model = Ridge(alpha={{ decisions.penalty }})
+% else
+model = LogisticRegression(C={{ (1 / decisions.penalty) | round(3) }}, max_iter={{ iterations }})
+% endif
+return model.fit(X, y).{{ predict | code }}(X_test)
+""",
+    ),
+    "network": Family(
+        "A neural network",
+        "smooth",
+        {
+            "units": (128, 32, 64, 256),
+            "layers": (2, 1, 3),
+            "alpha": (0.1, 0.001, 0.01, 0.3, 1.0, 3.0),
+            "learning_rate_init": (0.002, 0.0005, 0.001, 0.005),
+        },
+        lambda s, seconds: seconds / 8 / _step_seconds(s, 128),
+        _network,
+        """
+predictions = []
+for fit, check in list(KFold(min(n, 8), shuffle=True).split(X))[:{{ networks }}]:
+    model = MLP{{ role | code }}(
+        hidden_layer_sizes={{ ((decisions.units,) * decisions.layers) }},
+        alpha={{ decisions.alpha }},
+        learning_rate_init={{ decisions.learning_rate_init }},
+        batch_size=min(len(fit), {{ batch }}),
+    )
+    # An average of recent weights is steadier than the last. Keep the one that does best on held-out rows.
+    average, best, best_loss, best_epoch = None, None, np.inf, 0
+    for epoch in range({{ epochs }}):
+        % if shape.regression
+        model.partial_fit(X[fit], y[fit])
+        % else
+        model.partial_fit(X[fit], y[fit], classes=np.unique(y))
+        % endif
+        average = average or deepcopy(model)
+        for mean, weights in zip(average.coefs_ + average.intercepts_, model.coefs_ + model.intercepts_):
+            mean += (weights - mean) * 3 / (epoch + 3)
+        % if shape.regression
+        loss = np.mean((average.predict(X[check]) - y[check]) ** 2)
+        % else
+        loss = -np.log(average.predict_proba(X[check])[np.arange(len(check)), y[check]] + 1e-6).mean()
+        % endif
+        if loss < best_loss:
+            best, best_loss, best_epoch = deepcopy(average), loss, epoch
+        elif epoch > best_epoch + 4:
+            break
+    predictions.append(best.{{ predict | code }}(X_test))
+return np.mean(predictions, axis=0)
+""",
+    ),
+    "kernel": Family(
+        "Kernel ridge regression",
+        "distances",
+        {
+            "relevance": (0.5, 0.0, 0.25, 0.75),
+            "bandwidth": (2.0, 0.5, 1.0, 5.0),
+            "smooth": (False, True),
+        },
+        lambda s, seconds: min((seconds / 6e-11) ** (1 / 3), (s.limits.memory / 60) ** 0.5, 15000),
+        lambda z: {},
+        """
+bandwidth = {{ decisions.bandwidth }}
+reach = bandwidth * np.sqrt(2 * X.var(axis=0).sum()) + 1e-6
+
+def similarity(rows):
+    distance = np.sqrt(np.maximum((rows**2).sum(1)[:, None] - 2 * rows @ X.T + (X**2).sum(1), 0)) / reach
+    % if decisions.smooth
+    return (1 + 2 * distance) * np.exp(-2 * distance)
+    % else
+    return np.exp(-distance)
+    % endif
+
+wanted = {{ ("y[:, None]" if shape.regression else "np.eye(y.max() + 1)[y]") | code }}
+wanted = (wanted - wanted.mean(axis=0)).astype(np.float32)
+kernel, fits = similarity(X), []
+for ridge in {{ [0.03, 0.3] }}:
+    inverse = linalg.inv(kernel + ridge * np.eye(n, dtype=np.float32), assume_a="pos")
+    weights = inverse @ wanted
+    # What each row would be predicted as, had it been left out.
+    fits.append((wanted - weights / inverse.diagonal()[:, None], weights))
+left_out, weights = min(fits, key=lambda fit: np.mean((fit[0] - wanted) ** 2))
+scores = np.vstack([similarity(X_test[i : i + 2000]) @ weights for i in range(0, len(X_test), 2000)])
+% if shape.regression
+return scores[:, 0] + y.mean()
+% else
+return LogisticRegression(C=10.0, max_iter=200).fit(left_out, y).predict_proba(scores)
+% endif
+""",
+    ),
+    "neighbours": Family(
+        "Nearest neighbours",
+        "distances",
+        {"relevance": (0.75, 0.0, 0.25, 0.5, 1.0), "n_neighbors": (20, 3, 5, 10, 40, 80)},
+        lambda s, seconds: seconds / (s.task.test_rows + s.task.rows / 3) / (3e-9 + 1e-10 * s.width),
+        lambda z: {},
+        """
+model = KNeighbors{{ role | code }}(n_neighbors=min(n, {{ decisions.n_neighbors }}), weights="distance", algorithm="brute")
+% if shape.regression
+return model.fit(X, y).predict(X_test)
+% else
+return 0.98 * model.fit(X, y).predict_proba(X_test) + 0.02 * np.bincount(y) / n
+% endif
+""",
+    ),
+}

@@ -1,0 +1,186 @@
+"""Feature blocks for text, images and sound. See `blocks` for what a block's code may use."""
+
+from pydantic import JsonValue
+
+from openmle_evo.recipes.blocks import Block, Options, View, when
+from openmle_evo.recipes.shape import Shape
+
+
+def _words(shape: Shape, view: View) -> Options:
+    return ("sparse", False) if view == "linear" else ("scores", "topics", "scores and topics", False)
+
+
+def _pretrained(shape: Shape, image: bool, seconds: float) -> Options:
+    """The models at hand, unless the test rows alone would use up the time."""
+    rows = shape.task.test_rows + min(shape.task.rows, 500)
+    return when(rows * seconds / _speed(shape) < shape.limits.seconds / 2, *shape.weights(image))
+
+
+def _meanings(shape: Shape, view: View) -> Options:
+    models = _pretrained(shape, False, 0.01)
+    return when(shape.texts and models, False, *models)
+
+
+def _speed(shape: Shape) -> int:
+    return 30 if shape.environment.gpus else shape.environment.cores
+
+
+def _image_seconds(shape: Shape, choice: JsonValue) -> float:
+    return len(shape.images) * (1e-3 if choice in ("pixels", "edges") else 0.02 / _speed(shape) + 1e-3)
+
+
+MEDIA = {
+    "sizes": Block(
+        lambda s, view: when(s.files, *((False, True) if s.images or s.sounds else (True,))),
+        """
+for name in {{ shape.files }}:
+    numbers[f"{name} bytes"] = table[name].map(lambda path: Path("input", path).stat().st_size, "ignore")
+""",
+    ),
+    "images": Block(
+        lambda s, view: when(s.images, *_pretrained(s, True, 0.02), "edges", "pixels"),
+        '''
+
+def picture(path, side):
+    """A square of colours from 0 to 1; black where the file is missing or unreadable."""
+    try:
+        with Image.open(f"input/{path}") as image:
+            image.draft("RGB", (side, side))
+            return np.asarray(image.convert("RGB").resize((side, side)), dtype=np.float32) / 255
+    except OSError:
+        return np.zeros((side, side, 3), dtype=np.float32)
+
+
+% if choice == "pixels"
+def describe(paths):
+    return np.stack([picture(path, 12).ravel() for path in paths])
+% elif choice == "edges"
+def describe(paths):
+    """A thumbnail, colour quantiles, and the strength of edges by direction in a 4 by 4 grid."""
+    images = np.stack([picture(path, 32) for path in paths])
+    down, across = np.gradient(images.mean(axis=3), axis=(1, 2))
+    direction, strength = np.round(np.arctan2(down, across) / np.pi * 4) % 8, np.hypot(down, across)
+    parts = [np.sqrt((strength * (direction == d)).reshape(-1, 4, 8, 4, 8).mean((2, 4))) for d in range(8)]
+    parts.append(images.reshape(-1, 8, 4, 8, 4, 3).mean((2, 4)))
+    parts.append(np.quantile(images[:, ::2, ::2], [0.05, 0.25, 0.5, 0.75, 0.95], axis=(1, 2)).swapaxes(0, 1))
+    return np.hstack([part.reshape(len(images), -1) for part in parts])
+% else
+device = "cuda" if torch.cuda.is_available() else "cpu"
+backbone = timm.create_model({{ ("hf-hub:" ~ choice) }}, pretrained=True, num_classes=0).eval().to(device)
+config = backbone.pretrained_cfg
+% if shape.environment.gpus
+side = config["input_size"][-1]
+% else
+side = config["input_size"][-1] if config.get("fixed_input_size") else 128
+% endif
+
+
+@torch.inference_mode()
+def describe(paths):
+    images = (np.stack([picture(path, side) for path in paths]) - config["mean"]) / config["std"]
+    return backbone(torch.tensor(images).float().permute(0, 3, 1, 2).to(device)).cpu().numpy()
+% endif
+
+
+for name in {{ shape.images }}:
+    looks = np.vstack([describe(table[name][start : start + 64]) for start in range(0, len(table), 64)])
+    numbers = numbers.join(pd.DataFrame(looks).add_prefix(f"{name} look "))
+''',
+        _image_seconds,
+    ),
+    "sounds": Block(
+        lambda s, view: when(s.sounds, 24, 12, 48),
+        '''
+
+def listen(path, bands={{ choice }}):
+    """How loud each band of pitch is over time; zeros where the file is missing or unreadable."""
+    try:
+        % if shape.has("soundfile")
+        wave = soundfile.read(f"input/{path}", frames=1_000_000)[0]
+        % else
+        wave = wavfile.read(f"input/{path}")[1][:1_000_000]
+        % endif
+        wave = wave.reshape(len(wave), -1).mean(axis=1)
+    except (OSError, RuntimeError, ValueError):
+        return np.zeros(5 * bands)
+    power = spectrogram(np.pad(wave, (0, 1024)), nperseg=512)[2]
+    level = np.log(np.add.reduceat(power, np.geomspace(1, 240, bands).astype(int)) + 1e-10)
+    change = np.abs(np.diff(level)).mean(axis=1)
+    return np.concatenate([*np.quantile(level, [0.1, 0.5, 1], axis=1), level.std(axis=1), change])
+
+
+for name in {{ shape.sounds }}:
+    numbers = numbers.join(pd.DataFrame([listen(path) for path in table[name]]).add_prefix(f"{name} band "))
+''',
+        lambda s, _: 3e-3 * len(s.sounds),
+    ),
+    "lengths": Block(
+        lambda s, view: when(s.texts, True),
+        r"""
+for name in TEXTS:
+    for part, pattern in {"letters": r"\w", "spaces": r"\s", "capitals": "[A-Z]", "digits": r"\d"}.items():
+        numbers[f"{name} {part}"] = np.log1p(table[name].str.count(pattern))
+""",
+    ),
+    "meanings": Block(
+        _meanings,
+        """
+
+device = "cuda" if torch.cuda.is_available() else "cpu"
+tokenizer = AutoTokenizer.from_pretrained({{ choice }})
+language_model = AutoModel.from_pretrained({{ choice }}).float().eval().to(device)
+
+
+@torch.inference_mode()
+def embed(texts):
+    tokens = tokenizer(list(texts), padding=True, truncation=True, max_length=128, return_tensors="pt")
+    states, mask = language_model(**tokens.to(device)).last_hidden_state, tokens["attention_mask"][..., None]
+    return ((states * mask).sum(1) / mask.sum(1)).cpu().numpy()
+
+
+for name in TEXTS:
+    codes, texts = pd.factorize(table[name].fillna("(none)"))
+    meanings = np.vstack([embed(texts[start : start + 32]) for start in range(0, len(texts), 32)])
+    numbers = numbers.join(pd.DataFrame(meanings[codes]).add_prefix(f"{name} meaning "))
+""",
+        lambda s, _: 0.01 * len(s.texts) / _speed(s),
+    ),
+    "grams": Block(lambda s, view: when(s.texts, "auto", "words", "word pairs", "letters"), ""),
+    "words": Block(
+        lambda s, view: when(s.texts, *_words(s, view)),
+        r"""
+for name in TEXTS:
+    text = table[name].fillna("(none)").str[:5000]
+    % set words = 'dict(token_pattern=r"\\w+|[^\\w\\s]", ngram_range=(1, %d))'
+    % set letters = 'dict(analyzer="char_wb", ngram_range=(2, 4))'
+    % if decisions.grams == "auto"
+    if text.str.len().mean() < 30:
+        grams = {{ letters | code }}
+    else:
+        grams = {{ (words % 1) | code }}
+    % elif decisions.grams == "letters"
+    grams = {{ letters | code }}
+    % else
+    grams = {{ (words % (1 if decisions.grams == "words" else 2)) | code }}
+    % endif
+    vectorizer = TfidfVectorizer(**grams, max_features={{ vocabulary }}, sublinear_tf=True, dtype=np.float32)
+    codes, texts = pd.factorize(text)
+    words = vectorizer.fit_transform(texts)[codes]
+    % if choice == "sparse"
+    encoders.append((FunctionTransformer(), words * 3))
+    % endif
+    % if "scores" in choice
+    # A training row is scored by a model that never saw its label.
+    ridge = Ridge(alpha=2.0, tol=0.01)
+    scores = [cross_val_predict(ridge, words[:n], goal, cv=KFold(min(n, 4), shuffle=True))]
+    scores.append(ridge.fit(words[:n], goal).predict(words[n:]))
+    numbers = numbers.join(pd.DataFrame(np.concatenate(scores)).add_prefix(f"{name} score "))
+    % endif
+    % if "topics" in choice
+    topics = words @ randomized_svd(words[:n], n_components=32, n_iter=2)[2].T
+    numbers = numbers.join(pd.DataFrame(topics).add_prefix(f"{name} topic "))
+    % endif
+""",
+        lambda s, _: len(s.texts) * (4e-5 + 2e-6 * s.classes * s.targets),
+    ),
+}

@@ -1,0 +1,55 @@
+"""A recipe is a set of decisions. This says which decisions a task allows, and what each may be."""
+
+from pydantic import JsonValue
+
+from openmle_evo.node import Decisions
+from openmle_evo.recipes.blocks import ENCODERS, FEATURES, Options
+from openmle_evo.recipes.families import FAMILIES
+from openmle_evo.recipes.media import MEDIA
+from openmle_evo.recipes.shape import Shape
+
+LOOKUP = "lookup"
+BLOCKS = FEATURES | MEDIA | ENCODERS
+EFFORTS = (1, 0.02, 0.1, 0.25, 0.5, 2, 4)
+"""Scales the model and the time that it is sized for. Sizes follow from it, so a recipe suits any table."""
+
+
+def families(shape: Shape) -> list[str]:
+    if shape.task.kind == "string":
+        return [LOOKUP]
+    return [name for name, family in FAMILIES.items() if shape.has(family.library, "scikit-learn")]
+
+
+def options(shape: Shape, family: str) -> dict[str, Options]:
+    """Each decision that is open to this family on this task, with its default first."""
+    if family == LOOKUP:
+        return {"copy_above": (0.3, 0.02, 0.9)}
+    blocks = {name: block.options(shape, FAMILIES[family].view) for name, block in BLOCKS.items()}
+    every = blocks | dict(FAMILIES[family].options) | _for_metric(shape)
+    return {name: values for name, values in every.items() if values} | {"effort": EFFORTS, "seed": range(10)}
+
+
+def _for_metric(shape: Shape) -> dict[str, Options]:
+    task = shape.task
+    if shape.regression:
+        return {"target": ("log",) if task.metric == "rmsle" else ("plain", "log", "sqrt")}
+    if task.form != "label":
+        return {}
+    if task.kind == "multilabel":
+        return {"threshold": (0.5, 0.1, 0.2, 0.3, 0.4)}
+    if task.metric == "accuracy":
+        return {}
+    balance: dict[str, Options] = {"balance": (0.5, 0, 0.25, 0.75, 1)}
+    return balance | {"ordered": (True, False)} if "kappa" in task.metric else balance
+
+
+def complete(shape: Shape, wanted: Decisions) -> Decisions:
+    """A whole recipe: what was wanted where this task allows it, and defaults for the rest."""
+    allowed = families(shape)
+    family = str(wanted["family"]) if wanted.get("family") in allowed else allowed[0]
+    chosen = {name: _pick(values, wanted.get(name)) for name, values in options(shape, family).items()}
+    return {"family": family, **chosen}
+
+
+def _pick(values: Options, wanted: JsonValue) -> JsonValue:
+    return next((value for value in values if value == wanted), values[0])

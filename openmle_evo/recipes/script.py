@@ -1,0 +1,144 @@
+"""Writes a recipe out as a standalone program."""
+
+import ast
+import json
+import sys
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined, Template
+
+from openmle_evo.node import Decisions
+from openmle_evo.recipes import frame
+from openmle_evo.recipes.blocks import ENCODERS, TREES
+from openmle_evo.recipes.families import FAMILIES, Size
+from openmle_evo.recipes.recipe import BLOCKS, LOOKUP
+from openmle_evo.recipes.shape import FEW, Shape
+
+LISTED = 40
+"""More columns than this are not spelt out."""
+
+
+class Code(str):
+    """Source text of our own. Whatever else a template inserts becomes a literal."""
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, Code):
+        return value
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False) if value.isprintable() else repr(value)
+    if isinstance(value, list):
+        items = [_literal(item) for item in value]
+        if sum(len(item) + 2 for item in items) < 80:
+            return f"[{', '.join(items)}]"
+        lines = ["   "]
+        for item in items:
+            if len(lines[-1]) + len(item) > 100:
+                lines.append("   ")
+            lines[-1] += f" {item},"
+        return "\n".join(["[", *lines, "]"])
+    return repr(value)
+
+
+@cache
+def _template(source: str) -> Template:
+    # Unoptimised, so that constant expressions pass through `finalize` as the others do.
+    environment = Environment(
+        line_statement_prefix="%", finalize=_literal, undefined=StrictUndefined, optimized=False
+    )
+    environment.filters["code"] = Code
+    # A line statement swallows the blank lines after it, unless they hold something.
+    return environment.from_string(source.replace("\n\n", "\n{##}\n").replace("\n\n", "\n{##}\n"))
+
+
+def _fill(source: str, values: dict[str, Any]) -> str:
+    return _template(source).render(values).removeprefix("\n").rstrip(" \n")
+
+
+def size(shape: Shape, decisions: Decisions) -> Size:
+    """The rows and seconds for one fit. Models shrink first; rows are given up only to keep the limits."""
+    choices: dict[str, Any] = decisions
+    effort, limit = choices["effort"], shape.limits.seconds
+    each = 1e-6 + 2e-7 * len(shape.task.columns)
+    each += sum(block.seconds(shape, choices[name]) for name, block in BLOCKS.items() if choices.get(name))
+    most = limit * min(0.25 * effort, 0.5)
+    rows = min(
+        FAMILIES[choices["family"]].rows(shape, most / shape.targets),
+        most / each,
+        shape.limits.memory * min(effort, 1) / (40 * shape.width + 200),
+    )
+    rows = max(int(float(f"{rows:.2g}")), 200)
+    return Size(shape, min(rows, shape.task.rows), limit * effort / 12 / shape.targets, effort, choices)
+
+
+def render(shape: Shape, decisions: Decisions) -> str:
+    """`decisions` must be complete for this shape."""
+    values = {"shape": shape, "task": shape.task, "decisions": decisions}
+    if decisions["family"] == LOOKUP:
+        title, body = "A lookup table", _fill(frame.LOOKUP, values)
+    else:
+        title, body = FAMILIES[str(decisions["family"])].title, _learner(shape, decisions, values)
+    return f'"""{title}. Reads input/train.csv and input/test.csv, and writes submission.csv."""\n\n' + (
+        f"{_imports(body)}\n\n{body}\n"
+    )
+
+
+def _learner(shape: Shape, decisions: Decisions, values: dict[str, Any]) -> str:
+    task, family, room = shape.task, FAMILIES[str(decisions["family"])], size(shape, decisions)
+    lists = {
+        "NUMBERS": shape.numbers,
+        "CATEGORIES": shape.categories,
+        "DATES": shape.dates,
+        "TEXTS": shape.texts,
+    }
+    numbers = set(shape.numbers)
+    others = [task.id, *(column.name for column in task.columns if column.name not in numbers)]
+    wide = len(numbers) > max(LISTED, len(others))
+    values |= {
+        **family.sizes(room),
+        "family": family,
+        "view": family.view,
+        "sparse": family.view == "linear" and bool(shape.many_valued or shape.texts),
+        "rows": room.rows,
+        "FEW": FEW,
+        "TREES": TREES,
+        "lists": {name: names for name, names in lists.items() if names and not (wide and name == "NUMBERS")},
+        "wide": wide and others,
+        "single_class": task.kind in ("binary", "multiclass"),
+        "outputs": "CLASSES" if task.outputs == task.classes else _literal(list(task.outputs)),
+        "absolute": task.metric == "mae",
+        "role": "Regressor" if shape.regression else "Classifier",
+        "predict": "predict" if shape.regression else "predict_proba",
+        "vocabulary": min(100_000, 600_000 // shape.classes // max(1, len(shape.texts))),
+        "has_categories": bool(shape.categories or decisions.get("codes") or decisions.get("levels"))
+        or decisions.get("dates") == "levels",
+    }
+    blocks = {
+        name: text
+        for name, block in BLOCKS.items()
+        if decisions.get(name) and (text := _fill(block.code, values | {"choice": decisions[name]}))
+    }
+    features = "\n".join(text for name, text in blocks.items() if name not in ENCODERS)
+    parts = {
+        "features": features,
+        "encoders": "\n".join(text for name, text in blocks.items() if name in ENCODERS),
+        "model": _fill(family.code, values),
+        "needs_goal": "goal" in _names(features) or decisions.get("relevance"),
+    }
+    return _fill(frame.PROGRAM, values | parts)
+
+
+def _names(code: str) -> set[str]:
+    return {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
+
+
+def _imports(body: str) -> str:
+    used = _names(body)
+    standard: list[str] = []
+    installed = [f"import {module}" for name, module in frame.MODULES.items() if name in used]
+    for module, names in frame.IMPORTS.items():
+        if wanted := [name for name in names.split() if name in used]:
+            line = f"from {module} import {', '.join(wanted)}"
+            (standard if module in sys.stdlib_module_names else installed).append(line)
+    return "\n\n".join("\n".join(group) for group in (standard, installed) if group)
