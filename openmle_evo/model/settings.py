@@ -25,7 +25,7 @@ class ModelSettings(Record):
     temperature: float | None = Field(default=None, ge=0)
     top_p: float | None = Field(default=None, gt=0, le=1)
     reasoning_effort: str | None = None
-    extra: dict[str, JsonValue] = {}
+    extra: dict[str, JsonValue] = Field(default_factory=dict)
     """Further fields of each request."""
     concurrency: int = Field(default=32, gt=0)
     idle_timeout: float = Field(default=600.0, gt=0)

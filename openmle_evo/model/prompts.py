@@ -1,0 +1,108 @@
+"""From a move's context to chat messages."""
+
+import re
+from enum import IntEnum
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Literal, TypedDict
+
+from jinja2 import DictLoader, StrictUndefined, TemplateError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from pydantic import Field
+
+from openmle_evo.context import Context
+from openmle_gym.errors import InputError
+from openmle_gym.record import Record
+
+
+class Message(TypedDict):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class Detail(IntEnum):
+    """How much a prompt holds. The lower steps are for moves that overflow the model's context."""
+
+    LEAST = 0
+    LESS = 1
+    FULL = 2
+
+
+def _default(name: str) -> str:
+    return (Path(__file__).parent / "templates" / f"{name}.j2").read_text(encoding="utf-8")
+
+
+class Templates(Record):
+    """Jinja sources, which can import each other by field name. `system` sees only the brief."""
+
+    system: str = Field(default_factory=partial(_default, "system"))
+    draft: str = Field(default_factory=partial(_default, "draft"))
+    improve: str = Field(default_factory=partial(_default, "improve"))
+    debug: str = Field(default_factory=partial(_default, "debug"))
+    crossover: str = Field(default_factory=partial(_default, "crossover"))
+    parts: str = Field(default_factory=partial(_default, "parts"))
+
+
+def render(
+    context: Context, templates: Templates, *, edits: bool = True, detail: Detail = Detail.FULL
+) -> list[Message]:
+    """The first message is the same for every move of a run, so that servers can cache it."""
+    stable = {"brief": context.brief, "task": context.brief.task, "detail": int(detail)}
+    move = {**dict(context), **stable, "edits": edits}
+    return [
+        Message(role="system", content=_fill(templates, "system", stable)),
+        Message(role="user", content=_fill(templates, context.operator, move)),
+    ]
+
+
+def size(messages: list[Message]) -> int:
+    """In bytes, which no byte-level tokeniser exceeds in tokens."""
+    return sum(len(message["content"].encode()) for message in messages)
+
+
+def _fill(templates: Templates, name: str, values: dict[str, object]) -> str:
+    try:
+        return _environment(templates).get_template(name).render(values).strip()
+    except TemplateError as error:
+        raise InputError(f"The {name} prompt template is wrong: {error}") from None
+
+
+@lru_cache(maxsize=16)
+def _environment(templates: Templates) -> ImmutableSandboxedEnvironment:
+    environment = ImmutableSandboxedEnvironment(
+        loader=DictLoader(dict(templates)), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(
+        fenced=_fenced, head=_head, tail=_tail, line=_line, number=_number, duration=_duration
+    )
+    return environment
+
+
+def _fenced(text: str, language: str = "text") -> str:
+    """In a fence longer than any inside the text, which therefore cannot close it."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def _head(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]} [...]"
+
+
+def _tail(text: str, length: int) -> str:
+    return text if len(text) <= length else f"[...] {text[-length:]}"
+
+
+def _line(text: str, length: int) -> str:
+    return _head(" ".join(text.split()), length)
+
+
+def _number(value: float) -> str:
+    return f"{value:.5g}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds >= 2 * 3600:
+        return f"{seconds / 3600:.1f} h"
+    if seconds >= 120:
+        return f"{seconds // 60:.0f} min"
+    return f"{max(seconds, 0):.{0 if seconds >= 10 else 1}f} s"

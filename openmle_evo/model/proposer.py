@@ -1,0 +1,68 @@
+"""A language model as a proposer: render the move, ask, and parse the reply."""
+
+from collections.abc import Callable, Sequence
+
+from openmle_evo.call import Call, CallLog
+from openmle_evo.context import Context
+from openmle_evo.model.chat import Chat
+from openmle_evo.model.failure import Overflow
+from openmle_evo.model.prompts import Detail, Templates, render
+from openmle_evo.model.replies import parse
+from openmle_evo.model.settings import ModelSettings
+from openmle_evo.model.spend import Spend
+from openmle_evo.node import Node, Operator, Program
+from openmle_gym.errors import InputError
+
+
+class ModelProposer:
+    """`propose` raises what `Chat.ask` does, but for `Overflow`."""
+
+    def __init__(
+        self,
+        settings: ModelSettings,
+        templates: Templates,
+        log: CallLog,
+        spend: Spend,
+        say: Callable[[str], None],
+    ) -> None:
+        self.name = settings.name
+        self.concurrency = settings.concurrency
+        self.chat = Chat(settings, log, spend, say)
+        self._edits, self._templates, self._log = settings.edits, templates, log
+
+    @property
+    def trouble(self) -> str:
+        return self.chat.notices.trouble
+
+    def accepts(self, operator: Operator, parents: Sequence[Node]) -> bool:
+        return True
+
+    async def check(self) -> None:
+        await self.chat.check()
+
+    async def propose(self, context: Context) -> Program:
+        paid = (call for call in self._log.calls(context.id) if call.model == self.name and not call.error)
+        try:
+            call = next(paid, None) or await self._ask(context)
+        except Overflow as overflow:
+            if not context.parents:
+                raise InputError(
+                    f"The context of {self.name} is too small for this task's shortest prompt: {overflow}"
+                ) from None
+            return Program(code="", plan="The parents are too long for the model's context.")
+        return parse(call.reply, context, truncated=call.truncated)
+
+    async def close(self) -> None:
+        await self.chat.close()
+
+    async def _ask(self, context: Context) -> Call:
+        """With as much detail as fits."""
+        refused, reason = None, ""
+        for detail in sorted(Detail, reverse=True):
+            messages = render(context, self._templates, edits=self._edits, detail=detail)
+            if messages != refused:
+                try:
+                    return await self.chat.ask(messages, context.id, context.seed)
+                except Overflow as overflow:
+                    refused, reason = messages, str(overflow)
+        raise Overflow(reason)
