@@ -11,3 +11,11 @@ class InfrastructureError(Exception):
 
 class SandboxError(InfrastructureError):
     """The sandbox itself died or could not start."""
+
+
+class InvalidSubmission(Exception):
+    """A program's submission.csv breaks the contract. The message says how to mend it and holds no label."""
+
+
+class Unscorable(Exception):
+    """The metric has no value on these rows, such as AUC where all are of one class."""

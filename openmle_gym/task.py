@@ -6,13 +6,14 @@ from openmle_gym.record import Record
 
 Kind = Literal["binary", "multiclass", "multilabel", "regression", "string"]
 Form = Literal["probability", "label", "number", "string"]
+ColumnType = Literal["number", "category", "date", "text", "image", "audio", "file"]
 
 
 class Column(Record):
     """A feature column as programs see it. Dates are ISO 8601; files are paths relative to `input/`."""
 
     name: str
-    type: Literal["number", "category", "date", "text", "image", "audio", "file"]
+    type: ColumnType
     distinct: int
     missing: float
 

@@ -1,0 +1,120 @@
+"""A task with its rows: the one form that every importer leads to."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from openmle_gym import staging
+from openmle_gym.errors import InputError, Unscorable
+from openmle_gym.grade import Answers, Grade, place
+from openmle_gym.metrics import Metric
+from openmle_gym.predictions import Predictions, cells, constants, perfect
+from openmle_gym.splits import Rows, Split
+from openmle_gym.submission import read_submission
+from openmle_gym.task import Task
+from openmle_gym.template import Template
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    task: Task
+    fingerprint: str
+    """A hash of all that programs and scores depend on, which the test answers are not."""
+    notes: tuple[str, ...]
+    """For the user, a line each: what was inferred, what was set aside, what looks like a leak."""
+    files: Mapping[str, Path]
+    """Side files, by the name that a file column's cell or `extras` gives them."""
+    hidden: tuple[Path, ...]
+    """The user's originals, which a sandbox must keep out of reach."""
+    competition: str | None
+    """The id that `mlebench grade` knows the task by."""
+    metric: Metric
+    ids: pa.Array
+    """What programs know each row by."""
+    places: Rows
+    """A random rank for each row, by which staged rows are ordered."""
+    features: Mapping[str, pa.Array]
+    training_only: Mapping[str, pa.Array]
+    file_columns: tuple[str, ...]
+    extras: tuple[str, ...]
+    truth: NDArray[Any]
+    units: Rows | None
+    """Labelled rows with the same number stay on one side of every split."""
+    times: Rows | None
+    template: Template | None
+    answers: Answers | None
+
+    @property
+    def test(self) -> Rows:
+        return np.arange(self.task.rows, self.task.rows + self.task.test_rows)
+
+    def stage(self, split: Split, folder: Path) -> None:
+        """Fill an empty folder, which becomes the program's input/."""
+        staging.stage(self, split, folder)
+
+    def preview(self, split: Split) -> str:
+        """A bounded account of what `stage` writes."""
+        return staging.preview(self, split)
+
+    def read(self, split: Split, submission: bytes) -> Predictions:
+        """In the order of `split.query`. Raises `InvalidSubmission`."""
+        return read_submission(self.task, self.ids.take(split.query), submission)
+
+    def score(self, rows: Rows, predictions: Predictions) -> float:
+        """In the metric's own units. Raises `Unscorable` where there is no finite score."""
+        return self._score(self.truth[rows], predictions)
+
+    def skill(self, rows: Rows, score: float | None) -> float:
+        """1 for no error, 0 for that of the best constant guess on these rows, and at least -1."""
+        if score is None:
+            return -1.0
+        best = self.score(rows, perfect(self.task, self.truth[rows]))
+        error = self.task.fitness(best - score)
+        baseline = self.task.fitness(best - self.score(rows, self.constant(Split(rows, rows))))
+        if baseline <= 0:
+            return 0.0 if error <= 0 else -1.0
+        return min(1.0, max(-1.0, 1 - error / baseline))
+
+    def constant(self, split: Split) -> Predictions:
+        """The best constant guess on `split.train`, for each row of `split.query`."""
+        truth = self.truth[split.train]
+
+        def fitness(guess: Predictions) -> float:
+            try:
+                return self.task.fitness(self._score(truth, guess.repeat(len(truth), axis=0)))
+            except Unscorable:
+                return -math.inf
+
+        guesses = list(constants(self.task, truth))
+        return (max(guesses, key=fitness) if len(guesses) > 1 else guesses[0]).repeat(
+            len(split.query), axis=0
+        )
+
+    def submission(self, predictions: Predictions) -> bytes:
+        """From predictions for `test`: the file in the user's own form, ids and order."""
+        if self.template is None:
+            raise InputError(f"{self.task.name} has no test rows; name them with --test")
+        return self.template.fill(cells(self.task, predictions))
+
+    def grade(self, predictions: Predictions) -> Grade | None:
+        """From predictions for `test`; None if the task has no test answers."""
+        if self.answers is None:
+            return None
+        score = self._score(self.answers.truth, predictions[self.answers.places])
+        return place(self.task, score, self.answers.leaderboard)
+
+    def _score(self, truth: NDArray[Any], predictions: Predictions) -> float:
+        if len(truth) != len(predictions):
+            raise ValueError(f"{len(predictions)} predictions for {len(truth)} rows")
+        if not len(truth):
+            raise Unscorable("there are no rows to score")
+        score = self.metric.function(self.task, truth, predictions)
+        if not math.isfinite(score):
+            raise Unscorable(f"{self.task.metric} is {score} on these rows")
+        return score

@@ -1,0 +1,76 @@
+"""A task.toml, and the tables that it leads to. Every importer ends in a `Material`."""
+
+import difflib
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+from pydantic import ValidationError
+
+from openmle_gym.errors import InputError
+from openmle_gym.metrics import Metric
+from openmle_gym.record import Record
+from openmle_gym.source import Names, Options
+
+
+class FileColumn(Record):
+    """Where each row's file is: a path in the task's folder, in which {COLUMN} stands for the row's cell."""
+
+    train: str
+    test: str | None = None
+
+
+class Definition(Options):
+    """Paths are relative to the task's folder, and may lead into an archive."""
+
+    name: str = ""
+    description: str = ""
+    credit: str = ""
+    train: str = "train.csv"
+    test: str | None = None
+    sample: str | None = None
+    answers: str | None = None
+    leaderboard: str | None = None
+    files: dict[str, FileColumn] = {}
+    extras: Names = ()
+    """Files that every program gets as they are."""
+    training_only: Names = ()
+    """Columns that programs get for their training rows alone."""
+    unscored: str | None = None
+    """The answer that marks a test row as not scored."""
+    weights: Names = ()
+    hook: str | None = None
+    """For a bundled definition whose labels are not a table: the function that makes the tables."""
+
+
+@dataclass(frozen=True)
+class Material:
+    """A task's tables as they were saved: every cell is text, or null where it was empty."""
+
+    definition: Definition
+    folder: Path
+    train: pa.Table
+    test: pa.Table | None = None
+    sample: pa.Table | None = None
+    answers: pa.Table | None = None
+    grader: Metric | None = None
+    """A metric that is not one of ours."""
+    competition: str | None = None
+    originals: tuple[Path, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def read_definition(path: Path) -> Definition:
+    try:
+        return Definition.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        if first["type"] != "extra_forbidden":
+            raise InputError(f"{path}: {key}: {first['msg']}") from error
+        near = difflib.get_close_matches(key, Definition.model_fields, n=1)
+        hint = f"; did you mean {near[0]!r}?" if near else ""
+        raise InputError(f"{path}: unknown setting {key!r}{hint}") from error
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: {error}") from error

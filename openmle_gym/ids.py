@@ -1,0 +1,59 @@
+"""Finds the id column, and gives programs ids that tell nothing about their rows."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from openmle_gym import cells
+from openmle_gym.definition import Material
+from openmle_gym.names import find
+
+ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|key|uid|uuid)|id[\W_].*|index|row_?(names|id)?|Unnamed: 0)|.*[a-z](Id|ID)"
+)
+
+
+def id_name(material: Material, targets: tuple[str, ...]) -> str | None:
+    """The one given, or the sample's, or a column of distinct cells that is named or placed as an id."""
+    train, test, definition = material.train, material.test, material.definition
+    shared = [name for name in (train if test is None else test).column_names if name not in targets]
+    if definition.id is not None:
+        return find(definition.id, shared, "id column")
+    if material.sample is not None and material.sample.column_names[0] in shared:
+        return str(material.sample.column_names[0])
+    named = [name for name in shared if ID_NAME.fullmatch(name)]
+    for name in [*named, *shared[:1]]:
+        if name in train.column_names and name not in definition.files:
+            text = cells.trimmed(train[name]).drop_null()
+            if len(text.unique()) == len(train) and (name in named or _looks_like_ids(text)):
+                return str(name)
+    return next((name for name in named if name not in train.column_names), None)
+
+
+def counts_rows(values: pa.Array | None) -> bool:
+    """Whether each cell is one more than the last."""
+    if values is None or len(values) < 10 or values.null_count or not pa.types.is_integer(values.type):
+        return False
+    return bool((np.diff(values.to_numpy().astype(np.int64)) == 1).all())
+
+
+def _looks_like_ids(text: pa.Array) -> bool:
+    if (values := cells.plain_numbers(text)) is not None:
+        return counts_rows(values)
+    coded = not pc.match_substring_regex(text, r"^[A-Za-z]+[-_]?\d+$|^[-0-9a-f]{16,}$").false_count
+    return coded and len(text) >= 10
+
+
+def deal(ids: pa.Array | None, places: NDArray[np.int64]) -> pa.Array:
+    """The user's ids, dealt out at random: they keep their form and lose their meaning.
+
+    Ids that collide, or that pandas would not write back as it read them, give way to plain numbers.
+    """
+    if ids is not None and not ids.null_count and len(ids.unique()) == len(ids):
+        numeric = pc.match_substring_regex(ids, r"^[-+]?[\d.]+([eE][-+]?\d+)?$").true_count
+        if numeric < len(ids) / 2 and not cells.without(ids, cells.PANDAS_GAPS).null_count:
+            return ids.take(places)
+    return pa.array(places + 1)

@@ -1,0 +1,1 @@
+"""Each importer reads one kind of source into a `Material`."""

@@ -1,0 +1,150 @@
+"""The named metrics. Each gives what scikit-learn's function of that name gives.
+
+Those that an ensemble calls thousands of times are written in NumPy, because scikit-learn spends several
+milliseconds checking its input.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from openmle_gym.errors import Unscorable
+from openmle_gym.names import find
+from openmle_gym.task import Form, Kind, Task
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`function(task, truth, predictions)` must pickle. Classes reach it as indices into `task.classes`."""
+
+    name: str
+    function: Callable[[Task, Array, Array], float]
+    higher_is_better: bool
+    form: Form | None
+    """What it scores; None if that follows from the target."""
+    kinds: tuple[Kind, ...]
+    source: str = ""
+    """The code of a metric that is not one of ours."""
+
+
+def _column_mean(function: Callable[[Array, Array], float], task: Task, truth: Array, scores: Array) -> float:
+    """The mean over classes or targets, leaving out those that have one outcome on these rows."""
+    if task.kind == "multiclass":
+        truth = truth[:, None] == np.arange(len(task.classes))
+    pairs = zip(truth.reshape(len(truth), -1).T, scores.reshape(len(truth), -1).T, strict=True)
+    values = [function(outcome, score) for outcome, score in pairs if outcome.any() and not outcome.all()]
+    if not values:
+        raise Unscorable(f"{task.metric} needs rows of both classes, and these are all of one")
+    return float(np.mean(values))
+
+
+def _auc(outcome: Array, scores: Array) -> float:
+    positive, negative = np.sort(scores[outcome == 1]), np.sort(scores[outcome == 0])
+    twice_below = (
+        negative.searchsorted(positive, "left").sum() + negative.searchsorted(positive, "right").sum()
+    )
+    return float(twice_below / (2 * len(positive) * len(negative)))
+
+
+def _average_precision(outcome: Array, scores: Array) -> float:
+    from sklearn.metrics import average_precision_score
+
+    return float(average_precision_score(outcome, scores))
+
+
+def _logloss(task: Task, truth: Array, chances: Array) -> float:
+    if task.kind == "multiclass":
+        given = chances[np.arange(len(truth)), truth]
+    else:
+        given = np.where(truth == 1, chances, 1 - chances)
+    tiny = np.finfo(float).eps
+    return float(-np.log(np.clip(given, tiny, 1 - tiny, dtype=float)).mean())
+
+
+def _accuracy(task: Task, truth: Array, labels: Array) -> float:
+    return float((truth == labels).reshape(len(truth), -1).all(axis=1).mean())
+
+
+def _balanced_accuracy(task: Task, truth: Array, labels: Array) -> float:
+    counts = np.bincount(truth)
+    return float((np.bincount(truth, truth == labels)[counts > 0] / counts[counts > 0]).mean())
+
+
+def _f1(average: str | None, task: Task, truth: Array, labels: Array) -> float:
+    from sklearn.metrics import f1_score
+
+    average = average or ("binary" if task.kind == "binary" else "macro")
+    return float(f1_score(truth, labels, average=average, zero_division=0))
+
+
+def _kappa(task: Task, truth: Array, labels: Array) -> float:
+    from sklearn.metrics import cohen_kappa_score
+
+    if len(np.union1d(truth, labels)) < 2:
+        raise Unscorable("kappa needs more than one class, and these rows are all of one")
+    return float(cohen_kappa_score(truth, labels, weights="quadratic"))
+
+
+def _rmse(task: Task, truth: Array, numbers: Array) -> float:
+    return float(np.sqrt(np.square(truth - numbers).mean(axis=0)).mean())
+
+
+def _mse(task: Task, truth: Array, numbers: Array) -> float:
+    return float(np.square(truth - numbers).mean())
+
+
+def _rmsle(task: Task, truth: Array, numbers: Array) -> float:
+    return _rmse(task, np.log1p(truth), np.log1p(np.maximum(numbers, 0)))
+
+
+def _mae(task: Task, truth: Array, numbers: Array) -> float:
+    return float(np.abs(truth - numbers).mean())
+
+
+def _r2(task: Task, truth: Array, numbers: Array) -> float:
+    if not np.ptp(truth, axis=0).all():
+        raise Unscorable("r2 needs a target that varies, and on these rows it does not")
+    return float(np.mean(1 - np.square(truth - numbers).mean(axis=0) / truth.var(axis=0)))
+
+
+CLASSES: tuple[Kind, ...] = ("binary", "multiclass", "multilabel")
+NUMBERS: tuple[Kind, ...] = ("regression",)
+METRICS = {
+    metric.name: metric
+    for metric in [
+        Metric("auc", partial(_column_mean, _auc), True, "probability", CLASSES),
+        Metric("average_precision", partial(_column_mean, _average_precision), True, "probability", CLASSES),
+        Metric("logloss", _logloss, False, "probability", CLASSES),
+        Metric("accuracy", _accuracy, True, "label", (*CLASSES, "string")),
+        Metric("balanced_accuracy", _balanced_accuracy, True, "label", ("binary", "multiclass")),
+        Metric("f1", partial(_f1, None), True, "label", CLASSES),
+        Metric("f1_macro", partial(_f1, "macro"), True, "label", CLASSES),
+        Metric("f1_micro", partial(_f1, "micro"), True, "label", CLASSES),
+        Metric("f1_weighted", partial(_f1, "weighted"), True, "label", CLASSES),
+        Metric("qwk", _kappa, True, "label", ("binary", "multiclass")),
+        Metric("rmse", _rmse, False, "number", NUMBERS),
+        Metric("mse", _mse, False, "number", NUMBERS),
+        Metric("rmsle", _rmsle, False, "number", NUMBERS),
+        Metric("mae", _mae, False, "number", NUMBERS),
+        Metric("r2", _r2, True, "number", NUMBERS),
+    ]
+}
+ALIASES = {"roc_auc": "auc", "kappa": "qwk", "quadratic_kappa": "qwk", "acc": "accuracy", "mcrmse": "rmse"}
+DEFAULTS: dict[Kind, str] = {
+    "binary": "auc",
+    "multiclass": "logloss",
+    "multilabel": "auc",
+    "regression": "rmse",
+    "string": "accuracy",
+}
+
+
+def named(name: str) -> Metric:
+    found = find(name, [*METRICS, *ALIASES], "metric")
+    return METRICS[ALIASES.get(found, found)]

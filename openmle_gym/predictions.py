@@ -1,0 +1,89 @@
+"""Predictions hold one entry for each row, along axis 0.
+
+Probabilities and numbers are floats, labels are indices into `Task.classes`, and strings are objects.
+There is a second axis only where the task has several outputs.
+"""
+
+import io
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from openmle_gym.tables import TEXT
+from openmle_gym.task import Task
+
+Predictions = NDArray[Any]
+
+
+def blend(task: Task, members: Sequence[Predictions], weights: Sequence[float]) -> Predictions:
+    """The weighted mean or, for labels and strings, the weighted vote, in which ties go to the first member."""
+    if task.form in ("probability", "number"):
+        total = np.zeros(members[0].shape)
+        for member, weight in zip(members, weights, strict=True):
+            total += weight * member
+        total /= sum(weights)
+        return total.clip(0, 1) if task.form == "probability" else total
+    votes = np.stack(members)
+    winner, lead = members[0], np.zeros(members[0].shape)
+    for member in members:
+        support = np.tensordot(np.asarray(weights) / sum(weights), votes == member, axes=1)
+        winner, lead = np.where(support > lead + 1e-9, member, winner), np.maximum(support, lead)
+    return winner
+
+
+def pack(predictions: Predictions) -> bytes:
+    if predictions.dtype == object:
+        return json.dumps(predictions.tolist()).encode()
+    buffer = io.BytesIO()
+    np.save(buffer, predictions, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def unpack(data: bytes) -> Predictions:
+    if data.startswith(b"["):
+        return np.array(json.loads(data), dtype=object)
+    return np.asarray(np.load(io.BytesIO(data), allow_pickle=False))
+
+
+def perfect(task: Task, truth: NDArray[Any]) -> Predictions:
+    """The predictions of one who knows the answers."""
+    if task.form != "probability":
+        return truth
+    return (truth[:, None] == np.arange(len(task.classes)) if task.kind == "multiclass" else truth).astype(
+        float
+    )
+
+
+def constants(task: Task, truth: NDArray[Any]) -> Iterator[Predictions]:
+    """Predictions for one row, among which is the best constant guess under every named metric."""
+    if task.form == "probability":
+        many = task.kind == "multiclass"
+        yield (np.bincount(truth, minlength=len(task.classes)) / len(truth) if many else truth.mean(axis=0))[
+            None
+        ]
+    elif task.form == "number":
+        yield truth.mean(axis=0, keepdims=True)
+        yield np.median(truth, axis=0, keepdims=True)
+        if truth.min() >= 0:
+            yield np.expm1(np.log1p(truth).mean(axis=0, keepdims=True))
+    elif task.form == "string":
+        counts = pa.array(truth, TEXT).value_counts()
+        yield np.array([counts[int(np.argmax(counts.field("counts")))]["values"].as_py()], dtype=object)
+    elif task.kind == "multilabel":
+        patterns, counts = np.unique(truth, axis=0, return_counts=True)
+        yield patterns[[counts.argmax()]]
+        yield np.ones_like(truth[:1])
+    else:
+        yield from np.argsort(-np.bincount(truth), kind="stable")[:2, None].astype(truth.dtype)
+
+
+def cells(task: Task, predictions: Predictions) -> list[pa.Array]:
+    """One array for each of `task.outputs`, as a submission holds them."""
+    columns = predictions.reshape(len(predictions), len(task.outputs)).T
+    if task.form == "label":
+        return [pa.array(task.classes, TEXT).take(column) for column in columns]
+    return [pa.array(column, TEXT if task.form == "string" else pa.float64()) for column in columns]

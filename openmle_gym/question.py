@@ -1,0 +1,115 @@
+"""Settles the metric and the shape of a submission, and reads the test answers in that shape."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from openmle_gym import metrics
+from openmle_gym.cells import trimmed
+from openmle_gym.definition import Material
+from openmle_gym.errors import InputError
+from openmle_gym.grade import Answers
+from openmle_gym.metrics import Metric
+from openmle_gym.names import listing
+from openmle_gym.submission import class_indices
+from openmle_gym.targets import Targets, class_columns, encode, read_targets, target_names
+from openmle_gym.task import Form
+from openmle_gym.template import align
+
+
+@dataclass(frozen=True)
+class Question:
+    names: tuple[str, ...]
+    targets: Targets
+    metric: Metric
+    form: Form
+    outputs: tuple[str, ...]
+    asked: tuple[str, ...]
+    """The name of each output in the user's own submission."""
+    notes: tuple[str, ...]
+
+
+def ask(material: Material) -> Question:
+    definition, sample = material.definition, material.sample
+    names = target_names(material)
+    metric = material.grader or (metrics.named(definition.metric) if definition.metric else None)
+    targets = read_targets(material.train.select(names), definition, metric)
+    by_class = class_columns(sample, targets.classes) if len(names) == 1 else None
+    if by_class or (definition.kind == "multiclass" and targets.kind == "binary"):
+        targets = replace(targets, kind="multiclass")
+    if definition.kind not in (None, targets.kind):
+        raise InputError(f"the target {listing(names)} is {targets.kind}, not {definition.kind}")
+    shows_labels = not by_class and _shows_labels(material, names, targets)
+    notes = [] if definition.target else [f"Taking {listing(names)} as the target (--target changes it)."]
+    if not definition.kind and not (metric and metric.form):
+        notes.append(f"Taking the task as {targets.kind} (--kind changes it).")
+    if metric is None:
+        metric = metrics.named("accuracy" if shows_labels else metrics.DEFAULTS[targets.kind])
+        notes.append(f"Scoring by {metric.name} (--metric changes it).")
+    _check_metric(metric, targets, names)
+    natural: Form = "number" if targets.kind == "regression" else "probability" if by_class else "label"
+    form = "string" if targets.kind == "string" else metric.form or definition.form or natural
+    outputs = targets.classes if form == "probability" and targets.kind == "multiclass" else names
+    asked = tuple(by_class) if by_class and outputs != names else _asked(material, outputs, metric)
+    return Question(names, targets, metric, form, outputs, asked, tuple(notes))
+
+
+def read_answers(material: Material, question: Question, id: str | None) -> Answers | None:
+    """Answers come as the target's own columns, or in the shape of the submission."""
+    table, test, targets = material.answers, material.test, question.targets
+    if table is None or test is None:
+        return None
+    places = align(table, test, id, "the table of answers")
+    names = question.names if set(question.names) <= set(table.column_names) else question.asked
+    if lacking := [name for name in names if name not in table.column_names]:
+        raise InputError(f"the table of answers lacks the column {listing(lacking)}")
+    table = table.select(names)
+    if unscored := material.definition.unscored:
+        scored = pc.not_equal(table.column(0), unscored).fill_null(True).to_numpy()
+        table, places = table.filter(scored), places[scored]
+    if len(names) > len(question.names):
+        chances, known = encode(table, "regression", (), material.definition)
+        truth = chances.argmax(axis=1)
+    elif targets.classes:
+        text = [trimmed(column) for column in table.columns]
+        truth = np.column_stack([class_indices(targets.classes, column) for column in text])
+        known = np.all([np.asarray(column.is_valid()) for column in text], axis=0)
+        if question.form == "probability" and (truth[known] < 0).any():
+            raise InputError(
+                "the table of answers has a class that no training row has, so no probability scores it"
+            )
+        # Under a metric of labels, a class that training lacks is one more class, which is always missed.
+        truth = np.where(truth < 0, len(targets.classes), truth).reshape(len(table), *targets.truth.shape[1:])
+    else:
+        truth, known = encode(table, targets.kind, (), material.definition)
+    return Answers(places[known], truth[known])
+
+
+def _shows_labels(material: Material, names: tuple[str, ...], targets: Targets) -> bool:
+    """Whether the sample holds labels and cannot be taken for constant probabilities."""
+    if material.sample is None or not targets.classes or names[0] not in material.sample.column_names:
+        return False
+    shown = set(trimmed(material.sample[names[0]]).unique().to_pylist())
+    return shown <= set(targets.classes) and (targets.kind == "multiclass" or shown not in ({"0"}, {"1"}))
+
+
+def _check_metric(metric: Metric, targets: Targets, names: tuple[str, ...]) -> None:
+    if targets.kind not in metric.kinds:
+        suited = [name for name, other in metrics.METRICS.items() if targets.kind in other.kinds]
+        raise InputError(f"{metric.name} cannot score a {targets.kind} task; choose from {', '.join(suited)}")
+    if metric.name == "rmsle" and targets.truth.min() < 0:
+        raise InputError(f"rmsle needs a target that is never negative, but {listing(names)} is; use rmse")
+
+
+def _asked(material: Material, outputs: tuple[str, ...], metric: Metric) -> tuple[str, ...]:
+    sample, test = material.sample, material.test
+    if sample is None or set(outputs) <= set(sample.column_names):
+        return outputs
+    free = [name for name in sample.column_names[1:] if test is None or name not in test.column_names]
+    if len(free) == len(outputs) == 1:
+        return (free[0],)
+    raise InputError(
+        f"{metric.name} needs a submission with {listing(outputs)}, but the sample has "
+        f"{listing(sample.column_names)}; choose another --metric or --target"
+    )

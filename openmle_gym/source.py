@@ -1,0 +1,51 @@
+"""What the user said about a task. It is journalled, so that a resumed run can load the task again."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, field_validator
+
+from openmle_gym.record import Record
+from openmle_gym.task import Form, Kind
+
+Names = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
+]
+AbsolutePath = Annotated[Path, AfterValidator(Path.absolute)]
+
+
+class Options(Record):
+    """What both the command line and a task.toml can say. What is left out is inferred."""
+
+    target: Names = ()
+    id: str | None = None
+    metric: str | None = None
+    """A metric's name, or FILE.py:FUNCTION."""
+    direction: Literal["maximize", "minimize"] | None = None
+    form: Form | None = None
+    kind: Kind | None = None
+    group: str | None = None
+    time: str | None = None
+    drop: Names = ()
+    decimal: Literal[".", ","] | None = None
+    dates: Literal["dmy", "mdy"] | None = None
+    sheet: str | None = None
+
+
+class Source(Options):
+    task: str
+    """A built-in name, a folder, an archive or a table."""
+    test: AbsolutePath | None = None
+    sample: AbsolutePath | None = None
+    answers: AbsolutePath | None = None
+    leaderboard: AbsolutePath | None = None
+
+    @field_validator("task")
+    @classmethod
+    def _absolute_task(cls, task: str) -> str:
+        return str(Path(task).absolute()) if task and Path(task).exists() else task
+
+    @field_validator("metric")
+    @classmethod
+    def _absolute_metric(cls, metric: str | None) -> str | None:
+        return str(Path(metric).absolute()) if metric and ".py" in metric else metric

@@ -1,0 +1,146 @@
+"""Chooses rows. The labelled ones are numbered from 0, and the task's test rows follow them."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from openmle_gym.errors import InputError, Unscorable
+
+if TYPE_CHECKING:
+    from openmle_gym.dataset import Dataset
+
+Rows = NDArray[np.int64]
+SEALED = 0.1
+HELD_OUT = 0.2
+
+
+@dataclass(frozen=True)
+class Split:
+    train: Rows
+    query: Rows
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A fold's query is only its own held-out rows. A row that is the last of its class is never held out."""
+
+    sealed: Rows
+    folds: tuple[Split, ...]
+
+
+def plan(dataset: "Dataset", folds: int, seed: int) -> Plan:
+    """Seal a tenth of the rows and split the rest. One fold is one held-out part; few rows give fewer folds."""
+    if folds < 1:
+        raise InputError(f"--folds must be at least 1, not {folds}")
+    if dataset.times is not None:
+        result = _forward(dataset.times, folds)
+    else:
+        result = _stratified(dataset, folds, np.random.default_rng(seed))
+    if not len(result.sealed) or not result.folds:
+        what = (
+            "distinct times" if dataset.times is not None else "rows" if dataset.units is None else "groups"
+        )
+        raise InputError(f"too few {what} to train on some and score on others; the task needs more data")
+    held = np.concatenate([fold.query for fold in result.folds])
+    try:
+        dataset.score(held, dataset.constant(Split(held, held)))
+    except Unscorable as error:
+        raise InputError(f"the rows that can be held out cannot be scored: {error}") from error
+    return result
+
+
+def subsample(dataset: "Dataset", rows: Rows, size: int, seed: int) -> Rows:
+    """`size` of the rows at random, or more if that is needed to keep every class."""
+    if size >= len(rows):
+        return rows
+    shuffled = np.random.default_rng(seed).permutation(rows)
+    first = np.zeros(len(rows), bool)
+    for classes in _classes(dataset):
+        first[np.unique(classes[shuffled], return_index=True)[1]] = True
+    return np.sort(shuffled[np.argsort(~first, kind="stable")[: max(size, int(first.sum()))]])
+
+
+def _forward(times: NDArray[np.int64], folds: int) -> Plan:
+    """The latest rows are sealed, and each fold trains on all that came before it."""
+    ordered = np.sort(times)
+    if ordered[0] == ordered[-1]:
+        return Plan(np.arange(0), ())
+    second = ordered[ordered.searchsorted(ordered[0], "right")]
+    end = max(ordered[int(len(times) * (1 - SEALED))], second)
+    past = ordered[ordered < end]
+    shares = [1 - HELD_OUT] if folds == 1 else np.linspace(0.5, 1, folds, endpoint=False)
+    cuts = sorted({*(max(past[int(len(past) * share)], second) for share in shares), end})
+    parts = [(times < start, (times >= start) & (times < stop)) for start, stop in pairwise(cuts)]
+    return Plan(np.flatnonzero(times >= end), tuple(Split(*map(np.flatnonzero, part)) for part in parts))
+
+
+def _stratified(dataset: "Dataset", folds: int, random: np.random.Generator) -> Plan:
+    """Lines the units up by stratum and deals them out, so that each part gets its share of every stratum."""
+    units = np.arange(dataset.task.rows) if dataset.units is None else dataset.units
+    sizes = np.bincount(units)
+    classes = _classes(dataset)
+    strata = np.full(len(sizes), np.iinfo(np.int64).max)
+    np.minimum.at(strata, units, _strata(dataset))
+    line = np.lexsort((random.random(len(sizes)), np.log2(sizes).astype(int), strata))
+
+    def rows(chosen: Rows) -> NDArray[np.bool_]:
+        mask = np.zeros(len(sizes), bool)
+        mask[chosen] = True
+        return mask[units]
+
+    def spare(held: NDArray[np.bool_], among: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """`held`, less one unit of each class that training would otherwise lack."""
+        for column in classes:
+            trained = np.bincount(column[among & ~held], minlength=column.max() + 1) > 0
+            lacking = np.flatnonzero(held & ~trained[column])
+            held = held & ~rows(units[lacking[np.unique(column[lacking], return_index=True)[1]]])
+        return held
+
+    def pick(line: Rows, share: float, leave: int) -> Rows:
+        """Evenly spaced units, from the strata that have more than `leave`."""
+        count = max(1, round(len(line) * share))
+        if classes:
+            line = line[np.bincount(strata[line])[strata[line]] > leave]
+        parts = [line[strata[line] == each] for each in (0, 1)] if dataset.task.kind == "binary" else [line]
+        picked = [line[:0]]
+        for part in filter(len, parts):
+            size = min(len(part), max(1, round(count * len(part) / len(line))))
+            picked.append(part[((np.arange(size) + random.random()) * len(part) / size).astype(int)])
+        return np.concatenate(picked)
+
+    everything = np.ones(len(units), bool)
+    sealed = spare(rows(pick(line, SEALED, leave=2)), everything)
+    if not sealed.any():
+        sealed = spare(rows(line[-1:]), everything)
+    line = line[~np.isin(line, units[sealed])]
+    if len(line) < 2:
+        return Plan(np.flatnonzero(sealed), ())
+    parts = (
+        [pick(line, HELD_OUT, leave=1)]
+        if folds == 1
+        else [line[i::folds] for i in range(min(folds, len(line)))]
+    )
+    held = (spare(rows(part), ~sealed) for part in parts)
+    splits = (Split(np.flatnonzero(~sealed & ~part), np.flatnonzero(part)) for part in held if part.any())
+    return Plan(np.flatnonzero(sealed), tuple(splits))
+
+
+def _classes(dataset: "Dataset") -> list[Rows]:
+    """Each row's class, for each target that has classes."""
+    return list(dataset.truth.reshape(dataset.task.rows, -1).T) if dataset.task.classes else []
+
+
+def _strata(dataset: "Dataset") -> Rows:
+    """Each row's stratum: its rarest class, numbered from the rarest, or its target's decile."""
+    truth = dataset.truth.reshape(dataset.task.rows, -1)
+    if dataset.task.kind == "string":
+        return np.zeros(len(truth), np.int64)
+    if dataset.task.kind == "regression":
+        return np.quantile(truth[:, 0], np.linspace(0.1, 0.9, 9)).searchsorted(truth[:, 0])
+    if dataset.task.kind == "multilabel":
+        by_rarity = truth[:, truth.sum(axis=0).argsort()]
+        return np.where(by_rarity.any(axis=1), by_rarity.argmax(axis=1), truth.shape[1])
+    return np.bincount(truth[:, 0]).argsort(kind="stable").argsort()[truth[:, 0]]

@@ -1,0 +1,280 @@
+"""Reads tables as people save them, into cells of text, and writes clean CSV."""
+
+import csv
+import datetime
+import io
+import json
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from openmle_gym.errors import InputError
+
+DELIMITED = (".csv", ".tsv", ".tab", ".txt")
+SUFFIXES = (*DELIMITED, ".xlsx", ".xlsm", ".parquet", ".pq", ".json", ".jsonl", ".ndjson")
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+MAX_BYTES = 64 << 30
+MAX_COLUMNS = 100_000
+MAX_EXPANSION = 500
+"""How many times its own size a compressed file may grow, beyond `FREE_BYTES`."""
+FREE_BYTES = 256 << 20
+HEAD_BYTES = 4 << 20
+HEAD_ROWS = 60
+TEXT = pa.large_string()
+NULL = pa.scalar(None, TEXT)
+
+
+def suffix(path: Path) -> str:
+    """The suffix that names the format, under that of any compression."""
+    return (Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
+
+
+def read_table(path: Path, sheet: str | None = None) -> pa.Table:
+    """Every cell comes back as text, exactly as given; empty cells are null and empty rows are gone."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
+    try:
+        match suffix(path):
+            case ".xlsx" | ".xlsm":
+                table = _excel(path, sheet)
+            case ".xls" | ".ods" | ".numbers":
+                raise InputError(f"{path}: this spreadsheet format is not read; save it as .xlsx or CSV")
+            case ".parquet" | ".pq":
+                table = _parquet(path)
+            case ".json" | ".jsonl" | ".ndjson":
+                table = _json(path)
+            case _:
+                table = _delimited(path)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
+    except (OSError, ValueError, csv.Error, zipfile.BadZipFile, pa.ArrowException) as error:
+        cause = "it is not UTF-8 text; save it as CSV UTF-8" if "invalid UTF8" in str(error) else str(error)
+        raise InputError(f"cannot read {path}: {' '.join(cause.split())[:200]}") from error
+    return _tidy(table, path)
+
+
+def from_columns(columns: dict[str, Iterable[Any]]) -> pa.Table:
+    return pa.table({name: pa.array(map(_cell, cells), TEXT) for name, cells in columns.items()})
+
+
+def to_csv(table: pa.Table, sink: Any) -> None:
+    """Write to a binary file, with quotes only in tables that need them."""
+    header = io.StringIO()
+    csv.writer(header).writerow(table.column_names)
+    sink.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+    texts = (column for column in table.columns if column.type == TEXT)
+    quoted = any(pc.any(pc.match_substring_regex(column, '[,"\r\n]')).as_py() for column in texts)
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if quoted else "none")
+    pyarrow.csv.write_csv(table, sink, options)
+
+
+def check_size(path: Path, expanded: int, limit: int = MAX_BYTES) -> None:
+    if expanded > limit:
+        raise InputError(f"{path} holds more than the limit of {limit >> 30} GB")
+    if expanded > max(FREE_BYTES, MAX_EXPANSION * path.stat().st_size):
+        raise InputError(
+            f"{path} expands more than {MAX_EXPANSION}-fold; if you trust it, unpack it yourself"
+        )
+
+
+def _open(path: Path) -> Any:
+    return pa.input_stream(path, compression=COMPRESSIONS.get(path.suffix.lower()))
+
+
+def _measure(path: Path) -> None:
+    size = path.stat().st_size
+    check_size(path, size)
+    if path.suffix.lower() in COMPRESSIONS:
+        with _open(path) as stream:
+            size = 0
+            while block := stream.read(HEAD_BYTES):
+                size += len(block)
+                check_size(path, size)
+
+
+def _delimited(path: Path) -> pa.Table:
+    _measure(path)
+    with _open(path) as stream:
+        head = stream.read(HEAD_BYTES)
+    if b"\0" in head[:1000]:
+        raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8")
+    # Latin-1 keeps one character a byte, so that the header's end is an offset into the file.
+    start = 3 if head.startswith(b"\xef\xbb\xbf") else 0
+    readings = {mark: _head_rows(head[start:].decode("latin-1"), mark) for mark in ",;\t|"}
+    delimiter = max(readings, key=lambda mark: _regularity([row for row, _ in readings[mark]]))
+    rows = readings[delimiter]
+    if not rows:
+        raise InputError(f"{path} is empty")
+    cells, end = rows[_header_index([row for row, _ in rows])]
+    names = [cell.encode("latin-1").decode() for cell in cells]
+    _check_width(path, len(names))
+    if not head[start + end :].strip():
+        return pa.table([pa.array([], TEXT)] * len(names), names=names)
+    ragged: list[Any] = []
+
+    def on_ragged(row: Any) -> str:
+        if not row.text.strip(f'{delimiter} \t"\x1a'):
+            return "skip"
+        ragged.append(row)
+        return "error"
+
+    numbers = [str(number) for number in range(len(names))]
+    try:
+        with _open(path) as stream:
+            stream.read(start + end)
+            table = pyarrow.csv.read_csv(
+                stream,
+                pyarrow.csv.ReadOptions(column_names=numbers, block_size=16 << 20),
+                pyarrow.csv.ParseOptions(
+                    delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(numbers, TEXT), null_values=[""], strings_can_be_null=True
+                ),
+            )
+    except pa.ArrowInvalid as error:
+        if not ragged:
+            raise
+        raise InputError(
+            f"{path}: the header has {len(names)} cells, but the row {ragged[0].text[:60]!r} has "
+            f"{ragged[0].actual_columns}; mend or remove that row"
+        ) from error
+    return table.rename_columns(names)
+
+
+def _head_rows(text: str, delimiter: str) -> list[tuple[list[str], int]]:
+    """The first rows that hold anything, each with the offset of its end."""
+    csv.field_size_limit(max(csv.field_size_limit(), HEAD_BYTES))
+    stream = io.StringIO(text, newline="")
+    rows = []
+    for row in csv.reader(iter(stream.readline, ""), delimiter=delimiter):
+        if any(cell.strip() for cell in row):
+            rows.append((row, stream.tell()))
+        if len(rows) == HEAD_ROWS:
+            break
+    return rows
+
+
+def _regularity(rows: Sequence[Sequence[str]]) -> tuple[int, int]:
+    """How many rows share one width of several cells, and that width."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    count, width = max(((count, width) for width, count in widths.items()), default=(0, 0))
+    return (count, width) if 2 * count >= len(rows) or count > 2 else (0, 0)
+
+
+def _header_index(rows: Sequence[Sequence[str | None]]) -> int:
+    """The first row that is about as full as the table; what comes before it is a title."""
+    filled = [sum(bool(cell and cell.strip()) for cell in row) for row in rows]
+    usual = sorted(filled)[len(filled) // 2]
+    return next(
+        index
+        for index, (row, count) in enumerate(zip(rows, filled, strict=True))
+        if count > usual / 2 or (count == 1 and len(row) == 2 and not row[0])
+    )
+
+
+def _excel(path: Path, sheet: str | None) -> pa.Table:
+    import openpyxl
+
+    with zipfile.ZipFile(path) as archive:
+        check_size(path, sum(member.file_size for member in archive.infolist()))
+    try:
+        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+    except KeyError as error:
+        raise InputError(f"{path} is not an Excel workbook") from error
+    try:
+        if sheet is not None and sheet not in book.sheetnames:
+            raise InputError(f"{path} has no sheet {sheet!r}, only {', '.join(map(repr, book.sheetnames))}")
+        grids = {}
+        for page in book.worksheets:
+            if page.title == sheet or (sheet is None and page.sheet_state == "visible"):
+                page.reset_dimensions()  # type: ignore[attr-defined]
+                rows = ([_cell(cell) for cell in row] for row in page.iter_rows(values_only=True))
+                grids[page.title] = [row for row in rows if any(row)]
+    finally:
+        book.close()
+    tables = {name: grid for name, grid in grids.items() if sum(len(row) > 1 for row in grid) > 1}
+    if len(tables) > 1:
+        raise InputError(
+            f"{path} has tables on sheets {', '.join(map(repr, tables))}; choose one with --sheet"
+        )
+    grid = max((tables or grids).values(), key=len, default=[])
+    if not grid:
+        raise InputError(f"{path} is empty")
+    width = max(map(len, grid))
+    grid = [row + [None] * (width - len(row)) for row in grid]
+    columns = list(zip(*grid[_header_index(grid[:HEAD_ROWS]) :], strict=True))
+    return pa.table(
+        [pa.array(cells[1:], TEXT) for cells in columns], names=[cells[0] or "" for cells in columns]
+    )
+
+
+def _parquet(path: Path) -> pa.Table:
+    import pyarrow.parquet
+
+    file = pyarrow.parquet.ParquetFile(path)
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    check_size(path, sum(group.total_byte_size for group in groups))
+    if file.metadata.num_rows * file.metadata.num_columns * 8 > MAX_BYTES:
+        raise InputError(f"{path} holds more than the limit of {MAX_BYTES >> 30} GB")
+    table = file.read()
+    return pa.table([_as_text(column) for column in table.columns], names=table.column_names)
+
+
+def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_nested(column.type) or pa.types.is_boolean(column.type):
+        return pa.array(map(_cell, column.to_pylist()), TEXT)
+    text = column.cast(TEXT)
+    return pc.if_else(
+        pc.is_nan(column) if pa.types.is_floating(column.type) else pc.equal(text, ""), NULL, text
+    )
+
+
+def _json(path: Path) -> pa.Table:
+    _measure(path)
+    with _open(path) as stream:
+        text = stream.read().decode("utf-8-sig").strip()
+    lines = ",".join(line for line in text.split("\n") if line.strip())
+    records = json.loads(text if text.startswith("[") else f"[{lines}]", parse_constant=lambda _: None)
+    if not all(isinstance(record, dict) for record in records):
+        raise InputError(f"{path} must hold one JSON object for each row")
+    names = dict.fromkeys(name for record in records for name in record)
+    _check_width(path, len(names))
+    return from_columns({name: [record.get(name) for record in records] for name in names})
+
+
+def _cell(value: Any) -> str | None:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, datetime.datetime):
+        return value.isoformat(sep=" ").removesuffix(" 00:00:00")
+    return None if value is None else str(value) or None
+
+
+def _check_width(path: Path, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(f"{path} has {columns:,} columns; the limit is {MAX_COLUMNS:,}")
+
+
+def _tidy(table: pa.Table, path: Path) -> pa.Table:
+    _check_width(path, table.num_columns)
+    columns: dict[str, pa.ChunkedArray] = {}
+    filled = np.zeros(len(table), bool)
+    for number, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        name = " ".join(name.split())
+        if name in columns:
+            raise InputError(f"{path} has two columns named {name!r}; rename one")
+        if name or column.null_count < len(column):
+            columns[name or f"Unnamed: {number}"] = column
+        if not filled.all():
+            filled |= pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False).to_numpy()
+    if not filled.any():
+        raise InputError(f"{path} has no rows")
+    return pa.table(columns) if filled.all() else pa.table(columns).filter(filled)
