@@ -142,7 +142,8 @@ ENCODERS = {
         _encodings,
         """
 % if has_categories
-categories = categories.apply(lambda column: pd.factorize(column, sort=True)[0] + 1)
+for name in categories:
+    categories[name] = pd.factorize(categories[name], sort=True)[0] + 1
 % set target = 'TargetEncoder(target_type="continuous")' if shape.regression else "TargetEncoder()"
 % set target = target if view in TREES else "make_pipeline(" ~ target ~ ", StandardScaler())"
 % if choice in ["native", "ordinal"]

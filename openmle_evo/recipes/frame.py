@@ -40,7 +40,7 @@ y = (y - centre) / spread
 % elif single_class
 y, classes = pd.factorize(train[TARGET], sort=True)
 % else
-y = train[TARGETS].to_numpy(float).astype(int)
+y = (train[TARGETS] == {{ task.classes[-1] }}).to_numpy(int)
 % endif
 % if needs_goal
 % if not single_class
@@ -104,7 +104,7 @@ prediction = np.column_stack(
     [fit_predict(column)[:, 1] if column.std() else np.full(len(test), column[0]) for column in y.T]
 )
 % if task.form == "label"
-prediction = (prediction > {{ decisions.threshold }}).astype(int)
+prediction = np.where(prediction > {{ decisions.threshold }}, {{ task.classes[-1] }}, {{ task.classes[0] }})
 % else
 prediction = prediction.clip(1e-5, 1 - 1e-5)
 % endif

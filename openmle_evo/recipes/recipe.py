@@ -37,10 +37,10 @@ def _for_metric(shape: Shape) -> dict[str, Options]:
         return {}
     if task.kind == "multilabel":
         return {"threshold": (0.5, 0.1, 0.2, 0.3, 0.4)}
-    if task.metric == "accuracy":
+    if task.metric in ("accuracy", "f1_micro"):
         return {}
     balance: dict[str, Options] = {"balance": (0.5, 0, 0.25, 0.75, 1)}
-    return balance | {"ordered": (True, False)} if "kappa" in task.metric else balance
+    return balance | {"ordered": (True, False)} if task.metric == "qwk" else balance
 
 
 def complete(shape: Shape, wanted: Decisions) -> Decisions:

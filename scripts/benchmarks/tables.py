@@ -35,9 +35,10 @@ class Table:
         train, test = frame[len(frame) // 4 :], frame[: len(frame) // 4]
         folder = folder / self.name
         folder.mkdir(parents=True, exist_ok=True)
-        train.to_csv(folder / "train.csv", index=False)
-        test.drop(columns=self.target).to_csv(folder / "test.csv", index=False)
-        test[["row_id", self.target]].to_csv(folder / "answers.csv", index=False)
+        parts = {"train": train, "test": test.drop(columns=self.target), "answers": test[["row_id", self.target]]}
+        for name, part in parts.items():
+            # With any other line ending, a carriage return inside a cell would go unquoted.
+            part.to_csv(folder / f"{name}.csv", index=False, lineterminator="\r\n")
         return folder
 
     def arguments(self, folder: Path) -> list[str]:
