@@ -90,10 +90,8 @@ class Client:
             if completion.characters > longest:
                 completion.finish = "length"
                 return
-        # transformers' server ends a stream with its usage alone.
-        if not completion.finish and completion.usage.completion_tokens is None:
+        if not completion.finish:
             raise Failure("the reply broke off")
-        completion.finish = completion.finish or "stop"
 
     def _read(self, data: str | bytes, completion: Completion) -> None:
         try:

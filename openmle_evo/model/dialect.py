@@ -13,8 +13,8 @@ _OPTIONAL = ("temperature", "top_p", "seed", "reasoning_effort", "stream_options
 _SYSTEM = re.compile(r"\bsystem\b|roles must alternate|developer instruction", re.IGNORECASE)
 _OUTPUT = re.compile(r"max_\w*tokens|completion|output")
 _CONTEXT = re.compile(
-    r"(?:context (?:length|size|window)(?: is| of)?(?: only)? \(?|must be <= |maximum model length of )"
-    r"(\d{3,9})"
+    r"(?:context (?:length|size|window)(?: is| of)?(?: only)? \(?|must be <= |maximum model length of "
+    r"|model takes at most )(\d{3,9})"
 )
 
 

@@ -7,7 +7,8 @@ from openmle_gym.errors import InfrastructureError
 
 _OVERFLOW = re.compile(
     r"context[ _](length|size|window|limit)|max(imum)?[ _]model[ _]len|(prompt|input).{0,30}too long"
-    r"|too many (input )?tokens|maximum prompt length|input token count|`inputs` tokens|reduce the length",
+    r"|too many (input )?tokens|maximum prompt length|input token count|`inputs` tokens|reduce the length"
+    r"|prompt (has|contains) \d+",
     re.IGNORECASE,
 )
 

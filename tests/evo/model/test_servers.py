@@ -126,9 +126,10 @@ def test_a_refused_system_message_is_merged():
 @pytest.mark.parametrize(
     "refusal",
     [
-        error(400, "This model's maximum context length is 4096 tokens. Lower max_tokens."),
+        error(400, "This model's maximum context length is 4096 tokens. Your messages have 5000."),
         error(400, "prompt is too long: 210000 tokens > 200000 maximum"),
         error(500, "the request exceeds the available context size"),
+        Raw(400, {"detail": "The prompt has 16696 tokens, but the model takes at most 8192."}),
         Raw(413, "<html>Too large</html>"),
     ],
 )
