@@ -1,7 +1,7 @@
 """Feature blocks. Each is one decision, and they are written into a program in this order.
 
-A block's code adds columns to the frames `numbers` and `categories`, which hold the `n` training rows and then
-the test rows, or adds a pair of an encoder and its columns to `encoders`. `goal` is the target as a matrix.
+A block's code adds columns to the frames `numbers` and `categories`, which hold the `n` training rows and
+then the test rows, or adds an encoder and its columns to `encoders`. `goal` is the target as a matrix.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from openmle_evo.recipes.shape import Shape
+from openmle_evo.recipes.profile import Profile
 
 View = Literal["boosted", "trees", "linear", "smooth", "distances"]
 """How a family wants its columns. The last three need them scaled, and `linear` takes a sparse matrix."""
@@ -22,9 +22,9 @@ Options = Sequence[JsonValue]
 class Block:
     """`options` puts the default first, and is empty where the block does not apply. False leaves it out."""
 
-    options: Callable[[Shape, View], Options]
+    options: Callable[[Profile, View], Options]
     code: str
-    seconds: Callable[[Shape, JsonValue], float] = lambda shape, choice: 0.0
+    seconds: Callable[[Profile, JsonValue], float] = lambda profile, choice: 0.0
     """For each row, of training and test alike."""
 
 
@@ -32,22 +32,29 @@ def when(condition: object, *options: JsonValue) -> Options:
     return options if condition else ()
 
 
-def _supervised(shape: Shape) -> bool:
+def _supervised(profile: Profile) -> bool:
     """Whether there is one target, and rows enough to cross-fit an encoding of it."""
-    return shape.targets == 1 and shape.task.rows >= max(100, 10 * shape.classes)
+    return profile.targets == 1 and profile.task.rows >= max(100, 10 * profile.classes)
 
 
-def _encodings(shape: Shape, view: View) -> Options:
-    if not _supervised(shape):
+def _encodings(profile: Profile, view: View) -> Options:
+    if not _supervised(profile):
         return ("native", "ordinal") if view == "boosted" else ("one-hot",)
     if view == "boosted":
-        return ("target", "native", "ordinal") if shape.classes <= 8 else ("native", "ordinal", "target")
+        return ("target", "native", "ordinal") if profile.classes <= 8 else ("native", "ordinal", "target")
     return ("mixed", "one-hot", "target") if view != "trees" else ("target", "mixed", "ordinal")
+
+
+def _scalings(profile: Profile, view: View) -> Options:
+    if view in TREES:
+        return ("raw",) if view == "boosted" else ("filled",)
+    plain, spread = ("unskewed", "standard", "ranks"), when(profile.steps > 2, "steps", "splines")
+    return (*plain, *spread) if view == "distances" or profile.unstructured else (*spread, *plain)
 
 
 FEATURES = {
     "dates": Block(
-        lambda s, view: when(s.dates, *(("numbers", "levels") if view in TREES else ("levels", "numbers"))),
+        lambda p, view: when(p.dates, *(("numbers", "levels") if view in TREES else ("levels", "numbers"))),
         """
 for name in DATES:
     when = pd.to_datetime(table[name], format="ISO8601", utc=True, errors="coerce")
@@ -59,18 +66,18 @@ for name in DATES:
         categories[f"{name} {part}"] = getattr(when.dt, part)
     categories[f"{name} date"] = when.dt.normalize()
     % endif
-% if shape.dates | length > 1
+% if profile.dates | length > 1
 for first, second in pairwise(DATES):
     numbers[f"{first} to {second}"] = numbers[second] - numbers[first]
 % endif
 """,
-        lambda s, _: 2e-6 * len(s.dates),
+        lambda p, _: 2e-6 * len(p.dates),
     ),
     "codes": Block(
-        lambda s, view: when(s.many_valued or (s.texts and not s.unstructured), True, False),
+        lambda p, view: when(p.many_valued or (p.texts and not p.unstructured), True, False),
         r"""
 # Short codes such as A/12/B say more piece by piece.
-for name in {{ shape.many_valued + shape.texts }}:
+for name in {{ profile.many_valued + profile.texts }}:
     if table[name].str.len().mean() < 25:
         codes, values = pd.factorize(table[name].fillna(""))
         for place, piece in values.str.extract(r"(\d+|[^\W\d_]+)?[\W_]*" * 3).items():
@@ -80,10 +87,10 @@ for name in {{ shape.many_valued + shape.texts }}:
             elif 1 < piece.nunique() < len(values) - 1:
                 categories[f"{name} piece {place}"] = piece.to_numpy()[codes]
 """,
-        lambda s, _: 2e-6 * len(s.many_valued + s.texts),
+        lambda p, _: 2e-6 * len(p.many_valued + p.texts),
     ),
     "totals": Block(
-        lambda s, view: when(len(s.numbers) > 2, False, True),
+        lambda p, view: when(len(p.numbers) > 2, False, True),
         """
 amounts = table[NUMBERS].loc[:, (table[NUMBERS] == 0).mean() > 0.25]
 numbers["total of amounts"] = amounts.sum(axis=1)
@@ -93,13 +100,13 @@ numbers["row spread"] = table[NUMBERS].std(axis=1)
 """,
     ),
     "gaps": Block(
-        lambda s, view: when(sum(column.missing > 0 for column in s.columns) > 1, False, True),
+        lambda p, view: when(sum(column.missing > 0 for column in p.columns) > 1, False, True),
         """
 numbers["gaps"] = table.isna().sum(axis=1)
 """,
     ),
     "pairs": Block(
-        lambda s, view: when(len(s.numbers) > 1, False, "differences", "ratios"),
+        lambda p, view: when(len(p.numbers) > 1, False, "differences", "ratios"),
         """
 strength = numbers[NUMBERS][:n].corrwith(pd.Series(goal[:, 0])).abs().fillna(0)
 for first, second in combinations(strength.nlargest(6).index, 2):
@@ -113,7 +120,7 @@ for first, second in combinations(strength.nlargest(6).index, 2):
 """,
     ),
     "levels": Block(
-        lambda s, view: when(0 < len(s.numbers) <= 100, False, True),
+        lambda p, view: when(0 < len(p.numbers) <= 100, False, True),
         """
 # Numbers that repeat a lot may be codes rather than amounts.
 for name in NUMBERS:
@@ -122,14 +129,14 @@ for name in NUMBERS:
 """,
     ),
     "crosses": Block(
-        lambda s, view: when(len(s.categories) > 1 and s.classes <= 8, False, True),
+        lambda p, view: when(len(p.categories) > 1 and p.classes <= 8, False, True),
         """
 for first, second in combinations(table[CATEGORIES].nunique().nlargest(5).index, 2):
     categories[f"{first} and {second}"] = table.groupby([first, second], dropna=False).ngroup()
 """,
     ),
     "counts": Block(
-        lambda s, view: when(s.many_valued, True, False),
+        lambda p, view: when(p.many_valued, True, False),
         """
 for name in categories.columns[categories.nunique() > {{ FEW }}]:
     numbers[f"{name} count"] = np.log(categories[name].map(categories[name].value_counts()).astype(float))
@@ -144,7 +151,7 @@ ENCODERS = {
 % if has_categories
 for name in categories:
     categories[name] = pd.factorize(categories[name], sort=True)[0] + 1
-% set target = 'TargetEncoder(target_type="continuous")' if shape.regression else "TargetEncoder()"
+% set target = 'TargetEncoder(target_type="continuous")' if profile.regression else "TargetEncoder()"
 % set target = target if view in TREES else "make_pipeline(" ~ target ~ ", StandardScaler())"
 % if choice in ["native", "ordinal"]
 encoders.append((FunctionTransformer(np.asarray), categories))
@@ -165,37 +172,41 @@ encoders.append(({{ target | code }}, categories.loc[:, categories.max() > {{ FE
 % endif
 % endif
 """,
-        lambda s, _: 4e-7 * len(s.categories),
+        lambda p, _: 4e-7 * len(p.categories),
     ),
     "numbers": Block(
-        lambda s, view: {
-            "boosted": ("raw",),
-            "trees": ("filled",),
-            "linear": ("splines", "unskewed", "standard", "ranks")[s.width > 300 or s.unstructured :],
-        }.get(view, ("unskewed", "standard", "ranks", "splines")[: 4 if s.width <= 300 else 3]),
+        _scalings,
         """
 numbers = numbers.astype(float).where(numbers.abs() < 1e30)
 % if choice == "raw"
 encoders.append((FunctionTransformer(np.asarray), numbers))
-% elif choice == "filled"
-encoders.append((SimpleImputer(add_indicator=True, keep_empty_features=True), numbers))
 % else
 % if choice in ["unskewed", "splines"]
 skewed = numbers.loc[:, numbers[:n].skew().abs() > 1.5]
 numbers[skewed.columns] = np.arcsinh(skewed / skewed[:n].abs().replace(0, np.nan).quantile(0.25))
 % endif
 fill = SimpleImputer(add_indicator=True, keep_empty_features=True)
-% if choice == "ranks"
-encoders.append((make_pipeline(fill, QuantileTransformer(n_quantiles=min(n, 100)), StandardScaler()), numbers))
+% if choice in ["ranks", "steps"]
+ranks = QuantileTransformer(n_quantiles=min(n, 100))
+% endif
+% if choice == "filled"
+encoders.append((fill, numbers))
+% elif choice == "ranks"
+encoders.append((make_pipeline(fill, ranks, StandardScaler()), numbers))
 % else
 encoders.append((make_pipeline(fill, StandardScaler()), numbers))
 % endif
 % if choice == "splines"
 curves = make_pipeline(SimpleImputer(), SplineTransformer(n_knots=6, degree=2))
 encoders.append((curves, numbers.loc[:, numbers[:n].nunique() > 4]))
+% elif choice == "steps"
+# Each number also becomes a row of ramps, one for each slice of its distribution.
+STEPS = {{ profile.steps }}
+ramps = FunctionTransformer(lambda r: np.hstack([np.clip(r * STEPS - i, 0, 1) - 0.5 for i in range(STEPS)]))
+encoders.append((make_pipeline(SimpleImputer(), ranks, ramps), numbers.loc[:, numbers[:n].nunique() > 2]))
 % endif
 % endif
 """,
-        lambda s, choice: (1e-6 if choice == "splines" else 1e-7) * len(s.numbers),
+        lambda p, choice: (1e-6 if choice in ("splines", "steps") else 1e-7) * len(p.numbers),
     ),
 }

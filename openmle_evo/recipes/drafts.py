@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from openmle_evo.node import Decisions
+from openmle_evo.recipes.profile import Profile
 from openmle_evo.recipes.recipe import complete, families
 from openmle_evo.recipes.script import size
-from openmle_evo.recipes.shape import Shape
 
 TABLES: tuple[Decisions, ...] = (
     {"family": "lightgbm", "effort": 0.5},
     {"family": "linear"},
-    {"family": "network", "totals": True},
+    {"family": "network"},
     {"family": "lightgbm", "extra_trees": True, "num_leaves": 31, "categories": "native", "totals": True},
     {"family": "kernel"},
     {"family": "forest", "words": "scores and topics"},
@@ -22,7 +22,13 @@ TABLES: tuple[Decisions, ...] = (
         "pairs": "differences",
         "categories": "ordinal",
     },
-    {"family": "network", "numbers": "splines", "target": "log", "words": "scores and topics"},
+    {
+        "family": "network",
+        "numbers": "splines",
+        "optimiser": "adam",
+        "totals": True,
+        "words": "scores and topics",
+    },
     {"family": "neighbours"},
 )
 UNSTRUCTURED: tuple[Decisions, ...] = (
@@ -39,15 +45,15 @@ OWN_FIRST = 5
 """So many of these go ahead of the priors' recipes."""
 
 
-def drafts(shape: Shape, starts: Sequence[Decisions]) -> list[Decisions]:
-    own = list(UNSTRUCTURED if shape.unstructured else TABLES)
-    if shape.texts and (models := shape.weights(image=False)):
+def drafts(profile: Profile, starts: Sequence[Decisions]) -> list[Decisions]:
+    own = list(UNSTRUCTURED if profile.unstructured else TABLES)
+    if profile.texts and (models := profile.weights(image=False)):
         own.insert(2, {"family": "linear", "meanings": models[0], "penalty": 30.0})
-    allowed = families(shape)
+    allowed = families(profile)
     wanted = [*own[:OWN_FIRST], *starts, *own[OWN_FIRST:]]
-    recipes = [complete(shape, recipe) for recipe in wanted if recipe.get("family") in allowed]
+    recipes = [complete(profile, recipe) for recipe in wanted if recipe.get("family") in allowed]
     if not recipes:
-        return [complete(shape, {})]
+        return [complete(profile, {})]
     # A family that could learn from only a small share of the rows goes last.
-    enough = size(shape, recipes[0]).rows / 4
-    return sorted(recipes, key=lambda recipe: size(shape, recipe).rows < enough)
+    enough = size(profile, recipes[0]).rows / 4
+    return sorted(recipes, key=lambda recipe: size(profile, recipe).rows < enough)

@@ -10,14 +10,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from openmle_evo.recipes.blocks import Options, View
-from openmle_evo.recipes.shape import Shape
+from openmle_evo.recipes.network import NETWORK
+from openmle_evo.recipes.profile import Profile
 
 
 @dataclass(frozen=True)
 class Size:
     """What one fit has to work with."""
 
-    shape: Shape
+    profile: Profile
     rows: int
     seconds: float
     effort: float
@@ -36,37 +37,40 @@ class Family:
     title: str
     view: View
     options: Mapping[str, Options]
-    rows: Callable[[Shape, float], float]
+    rows: Callable[[Profile, float], float]
     sizes: Callable[[Size], Mapping[str, float]]
     code: str
     library: str = "scikit-learn"
 
 
-def _round_seconds(shape: Shape, rows: float) -> float:
-    columns = min(shape.width, len(shape.columns) + shape.width / 4)
-    return shape.classes * (2e-4 + columns * 1e-5 + rows * (4e-8 + 1.5e-9 * columns))
+def _round_seconds(profile: Profile, rows: float) -> float:
+    columns = min(profile.width, len(profile.columns) + profile.width / 4)
+    return profile.classes * (2e-4 + columns * 1e-5 + rows * (4e-8 + 1.5e-9 * columns))
 
 
 def _boosting(size: Size) -> Mapping[str, float]:
-    rounds = size.count(1500, _round_seconds(size.shape, size.rows) * 1.5, 40)
+    rounds = size.count(1500, _round_seconds(size.profile, size.rows) * 1.5, 40)
     usual = 0.02 if size.rows < 3000 else 0.04
     rate = max(usual / size.effort, min(0.25, 15 / rounds))
     return {"rounds": rounds, "rate": float(f"{rate:.2g}"), "splits": 3 if size.rows < 5000 else 1}
 
 
-def _tree_seconds(shape: Shape) -> float:
-    return 1e-6 + 2.5e-7 * shape.width**0.7 + 5e-8 * shape.classes
+def _tree_seconds(profile: Profile) -> float:
+    return 1e-6 + 2.5e-7 * profile.width**0.7 + 5e-8 * profile.classes
 
 
-def _step_seconds(shape: Shape, units: int) -> float:
-    return 2e-6 + 1.5e-10 * units * (shape.width + units + shape.classes)
+def _step_seconds(profile: Profile, units: int) -> float:
+    inputs = profile.width + profile.steps * len(profile.numbers)
+    return 1e-6 + 1e-10 * units * (inputs + units + profile.classes)
 
 
 def _network(size: Size) -> Mapping[str, float]:
-    epoch = size.rows * _step_seconds(size.shape, size.choices["units"]) + 2e-3
-    epochs = size.count(60, epoch, 6)
-    networks = size.count(3 if size.rows < 5000 else 1, epoch * epochs / 2, 1)
-    return {"epochs": epochs, "networks": networks, "batch": 64 if size.rows < 2000 else 256}
+    muon = size.choices["optimiser"] == "muon"
+    epoch = size.rows * _step_seconds(size.profile, size.choices["units"]) * (1.3 if muon else 1) + 2e-3
+    epochs = size.count(30 if muon else 60, epoch, 6)
+    networks = size.count(4 if size.rows < 5000 else 2, epoch * epochs * 0.7, 1)
+    batch = (64 if size.rows < 2000 else 256) * (2 if muon else 1)
+    return {"epochs": epochs, "networks": networks, "batch": batch}
 
 
 FAMILIES = {
@@ -81,17 +85,17 @@ FAMILIES = {
             "lambda_l2": (3.0, 0.1, 1.0, 10.0, 30.0),
             "extra_trees": (False, True),
         },
-        lambda s, seconds: seconds / 80 / (_round_seconds(s, 1e6) / 1e6),
+        lambda p, seconds: seconds / 80 / (_round_seconds(p, 1e6) / 1e6),
         _boosting,
         """
 params = {
-    % if shape.regression
+    % if profile.regression
     "objective": {{ "huber" if absolute else "l2" }},
     % if absolute
     "alpha": 0.2,
     "metric": "l1",
     % endif
-    % elif shape.classes > 1
+    % elif profile.classes > 1
     "objective": "multiclass",
     "num_class": int(y.max()) + 1,
     "max_delta_step": 2.0,
@@ -102,7 +106,7 @@ params = {
     {{ name }}: {{ decisions[name] }},
     % endfor
     "bagging_freq": 1,
-    "max_bin": {{ 63 if shape.width > 300 else 255 }},
+    "max_bin": {{ 63 if profile.width > 300 else 255 }},
     "force_col_wise": True,
     "seed": SEED,
     "verbose": -1,
@@ -124,7 +128,7 @@ curve = lgb.cv(
 )
 rounds = int(1.1 * len(next(iter(curve.values()))) * stride / learning_rate)
 prediction = lgb.train(params | {"learning_rate": learning_rate}, data, rounds).predict(X_test)
-% if shape.regression or shape.classes > 1
+% if profile.regression or profile.classes > 1
 return prediction
 % else
 return np.column_stack([1 - prediction, prediction])
@@ -140,13 +144,13 @@ return np.column_stack([1 - prediction, prediction])
             "min_samples_leaf": (3, 1, 2, 5, 10, 20),
             "max_features": (0.4, 0.1, 0.2, 0.7, 1.0),
         },
-        lambda s, seconds: min(seconds / 40 / _tree_seconds(s), s.limits.memory / 4000 / (8 + s.classes)),
-        lambda z: {"trees": z.count(120, 1e-3 + z.rows * _tree_seconds(z.shape), 30)},
+        lambda p, seconds: min(seconds / 40 / _tree_seconds(p), p.limits.memory / 4000 / (8 + p.classes)),
+        lambda z: {"trees": z.count(120, 1e-3 + z.rows * _tree_seconds(z.profile), 30)},
         """
 model = {{ (("ExtraTrees" if decisions.splits == "random" else "RandomForest") ~ role) | code }}(
     n_estimators={{ trees }},
     min_samples_leaf={{ decisions.min_samples_leaf }},
-    max_features={{ decisions.max_features if shape.width <= 300 else decisions.max_features / 10 }},
+    max_features={{ decisions.max_features if profile.width <= 300 else decisions.max_features / 10 }},
     n_jobs=-1,
     random_state=SEED,
 )
@@ -157,10 +161,10 @@ return model.fit(X, y).{{ predict | code }}(X_test)
         "A linear model",
         "linear",
         {"penalty": (3.0, 0.1, 0.3, 1.0, 10.0, 30.0, 100.0, 1000.0)},
-        lambda s, seconds: seconds / (3e-6 + 2e-8 * s.width * (3 + s.classes)),
-        lambda z: {"iterations": z.count(200, z.rows * 1e-9 * z.shape.width * (3 + z.shape.classes), 50)},
+        lambda p, seconds: seconds / (3e-6 + 2e-8 * p.width * (3 + p.classes)),
+        lambda z: {"iterations": z.count(200, z.rows * 1e-9 * z.profile.width * (3 + z.profile.classes), 50)},
         """
-% if shape.regression
+% if profile.regression
 model = Ridge(alpha={{ decisions.penalty }})
 % else
 model = LogisticRegression(C={{ (1 / decisions.penalty) | round(3) }}, max_iter={{ iterations }})
@@ -174,43 +178,14 @@ return model.fit(X, y).{{ predict | code }}(X_test)
         {
             "units": (128, 32, 64, 256),
             "layers": (2, 1, 3),
-            "alpha": (0.1, 0.001, 0.01, 0.3, 1.0, 3.0),
-            "learning_rate_init": (0.002, 0.0005, 0.001, 0.005),
+            "optimiser": ("muon", "adam"),
+            "learning_rate": (0.01, 0.002, 0.005, 0.02),
+            "dropout": (0.1, 0.0, 0.2, 0.35),
+            "weight_decay": (0.1, 0.0, 0.02, 0.5),
         },
-        lambda s, seconds: seconds / 8 / _step_seconds(s, 128),
+        lambda p, seconds: seconds / 8 / _step_seconds(p, 128),
         _network,
-        """
-predictions = []
-for fit, check in list(KFold(min(n, 8), shuffle=True).split(X))[:{{ networks }}]:
-    model = MLP{{ role | code }}(
-        hidden_layer_sizes={{ ((decisions.units,) * decisions.layers) }},
-        alpha={{ decisions.alpha }},
-        learning_rate_init={{ decisions.learning_rate_init }},
-        batch_size=min(len(fit), {{ batch }}),
-    )
-    # An average of recent weights is steadier than the last. Keep the one that does best on held-out rows.
-    average, best, best_loss, best_epoch = None, None, np.inf, 0
-    for epoch in range({{ epochs }}):
-        % if shape.regression
-        model.partial_fit(X[fit], y[fit])
-        % else
-        model.partial_fit(X[fit], y[fit], classes=np.unique(y))
-        % endif
-        average = average or deepcopy(model)
-        for mean, weights in zip(average.coefs_ + average.intercepts_, model.coefs_ + model.intercepts_):
-            mean += (weights - mean) * 3 / (epoch + 3)
-        % if shape.regression
-        loss = np.mean((average.predict(X[check]) - y[check]) ** 2)
-        % else
-        loss = -np.log(average.predict_proba(X[check])[np.arange(len(check)), y[check]] + 1e-6).mean()
-        % endif
-        if loss < best_loss:
-            best, best_loss, best_epoch = deepcopy(average), loss, epoch
-        elif epoch > best_epoch + 4:
-            break
-    predictions.append(best.{{ predict | code }}(X_test))
-return np.mean(predictions, axis=0)
-""",
+        NETWORK,
     ),
     "kernel": Family(
         "Kernel ridge regression",
@@ -220,31 +195,32 @@ return np.mean(predictions, axis=0)
             "bandwidth": (2.0, 0.5, 1.0, 5.0),
             "smooth": (False, True),
         },
-        lambda s, seconds: min((seconds / 6e-11) ** (1 / 3), (s.limits.memory / 60) ** 0.5, 15000),
+        lambda p, seconds: min((seconds / 4e-11) ** (1 / 3), (p.limits.memory / 60) ** 0.5, 15000),
         lambda z: {},
         """
 bandwidth = {{ decisions.bandwidth }}
 reach = bandwidth * np.sqrt(2 * X.var(axis=0).sum()) + 1e-6
 
 def similarity(rows):
-    distance = np.sqrt(np.maximum((rows**2).sum(1)[:, None] - 2 * rows @ X.T + (X**2).sum(1), 0)) / reach
+    distance = np.sqrt(np.abs((rows**2).sum(1)[:, None] - 2 * rows @ X.T + (X**2).sum(1))) / reach
     % if decisions.smooth
     return (1 + 2 * distance) * np.exp(-2 * distance)
     % else
     return np.exp(-distance)
     % endif
 
-wanted = {{ ("y[:, None]" if shape.regression else "np.eye(y.max() + 1)[y]") | code }}
-wanted = (wanted - wanted.mean(axis=0)).astype(np.float32)
-kernel, fits = similarity(X), []
-for ridge in {{ [0.03, 0.3] }}:
-    inverse = linalg.inv(kernel + ridge * np.eye(n, dtype=np.float32), assume_a="pos")
-    weights = inverse @ wanted
-    # What each row would be predicted as, had it been left out.
-    fits.append((wanted - weights / inverse.diagonal()[:, None], weights))
-left_out, weights = min(fits, key=lambda fit: np.mean((fit[0] - wanted) ** 2))
+def solve(rows, ridge):
+    # The weights of the first rows, and what each would be predicted as had it been left out.
+    inverse = linalg.inv(kernel[:rows, :rows] + ridge * np.eye(rows, dtype=np.float32), assume_a="pos")
+    weights = inverse @ wanted[:rows]
+    return weights, wanted[:rows] - weights / inverse.diagonal()[:, None]
+
+wanted = {{ wanted | code }}
+wanted, kernel, few = (wanted - wanted.mean(axis=0)).astype(np.float32), similarity(X), min(n, 700)
+ridge = min([0.01, 0.05, 0.25, 1.0], key=lambda ridge: np.mean((solve(few, ridge)[1] - wanted[:few]) ** 2))
+weights, left_out = solve(n, ridge)
 scores = np.vstack([similarity(X_test[i : i + 2000]) @ weights for i in range(0, len(X_test), 2000)])
-% if shape.regression
+% if profile.regression
 return scores[:, 0] + y.mean()
 % else
 return LogisticRegression(C=10.0, max_iter=200).fit(left_out, y).predict_proba(scores)
@@ -255,11 +231,12 @@ return LogisticRegression(C=10.0, max_iter=200).fit(left_out, y).predict_proba(s
         "Nearest neighbours",
         "distances",
         {"relevance": (0.75, 0.0, 0.25, 0.5, 1.0), "n_neighbors": (20, 3, 5, 10, 40, 80)},
-        lambda s, seconds: seconds / (s.task.test_rows + s.task.rows / 3) / (3e-9 + 1e-10 * s.width),
+        lambda p, seconds: seconds / (p.task.test_rows + p.task.rows / 3) / (3e-9 + 1e-10 * p.width),
         lambda z: {},
         """
-model = KNeighbors{{ role | code }}(n_neighbors=min(n, {{ decisions.n_neighbors }}), weights="distance", algorithm="brute")
-% if shape.regression
+n_neighbors = {{ decisions.n_neighbors }}
+model = KNeighbors{{ role | code }}(min(n, n_neighbors), weights="distance", algorithm="brute")
+% if profile.regression
 return model.fit(X, y).predict(X_test)
 % else
 return 0.98 * model.fit(X, y).predict_proba(X_test) + 0.02 * np.bincount(y) / n

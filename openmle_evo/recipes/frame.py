@@ -3,7 +3,7 @@
 PROGRAM = """
 SEED = {{ decisions.seed }}
 ID = {{ task.id }}
-% if shape.targets > 1 or task.kind == "multilabel"
+% if profile.targets > 1 or task.kind == "multilabel"
 TARGETS = {{ task.targets | list }}
 % set targets = "TARGETS"
 % else
@@ -21,7 +21,7 @@ np.random.seed(SEED)
 % if wide
 NUMBERS = pd.read_csv("input/test.csv", nrows=0).columns.drop({{ wide }}).tolist()
 % endif
-types = defaultdict(lambda: str{{ (", dict.fromkeys(NUMBERS, float)" if shape.numbers else "") | code }})
+types = defaultdict(lambda: str{{ (", dict.fromkeys(NUMBERS, float)" if profile.numbers else "") | code }})
 train = pd.read_csv("input/train.csv", dtype=types, keep_default_na=False, na_values=[""])
 test = pd.read_csv("input/test.csv", dtype=types, keep_default_na=False, na_values=[""])
 % if rows < task.rows
@@ -29,7 +29,7 @@ train = train.sample(min(len(train), {{ rows }}), ignore_index=True)  # as many 
 % endif
 n = len(train)
 
-% if shape.regression
+% if profile.regression
 y = train[{{ targets | code }}].to_numpy(float)
 % if decisions.target != "plain"
 floor = np.minimum(y.min(axis=0), 0)
@@ -45,7 +45,7 @@ y = (train[TARGETS] == {{ task.classes[-1] }}).to_numpy(int)
 % if needs_goal
 % if not single_class
 goal = y.reshape(n, -1).astype(np.float32)
-% elif shape.classes > 1
+% elif profile.classes > 1
 goal = np.eye(len(classes), dtype=np.float32)[y]
 % else
 goal = y[:, None].astype(np.float32)
@@ -54,9 +54,9 @@ goal = y[:, None].astype(np.float32)
 
 # Features, for the training rows and then the test rows
 table = pd.concat([train[test.columns], test], ignore_index=True)
-numbers = table[{{ ("NUMBERS" if shape.numbers else "[]") | code }}]{{ (".copy()" if shape.numbers else ".assign(constant=0.0)") | code }}
+numbers = {{ ("table[NUMBERS].copy()" if profile.numbers else "table[[]].assign(constant=0.0)") | code }}
 % if has_categories
-categories = table[{{ ("CATEGORIES" if shape.categories else "[]") | code }}].copy()
+categories = table[{{ ("CATEGORIES" if profile.categories else "[]") | code }}].copy()
 % endif
 encoders = []
 {{ features | code }}
@@ -64,7 +64,8 @@ encoders = []
 # Encoders learn from the training rows alone
 {{ encoders | code }}
 encoders = [(encoder, part) for encoder, part in encoders if part.shape[1]]
-X = [encoder.fit_transform(part[:n]{{ (", y" if targets == "TARGET" else "") | code }}) for encoder, part in encoders]
+% set labels = ", y" if targets == "TARGET" else ""
+X = [encoder.fit_transform(part[:n]{{ labels | code }}) for encoder, part in encoders]
 X_test = [encoder.transform(part[n:]) for encoder, part in encoders]
 % if sparse
 X, X_test = (sparse.hstack([sparse.csr_array(p) for p in parts], "csr", np.float32) for parts in (X, X_test))
@@ -72,11 +73,12 @@ X, X_test = (sparse.hstack([sparse.csr_array(p) for p in parts], "csr", np.float
 X, X_test = np.hstack(X, dtype=np.float32), np.hstack(X_test, dtype=np.float32)
 % endif
 % if view not in TREES and not sparse
-X, X_test = X.clip(-10, 10), X_test.clip(-10, 10)
+X_test = X_test.clip(X.min(axis=0) - 1, X.max(axis=0) + 1)  # no wild guesses from a wild value
 % endif
 % if decisions.get("relevance")
 # Distance counts for more along the columns that a quick forest finds useful.
-probe = ExtraTreesRegressor(20, min_samples_leaf=5, max_features={{ 0.5 if shape.width <= 300 else "sqrt" }})
+% set share = 0.5 if profile.width <= 300 else "sqrt"
+probe = ExtraTreesRegressor(20, min_samples_leaf=5, max_features={{ share }})
 importance = probe.fit(X[:5000], goal[:5000].squeeze()).feature_importances_
 stretch = ((importance + 1e-6) ** {{ decisions.relevance }} / (X.std(axis=0) + 0.2)).astype(np.float32)
 X, X_test = X * stretch, X_test * stretch
@@ -87,7 +89,7 @@ def fit_predict(y):
 {{ model | indent(4, first=True) | code }}
 
 
-% if shape.regression
+% if profile.regression
 % if targets == "TARGET"
 prediction = fit_predict(y)
 % else
@@ -109,11 +111,16 @@ prediction = np.where(prediction > {{ decisions.threshold }}, {{ task.classes[-1
 prediction = prediction.clip(1e-5, 1 - 1e-5)
 % endif
 % else
-chances = pd.DataFrame(fit_predict(y) if len(classes) > 1 else np.ones(len(test)), columns=classes, dtype=float)
+chances = fit_predict(y) if len(classes) > 1 else np.ones(len(test))
+chances = pd.DataFrame(chances, columns=classes, dtype=float)
 % if task.form == "probability"
 # A class that these training rows lack keeps a small chance.
 chances = chances.reindex(columns=CLASSES, fill_value=0.5 / n) + 1e-6
-prediction = chances.div(chances.sum(axis=1), axis=0){{ ("[CLASSES[-1]]" if task.kind == "binary" else "") | code }}.to_numpy()
+% if task.kind == "binary"
+prediction = (chances[CLASSES[-1]] / chances.sum(axis=1)).to_numpy()
+% else
+prediction = chances.div(chances.sum(axis=1), axis=0).to_numpy()
+% endif
 % elif decisions.get("ordered")
 # The classes are grades: hand them out by expected grade, in the shares seen in training.
 grades = train[TARGET].map(CLASSES.index).to_numpy()
@@ -139,7 +146,7 @@ test = pd.read_csv("input/test.csv", dtype=str, keep_default_na=False)
 
 
 def look_up(known, asked, key, target):
-    """The commonest answer for each key. An unseen key is copied if most are, else gets the commonest of all."""
+    """The commonest answer for each key. An unseen key is copied, or gets the commonest answer of all."""
     counts = known.value_counts([key, target]).index.to_frame(index=False)
     usual = counts.drop_duplicates(key).set_index(key)[target]
     copied = (known[key] == known[target]).mean() > {{ decisions.copy_above }}
@@ -157,20 +164,20 @@ submission.to_csv("submission.csv", index=False)
 
 IMPORTS = {
     "collections": "defaultdict",
-    "copy": "deepcopy",
     "itertools": "combinations pairwise",
     "pathlib": "Path",
     "PIL": "Image",
     "scipy": "linalg sparse",
     "scipy.io": "wavfile",
     "scipy.signal": "spectrogram",
-    "sklearn.ensemble": "ExtraTreesClassifier ExtraTreesRegressor RandomForestClassifier RandomForestRegressor",
+    "scipy.special": "softmax",
+    "sklearn.ensemble": "ExtraTreesClassifier ExtraTreesRegressor "
+    "RandomForestClassifier RandomForestRegressor",
     "sklearn.feature_extraction.text": "TfidfVectorizer",
     "sklearn.impute": "SimpleImputer",
     "sklearn.linear_model": "LogisticRegression Ridge",
     "sklearn.model_selection": "KFold cross_val_predict",
     "sklearn.neighbors": "KNeighborsClassifier KNeighborsRegressor",
-    "sklearn.neural_network": "MLPClassifier MLPRegressor",
     "sklearn.pipeline": "make_pipeline",
     "sklearn.preprocessing": "FunctionTransformer OneHotEncoder QuantileTransformer SplineTransformer "
     "StandardScaler TargetEncoder",

@@ -3,42 +3,42 @@
 from pydantic import JsonValue
 
 from openmle_evo.recipes.blocks import Block, Options, View, when
-from openmle_evo.recipes.shape import Shape
+from openmle_evo.recipes.profile import Profile
 
 
-def _words(shape: Shape, view: View) -> Options:
+def _words(profile: Profile, view: View) -> Options:
     return ("sparse", False) if view == "linear" else ("scores", "topics", "scores and topics", False)
 
 
-def _pretrained(shape: Shape, image: bool, seconds: float) -> Options:
+def _pretrained(profile: Profile, image: bool, seconds: float) -> Options:
     """The models at hand, unless the test rows alone would use up the time."""
-    rows = shape.task.test_rows + min(shape.task.rows, 500)
-    return when(rows * seconds / _speed(shape) < shape.limits.seconds / 2, *shape.weights(image))
+    rows = profile.task.test_rows + min(profile.task.rows, 500)
+    return when(rows * seconds / _speed(profile) < profile.limits.seconds / 2, *profile.weights(image))
 
 
-def _meanings(shape: Shape, view: View) -> Options:
-    models = _pretrained(shape, False, 0.01)
-    return when(shape.texts and models, False, *models)
+def _meanings(profile: Profile, view: View) -> Options:
+    models = _pretrained(profile, False, 0.01)
+    return when(profile.texts and models, False, *models)
 
 
-def _speed(shape: Shape) -> int:
-    return 30 if shape.environment.gpus else shape.environment.cores
+def _speed(profile: Profile) -> int:
+    return 30 if profile.environment.gpus else profile.environment.cores
 
 
-def _image_seconds(shape: Shape, choice: JsonValue) -> float:
-    return len(shape.images) * (1e-3 if choice in ("pixels", "edges") else 0.02 / _speed(shape) + 1e-3)
+def _image_seconds(profile: Profile, choice: JsonValue) -> float:
+    return len(profile.images) * (1e-3 if choice in ("pixels", "edges") else 0.02 / _speed(profile) + 1e-3)
 
 
 MEDIA = {
     "sizes": Block(
-        lambda s, view: when(s.files, *((False, True) if s.images or s.sounds else (True,))),
+        lambda p, view: when(p.files, *((False, True) if p.images or p.sounds else (True,))),
         """
-for name in {{ shape.files }}:
+for name in {{ profile.files }}:
     numbers[f"{name} bytes"] = table[name].map(lambda path: Path("input", path).stat().st_size, "ignore")
 """,
     ),
     "images": Block(
-        lambda s, view: when(s.images, *_pretrained(s, True, 0.02), "edges", "pixels"),
+        lambda p, view: when(p.images, *_pretrained(p, True, 0.02), "edges", "pixels"),
         '''
 
 def picture(path, side):
@@ -68,7 +68,7 @@ def describe(paths):
 device = "cuda" if torch.cuda.is_available() else "cpu"
 backbone = timm.create_model({{ ("hf-hub:" ~ choice) }}, pretrained=True, num_classes=0).eval().to(device)
 config = backbone.pretrained_cfg
-% if shape.environment.gpus
+% if profile.environment.gpus
 side = config["input_size"][-1]
 % else
 side = config["input_size"][-1] if config.get("fixed_input_size") else 128
@@ -82,20 +82,20 @@ def describe(paths):
 % endif
 
 
-for name in {{ shape.images }}:
+for name in {{ profile.images }}:
     looks = np.vstack([describe(table[name][start : start + 64]) for start in range(0, len(table), 64)])
     numbers = numbers.join(pd.DataFrame(looks).add_prefix(f"{name} look "))
 ''',
         _image_seconds,
     ),
     "sounds": Block(
-        lambda s, view: when(s.sounds, 24, 12, 48),
+        lambda p, view: when(p.sounds, 24, 12, 48),
         '''
 
 def listen(path, bands={{ choice }}):
     """How loud each band of pitch is over time; zeros where the file is missing or unreadable."""
     try:
-        % if shape.has("soundfile")
+        % if profile.has("soundfile")
         wave = soundfile.read(f"input/{path}", frames=1_000_000)[0]
         % else
         wave = wavfile.read(f"input/{path}")[1][:1_000_000]
@@ -109,13 +109,13 @@ def listen(path, bands={{ choice }}):
     return np.concatenate([*np.quantile(level, [0.1, 0.5, 1], axis=1), level.std(axis=1), change])
 
 
-for name in {{ shape.sounds }}:
+for name in {{ profile.sounds }}:
     numbers = numbers.join(pd.DataFrame([listen(path) for path in table[name]]).add_prefix(f"{name} band "))
 ''',
-        lambda s, _: 3e-3 * len(s.sounds),
+        lambda p, _: 3e-3 * len(p.sounds),
     ),
     "lengths": Block(
-        lambda s, view: when(s.texts, True),
+        lambda p, view: when(p.texts, True),
         r"""
 for name in TEXTS:
     for part, pattern in {"letters": r"\w", "spaces": r"\s", "capitals": "[A-Z]", "digits": r"\d"}.items():
@@ -143,11 +143,11 @@ for name in TEXTS:
     meanings = np.vstack([embed(texts[start : start + 32]) for start in range(0, len(texts), 32)])
     numbers = numbers.join(pd.DataFrame(meanings[codes]).add_prefix(f"{name} meaning "))
 """,
-        lambda s, _: 0.01 * len(s.texts) / _speed(s),
+        lambda p, _: 0.01 * len(p.texts) / _speed(p),
     ),
-    "grams": Block(lambda s, view: when(s.texts, "auto", "words", "word pairs", "letters"), ""),
+    "grams": Block(lambda p, view: when(p.texts, "auto", "words", "word pairs", "letters"), ""),
     "words": Block(
-        lambda s, view: when(s.texts, *_words(s, view)),
+        lambda p, view: when(p.texts, *_words(p, view)),
         r"""
 for name in TEXTS:
     text = table[name].fillna("(none)").str[:5000]
@@ -181,6 +181,6 @@ for name in TEXTS:
     numbers = numbers.join(pd.DataFrame(topics).add_prefix(f"{name} topic "))
     % endif
 """,
-        lambda s, _: len(s.texts) * (4e-5 + 2e-6 * s.classes * s.targets),
+        lambda p, _: len(p.texts) * (4e-5 + 2e-6 * p.classes * p.targets),
     ),
 }

@@ -11,9 +11,9 @@ from openmle_evo.context import Context, Parent
 from openmle_evo.node import Decisions, Node, Operator, Program
 from openmle_evo.recipes.blocks import Options
 from openmle_evo.recipes.drafts import drafts
+from openmle_evo.recipes.profile import Profile
 from openmle_evo.recipes.recipe import BLOCKS, EFFORTS, complete, families, options
 from openmle_evo.recipes.script import render
-from openmle_evo.recipes.shape import Shape
 
 DRAWS = 20
 """How many programs that were tried already may be drawn before a move gives up."""
@@ -42,52 +42,52 @@ class Recipes:
         return all(parent.decisions is not None for parent in parents)
 
     async def propose(self, context: Context) -> Program:
-        shape = Shape(context.brief.task, context.brief.environment, context.brief.limits)
-        if not shape.has("numpy", "pandas") or not families(shape):
+        profile = Profile.of(context.brief)
+        if not profile.has("numpy", "pandas") or not families(profile):
             return Program(code="", plan="The recipes need numpy, pandas and scikit-learn in the sandbox.")
         random = Random(f"{context.seed} {context.id}")
-        parents = [complete(shape, parent.node.decisions or {}) for parent in context.parents]
+        parents = [complete(profile, parent.node.decisions or {}) for parent in context.parents]
         match context.operator:
             case "draft":
-                draws = _draft(shape, drafts(shape, self._starts), context.drafts, random)
+                draws = _draft(profile, drafts(profile, self._starts), context.drafts, random)
             case "improve":
-                draws = _improve(shape, parents[0], random)
+                draws = _improve(profile, parents[0], random)
             case "debug":
-                draws = _debug(shape, parents[0], context.parents[0])
+                draws = _debug(profile, parents[0], context.parents[0])
             case "crossover":
-                draws = _cross(shape, parents, random)
+                draws = _cross(profile, parents, random)
         for draw in islice(draws, DRAWS):
-            recipe = complete(shape, draw)
-            code = render(shape, recipe)
+            recipe = complete(profile, draw)
+            code = render(profile, recipe)
             if not self._seen(code) and all(code != parent.code for parent in context.parents):
-                return Program(code=code, plan=_plan(shape, recipe, parents), decisions=recipe)
+                return Program(code=code, plan=_plan(profile, recipe, parents), decisions=recipe)
         return Program(code="", plan="Every recipe that this move led to was tried already.")
 
 
-def _draft(shape: Shape, first: list[Decisions], count: int, random: Random) -> Iterator[Decisions]:
+def _draft(profile: Profile, first: list[Decisions], count: int, random: Random) -> Iterator[Decisions]:
     yield from first[count : count + 1]
     while True:
-        yield _change(shape, random.choice(first), 5, random)
+        yield _change(profile, random.choice(first), 5, random)
 
 
-def _improve(shape: Shape, parent: Decisions, random: Random) -> Iterator[Decisions]:
+def _improve(profile: Profile, parent: Decisions, random: Random) -> Iterator[Decisions]:
     while True:
         if random.random() < 0.1:
-            yield _features(parent) | {"family": random.choice(families(shape))}
+            yield _features(parent) | {"family": random.choice(families(profile))}
         else:
-            yield _change(shape, parent, random.choice([1, 2, 2, 3]), random)
+            yield _change(profile, parent, random.choice([1, 2, 2, 3]), random)
 
 
-def _cross(shape: Shape, parents: list[Decisions], random: Random) -> Iterator[Decisions]:
+def _cross(profile: Profile, parents: list[Decisions], random: Random) -> Iterator[Decisions]:
     """One parent's model, with each other decision from either. Where those run out, one more is changed."""
     for attempt in range(DRAWS):
         model, other = random.sample(parents, 2)
         given = other if other["family"] == model["family"] else _features(other)
         child = model | {name: value for name, value in given.items() if random.random() < 0.5}
-        yield _change(shape, complete(shape, child), attempt // 5, random)
+        yield _change(profile, complete(profile, child), attempt // 5, random)
 
 
-def _debug(shape: Shape, recipe: Decisions, parent: Parent) -> Iterator[Decisions]:
+def _debug(profile: Profile, recipe: Decisions, parent: Parent) -> Iterator[Decisions]:
     """Answer the error if it is a known one; then try the plainest features; then other models."""
     if parent.node.status in ("timeout", "out_of_memory"):
         effort = float(str(recipe.get("effort", 1)))
@@ -98,7 +98,7 @@ def _debug(shape: Shape, recipe: Decisions, parent: Parent) -> Iterator[Decision
     plain = recipe | dict.fromkeys(BLOCKS, False)
     if not re.search("ImportError|ModuleNotFoundError|OSError", parent.log):
         yield plain
-    for family in families(shape):
+    for family in families(profile):
         if family != recipe["family"]:
             yield {"family": family, "effort": recipe.get("effort")}
 
@@ -114,8 +114,8 @@ def _features(recipe: Decisions) -> Decisions:
     return {name: value for name, value in recipe.items() if name in shared}
 
 
-def _change(shape: Shape, recipe: Decisions, count: int, random: Random) -> Decisions:
-    open_ = {name: values for name, values in options(shape, str(recipe["family"])).items() if values[1:]}
+def _change(profile: Profile, recipe: Decisions, count: int, random: Random) -> Decisions:
+    open_ = {name: values for name, values in options(profile, str(recipe["family"])).items() if values[1:]}
     open_.pop("seed", None)
     names = random.sample(list(open_), min(count, len(open_)))
     changed = recipe | {name: _neighbour(open_[name], recipe[name], random) for name in names}
@@ -135,9 +135,9 @@ def _neighbour(values: Options, current: JsonValue, random: Random) -> JsonValue
     return random.choice([value for value in values if value != current])
 
 
-def _plan(shape: Shape, recipe: Decisions, parents: list[Decisions]) -> str:
+def _plan(profile: Profile, recipe: Decisions, parents: list[Decisions]) -> str:
     """The family, and how the recipe differs from a parent of that family or else from the defaults."""
     family = recipe["family"]
-    base = next((p for p in parents if p["family"] == family), complete(shape, {"family": family}))
+    base = next((p for p in parents if p["family"] == family), complete(profile, {"family": family}))
     changes = [f"{name} {value}" for name, value in recipe.items() if value != base[name]]
     return f"{family}: {', '.join(changes) or 'defaults'}"

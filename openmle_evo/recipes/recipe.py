@@ -6,7 +6,7 @@ from openmle_evo.node import Decisions
 from openmle_evo.recipes.blocks import ENCODERS, FEATURES, Options
 from openmle_evo.recipes.families import FAMILIES
 from openmle_evo.recipes.media import MEDIA
-from openmle_evo.recipes.shape import Shape
+from openmle_evo.recipes.profile import Profile
 
 LOOKUP = "lookup"
 BLOCKS = FEATURES | MEDIA | ENCODERS
@@ -14,24 +14,24 @@ EFFORTS = (1, 0.02, 0.1, 0.25, 0.5, 2, 4)
 """Scales the model and the time that it is sized for. Sizes follow from it, so a recipe suits any table."""
 
 
-def families(shape: Shape) -> list[str]:
-    if shape.task.kind == "string":
+def families(profile: Profile) -> list[str]:
+    if profile.task.kind == "string":
         return [LOOKUP]
-    return [name for name, family in FAMILIES.items() if shape.has(family.library, "scikit-learn")]
+    return [name for name, family in FAMILIES.items() if profile.has(family.library, "scikit-learn")]
 
 
-def options(shape: Shape, family: str) -> dict[str, Options]:
+def options(profile: Profile, family: str) -> dict[str, Options]:
     """Each decision that is open to this family on this task, with its default first."""
     if family == LOOKUP:
         return {"copy_above": (0.3, 0.02, 0.9)}
-    blocks = {name: block.options(shape, FAMILIES[family].view) for name, block in BLOCKS.items()}
-    every = blocks | dict(FAMILIES[family].options) | _for_metric(shape)
+    blocks = {name: block.options(profile, FAMILIES[family].view) for name, block in BLOCKS.items()}
+    every = blocks | dict(FAMILIES[family].options) | _for_metric(profile)
     return {name: values for name, values in every.items() if values} | {"effort": EFFORTS, "seed": range(10)}
 
 
-def _for_metric(shape: Shape) -> dict[str, Options]:
-    task = shape.task
-    if shape.regression:
+def _for_metric(profile: Profile) -> dict[str, Options]:
+    task = profile.task
+    if profile.regression:
         return {"target": ("log",) if task.metric == "rmsle" else ("plain", "log", "sqrt")}
     if task.form != "label":
         return {}
@@ -43,12 +43,19 @@ def _for_metric(shape: Shape) -> dict[str, Options]:
     return balance | {"ordered": (True, False)} if task.metric == "qwk" else balance
 
 
-def complete(shape: Shape, wanted: Decisions) -> Decisions:
+def complete(profile: Profile, wanted: Decisions) -> Decisions:
     """A whole recipe: what was wanted where this task allows it, and defaults for the rest."""
-    allowed = families(shape)
+    allowed = families(profile)
     family = str(wanted["family"]) if wanted.get("family") in allowed else allowed[0]
-    chosen = {name: _pick(values, wanted.get(name)) for name, values in options(shape, family).items()}
+    chosen = {name: _pick(values, wanted.get(name)) for name, values in options(profile, family).items()}
     return {"family": family, **chosen}
+
+
+def unusual(profile: Profile, recipe: Decisions) -> Decisions:
+    """The family, and the decisions that depart from this task's defaults: what may carry over to another."""
+    usual = complete(profile, {"family": recipe["family"]})
+    kept = {name: value for name, value in recipe.items() if value != usual.get(name)}
+    return {"family": recipe["family"]} | {n: v for n, v in kept.items() if n not in ("effort", "seed")}
 
 
 def _pick(values: Options, wanted: JsonValue) -> JsonValue:

@@ -12,8 +12,8 @@ from openmle_evo.node import Decisions
 from openmle_evo.recipes import frame
 from openmle_evo.recipes.blocks import ENCODERS, TREES
 from openmle_evo.recipes.families import FAMILIES, Size
+from openmle_evo.recipes.profile import FEW, Profile
 from openmle_evo.recipes.recipe import BLOCKS, LOOKUP
-from openmle_evo.recipes.shape import FEW, Shape
 
 LISTED = 40
 """More columns than this are not spelt out."""
@@ -56,50 +56,51 @@ def _fill(source: str, values: dict[str, Any]) -> str:
     return _template(source).render(values).removeprefix("\n").rstrip(" \n")
 
 
-def size(shape: Shape, decisions: Decisions) -> Size:
+def size(profile: Profile, decisions: Decisions) -> Size:
     """The rows and seconds for one fit. Models shrink first; rows are given up only to keep the limits."""
     choices: dict[str, Any] = decisions
-    effort, limit = choices["effort"], shape.limits.seconds
-    each = 1e-6 + 2e-7 * len(shape.task.columns)
-    each += sum(block.seconds(shape, choices[name]) for name, block in BLOCKS.items() if choices.get(name))
+    effort, limit = choices["effort"], profile.limits.seconds
+    each = 1e-6 + 2e-7 * len(profile.task.columns)
+    each += sum(block.seconds(profile, choices[name]) for name, block in BLOCKS.items() if choices.get(name))
     most = limit * min(0.25 * effort, 0.5)
     rows = min(
-        FAMILIES[choices["family"]].rows(shape, most / shape.targets),
+        FAMILIES[choices["family"]].rows(profile, most / profile.targets),
         most / each,
-        shape.limits.memory * min(effort, 1) / (40 * shape.width + 200),
+        profile.limits.memory * min(effort, 1) / (40 * profile.width + 200),
     )
+    seconds = limit * min(effort * min(0.6 / profile.folds, 0.25), 0.45)
     rows = max(int(float(f"{rows:.2g}")), 200)
-    return Size(shape, min(rows, shape.task.rows), limit * effort / 12 / shape.targets, effort, choices)
+    return Size(profile, min(rows, profile.task.rows), seconds / profile.targets, effort, choices)
 
 
-def render(shape: Shape, decisions: Decisions) -> str:
-    """`decisions` must be complete for this shape."""
-    values = {"shape": shape, "task": shape.task, "decisions": decisions}
+def render(profile: Profile, decisions: Decisions) -> str:
+    """`decisions` must be complete for this profile."""
+    values = {"profile": profile, "task": profile.task, "decisions": decisions}
     if decisions["family"] == LOOKUP:
         title, body = "A lookup table", _fill(frame.LOOKUP, values)
     else:
-        title, body = FAMILIES[str(decisions["family"])].title, _learner(shape, decisions, values)
+        title, body = FAMILIES[str(decisions["family"])].title, _learner(profile, decisions, values)
     return f'"""{title}. Reads input/train.csv and input/test.csv, and writes submission.csv."""\n\n' + (
         f"{_imports(body)}\n\n{body}\n"
     )
 
 
-def _learner(shape: Shape, decisions: Decisions, values: dict[str, Any]) -> str:
-    task, family, room = shape.task, FAMILIES[str(decisions["family"])], size(shape, decisions)
+def _learner(profile: Profile, decisions: Decisions, values: dict[str, Any]) -> str:
+    task, family, room = profile.task, FAMILIES[str(decisions["family"])], size(profile, decisions)
     lists = {
-        "NUMBERS": shape.numbers,
-        "CATEGORIES": shape.categories,
-        "DATES": shape.dates,
-        "TEXTS": shape.texts,
+        "NUMBERS": profile.numbers,
+        "CATEGORIES": profile.categories,
+        "DATES": profile.dates,
+        "TEXTS": profile.texts,
     }
-    numbers = set(shape.numbers)
+    numbers = set(profile.numbers)
     others = [task.id, *(column.name for column in task.columns if column.name not in numbers)]
     wide = len(numbers) > max(LISTED, len(others))
     values |= {
         **family.sizes(room),
         "family": family,
         "view": family.view,
-        "sparse": family.view == "linear" and bool(shape.many_valued or shape.texts),
+        "sparse": family.view == "linear" and bool(profile.many_valued or profile.texts),
         "rows": room.rows,
         "FEW": FEW,
         "TREES": TREES,
@@ -107,11 +108,12 @@ def _learner(shape: Shape, decisions: Decisions, values: dict[str, Any]) -> str:
         "wide": wide and others,
         "single_class": task.kind in ("binary", "multiclass"),
         "outputs": "CLASSES" if task.outputs == task.classes else _literal(list(task.outputs)),
+        "wanted": "y[:, None]" if profile.regression else "np.eye(y.max() + 1)[y]",
         "absolute": task.metric == "mae",
-        "role": "Regressor" if shape.regression else "Classifier",
-        "predict": "predict" if shape.regression else "predict_proba",
-        "vocabulary": min(100_000, 600_000 // shape.classes // max(1, len(shape.texts))),
-        "has_categories": bool(shape.categories or decisions.get("codes") or decisions.get("levels"))
+        "role": "Regressor" if profile.regression else "Classifier",
+        "predict": "predict" if profile.regression else "predict_proba",
+        "vocabulary": min(100_000, 600_000 // profile.classes // max(1, len(profile.texts))),
+        "has_categories": bool(profile.categories or decisions.get("codes") or decisions.get("levels"))
         or decisions.get("dates") == "levels",
     }
     blocks = {

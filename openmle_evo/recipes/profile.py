@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
+from openmle_evo.context import Brief
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.task import Column, Task
 
@@ -12,10 +14,15 @@ FEW = 16
 
 
 @dataclass(frozen=True)
-class Shape:
+class Profile:
     task: Task
     environment: Environment
     limits: Limits
+    folds: int
+
+    @classmethod
+    def of(cls, brief: Brief) -> Self:
+        return cls(brief.task, brief.environment, brief.limits, brief.folds)
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -82,6 +89,11 @@ class Shape:
         scored = len(self.many_valued + self.texts) * (self.classes + 3)
         media = 32 * len(self.texts) + 400 * len(self.images + self.sounds)
         return 1 + len(self.numbers) + levels + scored + 6 * len(self.dates) + media
+
+    @property
+    def steps(self) -> int:
+        """How many columns one number may be spread over."""
+        return min(12, 400 // (len(self.numbers) + 400 * len(self.images + self.sounds) + 1))
 
     def has(self, *libraries: str) -> bool:
         installed = {name.lower() for name in self.environment.libraries}

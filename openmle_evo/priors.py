@@ -1,0 +1,188 @@
+"""What finished runs teach about other tasks: recipes to draft early, and short notes for models."""
+
+import math
+import re
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import NonNegativeInt, PositiveInt, ValidationError
+
+from openmle_evo.journal import Journal
+from openmle_evo.node import Decisions, Node
+from openmle_evo.recipes.profile import FEW, Profile
+from openmle_evo.recipes.recipe import unusual
+from openmle_gym.dataset import Dataset
+from openmle_gym.errors import InputError
+from openmle_gym.load import load
+from openmle_gym.record import Record
+from openmle_gym.task import Kind, Task
+
+SHIPPED = Path(__file__).with_name("priors.json")
+NEAREST = 3
+STARTS = 4
+SKETCH = 128
+HASHED_CELLS = 2_000_000
+
+
+class Traits(Record):
+    """`columns` counts them by type."""
+
+    kind: Kind
+    metric: str
+    rows: PositiveInt
+    classes: NonNegativeInt
+    columns: dict[str, PositiveInt]
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        types = Counter(
+            "many-valued category" if column.type == "category" and column.distinct > FEW else column.type
+            for column in task.columns
+        )
+        return cls(
+            kind=task.kind, metric=task.metric, rows=task.rows, classes=len(task.classes), columns=types
+        )
+
+    def distance(self, other: "Traits") -> float:
+        """Infinite where nothing would carry over."""
+        if any((kind in self.columns) != (kind in other.columns) for kind in ("image", "audio")):
+            return math.inf
+        if self.kind != other.kind and "string" in (self.kind, other.kind):
+            return math.inf
+        counts = [(self.rows, other.rows), (self.classes, other.classes)]
+        types = sorted(self.columns | other.columns)
+        gaps = sum(abs(math.log1p(one) - math.log1p(two)) for one, two in counts)
+        mix = sum(
+            abs(math.log1p(self.columns.get(t, 0)) - math.log1p(other.columns.get(t, 0))) for t in types
+        )
+        return 2 * (self.kind != other.kind) + (self.metric != other.metric) + gaps + mix / 2
+
+    def __str__(self) -> str:
+        columns = ", ".join(f"{count} {kind}" for kind, count in sorted(self.columns.items()))
+        return f"{self.kind}, {self.metric}, {self.rows:,} rows; columns: {columns}"
+
+
+class Prior(Record):
+    """One run's lessons. `names` and `rows` are hashes, by which its data is recognised."""
+
+    traits: Traits
+    recipes: tuple[Decisions, ...]
+    note: str
+    names: tuple[int, ...]
+    rows: tuple[int, ...]
+
+
+class Priors(Record):
+    format: Literal[1] = 1
+    priors: tuple[Prior, ...]
+
+
+def read(path: Path | None = None) -> Priors:
+    """The priors in a file that `openmle priors` wrote, or else the default set."""
+    try:
+        return Priors.model_validate_json((path or SHIPPED).read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read the priors in {path or SHIPPED}: {error.strerror}.") from error
+    except ValidationError as error:
+        raise InputError(f"{path} is not a file of priors; make one with `openmle priors`.") from error
+
+
+def distil(runs: Sequence[Path]) -> Priors:
+    """Each run must be finished, and its data still where it was."""
+    return Priors(priors=tuple(_distil(run) for run in dict.fromkeys(run.resolve() for run in runs)))
+
+
+def retrieve(priors: Priors, dataset: Dataset) -> tuple[list[Decisions], tuple[str, ...]]:
+    """Recipes and notes from the runs most like this task, leaving out any that saw the same data."""
+    traits, names, rows = Traits.of(dataset.task), _name_hashes(dataset.task), _row_hashes(dataset)
+    others = [
+        prior
+        for prior in priors.priors
+        if traits.distance(prior.traits) < math.inf
+        and len(names.intersection(prior.names)) < 0.7 * min(len(names), len(prior.names))
+        and rows.isdisjoint(prior.rows)
+    ]
+    nearest = sorted(others, key=lambda prior: traits.distance(prior.traits))[:NEAREST]
+    starts: list[Decisions] = []
+    for place in range(STARTS):
+        for prior in nearest:
+            starts += [recipe for recipe in prior.recipes[place : place + 1] if recipe not in starts]
+    return starts[:STARTS], tuple(f"On another task ({prior.traits}), {prior.note}" for prior in nearest)
+
+
+def _distil(run: Path) -> Prior:
+    with Journal.read(run) as journal:
+        if journal.state != "finished":
+            raise InputError(f"{run} is not finished; wait for it, or use `openmle resume {run}`.")
+        nodes, result = {node.id: node for node in journal.nodes()}, journal.result
+        if result is None or not result.members:
+            raise InputError(f"{run} found no working program, so there is nothing to learn from it.")
+        brief = journal.brief(journal.move(journal.last_move()).brief)
+        dataset = load(journal.source)
+        if dataset.fingerprint != journal.get("fingerprint"):
+            raise InputError(
+                f"The data of {run} has changed since the run, so it could not be recognised again."
+            )
+    profile = Profile.of(brief)
+    shares: dict[str, float] = {}
+    recipes: dict[str, Decisions] = {}
+    for member, weight in sorted(result.members.items(), key=lambda item: -item[1]):
+        node = nodes[member]
+        shares[node.family] = shares.get(node.family, 0) + weight
+        while node.decisions is None and node.proposer == "tuner":
+            node = nodes[node.parents[0]]
+        # A family's defaults are drafted in any case.
+        if node.decisions and len(recipe := unusual(profile, node.decisions)) > 1:
+            recipes.setdefault(str(recipe["family"]), recipe)
+    return Prior(
+        traits=Traits.of(dataset.task),
+        recipes=tuple(recipes.values())[:STARTS],
+        note=_note(shares, list(nodes.values())),
+        names=tuple(sorted(_name_hashes(dataset.task))),
+        rows=tuple(sorted(_row_hashes(dataset))[:SKETCH]),
+    )
+
+
+def _note(shares: dict[str, float], nodes: list[Node]) -> str:
+    note = f"the best ensemble was {', '.join(f'{share:.0%} {family}' for family, share in shares.items())}."
+    gains = [node for node in nodes if node.operator == "improve" and node.plan and (node.gain or 0) > 0]
+    best = sorted(gains, key=lambda node: -(node.gain or 0))[:2]
+    plans = " | ".join(" ".join(node.plan.split())[:160] for node in best)
+    return f"{note} The changes that gained most: {plans}" if plans else note
+
+
+def _name_hashes(task: Task) -> set[int]:
+    names = [*task.targets, *(column.name for column in task.columns)]
+    return {zlib.crc32(re.sub(r"[\W_]", "", name.casefold()).encode()) for name in names}
+
+
+def _row_hashes(dataset: Dataset) -> set[int]:
+    """One for each row, whatever the order and names of the columns.
+
+    A prior keeps the smallest, so that a sample of its rows holds that share of them.
+    """
+    count = dataset.task.rows + dataset.task.test_rows
+    step = 1 + count // max(2000, HASHED_CELLS // len(dataset.features))
+    rows = pa.array(np.arange(0, count, step))
+    total = sum((_cell_hashes(column.take(rows)) for column in dataset.features.values()), np.uint64(0))
+    return set((np.asarray(total) >> np.uint64(16)).tolist())
+
+
+def _cell_hashes(column: pa.Array) -> NDArray[np.uint64]:
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        # Single precision, since saving a table again may change a number's last digits.
+        cells = column.cast(pa.float32(), safe=False).fill_null(np.inf).to_numpy().view(np.uint32)
+    else:
+        coded = column.cast(pa.large_string()).fill_null("").dictionary_encode()
+        hashes = np.array([zlib.crc32(text.encode()) for text in coded.dictionary.to_pylist()], np.uint32)
+        cells = hashes[coded.indices.to_numpy()]
+    mixed: NDArray[np.uint64] = cells.astype(np.uint64)
+    for odd in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
+        mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(odd)
+    return mixed
