@@ -1,59 +1,68 @@
 """Turns any importer's material into a dataset."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from openmle_gym import cells, columns, units
+from openmle_gym import cells, columns
 from openmle_gym.dataset import Dataset
 from openmle_gym.definition import Material
-from openmle_gym.errors import InputError
+from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.features import Features, read_features
 from openmle_gym.grade import read_leaderboard
+from openmle_gym.graders import Function, MetricFailure
 from openmle_gym.ids import deal, id_name
 from openmle_gym.leaks import warnings
-from openmle_gym.names import find, listing, respell
+from openmle_gym.names import listing
+from openmle_gym.predictions import perfect
 from openmle_gym.question import Question, ask, read_answers
-from openmle_gym.splits import Rows
+from openmle_gym.splits import Rows, Split, subsample
+from openmle_gym.structure import read_structure
 from openmle_gym.task import Task
 from openmle_gym.template import make_template
 
+MAX_METRIC_SHOWN = 4000
+
 
 def assemble(material: Material) -> Dataset:
-    material = _aligned(material)
+    """Takes material whose side files are attached."""
     definition, test = material.definition, material.test
     question = ask(material)
+    id = id_name(material, question.columns)
     notes = [*material.notes, *question.notes]
-    id = id_name(material, question.names)
-    if definition.id is None:
-        notes.append(f"Taking {id!r} as the id column (--id changes it)." if id else "Found no id column.")
+    if definition.id is None and id is not None:
+        notes.append(f"Taking {id!r} as the id column (--id changes it).")
     known = question.targets.known
     if not known.all():
-        notes.append(f"Set aside {(~known).sum():,} of {len(known):,} rows that have no target.")
+        notes.append(f"Set aside {(~known).sum():,} of {len(known):,} rows, which have no target.")
         material = replace(material, train=material.train.filter(known))
-    rows, test_rows = len(material.train), 0 if test is None else len(test)
-    features = read_features(material, question.names, id)
+    features = read_features(material, question.columns, id)
+    structure = read_structure(material, features, id)
     task = _task(material, question, features, id)
-    together, times = _structure(material, features, id, notes)
-    shown = _digest([*features.values.values(), *features.training_only.values()], task.model_dump_json())
+    shown = _digest([*features.values.values(), *features.training_only.values()], "")
     # Seeded by the rows in their first order, which no program sees, so that none can undo the shuffle.
-    places = np.random.default_rng(int(shown, 16)).permutation(rows + test_rows)
-    ids = deal(_ids(material, task.id), places)
+    places = np.random.default_rng(int(shown, 16)).permutation(task.rows + task.test_rows)
+    ids = _ids(material, features, task.id, places)
     truth = question.targets.truth
-    rest = [pa.array(array.ravel()) for array in (truth, together, times) if array is not None]
+    rest = [
+        pa.array(array.ravel()) for array in (truth, structure.units, structure.times) if array is not None
+    ]
+    extras = {name: material.files[name].name for name in definition.extras}
+    by_class = task.outputs != task.targets
     answers = read_answers(material, question, id)
     if answers and definition.leaderboard:
         answers = replace(answers, leaderboard=read_leaderboard(material.folder / definition.leaderboard))
+    # The name is left out of the fingerprint, which a renamed file should keep.
+    settings = f"{shown} {task.model_dump_json(exclude={'name'})} {extras} {question.metric.source}"
     dataset = Dataset(
         task=task,
-        fingerprint=_digest([ids, *rest], f"{shown} {features.extras} {question.metric.source}"),
-        notes=(*notes, *features.notes),
-        files=features.files,
+        fingerprint=_digest([ids, *rest], settings),
+        notes=(*notes, *features.notes, *structure.notes),
+        files=material.files,
         hidden=tuple(dict.fromkeys(map(Path.resolve, material.originals))),
         competition=material.competition,
         metric=question.metric,
@@ -61,40 +70,40 @@ def assemble(material: Material) -> Dataset:
         places=places,
         features=features.values,
         training_only=features.training_only,
-        file_columns=features.file_columns,
-        extras=tuple(features.extras),
+        file_columns=tuple(
+            name for name in definition.files if name in features.values | features.training_only
+        ),
+        extras=definition.extras,
         truth=truth,
-        units=together,
-        times=times,
-        template=None if test is None else make_template(test, material.sample, id, question.asked),
+        units=structure.units,
+        times=structure.times,
+        template=None if test is None else make_template(test, material.sample, id, question.asked, by_class),
         answers=answers,
     )
+    if question.metric.source:
+        _try_metric(dataset)
     return replace(dataset, notes=(*dataset.notes, *warnings(dataset)))
-
-
-def _aligned(material: Material) -> Material:
-    """Columns are spelled as in the training table, and the decimal mark is settled."""
-    names = material.train.column_names
-    test, sample, answers = (
-        None if table is None else respell(table, names)
-        for table in (material.test, material.sample, material.answers)
-    )
-    decimal = material.definition.decimal or cells.decimal_mark(material.train)
-    definition = material.definition.model_copy(update={"decimal": decimal})
-    return replace(material, definition=definition, test=test, sample=sample, answers=answers)
 
 
 def _task(material: Material, question: Question, features: Features, id: str | None) -> Task:
     definition, metric, targets = material.definition, question.metric, question.targets
     taken = {*features.values, *features.training_only, *question.names, *question.outputs}
+    if id in features.values and _can_name_rows(features.values[id]):
+        taken.remove(id)
     staged_id = id or "id"
     while staged_id in taken:
         staged_id = f"row_{staged_id}"
+    description = (
+        definition.description.strip() or f"Predict {listing(question.names)} from the other columns."
+    )
+    if isinstance(metric.function, Function) and len(metric.source) < MAX_METRIC_SHOWN:
+        description += (
+            f"\n\nPredictions are scored by `{metric.name}`:\n\n```python\n{metric.source.strip()}\n```"
+        )
     rows = len(material.train)
     return Task(
         name=definition.name,
-        description=definition.description.strip()
-        or f"Predict {listing(question.names)} from the other columns.",
+        description=description,
         kind=targets.kind,
         id=staged_id,
         targets=question.names,
@@ -113,47 +122,37 @@ def _task(material: Material, question: Question, features: Features, id: str | 
     )
 
 
-def _ids(material: Material, name: str) -> pa.Array | None:
+def _can_name_rows(times: pa.Array) -> bool:
+    return not pa.types.is_floating(times.type) and not times.null_count and len(times.unique()) == len(times)
+
+
+def _ids(material: Material, features: Features, name: str, places: Rows) -> pa.Array:
+    if name in features.values:
+        return features.values[name]
     tables = [table for table in (material.train, material.test) if table is not None]
     if all(name in table.column_names for table in tables):
-        return pa.concat_arrays([cells.trimmed(table[name]) for table in tables])
-    return None
+        return deal(pa.concat_arrays([cells.trimmed(table[name]) for table in tables]), places)
+    return deal(None, places)
 
 
-def _structure(
-    material: Material, features: Features, id: str | None, notes: list[str]
-) -> tuple[Rows | None, Rows | None]:
-    """The units that stay together, and each row's rank in time."""
-    definition, train = material.definition, material.train
-    cleaned: Mapping[str, pa.Array] = {**features.values, **features.training_only}
-    if definition.time:
-        if definition.group:
-            raise InputError(
-                "give --group or --time, not both: a group's rows would lie on both sides of a date"
-            )
-        name = find(definition.time, train.column_names, "time column")
-        values, kind = columns.clean(name, train[name], definition)
-        if (
-            kind not in ("number", "date")
-            and not pc.all(pc.match_substring_regex(values, r"^\d{4}-\d\d$")).as_py()
-        ):
-            raise InputError(f"the time column {name!r} must hold dates or numbers, such as 2024-01-31")
-        if values.null_count:
-            raise InputError(
-                f"the time column {name!r} is empty in {values.null_count:,} rows; fill or remove them"
-            )
-        return None, np.asarray(pc.rank(values, tiebreaker="dense"), np.int64)
-    copies = units.copies([values[: len(train)] for values in features.values.values()], len(train))
-    if copies is not None:
-        notes.append(f"{len(train) - copies.max() - 1:,} rows repeat others; copies stay in one fold.")
-    groups = None
-    if definition.group:
-        name = find(definition.group, [*dict.fromkeys([*train.column_names, *cleaned])], "group column")
-        groups = units.groups(cleaned[name][: len(train)] if name in cleaned else cells.trimmed(train[name]))
-    elif id in train.column_names and (same := units.groups(cells.trimmed(train[id]))).max() < len(train) - 1:
-        notes.append(f"Some rows share their {id!r}; they stay in one fold.")
-        groups = same
-    return units.join(groups, copies), None
+def _try_metric(dataset: Dataset) -> None:
+    """A metric that fails, or points the wrong way, would waste the whole search."""
+    task = dataset.task
+    rows = subsample(dataset, np.arange(task.rows), 1000, seed=0)
+    try:
+        best = dataset.score(rows, perfect(task, dataset.truth[rows]))
+        guess = dataset.score(rows, dataset.constant(Split(rows, rows)))
+    except Unscorable as error:
+        cause = " ".join(error.detail.split())[:200] if isinstance(error, MetricFailure) else error
+        raise InputError(
+            f"the metric {task.metric!r} fails when given {task.form} predictions ({cause}); "
+            "mend it, or change --form or --metric"
+        ) from error
+    if task.fitness(best) <= task.fitness(guess):
+        raise InputError(
+            f"under {task.metric!r} the true answers ({best:.4g}) are no better than a constant guess "
+            f"({guess:.4g}); check its --direction"
+        )
 
 
 def _digest(arrays: Iterable[pa.Array], text: str) -> str:
@@ -165,10 +164,8 @@ def _digest(arrays: Iterable[pa.Array], text: str) -> str:
         if pa.types.is_primitive(array.type):
             digest.update(present.to_numpy())
         elif len(present):
-            present = present.cast(pa.large_string())
-            ends = np.frombuffer(present.buffers()[1], np.int64)[
-                present.offset : present.offset + len(present) + 1
-            ]
+            _, offsets, characters = present.cast(pa.large_string()).buffers()
+            ends = np.frombuffer(offsets, np.int64)[present.offset : present.offset + len(present) + 1]
             digest.update(np.diff(ends))
-            digest.update(present.buffers()[2][int(ends[0]) : int(ends[-1])])
+            digest.update(characters[int(ends[0]) : int(ends[-1])])
     return digest.hexdigest()

@@ -99,17 +99,21 @@ def _spelled(cells: pa.Array, decimal: str) -> pa.Array | None:
     return plain_numbers(pc.replace_substring(pc.replace_substring_regex(cells, thousands, ""), ",", "."))
 
 
+def look_like_dates(cells: pa.Array | pa.ChunkedArray) -> bool:
+    head = [cell for cell in cells.drop_null()[:20].to_pylist() if cell not in GAPS]
+    return bool(head) and all(len(cell) < 45 and DATE.match(cell.strip()) for cell in head)
+
+
 def dates(cells: pa.Array, order: str | None, name: str) -> pa.Array | None:
     """The cells in ISO 8601, which sorts as time does, or None if some are not dates. Zones become UTC."""
-    head = [cell for cell in cells.drop_null()[:20].to_pylist() if cell not in GAPS]
-    if not head or not all(len(cell) < 45 and DATE.match(cell) for cell in head):
+    if not look_like_dates(cells):
         return None
     import pandas as pd
 
     encoded = without(cells, GAPS).dictionary_encode()
     texts = encoded.dictionary.to_pandas()
     readings = []
-    for layout in _layouts(head[0], order):
+    for layout in _layouts(texts.iloc[0], order):
         if pd.to_datetime(texts[:20], format=layout, errors="coerce", utc=True).notna().all():
             stamps = pd.to_datetime(texts, format=layout, errors="coerce", utc=True)
             if stamps.notna().all():

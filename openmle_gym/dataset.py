@@ -14,7 +14,7 @@ from openmle_gym import staging
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.grade import Answers, Grade, place
 from openmle_gym.metrics import Metric
-from openmle_gym.predictions import Predictions, cells, constants, perfect
+from openmle_gym.predictions import Predictions, as_columns, constants, perfect
 from openmle_gym.splits import Rows, Split
 from openmle_gym.submission import read_submission
 from openmle_gym.task import Task
@@ -100,7 +100,7 @@ class Dataset:
         """From predictions for `test`: the file in the user's own form, ids and order."""
         if self.template is None:
             raise InputError(f"{self.task.name} has no test rows; name them with --test")
-        return self.template.fill(cells(self.task, predictions))
+        return self.template.fill(as_columns(self.task, predictions))
 
     def grade(self, predictions: Predictions) -> Grade | None:
         """From predictions for `test`; None if the task has no test answers."""

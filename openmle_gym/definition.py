@@ -2,11 +2,12 @@
 
 import difflib
 import tomllib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pyarrow as pa
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from openmle_gym.errors import InputError
 from openmle_gym.metrics import Metric
@@ -32,7 +33,9 @@ class Definition(Options):
     sample: str | None = None
     answers: str | None = None
     leaderboard: str | None = None
-    files: dict[str, FileColumn] = {}
+    features: Names = ()
+    """The only columns that programs get, if not all."""
+    files: dict[str, FileColumn] = Field(default_factory=dict)
     extras: Names = ()
     """Files that every program gets as they are."""
     training_only: Names = ()
@@ -41,7 +44,7 @@ class Definition(Options):
     """The answer that marks a test row as not scored."""
     weights: Names = ()
     hook: str | None = None
-    """For a bundled definition whose labels are not a table: the function that makes the tables."""
+    """For an MLE-bench competition whose labels are not a table: the function that makes the tables."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,8 @@ class Material:
     grader: Metric | None = None
     """A metric that is not one of ours."""
     competition: str | None = None
+    files: Mapping[str, Path] = field(default_factory=dict)
+    """The copy of each side file, once they are attached."""
     originals: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
 

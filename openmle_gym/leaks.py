@@ -1,7 +1,102 @@
-"""Points out columns that make a task look easier than it is."""
+"""Points out what makes a task look easier than it is."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from openmle_gym.dataset import Dataset
+from openmle_gym.ids import ID_NAME
+from openmle_gym.names import listing
+from openmle_gym.splits import Rows
+
+SAMPLE = 2000
+MAX_TARGETS = 20
+UNEXPLAINED = 0.01
+"""A column that leaves less than this share of the target unexplained gives it away."""
+ENTITY = re.compile(r"(?i)patient|subject|participant|customer|user|session|household|speaker|account|group")
 
 
 def warnings(dataset: Dataset) -> list[str]:
-    return []
+    notes = []
+    if names := giveaways(dataset):
+        notes.append(
+            f"Warning: {listing(names)} alone gives the target away. "
+            "If it is not known when you predict, leave it out with --drop."
+        )
+    if names := likely_groups(dataset):
+        notes.append(
+            f"Rows share values of {listing(names, 3)}. If new rows will have other values, "
+            "keep each one's rows in one fold with --group."
+        )
+    return notes
+
+
+def giveaways(dataset: Dataset) -> list[str]:
+    """The columns that, when rows are sorted by them, leave each row with its neighbour's target."""
+    task = dataset.task
+    rows = _sample(dataset)
+    if task.kind == "string" or len(rows) < 20:
+        return []
+    truth = dataset.truth[rows].reshape(len(rows), -1)[:, :MAX_TARGETS]
+    if not task.classes:
+        truth = np.column_stack([np.sort(target).searchsorted(target) for target in truth.T]).astype(float)
+
+    def steps(ordered: np.ndarray) -> np.ndarray:
+        return np.asarray(
+            (np.diff(ordered, axis=0) != 0 if task.classes else np.diff(ordered, axis=0) ** 2).sum(0)
+        )
+
+    least = steps(np.sort(truth, axis=0))
+    chance = steps(truth) - least
+    indices = pa.array(rows)
+    return [
+        name
+        for name, column in dataset.features.items()
+        if (
+            (chance >= 8)
+            & (steps(truth[pc.sort_indices(column.take(indices))]) - least <= UNEXPLAINED * chance)
+        ).any()
+    ]
+
+
+def likely_groups(dataset: Dataset) -> list[str]:
+    """Columns of many repeated values that are named as entities, or whose values the test rows do not share."""
+    task, names = dataset.task, []
+    for column in task.columns if dataset.times is None else ():
+        values = dataset.features[column.name]
+        if (
+            column.type == "date"
+            or pa.types.is_floating(values.type)
+            or not 10 <= column.distinct <= task.rows / 1.5
+        ):
+            continue
+        if task.test_rows:
+            tested = values[task.rows :][:SAMPLE].drop_null()
+            likely = pc.is_in(tested, values[: task.rows]).true_count < 0.05 * len(tested)
+        else:
+            likely = bool(ID_NAME.fullmatch(column.name) or ENTITY.search(column.name))
+        if likely and not _kept_together(dataset, values[: task.rows], column.distinct):
+            names.append(column.name)
+    return names
+
+
+def _kept_together(dataset: Dataset, values: pa.Array, distinct: int) -> bool:
+    if dataset.units is None:
+        return False
+    pairs = pa.table({"value": values, "unit": dataset.units}).drop_null()
+    return len(pairs.group_by(["value", "unit"]).aggregate([])) == distinct
+
+
+def _sample(dataset: Dataset) -> Rows:
+    """In random order, with the rare classes well represented. Copies would be each other's neighbours."""
+    rows = np.argsort(dataset.places[: dataset.task.rows])
+    if dataset.units is not None:
+        firsts = np.sort(np.unique(dataset.units[rows], return_index=True)[1])
+        rows = rows[firsts] if len(firsts) >= 20 else rows
+    if dataset.task.kind not in ("binary", "multiclass"):
+        return rows[:SAMPLE]
+    classes = dataset.truth[rows]
+    share = np.maximum(20, SAMPLE / len(dataset.task.classes)) / np.bincount(classes)[classes]
+    return rows[np.random.default_rng(0).random(len(rows)) < share]

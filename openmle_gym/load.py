@@ -1,23 +1,73 @@
 """From what the user typed to a dataset."""
 
+import difflib
+from dataclasses import replace
 from pathlib import Path
 
+from openmle_gym import cells
+from openmle_gym.archives import is_archive, unpacked
 from openmle_gym.assemble import assemble
 from openmle_gym.dataset import Dataset
 from openmle_gym.definition import Definition, Material
 from openmle_gym.errors import InputError
-from openmle_gym.importers.builtin import builtin, definitions
-from openmle_gym.source import Options, Source
-from openmle_gym.tables import read_table
+from openmle_gym.files import attach
+from openmle_gym.graders import own_metric
+from openmle_gym.importers import builtin, classes, declared, kaggle, mlebench, package
+from openmle_gym.importers.listing import entries, innermost, is_table
+from openmle_gym.source import Source
 
 
 def load(source: Source) -> Dataset:
+    """Raises `InputError` for whatever is wrong with the user's files or options."""
+    return assemble(gather(source))
+
+
+def gather(source: Source) -> Material:
+    """The task's tables, with its side files attached and its own metric read."""
+    try:
+        material = attach(_import(source))
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename or source.task}: {error.strerror or error}") from error
+    definition = material.definition
+    if ".py" in (definition.metric or ""):
+        material = replace(
+            material, grader=own_metric(definition, material.folder, confined=not source.metric)
+        )
+    decimal = definition.decimal or cells.decimal_mark(material.train)
+    named = (Path(source.task), source.test, source.sample, source.answers)
+    return replace(
+        material,
+        definition=definition.model_copy(update={"decimal": decimal}),
+        originals=(*material.originals, *(path for path in named if path and path.is_absolute())),
+    )
+
+
+def _import(source: Source) -> Material:
     path = Path(source.task)
-    given = source.model_dump(include=set(Options.model_fields), exclude_defaults=True)
-    if not path.exists():
-        if source.task not in definitions():
-            raise InputError(f"{source.task} does not exist")
-        return assemble(builtin(definitions()[source.task].model_copy(update=given)))
-    tables = [p and read_table(p) for p in (path, source.test, source.sample, source.answers)]
-    originals = tuple(p for p in (path, source.test, source.answers) if p)
-    return assemble(Material(Definition(name=path.stem, **given), path.parent, *tables, originals=originals))
+    if not path.is_absolute() or not path.exists():
+        if source.task in builtin.names():
+            return builtin.read(source)
+        near = difflib.get_close_matches(source.task, builtin.names(), n=1)
+        hint = f"did you mean {near[0]!r}?" if near else "`openmle task list` names those"
+        raise InputError(f"{source.task} does not exist: no such file, folder or built-in task; {hint}")
+    name = path.name.partition(".")[0] if path.is_file() else path.resolve().name
+    if path.suffix == ".toml":
+        return declared.read_folder(path, source, path.parent.name)
+    if path.suffix.lower() in (".7z", ".rar"):
+        raise InputError(f"{path}: only zip and tar archives are read; unpack it and name the folder")
+    if is_archive(path):
+        path = innermost(unpacked(path))
+        inside = entries(path)
+        path = inside[0] if len(inside) == 1 and is_table(inside[0]) else path
+    if not path.is_dir():
+        return kaggle.read_table_task(path, Definition(name=name, train=path.name), source)
+    for folder in (path.resolve(), innermost(path)):
+        if (folder / "task.toml").is_file():
+            return declared.read_folder(folder / "task.toml", source, name)
+        if root := mlebench.root(folder):
+            return mlebench.read(root, source, name)
+        if (folder / "data" / "public").is_dir():
+            return package.read(folder, source, name)
+    return kaggle.read(folder, source, name, mlebench.known_metric(name)) or classes.read(
+        folder, source, name
+    )

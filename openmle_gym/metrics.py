@@ -60,7 +60,8 @@ def _average_precision(outcome: Array, scores: Array) -> float:
 
 def _logloss(task: Task, truth: Array, chances: Array) -> float:
     if task.kind == "multiclass":
-        given = chances[np.arange(len(truth)), truth]
+        seen = truth < len(task.classes)  # test answers may hold a class that no training row has
+        given = chances[np.arange(len(truth)), truth * seen] * seen
     else:
         given = np.where(truth == 1, chances, 1 - chances)
     tiny = np.finfo(float).eps

@@ -81,7 +81,7 @@ def constants(task: Task, truth: NDArray[Any]) -> Iterator[Predictions]:
         yield from np.argsort(-np.bincount(truth), kind="stable")[:2, None].astype(truth.dtype)
 
 
-def cells(task: Task, predictions: Predictions) -> list[pa.Array]:
+def as_columns(task: Task, predictions: Predictions) -> list[pa.Array]:
     """One array for each of `task.outputs`, as a submission holds them."""
     columns = predictions.reshape(len(predictions), len(task.outputs)).T
     if task.form == "label":

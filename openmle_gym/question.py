@@ -14,13 +14,22 @@ from openmle_gym.metrics import Metric
 from openmle_gym.names import listing
 from openmle_gym.submission import class_indices
 from openmle_gym.targets import Targets, class_columns, encode, read_targets, target_names
-from openmle_gym.task import Form
+from openmle_gym.task import Form, Kind
 from openmle_gym.template import align
+
+FORMS: dict[Kind, tuple[Form, ...]] = {
+    **dict.fromkeys(metrics.CLASSES, ("probability", "label")),
+    "regression": ("number",),
+    "string": ("string",),
+}
 
 
 @dataclass(frozen=True)
 class Question:
+    columns: tuple[str, ...]
+    """The user's columns that hold the target."""
     names: tuple[str, ...]
+    """The targets as programs get them."""
     targets: Targets
     metric: Metric
     form: Form
@@ -32,27 +41,39 @@ class Question:
 
 def ask(material: Material) -> Question:
     definition, sample = material.definition, material.sample
-    names = target_names(material)
+    columns = names = target_names(material)
     metric = material.grader or (metrics.named(definition.metric) if definition.metric else None)
     targets = read_targets(material.train.select(names), definition, metric)
+    if (
+        metric
+        and metric.name == "logloss"
+        and targets.kind == "multilabel"
+        and (targets.truth.sum(1) == 1).all()
+    ):
+        # One column for each class is one multiclass target, whose probabilities must sum to 1.
+        names, targets = ("class",), Targets("multiclass", names, targets.truth.argmax(axis=1), targets.known)
     by_class = class_columns(sample, targets.classes) if len(names) == 1 else None
     if by_class or (definition.kind == "multiclass" and targets.kind == "binary"):
         targets = replace(targets, kind="multiclass")
     if definition.kind not in (None, targets.kind):
         raise InputError(f"the target {listing(names)} is {targets.kind}, not {definition.kind}")
     shows_labels = not by_class and _shows_labels(material, names, targets)
-    notes = [] if definition.target else [f"Taking {listing(names)} as the target (--target changes it)."]
-    if not definition.kind and not (metric and metric.form):
+    notes = [] if definition.target else [f"Taking {listing(columns)} as the target (--target changes it)."]
+    if not (definition.kind or definition.form or (metric and metric.form)):
         notes.append(f"Taking the task as {targets.kind} (--kind changes it).")
     if metric is None:
         metric = metrics.named("accuracy" if shows_labels else metrics.DEFAULTS[targets.kind])
         notes.append(f"Scoring by {metric.name} (--metric changes it).")
     _check_metric(metric, targets, names)
+    if definition.direction not in (None, own := "maximize" if metric.higher_is_better else "minimize"):
+        raise InputError(f"{metric.name} is a metric to {own}; --direction is for a metric of your own")
     natural: Form = "number" if targets.kind == "regression" else "probability" if by_class else "label"
     form = "string" if targets.kind == "string" else metric.form or definition.form or natural
+    if form not in FORMS[targets.kind]:
+        raise InputError(f"a {targets.kind} task has no {form} predictions; change --form or --kind")
     outputs = targets.classes if form == "probability" and targets.kind == "multiclass" else names
     asked = tuple(by_class) if by_class and outputs != names else _asked(material, outputs, metric)
-    return Question(names, targets, metric, form, outputs, asked, tuple(notes))
+    return Question(columns, names, targets, metric, form, outputs, asked, tuple(notes))
 
 
 def read_answers(material: Material, question: Question, id: str | None) -> Answers | None:
@@ -61,7 +82,7 @@ def read_answers(material: Material, question: Question, id: str | None) -> Answ
     if table is None or test is None:
         return None
     places = align(table, test, id, "the table of answers")
-    names = question.names if set(question.names) <= set(table.column_names) else question.asked
+    names = question.columns if set(question.columns) <= set(table.column_names) else question.asked
     if lacking := [name for name in names if name not in table.column_names]:
         raise InputError(f"the table of answers lacks the column {listing(lacking)}")
     table = table.select(names)
@@ -70,16 +91,14 @@ def read_answers(material: Material, question: Question, id: str | None) -> Answ
         table, places = table.filter(scored), places[scored]
     if len(names) > len(question.names):
         chances, known = encode(table, "regression", (), material.definition)
-        truth = chances.argmax(axis=1)
+        truth = np.where(chances.max(axis=1) > 0, chances.argmax(axis=1), len(targets.classes))
     elif targets.classes:
         text = [trimmed(column) for column in table.columns]
         truth = np.column_stack([class_indices(targets.classes, column) for column in text])
         known = np.all([np.asarray(column.is_valid()) for column in text], axis=0)
-        if question.form == "probability" and (truth[known] < 0).any():
-            raise InputError(
-                "the table of answers has a class that no training row has, so no probability scores it"
-            )
-        # Under a metric of labels, a class that training lacks is one more class, which is always missed.
+        if targets.kind != "multiclass" and (truth[known] < 0).any():
+            raise InputError("the table of answers holds labels other than " + listing(targets.classes))
+        # A class that training lacks is one more class, which is always missed.
         truth = np.where(truth < 0, len(targets.classes), truth).reshape(len(table), *targets.truth.shape[1:])
     else:
         truth, known = encode(table, targets.kind, (), material.definition)

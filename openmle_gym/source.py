@@ -1,9 +1,10 @@
 """What the user said about a task. It is journalled, so that a resumed run can load the task again."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, field_validator
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo, field_validator
 
 from openmle_gym.record import Record
 from openmle_gym.task import Form, Kind
@@ -42,8 +43,10 @@ class Source(Options):
 
     @field_validator("task")
     @classmethod
-    def _absolute_task(cls, task: str) -> str:
-        return str(Path(task).absolute()) if task and Path(task).exists() else task
+    def _absolute_task(cls, task: str, info: ValidationInfo) -> str:
+        # Read back from a journal, a built-in name stays one even if a folder of that name has appeared.
+        typed = info.mode == "python" and task and os.path.exists(task)  # noqa: PTH110
+        return str(Path(task).absolute()) if typed else task
 
     @field_validator("metric")
     @classmethod

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from openmle_gym.names import listing
-from openmle_gym.predictions import cells, constants
+from openmle_gym.predictions import as_columns, constants
 from openmle_gym.splits import Rows, Split
 from openmle_gym.tables import TEXT, to_csv
 from openmle_gym.task import Column, Task
@@ -31,7 +31,7 @@ def stage(dataset: "Dataset", split: Split, folder: Path) -> None:
         "train": _table(dataset, train, "train"),
         "test": _table(dataset, query, "test"),
         "sample_submission": pa.table(
-            [dataset.ids.take(query), *cells(task, guess)], [task.id, *task.outputs]
+            [dataset.ids.take(query), *as_columns(task, guess)], [task.id, *task.outputs]
         ),
     }
     for name, table in tables.items():
@@ -121,7 +121,12 @@ def _layout(dataset: "Dataset") -> str:
         lines.append(f"- {parts}: the files whose paths, relative to input/, are in column {name!r}")
     if dataset.extras:
         lines.append(f"- {listing(dataset.extras, SHOWN_FILES)}")
-    lines.append("Rows are shuffled and ids are dealt out at random, so neither tells anything about a row.")
+    if task.id in dataset.features:
+        lines.append("Rows are shuffled.")
+    else:
+        lines.append(
+            "Rows are shuffled and ids are dealt out at random, so neither tells anything about a row."
+        )
     if dataset.times is not None:
         lines.append("The rows to predict are later in time than the training rows.")
     return "\n".join(lines)

@@ -64,6 +64,18 @@ def from_columns(columns: dict[str, Iterable[Any]]) -> pa.Table:
     return pa.table({name: pa.array(map(_cell, cells), TEXT) for name, cells in columns.items()})
 
 
+def with_column(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
+    if name in table.column_names:
+        return table.set_column(table.column_names.index(name), name, column)
+    return table.append_column(name, column)
+
+
+def csv_bytes(table: pa.Table) -> bytes:
+    sink = io.BytesIO()
+    to_csv(table, sink)
+    return sink.getvalue()
+
+
 def to_csv(table: pa.Table, sink: Any) -> None:
     """Write to a binary file, with quotes only in tables that need them."""
     header = io.StringIO()
@@ -217,9 +229,9 @@ def _excel(path: Path, sheet: str | None) -> pa.Table:
 
 
 def _parquet(path: Path) -> pa.Table:
-    import pyarrow.parquet
+    from pyarrow.parquet import ParquetFile
 
-    file = pyarrow.parquet.ParquetFile(path)
+    file = ParquetFile(path)
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     check_size(path, sum(group.total_byte_size for group in groups))
     if file.metadata.num_rows * file.metadata.num_columns * 8 > MAX_BYTES:

@@ -91,7 +91,9 @@ def read_targets(table: pa.Table, options: Options, metric: Metric | None) -> Ta
     else:
         classes = _classes(distinct, values)
         kind = "multilabel" if table.num_columns > 1 else "binary" if len(classes) == 2 else "multiclass"
-        _check_classes(names, classes, kind, len(text) - text.null_count)
+        _check_classes(
+            names, classes, kind, MAX_CLASSES if options.kind else 0.6 * (len(text) - text.null_count)
+        )
     truth, known = encode(table, kind, classes, options)
     truth = truth[known]
     if not len(truth) or (truth == truth[0]).all():
@@ -145,16 +147,16 @@ def _classes(distinct: pa.Array, values: pa.Array | None) -> tuple[str, ...]:
     return (*(label for label in ("None", "none") if label in labels), *(label for _, label in ranked))
 
 
-def _check_classes(names: str, classes: Sequence[str], kind: Kind, rows: int) -> None:
+def _check_classes(names: str, classes: Sequence[str], kind: Kind, most: float) -> None:
     if kind == "multilabel" and len(classes) > 2:
         raise InputError(
             f"several targets must all be numbers or share two classes, but {names} hold {listing(classes)}"
         )
-    if len(classes) > min(MAX_CLASSES, max(FEW, 0.6 * rows)):
+    if len(classes) > min(MAX_CLASSES, max(FEW, most)):
         stray = _stray(pa.array(classes, TEXT))
         cure = f"if it is a number, mend {stray!r}; if free text, pass --kind string"
         raise InputError(
-            f"the target {names} has {len(classes):,} values in {rows:,} rows, too many for classes; "
+            f"the target {names} has {len(classes):,} values, too many for classes; "
             + (cure if stray else "choose a metric for numbers, such as --metric rmse")
         )
 

@@ -1,6 +1,5 @@
 """The submission that the user hands in: their columns, their ids, their order."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,50 +11,66 @@ from numpy.typing import NDArray
 from openmle_gym.cells import trimmed
 from openmle_gym.errors import InputError
 from openmle_gym.names import listing
-from openmle_gym.tables import to_csv
+from openmle_gym.tables import TEXT, csv_bytes
 
 
 @dataclass(frozen=True)
 class Template:
-    table: pa.Table
+    columns: dict[str, pa.ChunkedArray | pa.Array | None]
+    """In order. Those that take predictions are None."""
     outputs: tuple[str, ...]
-    """The column of `table` that takes each of the task's outputs."""
+    """The column that takes each of the task's outputs."""
     rows: NDArray[np.int64]
-    """The test row that each row of `table` stands for."""
+    """The test row that each row stands for."""
 
-    def fill(self, columns: Sequence[pa.Array]) -> bytes:
-        filled = dict(zip(self.table.column_names, self.table.columns, strict=True))
-        filled |= {name: column.take(self.rows) for name, column in zip(self.outputs, columns, strict=True)}
-        sink = io.BytesIO()
-        to_csv(pa.table(filled), sink)
-        return sink.getvalue()
+    def fill(self, predictions: Sequence[pa.Array]) -> bytes:
+        filled = {
+            name: column.take(self.rows) for name, column in zip(self.outputs, predictions, strict=True)
+        }
+        return csv_bytes(pa.table(self.columns | filled))
 
 
 def make_template(
-    test: pa.Table, sample: pa.Table | None, id: str | None, outputs: Sequence[str]
+    test: pa.Table, sample: pa.Table | None, id: str | None, outputs: tuple[str, ...], by_class: bool
 ) -> Template:
     """Follows the sample if there is one; otherwise the id column, if any, comes before the outputs."""
     if sample is None:
         ids = {id: trimmed(test[id])} if id and id in test.column_names else {}
-        return Template(pa.table(ids), tuple(outputs), np.arange(len(test)))
-    return Template(
-        sample.select(sample.column_names), tuple(outputs), align(sample, test, id, "the sample submission")
-    )
+        return Template(ids | dict.fromkeys(outputs), outputs, np.arange(len(test)))
+    columns = dict(zip(sample.column_names, sample.columns, strict=True))
+    if by_class:  # the sample may name classes that no training row has
+        columns |= {
+            name: pa.repeat(0, len(sample))
+            for name in sample.column_names[1:]
+            if name not in test.column_names
+        }
+    rows = align(sample.drop_columns(list(outputs)), test, id, "the sample submission")
+    return Template(columns | dict.fromkeys(outputs), outputs, rows)
 
 
 def align(table: pa.Table, test: pa.Table, id: str | None, what: str) -> NDArray[np.int64]:
-    """The test row of each row of `table`: by id where both have one, and otherwise by position."""
-    if len(table) != len(test):
-        raise InputError(f"{what} has {len(table):,} rows, but there are {len(test):,} test rows")
-    if id not in table.column_names or id not in test.column_names:
-        return np.arange(len(test))
-    theirs, ours = trimmed(table[id]), trimmed(test[id])
+    """The test row of each row of `table`: by id, or else by the columns that they share, or else by position."""
+    count = len(test)
+    if len(table) != count:
+        raise InputError(f"{what} has {len(table):,} rows, but there are {count:,} test rows")
+    shared = [name for name in table.column_names if name in test.column_names]
+    if not shared:
+        return np.arange(count)
+    theirs, ours = (_keys(each.select([id] if id in shared else shared)) for each in (table, test))
     if theirs.equals(ours):
-        return np.arange(len(test))
-    rows = pc.index_in(theirs, ours)
-    if rows.null_count:
-        strangers = theirs.filter(rows.is_null())[:3].to_pylist()
-        raise InputError(f"{what} has ids that the test rows lack, such as {listing(strangers)}")
-    if len(rows.unique()) < len(rows):
-        raise InputError(f"{what} repeats ids in {id!r}, so its rows cannot be matched with the test rows")
-    return np.asarray(rows, np.int64)
+        return np.arange(count)
+    orders = [np.asarray(pc.sort_indices(keys), np.int64) for keys in (theirs, ours)]
+    if theirs.take(orders[0]).equals(ours.take(orders[1])):
+        return orders[1][orders[0].argsort()]
+    if id not in shared:
+        return np.arange(count)
+    strangers = theirs.filter(pc.invert(pc.is_in(theirs, ours)))[:3].to_pylist()
+    fault = (
+        f"has ids that the test rows lack, such as {listing(strangers)}" if strangers else "repeats some ids"
+    )
+    raise InputError(f"{what} {fault}")
+
+
+def _keys(table: pa.Table) -> pa.Array:
+    cells = (trimmed(column).fill_null("") for column in table.columns)
+    return pc.binary_join_element_wise(*cells, pa.scalar("\x1f", TEXT))

@@ -32,7 +32,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "help": "The kind of task, if the one inferred is wrong.",
     },
     "group": {"metavar": "COL", "help": "Keep rows that share this column's value in one fold."},
-    "time": {"metavar": "COL", "help": "Train only on rows that are earlier by this column."},
+    "time": {"metavar": "COL", "help": "Train only on earlier rows by this column; `none` for never."},
     "drop": {"metavar": "COL", "multiple": True, "help": "Keep a column from the programs. Repeatable."},
     "sample": FILE | {"help": "A sample submission to follow."},
     "answers": FILE | {"help": "The test rows' answers, scored only after a search has ended."},

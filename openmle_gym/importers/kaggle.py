@@ -1,0 +1,134 @@
+"""A Kaggle download, or any folder with a training table: the tables are known by their names."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from openmle_gym.cells import trimmed
+from openmle_gym.definition import Definition, Material
+from openmle_gym.errors import InputError
+from openmle_gym.importers import declared
+from openmle_gym.importers.listing import entries, is_table, open_table
+from openmle_gym.importers.matching import find_files
+from openmle_gym.names import key, listing, match, respell
+from openmle_gym.source import Source
+
+ROLES = {
+    "sample": (r".*sample.*submi.*|.*submi.*(sample|format|example).*", r".*submission.*"),
+    "answers": (r"(test)?(answers?|solutions?)|testlabels",),
+    "test": (r"test(ing)?(set|data|values|features)?", r".*test.*"),
+    "train": (r"train(ing)?(set|data|values|features)?", r"(train)?labels?", r".*train.*"),
+}
+"""For each table, patterns for its file's name: the first that matches any file decides."""
+MAX_LOOKUP_BYTES = 256 << 20
+
+
+def read_table_task(path: Path, definition: Definition, source: Source) -> Material:
+    return find_files(declared.read(path.parent, definition, source), by_id=False)
+
+
+def read(
+    folder: Path, source: Source, name: str, metric: str | None = None, answers: Path | None = None
+) -> Material | None:
+    """None if the folder has no training table. `metric` is the competition's, if known."""
+    material = gather(folder, source, name, answers)
+    if material is None or material.definition.metric:
+        return material
+    if metric is None and material.sample is not None:
+        raise InputError(
+            f"{name} does not say how it is scored; give --metric, such as auc, accuracy or rmse"
+        )
+    return replace(material, definition=material.definition.model_copy(update={"metric": metric}))
+
+
+def gather(folder: Path, source: Source, name: str, answers: Path | None = None) -> Material | None:
+    found, others = tables(folder)
+    if "train" not in found:
+        if len(others) != 1 or not source.target:
+            return None
+        found["train"] = others.pop().name
+    found |= {"answers": str(answers)} if answers else {}
+    definition = declared.described(folder, Definition.model_validate(found), name)
+    material = _with_others(declared.read(folder, definition, source), others)
+    return replace(find_files(material, by_id=True), originals=(folder, *material.originals))
+
+
+def tables(folder: Path) -> tuple[dict[str, str], list[Path]]:
+    """The file that has each role, and the tables that have none."""
+    rest = [path for path in entries(folder) if is_table(path) and path.name not in declared.DESCRIPTIONS]
+    found = {}
+    for role, patterns in ROLES.items():
+        for pattern in patterns:
+            named = [path for path in rest if re.fullmatch(pattern, _stem(path))]
+            if len(set(map(_stem, named))) > 1:
+                raise InputError(
+                    f"any of {listing(path.name for path in named)} could be the {role} table; "
+                    "name the training table itself, with --test and --sample, or write a task.toml"
+                )
+            if named:
+                found[role] = min(named, key=lambda path: len(path.name)).name
+                rest = [path for path in rest if path not in named]
+                break
+    return found, rest
+
+
+def _stem(path: Path) -> str:
+    return key(path.name.partition(".")[0].replace("-", ""))
+
+
+def _with_others(material: Material, others: list[Path]) -> Material:
+    """Labels in a table of their own are joined, look-up tables are passed on, and the rest are withheld."""
+    extras, withheld = [], []
+    for path in others:
+        table = _peek(path, material.train)
+        if table is not None and (train := _with_labels(material, table, path)) is not None:
+            material = replace(material, train=train)
+        elif table is not None and _is_lookup(material, table):
+            extras.append(path.name)
+        else:
+            withheld.append(path.name)
+    note = f"Withheld {listing(withheld)}, which may repeat labels; `extras` in a task.toml passes files on."
+    return replace(
+        material,
+        definition=material.definition.model_copy(update={"extras": tuple(extras)}),
+        notes=(note,) if withheld else (),
+    )
+
+
+def _peek(path: Path, train: pa.Table) -> pa.Table | None:
+    try:
+        return (
+            respell(open_table(path), train.column_names) if path.stat().st_size < MAX_LOOKUP_BYTES else None
+        )
+    except InputError:
+        return None
+
+
+def _with_labels(material: Material, table: pa.Table, path: Path) -> pa.Table | None:
+    train, (id, *names) = material.train, table.column_names
+    asked = material.definition.target or (
+        () if material.sample is None else material.sample.column_names[1:]
+    )
+    if not asked or any(match(name, train.column_names) or not match(name, names) for name in asked):
+        return None
+    if id not in train.column_names or len(table[id].unique()) < len(table):
+        return None
+    rows = pc.index_in(trimmed(train[id]), trimmed(table[id]))
+    if rows.null_count > len(rows) / 2:
+        return None
+    for name in asked:
+        train = train.append_column(name, table[match(name, names)].take(rows))
+    return train
+
+
+def _is_lookup(material: Material, table: pa.Table) -> bool:
+    """It is about some feature's values, with too few rows to be about single examples."""
+    if material.test is None:
+        return False
+    shared = set(table.column_names) & set(material.train.column_names)
+    features = set(material.test.column_names) - set(material.definition.target)
+    repeated = all(len(material.train[name].unique()) <= len(material.train) / 2 for name in shared)
+    return bool(shared) and shared <= features and repeated and len(table) <= len(material.train) / 2

@@ -1,0 +1,72 @@
+"""A competition as MLE-bench prepares it: ID/prepared/public for the solver, and private for the grader."""
+
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from openmle_gym import folders
+from openmle_gym.definition import Definition, Material, read_definition
+from openmle_gym.errors import InputError
+from openmle_gym.importers import declared, kaggle
+from openmle_gym.source import Source
+
+ANSWERS = ("answers.csv", "test.csv")
+
+
+def root(folder: Path) -> Path | None:
+    """The competition's folder, if this is it or its prepared/ or prepared/public/."""
+    for candidate, inside in (
+        (folder, ""),
+        (folder.parent, "prepared"),
+        (folder.parent.parent, "prepared/public"),
+    ):
+        if candidate / inside == folder and (candidate / "prepared" / "public").is_dir():
+            return candidate
+    return None
+
+
+def definition(id: str) -> Definition | None:
+    path = folders.bundled("tasks") / "mlebench" / f"{id}.toml"
+    return read_definition(path) if path.is_file() else None
+
+
+def known_metric(id: str) -> str | None:
+    known = definition(id)
+    return known.metric if known else None
+
+
+def read(root: Path, source: Source, name: str) -> Material:
+    # An archive may be named for the competition without holding a folder of that name.
+    id = name if definition(name) else root.name
+    public = root / "prepared" / "public"
+    if known := definition(id):
+        known = declared.described(public, known, id)
+        if not (public / str(known.answers)).exists():
+            known = known.model_copy(update={"answers": None})
+        material: Material | None = declared.read(public, known, source)
+    else:
+        answers = next(
+            (path for file in ANSWERS if (path := public.with_name("private") / file).is_file()), None
+        )
+        material = kaggle.read(public, source, id, answers=answers)
+    if material is None:
+        raise InputError(
+            f"{id} is not in MLE-bench Lite and has no training table; describe it in a task.toml"
+        )
+    board = material.definition.leaderboard or _leaderboard(root, id)
+    return replace(
+        material,
+        definition=material.definition.model_copy(update={"leaderboard": board}),
+        competition=id,
+        originals=(root,),
+    )
+
+
+def _leaderboard(root: Path, id: str) -> str | None:
+    """In the competition's folder or the installed mlebench package, where it may be a Git LFS pointer."""
+    spec = find_spec("mlebench")
+    installed = [Path(path, "competitions", id) for path in (spec and spec.submodule_search_locations) or ()]
+    for path in (folder / "leaderboard.csv" for folder in (root, *installed)):
+        if path.is_file() and not path.read_bytes().startswith(b"version "):
+            return str(path)
+    return None

@@ -1,0 +1,33 @@
+"""The program that runs a task's own metric inside a sandbox. Like any program, it imports nothing of ours."""
+
+import io
+import json
+import runpy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def main() -> None:
+    request = json.loads(Path("input/request.json").read_text())
+    module = runpy.run_path("input/metric.py", run_name="metric")
+    reply: dict[str, Any] = {}
+    if request["function"]:
+        score = module[request["function"]](np.array(request["truth"]), np.array(request["predictions"]))
+    else:
+        own = [
+            value for name, value in module.items() if name.endswith("Metrics") and isinstance(value, type)
+        ]
+        grader = [value for value in own if value.__module__ == "metric"][-1]()
+        reply["higher_is_better"] = getattr(grader, "higher_is_better", None)
+        truth, predictions = (pd.read_csv(io.StringIO(request[part])) for part in ("truth", "predictions"))
+        if hasattr(grader, "validate_submission"):
+            grader.validate_submission(predictions.copy(), truth.copy())
+        score = grader.evaluate(y_true=truth, y_pred=predictions)
+    Path("submission.csv").write_text(json.dumps({**reply, "score": float(score)}))
+
+
+if __name__ == "__main__":
+    main()
