@@ -1,0 +1,3 @@
+from openmle.cli import main
+
+main()

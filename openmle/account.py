@@ -1,0 +1,84 @@
+"""A run or a batch in words."""
+
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from openmle.terminal import table
+from openmle_evo import folders, summary
+from openmle_evo.clock import duration
+
+Summary = dict[str, Any]
+
+
+def summarise(folder: Path) -> Summary:
+    return summary.of_batch(folder) if (folder / folders.BATCH).is_file() else summary.of_run(folder)
+
+
+def account(folder: Path, found: Summary) -> str:
+    return _batch(found) if "runs" in found else _run(folder, found)
+
+
+def _run(folder: Path, run: Summary) -> str:
+    nodes = {node["id"]: node for node in run["nodes"]}
+    metric, result, quoted = run["metric"], run["result"], shlex.quote(str(folder))
+    rows = [("Nodes", _tally(nodes, "status")), ("Moves", _tally(nodes, "operator"))]
+    if sum(tokens := run["tokens"].values()):
+        cost = f", ${run['dollars']:.2f}" if run["dollars"] else ""
+        rows.append(("Tokens", "{:,} prompt, {:,} completion".format(*tokens) + cost))
+    if result:
+        best = nodes[run["best"]]
+        members = [f"{w:.0%} node {id} ({nodes[int(id)]['family']})" for id, w in result["members"].items()]
+        rows += [
+            ("Best", f"node {best['id']} ({best['family']}), {metric} {best['score']:.5g} out of fold"),
+            ("Ensemble", f"{', '.join(members)}; {result['score']:.5g} out of fold"),
+            ("Expect", _expectation(metric, result)),
+        ]
+        if result["test_score"] is not None:
+            place = f", rank {result['rank']}, {result['medal'] or 'no'} medal" if result["rank"] else ""
+            rows.append(("Test", f"{metric} {result['test_score']:.5g} on the task's own answers{place}"))
+        rows.append(("Program", str(folder / folders.BEST)))
+    elif run["state"] == "failed":
+        hint = f"; to see why: openmle show {quoted} --node {max(nodes)}" if nodes else ""
+        rows.append(("Best", f"none, as no program worked{hint}"))
+    if (folder / folders.SUBMISSION).exists():
+        rows.append(("Submission", f"{folder / folders.SUBMISSION} ({_provenance(result)})"))
+    if run["state"] == "interrupted":
+        rows.append(("Next", f"openmle resume {quoted}"))
+    reason = f": {run['reason']}" if run["reason"] else ""
+    return f"{run['task']}: {run['state']} after {duration(run['seconds'])}{reason}\n{table(rows)}"
+
+
+def _tally(nodes: dict[int, Summary], field: str) -> str:
+    counts = Counter(node[field] for node in nodes.values())
+    return ", ".join(f"{count:,} {name}" for name, count in counts.most_common()) or "none"
+
+
+def _expectation(metric: str, result: Summary) -> str:
+    if result["estimate"] is None:
+        return f"unknown: too few rows are sealed for {metric} to have a value on them"
+    spread = " (95% interval {:.4g} to {:.4g})".format(*result["interval"]) if result["interval"] else ""
+    return f"{metric} {result['estimate']:.4g}{spread}, from sealed rows that the search never saw"
+
+
+def _provenance(result: Summary | None) -> str:
+    if result is None:
+        return "a constant guess"
+    refitted, members = len(result["refitted"]), len(result["members"])
+    if refitted == members:
+        return "refitted on all labelled rows"
+    return f"{refitted} of {members} members refitted, the rest bagged" if refitted else "bagged over the folds"
+
+
+def _batch(batch: Summary) -> str:
+    rows = [("run", "state", "nodes", "metric", "estimate", "test", "medal")]
+    for run in batch["runs"]:
+        result = run["result"] or {}
+        scores = ["-" if score is None else f"{score:.5g}" for score in (run["estimate"], result.get("test_score"))]
+        medal = result.get("medal") or ("none" if result.get("rank") else "-")
+        rows.append((run["folder"], run["state"], run["nodes"], run["metric"] or "-", scores[0], scores[1], medal))
+    if not (rate := batch["medal_rate"]):
+        return table(rows)
+    error = "" if rate["standard_error"] is None else f", standard error {rate['standard_error']:.1%}"
+    return f"{table(rows)}\nMedal rate: {rate['mean']:.1%}{error}"

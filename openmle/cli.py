@@ -1,0 +1,48 @@
+"""The `openmle` command. Its commands import what they need when they run, so that help is instant."""
+
+import signal
+import sqlite3
+import sys
+
+import click
+
+from openmle.commands.eval import evaluate
+from openmle.commands.search import resume, search
+from openmle.commands.show import show
+#from openmle.commands.task import task
+from openmle.terminal import say
+from openmle_gym.errors import InfrastructureError, InputError
+
+
+@click.group(commands=[search, resume, show, evaluate], context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="openmle")
+def openmle() -> None:
+    """Search for machine-learning programs by evolution.
+
+    \b
+    Example:
+      openmle search train.csv --target price --test test.csv --budget 5m --out run
+    """
+
+
+def main() -> None:
+    """Exits with 2 for bad input, and with 1 for any other failure."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        sys.exit(openmle(standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except InputError as error:
+        _fail(str(error), 2)
+    except (InfrastructureError, OSError, sqlite3.OperationalError) as error:
+        _fail(str(error), 1)
+    except click.Abort:
+        _fail("interrupted", 1)
+
+
+def _fail(message: str, code: int) -> None:
+    say(f"openmle: {' '.join(message.splitlines())}")
+    sys.exit(code)

@@ -1,0 +1,54 @@
+"""Settings from a config file and the command's flags, which win."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from openmle_evo.model.settings import ModelSettings
+from openmle_evo.settings import Settings
+from openmle_gym.errors import InputError
+
+PATHS = ("python", "priors_file")
+MODEL_FLAGS = ("base_url", "input_price", "output_price")
+
+
+def settings(flags: dict[str, Any], file: Path | None = None) -> Settings:
+    """`flags` are the command's options by name; those that were not given are None or empty."""
+    given = {name: value for name, value in flags.items() if value not in (None, ())}
+    values = _read(file) if file else {}
+    shared = {name: given.pop(name) for name in MODEL_FLAGS if name in given}
+    described = values.get("models", [])
+    if not (isinstance(described, list) and all(isinstance(model, dict) for model in described)):
+        raise InputError(f"In {file}, each model is a [[models]] table.")
+    if names := given.pop("model", None):
+        known = {str(model.get("name")): model for model in described}
+        described = [known.get(name, {"name": name}) for name in dict.fromkeys(names) if name != "recipes"]
+        given["recipes"] = "recipes" in names
+    if shared and not described:
+        raise InputError(f"--{next(iter(shared)).replace('_', '-')} needs a --model NAME to go with it.")
+    values = {"recipes": not described} | values | given | {"models": [model | shared for model in described]}
+    return validate(values | {name: Path(str(values[name])).absolute() for name in PATHS if name in values})
+
+
+def validate(values: dict[str, Any]) -> Settings:
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name = ".".join(map(str, fault["loc"])) or "settings"
+        if fault["type"] != "extra_forbidden":
+            raise InputError(f"Bad {name}: {fault['msg'].removeprefix('Value error, ')}.") from error
+        names = (ModelSettings if len(fault["loc"]) > 1 else Settings).model_fields
+        near = difflib.get_close_matches(str(fault["loc"][-1]), names, n=1)
+        raise InputError(f"There is no setting {name}." + "".join(f" Did you mean {n}?" for n in near)) from error
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {file}: {error}") from error
+    return values | {name: file.parent / str(values[name]) for name in PATHS if name in values}

@@ -1,0 +1,108 @@
+"""Decide whether to ask for another move now, of which proposer, and freeze what it may know."""
+
+import math
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from random import Random
+
+from openmle_evo import memory
+from openmle_evo.context import Proposer
+from openmle_evo.move import Move, Ticket
+from openmle_evo.node import Program
+from openmle_evo.race import Entry
+from openmle_evo.settings import FREE
+from openmle_evo.state import State
+
+TUNER_SHARE = 0.2
+TUNER_WAITS = 10
+
+
+@dataclass
+class Flight:
+    """A move that has been asked for and is not yet a node."""
+
+    ticket: Ticket
+    began: float = field(default_factory=time.monotonic)
+    program: Program | None = None
+    entry: Entry | None = None
+
+
+class Dispatcher:
+    def __init__(self, state: State, proposers: Sequence[Proposer], brief: int, workers: Callable[[], float]) -> None:
+        self._state, self._proposers, self._brief, self._workers = state, proposers, brief, workers
+        self._last = state.journal.last_move()
+
+    def ask(self, flights: Collection[Flight], seconds_left: float) -> Ticket | None:
+        """The next move, already journalled; or None, if none should start now."""
+        state, settings = self._state, self._state.settings
+        if self.spent(len(flights)) or not self._has_room(flights):
+            return None
+        rng = Random(f"{settings.seed} {self._last + 1}")
+        pending = [flight.ticket for flight in flights]
+        for digest, node in state.cancelled.items():
+            if digest not in state.digests and all(ticket.redo != node.id for ticket in pending):
+                return self._issue(state.journal.move(node.id).model_copy(update={"redo": node.id}))
+
+        ready = [proposer for proposer in self._proposers if self._may_ask(proposer, flights, seconds_left)]
+        for proposer in sorted(ready, key=lambda one: -state.arms[one.name].promise(rng)):
+            if move := state.strategy.ask(proposer.accepts, pending, rng):
+                if settings.sandbox_budget:
+                    unspent = settings.sandbox_budget - state.sandbox_seconds
+                    seconds_left = min(seconds_left, unspent / max(self._workers(), 1))
+                drafting = sum(t.operator == "draft" and t.proposer == proposer.name for t in pending)
+                return self._issue(self._freeze(move, proposer.name, drafting, seconds_left, rng))
+        return None
+
+    def spent(self, pending: int = 0) -> bool:
+        """Whether the budget of nodes or of sandbox time is used up."""
+        settings = self._state.settings
+        nodes = len(self._state.population.nodes) + pending
+        return nodes >= (settings.evals or math.inf) or self._state.sandbox_seconds >= (
+            settings.sandbox_budget or math.inf
+        )
+
+    def _has_room(self, flights: Collection[Flight]) -> bool:
+        """Aim at a little more work in flight than the sandboxes can take, so that none waits."""
+        settings, workers = self._state.settings, self._workers()
+        if settings.in_flight or (workers == 1 and not settings.timed):
+            return len(flights) < (settings.in_flight or 1)
+        now = time.monotonic()
+        load = sum(
+            self._state.arms[flight.ticket.proposer].duty(None if flight.program else now - flight.began)
+            for flight in flights
+        )
+        return load < 1.15 * workers + 0.3
+
+    def _may_ask(self, proposer: Proposer, flights: Collection[Flight], seconds_left: float) -> bool:
+        arm = self._state.arms[proposer.name]
+        own = [flight for flight in flights if flight.ticket.proposer == proposer.name]
+        if arm.resting or sum(flight.program is None for flight in own) >= proposer.concurrency:
+            return False
+        if proposer.name == "tuner":
+            # It costs so little that it would crowd out the ideas which it needs something to work on.
+            nodes = len(self._state.population.nodes)
+            return nodes >= TUNER_WAITS and arm.nodes + len(own) < TUNER_SHARE * nodes
+        # No tokens go to a reply that would come too late to be judged.
+        return proposer.name in FREE or (arm.thinking or 0) + (arm.running or 0) < seconds_left
+
+    def _freeze(self, move: Move, proposer: str, drafting: int, seconds_left: float, rng: Random) -> Ticket:
+        population = self._state.population
+        return Ticket(
+            id=0,
+            operator=move.operator,
+            parents=move.parents,
+            proposer=proposer,
+            brief=self._brief,
+            cards=tuple(node.id for node in memory.cards(population, move)),
+            board=memory.board(population, move),
+            drafts=self._state.arms[proposer].drafts + drafting,
+            seconds_left=None if math.isinf(seconds_left) else round(seconds_left),
+            seed=rng.getrandbits(31),
+        )
+
+    def _issue(self, ticket: Ticket) -> Ticket:
+        self._last += 1
+        ticket = ticket.model_copy(update={"id": self._last})
+        self._state.journal.add_move(ticket)
+        return ticket

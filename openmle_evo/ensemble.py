@@ -1,0 +1,76 @@
+"""Choose an ensemble on out-of-fold predictions, and say how good it is on the sealed rows."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from openmle_gym.dataset import Dataset
+from openmle_gym.errors import Unscorable
+from openmle_gym.predictions import Predictions, blend
+from openmle_gym.splits import Rows
+
+ROUNDS = 20
+MEMBERS = 8
+MOST_ROWS = 50_000
+RESAMPLES = 200
+
+
+def combine(dataset: Dataset, weights: Mapping[int, float], predictions: Mapping[int, Predictions]) -> Predictions:
+    return blend(dataset.task, [predictions[node] for node in weights], list(weights.values()))
+
+
+def select(dataset: Dataset, rows: Rows, candidates: Mapping[int, Predictions], seconds: float) -> dict[int, float]:
+    """Greedy selection with replacement, from `candidates` given best first. Returns weights by node.
+
+    Candidates, members and rounds are all bounded, so the room to overfit does not grow with the run.
+    """
+    deadline = time.monotonic() + seconds
+    chosen = Counter([next(iter(candidates))])
+    best = chosen
+    if dataset.task.form != "string":
+        kept = _some(len(rows), MOST_ROWS)
+        rows, candidates = rows[kept], {node: found[kept] for node, found in candidates.items()}
+
+        def fitness(counts: Counter[int]) -> float:
+            try:
+                return dataset.task.fitness(dataset.score(rows, combine(dataset, counts, candidates)))
+            except Unscorable:
+                return -np.inf
+
+        record = fitness(best)
+        for _ in range(ROUNDS):
+            # One more vote often changes nothing. A tie goes to a new member, which opens the way to a gain.
+            nodes = sorted(candidates if len(chosen) < MEMBERS else chosen, key=chosen.__getitem__)
+            options = (chosen + Counter([node]) for node in nodes if time.monotonic() < deadline)
+            reached, chosen = max(((fitness(o), o) for o in options), key=lambda p: p[0], default=(record, best))
+            if reached > record + 1e-12 * abs(record):
+                record, best = reached, chosen
+    return {node: count / best.total() for node, count in best.items()}
+
+
+def interval(dataset: Dataset, rows: Rows, predictions: Predictions, seconds: float) -> tuple[float, float] | None:
+    """A 95% percentile bootstrap over the rows; None if there was no time, or no spread to go by."""
+    deadline = time.monotonic() + seconds
+    rng = np.random.default_rng(0)
+    size = min(len(rows), MOST_ROWS // 10)
+    scores = []
+    for _ in range(RESAMPLES):
+        if time.monotonic() > deadline:
+            break
+        drawn = rng.integers(len(rows), size=size)
+        try:
+            scores.append(dataset.score(rows[drawn], predictions[drawn]))
+        except Unscorable:
+            continue
+    if len(scores) < RESAMPLES // 5:
+        return None
+    centre = dataset.score(rows, predictions)
+    # A resample of fewer rows than there are spreads wider, by the square root of the ratio.
+    low, high = centre + (np.quantile(scores, [0.025, 0.975]) - centre) * np.sqrt(size / len(rows))
+    return (float(low), float(high)) if low < high else None
+
+
+def _some(count: int, most: int) -> Rows:
+    return np.arange(count) if count <= most else np.random.default_rng(0).choice(count, most, replace=False)

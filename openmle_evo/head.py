@@ -1,0 +1,62 @@
+"""A private Ray node that lives as long as its standard input stays open.
+
+Run as a process of its own, it prints its address, and takes everything down when its owner exits, however
+that happens. It is built from Ray's `Node` because `ray.init` and `ray start` always launch an API server
+that costs seconds and queries cloud metadata addresses, even with usage statistics off.
+"""
+
+import contextlib
+import ctypes
+import json
+import select
+import shutil
+import signal
+import sys
+import tempfile
+from typing import Any
+
+import psutil
+from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+PR_SET_CHILD_SUBREAPER = 36
+
+
+class LeanNode(Node):
+    def start_api_server(self, **_: object) -> None:
+        pass
+
+
+def serve(options: dict[str, Any]) -> None:
+    """`options` are Ray's node parameters. With `gcs_address`, the node joins that cluster."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    if sys.platform == "linux":  # Adopt orphans, so that the end finds every process.
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    folder = tempfile.mkdtemp(prefix="openmle-", dir="/tmp")  # Ray's socket paths must be short.
+    try:
+        ensure_token_if_auth_enabled()
+        parameters = RayParams(
+            temp_dir=folder,
+            no_monitor=True,
+            include_log_monitor=False,
+            include_dashboard=False,
+            object_store_memory=1 << 30,
+            **options,
+        )
+        node = LeanNode(parameters, head="gcs_address" not in options, shutdown_at_exit=False)
+        print(node.gcs_address, flush=True)
+        while node.remaining_processes_alive() and not select.select([sys.stdin], [], [], 1.0)[0]:
+            pass
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        while children := psutil.Process().children():
+            for child in children:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    child.kill()
+            psutil.wait_procs(children)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    serve(json.loads(sys.argv[1]))

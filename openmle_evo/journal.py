@@ -1,0 +1,246 @@
+"""The run itself: one SQLite file, to which each fact is committed as it arrives."""
+
+import contextlib
+import json
+import sqlite3
+import zlib
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import IO, Any, Literal, Self
+
+from openmle_evo import folders
+from openmle_evo.call import Call
+from openmle_evo.context import Brief, Context, Parent
+from openmle_evo.folders import JOURNAL
+from openmle_evo.move import Ticket
+from openmle_evo.node import Node, Program
+from openmle_evo.result import Result
+from openmle_evo.settings import Settings
+from openmle_gym.errors import InputError
+from openmle_gym.record import Record
+from openmle_gym.source import Source
+from openmle_gym.task import Task
+
+FORMAT = 1
+SCHEMA = f"""
+BEGIN;
+CREATE TABLE facts (name TEXT PRIMARY KEY, value NOT NULL);
+CREATE TABLE briefs (id INTEGER PRIMARY KEY, json TEXT NOT NULL UNIQUE);
+CREATE TABLE moves (id INTEGER PRIMARY KEY, dropped INTEGER NOT NULL, zipped BLOB NOT NULL);
+CREATE TABLE calls (move INTEGER NOT NULL, prompt INTEGER, completion INTEGER, dollars REAL, zipped BLOB);
+CREATE INDEX calls_by_move ON calls (move, prompt, completion, dollars);
+CREATE TABLE nodes (arrival INTEGER PRIMARY KEY, id INTEGER NOT NULL UNIQUE, json TEXT NOT NULL);
+CREATE TABLE texts (id INTEGER PRIMARY KEY, code BLOB NOT NULL, log BLOB NOT NULL);
+CREATE TABLE predictions (id INTEGER, part INTEGER, bytes BLOB NOT NULL, PRIMARY KEY (id, part));
+PRAGMA user_version = {FORMAT};
+"""
+PART = 1 << 28  # SQLite refuses a value of more than 1e9 bytes.
+
+State = Literal["running", "finished", "interrupted", "failed"]
+
+
+class Journal:
+    """Any number of processes may `read` a run while one drives it. Use it from one thread."""
+
+    def __init__(self, folder: Path, database: sqlite3.Connection, lock: IO[str] | None = None) -> None:
+        self.folder = folder
+        self._db = database
+        self._lock = lock
+
+    @classmethod
+    def create(cls, folder: Path, source: Source, settings: Settings, task: Task, fingerprint: str) -> None:
+        """The journal appears whole or not at all."""
+        with folders.lock(folder):
+            folders.refuse_to_overwrite(folder)
+            draft = folder / f".{JOURNAL}.new"
+            draft.unlink(missing_ok=True)
+            with contextlib.closing(sqlite3.connect(draft)) as database:
+                database.executescript(SCHEMA)
+                cls(folder, database).set(
+                    source=source, settings=settings, task=task, fingerprint=fingerprint, state="running", elapsed=0.0
+                )
+            draft.rename(folder / JOURNAL)
+
+    @classmethod
+    def drive(cls, folder: Path) -> Self:
+        """Open for writing, as the run's only driver."""
+        _check(folder)
+        lock = folders.lock(folder)
+        database = _connect(folder, "rw")
+        if not folders.on_network(folder):  # A write-ahead log needs memory that all its users share.
+            database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+        return cls(folder, database, lock)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        _check(folder)
+        return cls(folder, _connect(folder, "ro"))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._lock:
+            # Fold the log back in, so that a run at rest is one file. A reader or a full disk may prevent it.
+            with contextlib.suppress(sqlite3.OperationalError):
+                self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;")
+        self._db.close()
+        if self._lock:
+            self._lock.close()
+
+    # The run as a whole
+
+    def set(self, **facts: Record | str | float | bytes) -> None:
+        with self._db:
+            for name, value in facts.items():
+                stored = value.model_dump_json() if isinstance(value, Record) else value
+                self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, stored))
+
+    def get(self, name: str) -> Any:
+        row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
+        return row and row[0]
+
+    @property
+    def source(self) -> Source:
+        return Source.model_validate_json(self.get("source"))
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.model_validate_json(self.get("settings"))
+
+    @property
+    def task(self) -> Task:
+        return Task.model_validate_json(self.get("task"))
+
+    @property
+    def result(self) -> Result | None:
+        stored = self.get("result")
+        return Result.model_validate_json(stored) if stored else None
+
+    @property
+    def state(self) -> State:
+        """A run is running only while a driver holds its lock, which the system frees if the driver dies."""
+        driven = self._lock is not None or folders.is_locked(self.folder)
+        state: State = self.get("state")
+        return "interrupted" if state == "running" and not driven else state
+
+    def add_brief(self, brief: Brief) -> int:
+        text = brief.model_dump_json()
+        with self._db:
+            self._db.execute("INSERT OR IGNORE INTO briefs (json) VALUES (?)", (text,))
+        return int(self._one("SELECT id FROM briefs WHERE json = ?", text)[0])
+
+    def brief(self, id: int) -> Brief:
+        return Brief.model_validate_json(self._one("SELECT json FROM briefs WHERE id = ?", id)[0])
+
+    # Moves and model calls
+
+    def add_move(self, ticket: Ticket) -> None:
+        with self._db:
+            self._db.execute("INSERT INTO moves VALUES (?, 0, ?)", (ticket.id, _zip(ticket.model_dump_json())))
+
+    def drop_move(self, id: int) -> None:
+        """The move will make no node."""
+        with self._db:
+            self._db.execute("UPDATE moves SET dropped = 1 WHERE id = ?", (id,))
+
+    def move(self, id: int) -> Ticket:
+        return Ticket.model_validate_json(_unzip(self._one("SELECT zipped FROM moves WHERE id = ?", id)[0]))
+
+    def last_move(self) -> int:
+        return int(self._one("SELECT coalesce(max(id), 0) FROM moves")[0])
+
+    def unfinished_moves(self) -> list[Ticket]:
+        query = "SELECT id FROM moves WHERE NOT dropped AND id NOT IN (SELECT id FROM nodes) ORDER BY id"
+        return [self.move(id) for (id,) in self._db.execute(query).fetchall()]
+
+    def context(self, ticket: Ticket, brief: Brief | None = None) -> Context:
+        """The move's context, exactly as its proposer had it. Pass its `brief` if that is at hand."""
+        return Context(
+            **{name: getattr(ticket, name) for name in ("id", "operator", "board", "drafts", "seconds_left")},
+            seed=ticket.seed,
+            brief=brief or self.brief(ticket.brief),
+            parents=tuple(Parent(node=self.node(i), code=self.code(i), log=self.log(i)) for i in ticket.parents),
+            cards=tuple(map(self.node, ticket.cards)),
+        )
+
+    def add_call(self, call: Call) -> None:
+        row = (call.move, call.prompt_tokens, call.completion_tokens, call.dollars, _zip(call.model_dump_json()))
+        with self._db:
+            self._db.execute("INSERT INTO calls VALUES (?, ?, ?, ?, ?)", row)
+
+    def calls(self, move: int) -> list[Call]:
+        rows = self._db.execute("SELECT zipped FROM calls WHERE move = ? ORDER BY rowid", (move,))
+        return [Call.model_validate_json(_unzip(zipped)) for (zipped,) in rows]
+
+    def spent(self, move: int | None = None) -> tuple[int, int, float]:
+        """Prompt tokens, completion tokens and dollars, of one move or of the whole run."""
+        query = "SELECT total(prompt), total(completion), total(dollars) FROM calls"
+        prompt, completion, dollars = self._one(f"{query} WHERE move = ?", move) if move else self._one(query)
+        return int(prompt), int(completion), dollars
+
+    # Nodes
+
+    def add_node(self, node: Node, code: str, log: str, predictions: bytes, elite: Collection[int]) -> None:
+        """In one transaction, add the node and drop the predictions of all that are not in the `elite`."""
+        with self._db:
+            self._db.execute("INSERT INTO nodes (id, json) VALUES (?, ?)", (node.id, node.model_dump_json()))
+            self._db.execute("INSERT INTO texts VALUES (?, ?, ?)", (node.id, _zip(code), _zip(log)))
+            self._db.execute("UPDATE facts SET value = ? WHERE name = 'elapsed'", (node.finished,))
+            if predictions:
+                query = "DELETE FROM predictions WHERE id NOT IN (SELECT value FROM json_each(?))"
+                self._db.execute(query, (json.dumps(list(elite)),))
+                parts = [(node.id, at, predictions[at : at + PART]) for at in range(0, len(predictions), PART)]
+                self._db.executemany("INSERT INTO predictions VALUES (?, ?, ?)", parts)
+
+    def nodes(self) -> Iterator[Node]:
+        """In the order in which they finished."""
+        rows = self._db.execute("SELECT json FROM nodes ORDER BY arrival").fetchall()
+        return (Node.model_validate_json(text) for (text,) in rows)
+
+    def node(self, id: int) -> Node:
+        return Node.model_validate_json(self._one("SELECT json FROM nodes WHERE id = ?", id)[0])
+
+    def code(self, id: int) -> str:
+        return _unzip(self._one("SELECT code FROM texts WHERE id = ?", id)[0])
+
+    def log(self, id: int) -> str:
+        return _unzip(self._one("SELECT log FROM texts WHERE id = ?", id)[0])
+
+    def program(self, id: int) -> Program:
+        node = self.node(id)
+        return Program(code=self.code(id), plan=node.plan, decisions=node.decisions)
+
+    def predictions(self) -> dict[int, bytes]:
+        """The elite's, packed, by node."""
+        packed: dict[int, bytes] = {}
+        for id, part in self._db.execute("SELECT id, bytes FROM predictions ORDER BY id, part"):
+            packed[id] = packed.get(id, b"") + part
+        return packed
+
+    def _one(self, query: str, *parameters: object) -> Any:
+        return self._db.execute(query, parameters).fetchone()
+
+
+def _zip(text: str) -> bytes:
+    return zlib.compress(text.encode(errors="replace"))
+
+
+def _unzip(data: bytes) -> str:
+    return zlib.decompress(data).decode()
+
+
+def _check(folder: Path) -> None:
+    if not (folder / JOURNAL).is_file():
+        raise InputError(f"{folder} holds no run: there is no {JOURNAL} in it.")
+
+
+def _connect(folder: Path, mode: str) -> sqlite3.Connection:
+    try:
+        database = sqlite3.connect(f"{(folder / JOURNAL).absolute().as_uri()}?mode={mode}", uri=True, timeout=60)
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+    except sqlite3.DatabaseError as error:
+        raise InputError(f"Cannot open {folder / JOURNAL}: {error}.") from error
+    if version != FORMAT:
+        raise InputError(f"{folder} is in run format {version}, and this OpenMLE reads {FORMAT}. Upgrade it.")
+    return database

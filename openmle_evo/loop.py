@@ -1,0 +1,160 @@
+"""The search loop. Each move is a task of its own, so model calls and executions overlap freely."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+
+from openmle_evo import syntax
+from openmle_evo.bandit import PATIENCE
+from openmle_evo.clock import Clock
+from openmle_evo.context import Brief, Proposer
+from openmle_evo.dispatch import Dispatcher, Flight
+from openmle_evo.model.spend import Exhausted
+from openmle_evo.move import Ticket
+from openmle_evo.node import FAILURES, Node, Program
+from openmle_evo.pool import PoolError
+from openmle_evo.race import Entry, Finish, Race
+from openmle_evo.settings import FREE
+from openmle_evo.state import State
+from openmle_gym.errors import InfrastructureError
+
+PLAN = 400
+
+
+class Loop:
+    def __init__(
+        self,
+        state: State,
+        brief: Brief,
+        proposers: Sequence[Proposer],
+        race: Race,
+        workers: Callable[[], float],
+        clock: Clock,
+        on_node: Callable[[Node], None],
+        say: Callable[[str], None],
+    ) -> None:
+        self._state, self._journal, self._brief, self._race = state, state.journal, brief, race
+        self._clock, self._on_node, self._say = clock, on_node, say
+        self._proposers = {proposer.name: proposer for proposer in proposers}
+        self._brief_id = self._journal.add_brief(brief)
+        self._dispatcher = Dispatcher(state, proposers, self._brief_id, workers)
+        self._cut_off: list[Flight] = []
+        self._capped = ""
+        self._fault = ""
+
+    async def search(self, seconds_left: Callable[[], float]) -> bool:
+        """Take up unfinished moves, then make new ones. True if it stopped only because time ran out."""
+        flights: dict[asyncio.Task[None], Flight] = {}
+
+        def launch(ticket: Ticket) -> None:
+            flight = Flight(ticket)
+            flights[asyncio.create_task(self._fly(flight))] = flight
+
+        try:
+            for ticket in self._journal.unfinished_moves():
+                launch(ticket)
+            while (left := seconds_left()) > 0:
+                while not self._capped and (next_ticket := self._dispatcher.ask(flights.values(), left)):
+                    launch(next_ticket)
+                if not flights:
+                    return False
+                done, _ = await asyncio.wait(flights, timeout=min(left, 1), return_when=asyncio.FIRST_COMPLETED)
+                for task in done:
+                    del flights[task]
+                    task.result()
+                if not done:
+                    self._journal.set(elapsed=self._clock.elapsed)
+            return True
+        finally:
+            self._cut_off = [flight for task, flight in flights.items() if task.cancel() and flight.entry]
+            await asyncio.gather(*flights, return_exceptions=True)
+
+    def why_idle(self) -> str:
+        """Why `search` ended with time left."""
+        if self._capped or self._dispatcher.spent():
+            return self._capped or "the budget of nodes or sandbox time is spent"
+        if any(arm.resting for arm in self._state.arms.values()):
+            return f"no proposer has anything new to offer{self._fault}"
+        return "no further reply could be judged in time"
+
+    def close(self) -> None:
+        """Record the programs that the end of the budget cut off. A resume runs them again."""
+        for flight in self._cut_off:
+            self._commit(flight, Finish("cancelled"))
+
+    async def _fly(self, flight: Flight) -> None:
+        ticket = flight.ticket
+        arm = self._state.arms[ticket.proposer]
+        try:
+            flight.program = await self._propose(ticket)
+            if ticket.redo is None:
+                arm.thought(time.monotonic() - flight.began)
+            finish = await self._judge(flight, flight.program)
+        except Exhausted as cap:
+            self._capped = str(cap)
+            return
+        except PoolError:
+            raise
+        except InfrastructureError as error:
+            self._fault = f" (the last error: {error})"
+            self._say(f"Move {ticket.id} was dropped: {error}")
+            self._journal.drop_move(ticket.id)
+            arm.barren += PATIENCE // 5
+            return
+        if finish.status not in ("no_program", "duplicate"):
+            arm.barren = 0
+        elif ticket.proposer in FREE:  # Nothing was paid for, so there is nothing to account for.
+            self._journal.drop_move(ticket.id)
+            arm.barren += 1
+            return
+        elif not self._state.settings.evals:
+            arm.barren += 1
+        self._commit(flight, finish)
+
+    async def _propose(self, ticket: Ticket) -> Program:
+        if ticket.redo is not None:
+            return self._journal.program(ticket.redo)
+        context = self._journal.context(ticket, self._brief if ticket.brief == self._brief_id else None)
+        return await self._proposers[ticket.proposer].propose(context)
+
+    async def _judge(self, flight: Flight, program: Program) -> Finish:
+        if not program.code.strip():
+            return Finish("no_program", program.plan)
+        found, digests = syntax.inspect(program.code), self._state.digests
+        flight.entry = Entry(flight.ticket.id, program.code, found, flight.ticket.proposer not in FREE)
+        if found.digest in digests:
+            return Finish("duplicate", f"The same program as node {digests[found.digest]}.")
+        if found.error:
+            return Finish("error", found.error)
+        digests[found.digest] = flight.ticket.id
+        try:
+            return await self._race.run(flight.entry)
+        finally:
+            del digests[found.digest]
+
+    def _commit(self, flight: Flight, finish: Finish) -> None:
+        ticket, program, entry = flight.ticket, flight.program, flight.entry
+        assert program is not None
+        population = self._state.population
+        node = Node(
+            id=ticket.id,
+            operator=ticket.operator,
+            parents=ticket.parents,
+            proposer=ticket.proposer,
+            status=finish.status,
+            score=finish.score,
+            gain=None if finish.score is None else population.gain(finish.score, ticket.parents),
+            family=entry.syntax.family if entry else "",
+            plan=program.plan[:PLAN].encode(errors="replace").decode(),
+            signature=syntax.signature(finish.status, finish.log) if finish.status in FAILURES else "",
+            decisions=program.decisions,
+            digest=entry.syntax.digest if entry else "",
+            seconds=entry.seconds if entry else 0.0,
+            tokens=sum(self._journal.spent(ticket.id)[:2]),
+            finished=self._clock.elapsed,
+        )
+        self._state.commit(node, program.code, finish.log, finish.predictions)
+        if node is population.incumbent:
+            for arm in self._state.arms.values():
+                arm.barren = 0
+        self._on_node(node)

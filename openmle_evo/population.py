@@ -1,0 +1,80 @@
+"""The finished nodes of a run, indexed so that no question about them gets slower as the run grows."""
+
+from bisect import insort
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from openmle_evo.context import Family
+from openmle_evo.node import FAILURES, Node
+from openmle_gym.task import Task
+
+LEADERS = 24
+CHAMPIONS = 12
+
+
+class Population:
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.nodes: dict[int, Node] = {}
+        self.children: dict[int, list[Node]] = defaultdict(list)
+        self.families: dict[str, Family] = {}
+        self.champions: dict[str, Node] = {}
+        """The best node of each family."""
+        self.failures: dict[str, list[Node]] = defaultdict(list)
+        """By error signature."""
+        self.errors: Counter[str] = Counter()
+        self.since_gain = 0
+        self._leaders: list[Node] = []
+
+    def add(self, node: Node) -> None:
+        self.nodes[node.id] = node
+        for parent in node.parents:
+            self.children[parent].append(node)
+        if node.status in FAILURES:
+            self.failures[node.signature].append(node)
+            self.errors[node.signature] += 1
+        if node.score is not None:
+            insort(self._leaders, node, key=self._rank)
+            del self._leaders[LEADERS:]
+            self.champions[node.family] = min(self.champions.get(node.family, node), node, key=self._rank)
+        if node.family and node.status not in ("duplicate", "cancelled"):
+            known, best = self.families.get(node.family), self.champions.get(node.family)
+            self.families[node.family] = Family(
+                name=node.family,
+                tried=(known.tried if known else 0) + 1,
+                failed=(known.failed if known else 0) + (node.status in FAILURES),
+                best=best.score if best else None,
+            )
+        self.since_gain = 0 if node is self.incumbent else self.since_gain + 1
+
+    @property
+    def incumbent(self) -> Node | None:
+        return self._leaders[0] if self._leaders else None
+
+    def elite(self) -> list[Node]:
+        """The best nodes and the best of the leading families, best first. One that drops out stays out."""
+        champions = sorted(self.champions.values(), key=self._rank)[:CHAMPIONS]
+        return sorted({node.id: node for node in self._leaders + champions}.values(), key=self._rank)
+
+    def fitness(self, node: Node) -> float:
+        assert node.score is not None
+        return self.task.fitness(node.score)
+
+    def gain(self, score: float, parents: Sequence[int]) -> float | None:
+        """Over the best parent. A repair is measured against what its failed move started from."""
+        nodes = [self.nodes[parent] for parent in parents]
+        if not nodes:
+            return None
+        if nodes[0].score is None:
+            return self.gain(score, nodes[0].parents)
+        return self.task.fitness(score) - max(map(self.fitness, nodes))
+
+    def ancestors(self, node: Node, count: int) -> list[Node]:
+        """Nearest first, following first parents."""
+        line = [node]
+        while len(line) <= count and line[-1].parents:
+            line.append(self.nodes[line[-1].parents[0]])
+        return line[1:]
+
+    def _rank(self, node: Node) -> float:
+        return -self.fitness(node)

@@ -1,0 +1,37 @@
+"""Assemble the proposers that a run's settings name."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from openmle_evo.context import Proposer
+from openmle_evo.node import Decisions
+from openmle_evo.recipes.proposer import Recipes
+from openmle_evo.settings import Settings
+from openmle_evo.state import State
+from openmle_evo.tuner import Tuner
+
+
+@asynccontextmanager
+async def proposers(
+    settings: Settings, state: State, starts: Sequence[Decisions], say: Callable[[str], None]
+) -> AsyncIterator[list[Proposer]]:
+    """Each model has answered a check by the time this yields."""
+    found: list[Proposer] = []
+    async with AsyncExitStack() as stack:
+        if settings.models:  # The client is slow to import.
+            from openmle_evo.model.prompts import Templates
+            from openmle_evo.model.proposer import ModelProposer
+            from openmle_evo.model.spend import Spend
+
+            prompt, completion, dollars = state.journal.spent()
+            spend = Spend(settings.max_tokens, settings.max_dollars, prompt + completion, dollars)
+            for model in settings.models:
+                proposer = ModelProposer(model, Templates(), state.journal, spend, say)
+                stack.push_async_callback(proposer.close)
+                await proposer.check()
+                found.append(proposer)
+        if settings.recipes:
+            found.append(Recipes(state.seen, starts))
+        if settings.tuning:
+            found.append(Tuner(state.seen))
+        yield found

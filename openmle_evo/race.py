@@ -1,0 +1,134 @@
+"""Run a candidate fold by fold, and spend no more on it than it deserves."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from openmle_evo import sizing
+from openmle_evo.node import NodeStatus
+from openmle_evo.pool import Pool
+from openmle_evo.population import Population
+from openmle_evo.syntax import Syntax
+from openmle_gym.errors import Unscorable
+from openmle_gym.evaluator import Outcome
+from openmle_gym.predictions import Predictions
+from openmle_gym.sandbox.base import Limits
+from openmle_gym.splits import Split, subsample
+from openmle_gym.trial import Trial
+
+SAMPLE_ROWS = 500
+SAMPLE_SECONDS = 60.0
+CHECKED_FOLDS = 2
+BLOCKS = 8
+CLEARLY = 1.5
+"""Standard errors."""
+
+
+@dataclass(frozen=True)
+class Finish:
+    status: NodeStatus
+    log: str = ""
+    score: float | None = None
+    predictions: Predictions | None = None
+
+
+@dataclass
+class Entry:
+    """A candidate. `seconds` grows as its executions end, so it is right even if the race is cancelled."""
+
+    id: int
+    code: str
+    syntax: Syntax
+    may_have_typos: bool
+    seconds: float = 0.0
+
+
+class Race:
+    def __init__(
+        self,
+        pool: Pool,
+        trial: Trial,
+        limits: Limits,
+        population: Population,
+        predictions: Mapping[int, Predictions],
+        early_stop: bool,
+    ) -> None:
+        self._pool, self._trial, self._limits = pool, trial, limits
+        self._population, self._predictions, self._early_stop = population, predictions, early_stop
+        self._dataset = dataset = trial.dataset
+        self._sample = None
+        fold = trial.plan.folds[0]
+        if sizing.typical_seconds(dataset.task) > sizing.HEAVY and len(fold.train) > SAMPLE_ROWS:
+            size = max(SAMPLE_ROWS, 5 * len(dataset.task.classes))
+            self._sample = Split(subsample(dataset, fold.train, size, 0), fold.query[: SAMPLE_ROWS // 5])
+
+    async def run(self, entry: Entry) -> Finish:
+        if self._sample and entry.may_have_typos:
+            brief = self._limits.model_copy(update={"seconds": min(SAMPLE_SECONDS, self._limits.seconds)})
+            outcome = await self._execute(entry, self._sample, brief)
+            if outcome.status not in ("ok", "timeout"):
+                preface = f"[A first try on only {len(self._sample.train)} training rows, which must work too]"
+                return Finish(outcome.status, f"{preface}\n{outcome.log}")
+
+        outcomes: list[Outcome] = []
+        splits = self._trial.splits
+        while len(outcomes) < len(splits) and all(outcome.status == "ok" for outcome in outcomes):
+            if self._early_stop and outcomes and (rival := self._beaten_by(entry, outcomes)):
+                verdict = f"[Stopped after {len(outcomes)} of {len(splits)} folds: clearly behind node {rival}]"
+                return Finish("stopped", f"{outcomes[0].log}\n{verdict}".lstrip())
+            done = len(outcomes)
+            outcomes += await self._together(entry, splits[done : done + 1 if done < CHECKED_FOLDS else None])
+        judged = self._trial.verdict(outcomes)
+        return Finish(judged.status, judged.log, judged.score, judged.predictions)
+
+    async def _execute(self, entry: Entry, split: Split, limits: Limits) -> Outcome:
+        outcome = await self._pool.run(entry.code, self._dataset, split, limits, priority=entry.id)
+        entry.seconds += outcome.seconds
+        return outcome
+
+    async def _together(self, entry: Entry, splits: list[Split]) -> list[Outcome]:
+        """In parallel, up to the first that fails."""
+        tasks = [asyncio.create_task(self._execute(entry, split, self._limits)) for split in splits]
+        outcomes = []
+        try:
+            for task in tasks:
+                outcomes.append(await task)
+                if outcomes[-1].status != "ok":
+                    break
+        finally:
+            for task in tasks:
+                task.cancel()
+        return outcomes
+
+    def _beaten_by(self, entry: Entry, outcomes: list[Outcome]) -> int | None:
+        """The node that the candidate is clearly behind, on the rows it has predicted so far.
+
+        It races the best of its own family, because the ensemble gains from a weaker family's best. The
+        first of a family stops only if it lacks half of the incumbent's skill.
+        """
+        champion = self._population.champions.get(entry.syntax.family)
+        rival = champion if champion and champion.id in self._predictions else self._population.incumbent
+        if rival is None:
+            return None
+        own = self._trial.out_of_fold(outcomes)
+        rows, other = self._trial.held_out[: len(own)], self._predictions[rival.id][: len(own)]
+        dataset, block = self._dataset, np.arange(len(own)) % BLOCKS
+
+        def scores(kept: np.ndarray) -> list[float]:
+            return [dataset.score(rows[kept], predictions[kept]) for predictions in (own, other)]
+
+        def lag(pair: list[float]) -> float:
+            return dataset.task.fitness(pair[1]) - dataset.task.fitness(pair[0])
+
+        try:
+            whole = scores(block >= 0)
+            if lag(whole) <= 0:
+                return None
+            if rival is not champion and dataset.skill(rows, whole[0]) > dataset.skill(rows, whole[1]) / 2:
+                return None
+            jackknife = [lag(scores(block != left_out)) for left_out in range(BLOCKS)]
+        except Unscorable:
+            return None
+        return rival.id if lag(whole) > CLEARLY * np.std(jackknife) * np.sqrt(BLOCKS - 1) else None

@@ -1,0 +1,21 @@
+"""What a run has to show for itself so far."""
+
+from openmle_gym.record import Record
+
+
+class Result(Record):
+    """Describes the submission in the run folder. Scores are in the metric's own units."""
+
+    members: dict[int, float]
+    """The ensemble: weight by node."""
+    score: float
+    """Out of fold. The search chose on these rows, so it flatters."""
+    estimate: float | None
+    """On the sealed rows, which no choice depends on; None where the metric has no value on them."""
+    interval: tuple[float, float] | None = None
+    refitted: tuple[int, ...] = ()
+    """The members whose test predictions come from all labelled rows. The others' are bagged."""
+    test_score: float | None = None
+    """On the task's own test answers, if it has any. Taken only after the search has ended."""
+    medal: str | None = None
+    rank: int | None = None

@@ -1,0 +1,150 @@
+"""One sitting of one run: from its journal, through the search, to its final submission."""
+
+import asyncio
+import math
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+
+import numpy as np
+
+from openmle_evo import sizing
+from openmle_evo.clock import Clock
+from openmle_evo.context import Brief, Proposer
+from openmle_evo.harvest import Harvest, submit_constant
+from openmle_evo.journal import Journal
+from openmle_evo.loop import Loop
+from openmle_evo.node import Node
+from openmle_evo.pool import Pool
+from openmle_evo.progress import Progress
+from openmle_evo.proposers import proposers
+from openmle_evo.race import Race
+from openmle_evo.settings import Settings
+from openmle_evo.state import State
+from openmle_gym.dataset import Dataset
+from openmle_gym.predictions import pack, unpack
+from openmle_gym.sandbox.base import Limits
+from openmle_gym.splits import Plan, Split, plan
+from openmle_gym.trial import Trial
+
+EXIT_SECONDS = 0.8
+"""Kept back from the budget for shutting the workers down."""
+FINISH_SHARE = 0.2
+"""Of the budget, the most that is kept back for the ensemble and its refit."""
+
+
+class Run:
+    """`share` is the part of the pool that this run should keep busy."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        settings: Settings,
+        dataset: Dataset,
+        pool: Pool,
+        clock: Clock,
+        say: Callable[[str], None],
+        share: float = 1.0,
+    ) -> None:
+        self._journal, self._settings, self._dataset, self._pool = journal, settings, dataset, pool
+        self._clock, self._say, self._share = clock, say, share
+        self._state = State(journal, dataset.task)
+        self._progress = Progress(self._state, clock, say)
+
+    async def drive(self) -> None:
+        """Leaves the journal finished or failed. If it raises, the run is there to be resumed."""
+        journal, state = self._journal, self._state
+        journal.set(state="running", settings=self._settings, competition=self._dataset.competition or "", reason="")
+        try:
+            if not state.population.incumbent:
+                submit_constant(journal.folder, self._dataset)
+            reason = await self._search()
+            journal.set(state="finished" if state.population.incumbent else "failed", reason=reason)
+        finally:
+            journal.set(elapsed=self._clock.elapsed)
+
+    async def _search(self) -> str:
+        """Returns why it ended."""
+        state, settings, dataset = self._state, self._settings, self._dataset
+        async with AsyncExitStack() as stack:
+            starts, notes = self._priors()
+            try:
+                async with asyncio.timeout(None if math.isinf(self._left()) else self._left()):
+                    team = await stack.enter_async_context(proposers(settings, state, starts, self._say))
+                    environment = await self._pool.ready()
+            except TimeoutError:
+                if state.population.incumbent:
+                    harvest = self._harvest(self._trial())
+                    await harvest.finish(None, None, 0)
+                    harvest.grade()
+                return "the budget ended before the workers and models were ready"
+
+            trial = self._trial()
+            folds = len(trial.plan.folds)
+            timeout = settings.timeout or sizing.timeout(dataset.task, folds, self._seconds_per_worker())
+            limits = Limits(seconds=timeout, memory=self._pool.shape.memory)
+            preview = dataset.preview(trial.splits[0])
+            brief = Brief(
+                task=dataset.task, preview=preview, environment=environment, limits=limits, folds=folds, notes=notes
+            )
+            self._progress.begin(brief, len(trial.plan.sealed), self._pool.size, [one.name for one in team])
+            return await self._rounds(brief, team, trial)
+
+    async def _rounds(self, brief: Brief, team: Sequence[Proposer], trial: Trial) -> str:
+        """Search, then finish. Where finishing leaves a good part of the time unused, do both again."""
+        state, harvest = self._state, self._harvest(trial)
+
+        def on_node(node: Node) -> None:
+            if node is state.population.incumbent:
+                harvest.keep_current()
+            self._progress.node(node)
+
+        race = Race(self._pool, trial, brief.limits, state.population, state.predictions, self._settings.early_stop)
+        loop = Loop(state, brief, team, race, self._workers, self._clock, on_node, self._say)
+        budget = self._clock.budget or math.inf
+
+        def searching_time() -> float:
+            return self._left() - min(most, harvest.seconds_needed(self._workers()))
+
+        while True:
+            most = min(FINISH_SHARE * budget, self._left() / 2)
+            out_of_time = await loop.search(searching_time)
+            if state.population.incumbent:
+                await harvest.finish(self._pool, brief.limits, self._left())
+            if not out_of_time or self._left() < max(1.5, 0.03 * budget):
+                break
+        loop.close()
+        harvest.grade()
+        troubles = [trouble for one in (self._pool, *team) if (trouble := getattr(one, "trouble", ""))]
+        return "; ".join(["the time budget is spent" if out_of_time else loop.why_idle(), *troubles])
+
+    def _harvest(self, trial: Trial) -> Harvest:
+        harvest = Harvest(self._journal, trial, self._state.population, self._state.predictions)
+        harvest.keep_current()
+        return harvest
+
+    def _trial(self) -> Trial:
+        """The split is made once and journalled, so no resume and no later version can change it."""
+        journal, task = self._journal, self._dataset.task
+        if journal.get("sealed") is None:
+            seconds = self._seconds_per_worker()
+            core_seconds = seconds and seconds * self._workers() * self._pool.shape.cores
+            made = plan(self._dataset, self._settings.folds or sizing.folds(task, core_seconds), self._settings.seed)
+            roles = np.zeros((len(made.folds), task.rows), np.int8)
+            for role, fold in zip(roles, made.folds, strict=True):
+                role[fold.train], role[fold.query] = 1, 2
+            journal.set(sealed=pack(made.sealed), folds=pack(roles))
+        folds = (Split(np.flatnonzero(r == 1), np.flatnonzero(r == 2)) for r in unpack(journal.get("folds")))
+        return Trial(self._dataset, Plan(unpack(journal.get("sealed")), tuple(folds)))
+
+    def _priors(self):
+        return (), ()
+
+    def _left(self) -> float:
+        return self._clock.left - EXIT_SECONDS
+
+    def _workers(self) -> float:
+        return max(1.0, self._pool.size * self._share)
+
+    def _seconds_per_worker(self) -> float | None:
+        sandbox = self._settings.sandbox_budget
+        return min(filter(None, [self._clock.budget, sandbox and sandbox / self._workers()]), default=None)

@@ -1,0 +1,100 @@
+"""What a search is told. The names are the command's flags and the keys of a config file."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, ByteSize, Field, NonNegativeInt, PositiveInt, model_validator
+
+from openmle_evo.model.settings import ModelSettings
+from openmle_gym.record import Record
+from openmle_gym.sandbox.base import SandboxSettings
+
+UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+PART = r"(\d+(?:\.\d+)?) ?([smhd])"
+DEFAULT_BUDGET = 600.0
+FREE = ("recipes", "tuner")
+"""The proposers that cost no tokens."""
+
+
+def _seconds(value: object) -> object:
+    if not isinstance(value, str) or re.fullmatch(r"[\d.]+", value):
+        return value
+    if not re.fullmatch(f"({PART} ?)+", value):
+        raise ValueError("expected a duration such as 90s, 30m, 12h or 1h30m")
+    return sum(float(number) * UNITS[unit] for number, unit in re.findall(PART, value))
+
+
+Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
+
+
+class Budgets(Record):
+    """A run ends at the first one that it reaches. Each is a total over the run's resumes."""
+
+    budget: Duration | None = None
+    evals: PositiveInt | None = None
+    sandbox_budget: Duration | None = None
+    max_tokens: PositiveInt | None = None
+    max_dollars: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+
+
+class Compute(Record):
+    """Where programs run. What is None follows from the machines."""
+
+    workers: PositiveInt | None = None
+    cpus_per_run: PositiveInt | None = None
+    gpus_per_run: NonNegativeInt = 0
+    memory: ByteSize | None = Field(default=None, ge=16 << 20)
+    ray_address: str | None = None
+    sandbox: Literal["auto", "docker", "local", "none"] = "auto"
+    image: str | None = None
+    python: Path | None = None
+    weights: tuple[str, ...] = ()
+
+    def confinement(self, weights: tuple[str, ...], hidden: tuple[Path, ...]) -> SandboxSettings:
+        """The sandbox for tasks that ask for these pretrained models and must keep these paths unseen."""
+        return SandboxSettings(
+            backend=self.sandbox,
+            image=self.image,
+            python=self.python,
+            gpus_per_run=self.gpus_per_run,
+            weights=self.weights or weights,
+            hidden=hidden,
+        )
+
+
+class Settings(Budgets, Compute):
+    seed: NonNegativeInt = 0
+    seeds: PositiveInt = 1
+    parallel: PositiveInt = 1
+    folds: PositiveInt | None = None
+    timeout: Duration | None = None
+    in_flight: PositiveInt | None = None
+    strategy: Literal["evo"] = "evo"
+    crossover: bool = True
+    tuning: bool = True
+    early_stop: bool = True
+    priors: bool = True
+    priors_file: Path | None = None
+    recipes: bool = True
+    models: tuple[ModelSettings, ...] = ()
+
+    @model_validator(mode="after")
+    def _has_distinct_proposers(self) -> Self:
+        names = [model.name for model in self.models]
+        if not (names or self.recipes):
+            raise ValueError("with recipes off, name at least one model")
+        if len({*names, *FREE}) < len(names) + len(FREE):
+            raise ValueError(f"models need distinct names, other than {' and '.join(FREE)}")
+        return self
+
+    @property
+    def wall(self) -> float | None:
+        """The wall-clock budget in force: a run with no budget of any kind gets the default."""
+        if self.evals or self.sandbox_budget or (self.models and (self.max_tokens or self.max_dollars)):
+            return self.budget
+        return self.budget or DEFAULT_BUDGET
+
+    @property
+    def timed(self) -> bool:
+        return bool(self.wall or self.sandbox_budget)

@@ -1,0 +1,59 @@
+"""A run in memory. It is rebuilt from the journal, and changes only by what is committed there."""
+
+from collections import defaultdict
+
+from openmle_evo import syntax
+from openmle_evo.bandit import Arm
+from openmle_evo.journal import Journal
+from openmle_evo.node import Node
+from openmle_evo.population import Population
+from openmle_evo.strategy import Evo, Strategy
+from openmle_gym.predictions import Predictions, pack, unpack
+from openmle_gym.task import Task
+
+
+class State:
+    def __init__(self, journal: Journal, task: Task) -> None:
+        self.journal = journal
+        self.settings = settings = journal.settings
+        self.population = Population(task)
+        # Recipes cost no tokens, and the ensemble wants one of each family.
+        drafts = 8 if settings.recipes else 5
+        drafts = min(drafts, max(2, settings.evals // 3)) if settings.evals else drafts
+        self.strategy: Strategy = Evo(self.population, drafts, settings.crossover)
+        self.arms: dict[str, Arm] = defaultdict(Arm)
+        self.digests: dict[str, int] = {}
+        """The node that ran each program, or is running it."""
+        self.cancelled: dict[str, Node] = {}
+        """By digest: programs that were paid for and never judged."""
+        self.sandbox_seconds = 0.0
+        self.predictions = {id: unpack(packed) for id, packed in journal.predictions().items()}
+        """The elite's."""
+        for node in journal.nodes():
+            self._take_in(node)
+
+    def seen(self, code: str) -> bool:
+        return syntax.inspect(code).digest in self.digests
+
+    def commit(self, node: Node, code: str, log: str, predictions: Predictions | None) -> None:
+        self._take_in(node)
+        elite = {member.id for member in self.population.elite()}
+        packed = b""
+        if predictions is not None and node.id in elite:
+            packed = pack(predictions)
+            self.predictions[node.id] = predictions
+            for id in self.predictions.keys() - elite:
+                del self.predictions[id]
+        self.journal.add_node(node, code, log, packed, elite)
+
+    def _take_in(self, node: Node) -> None:
+        self.population.add(node)
+        self.strategy.tell(node)
+        self.sandbox_seconds += node.seconds
+        if node.status == "cancelled":
+            self.cancelled[node.digest] = node
+            return
+        self.cancelled.pop(node.digest, None)
+        if node.digest:
+            self.digests.setdefault(node.digest, node.id)
+        self.arms[node.proposer].credit(node, node is self.population.incumbent, self.settings.timed)

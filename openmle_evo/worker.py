@@ -1,0 +1,48 @@
+"""The Ray actor that owns one warm sandbox. It may be on another machine than the driver."""
+
+from dataclasses import replace
+
+import ray
+
+from openmle_evo import shipping
+from openmle_gym.dataset import Dataset
+from openmle_gym.evaluator import Evaluator, Outcome
+from openmle_gym.sandbox.base import Environment, Limits, SandboxSettings
+from openmle_gym.sandbox.choose import open_sandbox
+from openmle_gym.sandbox.cores import claim
+from openmle_gym.splits import Split
+
+DATASETS = 4
+
+
+class Worker:
+    def start(self, settings: SandboxSettings, cores: int) -> tuple[str, Environment]:
+        """Returns the id of the node that it is on, and what programs will find."""
+        self._claims = claim(cores)
+        gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
+        self._evaluator = Evaluator(open_sandbox(settings, sorted(self._claims), gpus))
+        self._datasets: dict[str, Dataset] = {}
+        return ray.get_runtime_context().get_node_id(), self._evaluator.sandbox.environment
+
+    def run(self, program: str, data: shipping.Parcel, split: Split, limits: Limits) -> Outcome:
+        dataset = self._datasets.pop(data.fingerprint, None)
+        if dataset is None:
+            dataset = ray.get(data.dataset)
+            if data.shipped:
+                dataset = replace(dataset, files=shipping.copies(dataset))
+            if len(self._datasets) == DATASETS:
+                del self._datasets[next(iter(self._datasets))]
+        self._datasets[data.fingerprint] = dataset
+        return self._evaluator.run(program, dataset, split, limits)
+
+    def has_files(self, fingerprint: str) -> bool:
+        return shipping.arrived(fingerprint)
+
+    def take_files(self, fingerprint: str, delivery: str, pieces: list[shipping.Piece]) -> None:
+        shipping.receive(fingerprint, delivery, pieces)
+
+    def interrupt(self) -> None:
+        self._evaluator.sandbox.interrupt()
+
+    def close(self) -> None:
+        self._evaluator.sandbox.close()

@@ -1,0 +1,57 @@
+"""The Gym's one primitive: run a program on these training rows, and get its predictions for those."""
+
+import shutil
+import tempfile
+from dataclasses import dataclass
+from hashlib import blake2b
+from pathlib import Path
+
+from openmle_gym.dataset import Dataset
+from openmle_gym.errors import InvalidSubmission
+from openmle_gym.predictions import Predictions
+from openmle_gym.sandbox.base import Limits, Sandbox, Status
+from openmle_gym.splits import Split
+
+STAGED = 24
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One execution. `predictions` follow the split's query rows, and are there only if the status is ok."""
+
+    status: Status
+    log: str
+    seconds: float
+    predictions: Predictions | None = None
+
+
+class Evaluator:
+    """Keeps the splits it used last staged on disk, so that only a split's first execution pays for it."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self._staged: dict[tuple[str, int, bytes], Path] = {}
+
+    def run(self, program: str, dataset: Dataset, split: Split, limits: Limits) -> Outcome:
+        execution = self.sandbox.run(program, self._stage(dataset, split), limits)
+        if execution.submission is None:
+            return Outcome(execution.status, execution.log, execution.seconds)
+        try:
+            predictions = dataset.read(split, execution.submission)
+        except InvalidSubmission as fault:
+            log = f"{execution.log}\nInvalid submission: {fault}".lstrip()
+            return Outcome("invalid_submission", log, execution.seconds)
+        return Outcome("ok", execution.log, execution.seconds, predictions)
+
+    def _stage(self, dataset: Dataset, split: Split) -> Path:
+        rows = blake2b(split.train.tobytes() + split.query.tobytes()).digest()
+        key = (dataset.fingerprint, len(split.train), rows)
+        folder = self._staged.pop(key, None)
+        if folder is None:
+            if len(self._staged) == STAGED:
+                shutil.rmtree(self._staged.pop(next(iter(self._staged))))
+            folder = Path(tempfile.mkdtemp(dir=self.sandbox.scratch))
+            folder.chmod(0o755)
+            dataset.stage(split, folder)
+        self._staged[key] = folder
+        return folder
