@@ -120,9 +120,9 @@ def knobs(source: bytes) -> list[Knob]:
                 and isinstance(number := literal.value, int | float)
                 and (legal := _range(name, number))
             ):
-                line = starts[literal.lineno - 1]
-                end = line + (literal.end_col_offset or 0)
-                found.append(Knob(name, number, legal, line + literal.col_offset, end))
+                at = starts[literal.lineno - 1]
+                end = at + (literal.end_col_offset or 0)
+                found.append(Knob(name, number, legal, at + literal.col_offset, end))
     return found
 
 

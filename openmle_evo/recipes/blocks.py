@@ -49,7 +49,7 @@ def _scalings(profile: Profile, view: View) -> Options:
     if view in TREES:
         return ("raw",) if view == "boosted" else ("filled",)
     plain, spread = ("unskewed", "standard", "ranks"), when(profile.steps > 2, "steps", "splines")
-    return (*plain, *spread) if view == "distances" or profile.unstructured else (*spread, *plain)
+    return (*plain, *spread) if profile.unstructured else (*spread, *plain)
 
 
 FEATURES = {

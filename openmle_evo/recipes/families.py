@@ -5,6 +5,7 @@ A family's code is the body of `fit_predict(y)`, which learns one target from th
 Costs are rough seconds on one core, and serve only to size the models.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -56,7 +57,7 @@ def _boosting(size: Size) -> Mapping[str, float]:
 
 
 def _tree_seconds(profile: Profile) -> float:
-    return 1e-6 + 2.5e-7 * profile.width**0.7 + 5e-8 * profile.classes
+    return 1e-6 + 2.5e-7 * math.pow(profile.width, 0.7) + 5e-8 * profile.classes
 
 
 def _step_seconds(profile: Profile, units: int) -> float:

@@ -159,11 +159,12 @@ submission = test[[ID]].copy()
 for target, output in zip(TARGETS, {{ task.outputs | list }}):
     key = max(test.columns, key=lambda key: (look_up(known, check, key, target) == check[target]).sum())
     submission[output] = look_up(train, test, key, target)
-submission.to_csv("submission.csv", index=False)
+submission.to_csv("submission.csv", index=False, quoting=QUOTE_ALL)
 '''
 
 IMPORTS = {
     "collections": "defaultdict",
+    "csv": "QUOTE_ALL",
     "itertools": "combinations pairwise",
     "pathlib": "Path",
     "PIL": "Image",

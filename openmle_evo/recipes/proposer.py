@@ -18,7 +18,7 @@ from openmle_evo.recipes.script import render
 DRAWS = 20
 """How many programs that were tried already may be drawn before a move gives up."""
 
-CULPRITS = {
+CULPRITS: dict[str, Decisions] = {
     r"timm|huggingface|torch": {"images": "edges", "meanings": False},
     r"feature_extraction|randomized_svd|cross_val_predict": {"words": False},
     r"_target_encoder": {"categories": "one-hot"},
