@@ -1,31 +1,122 @@
-"""Pick a sandbox that this machine can give, and open it."""
+"""Pick a sandbox that this machine can give, and open it.
 
+The Docker modules are imported only when they are needed, as the SDK is slow to load.
+"""
+
+import os
+import subprocess
+import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from openmle_gym.errors import InputError, SandboxError
-from openmle_gym.sandbox import local
+from openmle_gym.sandbox import local, weights
 from openmle_gym.sandbox.base import Sandbox, SandboxSettings
 from openmle_gym.sandbox.layout import Layout
 from openmle_gym.sandbox.scratch import Scratch
-from openmle_gym.sandbox.warm import WarmSandbox
+from openmle_gym.sandbox.survey import Survey
+from openmle_gym.sandbox.warm import Runner, WarmSandbox
+
+Say = Callable[[str], None]
+
+NAMES = {
+    "docker": "docker",
+    "local": "local (Linux namespaces)",
+    "none": "none (programs run unconfined, with your permissions)",
+}
+CURES = {
+    "docker": "start Docker",
+    "local": "allow user namespaces (on Ubuntu: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0)",
+}
 
 
-def prepare(settings: SandboxSettings, *, trusted: bool, say: Callable[[str], None]) -> SandboxSettings:
-    if settings.backend != "none":
-        if obstacle := local.obstacle(settings):
-            raise InputError(f"The local sandbox cannot start: {obstacle}")
-        settings = settings.model_copy(update={"backend": "local"})
-    return settings
+def prepare(settings: SandboxSettings, *, trusted: bool, say: Say) -> SandboxSettings:
+    """Resolve `auto`, build the image and fetch the weights, or raise `InputError`.
+
+    `trusted` means that only our own programs will run, which may do without a sandbox.
+    """
+    if settings.python:
+        settings = settings.model_copy(update={"python": _interpreter(settings.python)})
+    obstacles = {}
+    for backend in _candidates(settings, trusted):
+        chosen = settings.model_copy(update={"backend": backend})
+        try:
+            libraries = _survey(chosen, say).libraries
+        except SandboxError as error:
+            obstacles[backend] = f"{backend}: {error}"
+            continue
+        if settings.backend == "auto":
+            say(f"Sandbox: {NAMES[backend]}" + "".join(f"; not {why}" for why in obstacles.values()))
+        return chosen.model_copy(update={"weights": weights.provide(settings.weights, libraries, say)})
+    cures = [
+        CURES[name] for name in obstacles if name == "docker" or (name, sys.platform) == ("local", "linux")
+    ]
+    raise InputError(
+        f"No sandbox can start ({'; '.join(obstacles.values())}). To get one, "
+        f"{', or '.join(cures) or 'use --sandbox docker'}. --sandbox none runs programs unconfined."
+    )
 
 
 def open_sandbox(settings: SandboxSettings, cores: Sequence[int], gpus: Sequence[str] = ()) -> Sandbox:
+    """Return a warm sandbox, given what `prepare` returned, perhaps on another machine."""
+    if settings.backend == "auto":
+        raise ValueError("open_sandbox takes the settings that prepare returns")
     layout = Layout(cores, gpus, settings.weights)
-    start = local.start_bare if settings.backend == "none" else local.start_confined
-    scratch = Scratch()
     try:
-        return WarmSandbox(start(settings, scratch, layout), scratch, layout)
-    except BaseException as error:
-        scratch.close()
-        if isinstance(error, OSError):
-            raise SandboxError(f"the sandbox could not start: {error}") from error
-        raise
+        for name in settings.weights:
+            weights.fetch(name, lambda _: None)
+        scratch = Scratch()
+        try:
+            return WarmSandbox(_start(settings, scratch, layout), scratch, layout)
+        except BaseException:
+            scratch.close()
+            raise
+    except (OSError, InputError) as error:
+        raise SandboxError(f"the sandbox could not start: {error}") from error
+
+
+def _candidates(settings: SandboxSettings, trusted: bool) -> list[str]:
+    if settings.image and (settings.python or settings.backend in ("local", "none")):
+        raise InputError(
+            "--image is for the docker sandbox, so it cannot go with --python or another sandbox."
+        )
+    if settings.python and settings.backend == "docker":
+        raise InputError("--python is for the local sandbox; give the docker sandbox an --image instead.")
+    if settings.backend != "auto":
+        return [settings.backend]
+    if settings.image:
+        return ["docker"]
+    if trusted:
+        return ["local", "none"]
+    return ["local"] if settings.python else ["docker", "local"]
+
+
+def _interpreter(path: Path) -> Path:
+    """Links are not followed, since a virtual environment is known by where its link lies."""
+    python = Path(os.path.abspath(path / "bin" / "python" if path.is_dir() else path))  # noqa: PTH100
+    check = "import sys; print(sys.version_info >= (3, 10))"
+    try:
+        answer = subprocess.run([python, "-Sc", check], stdin=subprocess.DEVNULL, capture_output=True).stdout
+    except OSError as error:
+        raise InputError(f"--python {python} cannot be run: {error.strerror}.") from error
+    if answer != b"True\n":
+        raise InputError(f"--python {python} is not Python 3.10 or later.")
+    return python
+
+
+def _survey(settings: SandboxSettings, say: Say) -> Survey:
+    if settings.backend != "docker":
+        return local.survey(settings)
+    from openmle_gym.sandbox import image
+
+    with image.engine() as client:
+        return image.survey(client, image.find(client, settings, say))
+
+
+def _start(settings: SandboxSettings, scratch: Scratch, layout: Layout) -> Runner:
+    if settings.backend == "docker":
+        from openmle_gym.sandbox.container import Container
+
+        return Container(settings, scratch, layout)
+    start = local.start_bare if settings.backend == "none" else local.start_confined
+    return start(settings, scratch, layout)

@@ -17,6 +17,7 @@ from openmle_gym.sandbox import weights
 from openmle_gym.sandbox.base import Limits, SandboxSettings
 from openmle_gym.sandbox.layout import Layout
 from openmle_gym.sandbox.scratch import Scratch
+from openmle_gym.sandbox.survey import COMMAND, Survey
 
 
 class Process:
@@ -96,17 +97,20 @@ def start_bare(settings: SandboxSettings, scratch: Scratch, layout: Layout) -> P
     return Process(interpreter(settings), layout.arguments(), scratch, layout)
 
 
-def obstacle(settings: SandboxSettings) -> str | None:
-    """Why the `local` sandbox cannot start here, found by starting an empty one."""
-    if sys.platform != "linux":
-        return "it needs Linux"
-    check = ["-c", "from runner.seccomp import restrict; restrict(); print()"]
+def survey(settings: SandboxSettings) -> Survey:
+    """For `local`, taken inside a sandbox: `SandboxError` then says why there can be none here."""
+    if settings.backend == "local" and sys.platform != "linux":
+        raise SandboxError("it needs Linux")
     with closing(Scratch()) as scratch:
-        process = start_confined(settings, scratch, Layout((0,), (), ()), check)
+        layout = Layout((0,), (), ())
+        if settings.backend == "local":
+            process = start_confined(settings, scratch, layout, COMMAND)
+        else:
+            process = Process(interpreter(settings), COMMAND, scratch, layout)
         try:
-            process.receive()
-        except SandboxError as error:
-            return str(error).removeprefix("the sandbox ended: ")
+            printed = b""
+            while not printed.endswith(b"\n"):
+                printed += process.receive()
         finally:
             process.stop()
-    return None
+    return Survey.model_validate_json(printed)

@@ -48,7 +48,8 @@ class Reply(Record):
         log = (head + gap + tail).decode(errors="replace").replace("\0", "\N{REPLACEMENT CHARACTER}")
         cause = self.cause
         if cause == "failed":
-            last_error = log.rpartition("Traceback (most recent call last):")[2]
+            traceback = log.rpartition("Traceback (most recent call last):")[2]
+            last_error = re.sub(r"(?m)^  .*", "", traceback)  # Indented lines only quote the source.
             cause = next((name for name, sign in REFUSALS.items() if sign.search(last_error)), cause)
         status, remark = CAUSES[cause]
         if cause == "failed" and self.code < 0:

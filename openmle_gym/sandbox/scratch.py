@@ -4,6 +4,7 @@ import fcntl
 import os
 import shutil
 import tempfile
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,7 +21,7 @@ class Scratch:
 
     def __init__(self) -> None:
         # A lock says nothing of an owner on another machine that shares this home folder.
-        parent = cache("scratch").resolve() / os.uname().nodename
+        parent = cache("scratch").resolve() / f"{zlib.crc32(os.uname().nodename.encode()):x}"
         parent.mkdir(exist_ok=True)
         with FileLock(parent / "lock"):
             abandoned = [(path, lock) for path in parent.glob("box-*") if (lock := _claim(path)) is not None]

@@ -44,7 +44,7 @@ class Execution:
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
             os.dup2(output, 1)
             os.dup2(output, 2)
-            os.closerange(3, output + 16)
+            os.closerange(3, 256)
             if LINUX:
                 prctl(PR_SET_DUMPABLE, 1)
             os.chdir(self.folders.work)
@@ -52,7 +52,7 @@ class Execution:
             script.write_bytes(inputs.with_suffix(".py").read_bytes())
             Path(INPUT).symlink_to(inputs)
             if fresh:
-                os.execv(sys.executable, [sys.executable, script])
+                os.execv(sys.executable, [sys.executable, str(script)])
             program.run(script)
         except BaseException:
             traceback.print_exc()

@@ -1,8 +1,10 @@
-"""Which parts of this Python installation a program may read. Run alone, it prints those it may not."""
+"""What this Python installation holds, and what of it a program may read. Run alone, it prints a survey."""
 
 import json
+import re
 import site
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 # Within any folder of packages: ours, and the data sets that tasks are made from, with their copies.
@@ -17,6 +19,12 @@ WITHHELD = (
     "sklearn/datasets/tests",
     "statsmodels/datasets/*/*.csv",
 )
+WELL_KNOWN = """
+numpy pandas scipy scikit-learn lightgbm xgboost catboost torch torchvision torchaudio timm transformers
+sentence-transformers accelerate tensorflow keras jax pillow opencv-python opencv-python-headless scikit-image
+librosa soundfile pydicom statsmodels nltk spacy optuna numba polars pyarrow joblib matplotlib
+"""
+REQUIREMENT = re.compile(rb"\nRequires-Dist: ([\w.-]+)(.*)")
 
 
 def _prefixes() -> set[Path]:
@@ -42,15 +50,26 @@ def withheld() -> list[Path]:
 
 
 def libraries() -> dict[str, str]:
-    """Read from folder names, as importlib.metadata takes a tenth of a second over it."""
-    found = {}
+    """The well-known libraries first, then any that is not merely there for another package's sake.
+
+    Read from the folders directly, as importlib.metadata takes a tenth of a second over it.
+    """
+    found, needed = {}, {"pip", "setuptools", "wheel", *map(_normal, WITHHELD)}
     for folder in reversed(package_folders()):
         for info in (*folder.glob("*-*.egg-info"), *folder.glob("*-*.dist-info")):
-            name, version, *_ = info.stem.lower().split("-")
-            if name not in WITHHELD:
-                found[name.replace("_", "-")] = version
-    return dict(sorted(found.items()))
+            name, version, *_ = info.stem.split("-")
+            found[_normal(name)] = version
+            with suppress(OSError):
+                for required, rest in REQUIREMENT.findall((info / "METADATA").read_bytes()):
+                    if b"extra" not in rest or name == "openmle":
+                        needed.add(_normal(required.decode()))
+    names = [*WELL_KNOWN.split(), *sorted(found.keys() - needed)]
+    return {name: found[name] for name in names if name in found}
+
+
+def _normal(name: str) -> str:
+    return re.sub(r"[_.]", "-", name.lower())
 
 
 if __name__ == "__main__":
-    print(json.dumps({str(path): path.is_dir() for path in withheld()}))
+    print(json.dumps({"libraries": libraries(), "withheld": {str(p): p.is_dir() for p in withheld()}}))

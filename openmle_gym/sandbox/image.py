@@ -1,0 +1,120 @@
+"""The Docker engine, and the image that a sandbox starts from."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+
+import docker
+from docker.errors import APIError, DockerException, ImageNotFound
+from docker.models.images import Image
+from docker.types import Mount
+from filelock import FileLock
+
+from openmle_gym.errors import InputError, SandboxError
+from openmle_gym.folders import bundled, cache
+from openmle_gym.sandbox.base import SandboxSettings
+from openmle_gym.sandbox.layout import SHARED
+from openmle_gym.sandbox.scratch import Scratch
+from openmle_gym.sandbox.survey import COMMAND, Survey
+from openmle_gym.sandbox.weights import DEFAULTS
+
+NOBODY = "65534:65534"
+
+
+@contextmanager
+def engine() -> Iterator[docker.DockerClient]:
+    """A client for the block, in which any failure of the engine becomes a `SandboxError`."""
+    try:
+        with closing(docker.from_env(timeout=5)) as client:
+            # An engine that has answered at all may take its time over real work.
+            client.api.timeout = 120
+            yield client
+    except APIError as error:
+        raise SandboxError(f"Docker refused: {error.explanation}") from error
+    except (DockerException, OSError) as error:
+        place = os.environ.get("DOCKER_HOST", "its usual socket")
+        reason = ", for want of permission" if "Permission denied" in str(error) else ""
+        raise SandboxError(f"no Docker engine answers at {place}{reason}") from error
+
+
+def find(client: docker.DockerClient, settings: SandboxSettings, say: Callable[[str], None]) -> Image:
+    """The user's image, or ours, which is built unless it has been from the same files."""
+    if settings.image:
+        try:
+            return client.images.get(settings.image)
+        except ImageNotFound:
+            raise InputError(f"Docker has no image {settings.image!r}: pull or build it first.") from None
+    # Text has good models that need no torch, so its defaults alone do not call for the far larger image.
+    needs_torch = settings.gpus_per_run or set(settings.weights) - set(DEFAULTS["text"][1])
+    kind = "cuda" if needs_torch else "cpu"
+    folder, base = bundled("sandboxes"), os.environ.get("OPENMLE_BASE_IMAGE", "")
+    files = sorted({f"{kind}.Dockerfile", f"{kind}.txt", "cpu.txt"})
+    digest = hashlib.sha256(base.encode() + b"".join((folder / name).read_bytes() for name in files))
+    tag = f"openmle-{kind}:{digest.hexdigest()[:12]}"
+    with FileLock(cache("images") / "build.lock"):
+        if not client.images.list(tag):
+            say(f"Building the Docker image {tag}, which is done once")
+            _build(client, kind, tag, base, say)
+    return client.images.get(tag)
+
+
+def _build(client: docker.DockerClient, kind: str, tag: str, base: str, say: Callable[[str], None]) -> None:
+    last = ""
+    for event in client.api.build(
+        path=str(bundled("sandboxes")),
+        dockerfile=f"{kind}.Dockerfile",
+        tag=tag,
+        buildargs={"BASE": base} if base else {},
+        network_mode="host",  # So that a proxy or package mirror that serves the host serves the build.
+        rm=True,
+        forcerm=True,
+        decode=True,
+    ):
+        if "error" in event:
+            raise SandboxError(f"the image did not build: {last or event['error']}")
+        for line in event.get("stream", "").splitlines():
+            if line.startswith(("Step ", "Collecting ", "Installing collected")):
+                say(f"  {line[:100]}")
+            elif "ERROR: " in line or "E: " in line:
+                last = line.removeprefix("\x1b[91m")
+
+
+def survey(client: docker.DockerClient, image: Image) -> Survey:
+    """Found by a short container, once for each image."""
+    source = (bundled("sandboxes") / "runner" / "installation.py").read_bytes()
+    saved = cache("images") / f"{hashlib.sha256(str(image.id).encode() + source).hexdigest()[:16]}.json"
+    with FileLock(saved.with_suffix(".lock")):
+        if not saved.exists():
+            with closing(Scratch()) as scratch:
+                (scratch.folder / "survey").write_bytes(_look(client, image, scratch))
+                (scratch.folder / "survey").replace(saved)
+    return Survey.model_validate_json(saved.read_bytes())
+
+
+def _look(client: docker.DockerClient, image: Image, scratch: Scratch) -> bytes:
+    container = client.containers.create(
+        image,
+        entrypoint=["python3", *COMMAND],
+        working_dir=SHARED,
+        mounts=[Mount(SHARED, str(scratch.shared), "bind", read_only=True)],
+        user=NOBODY,
+        network_mode="none",
+        read_only=True,
+        cap_drop=["ALL"],
+        use_config_proxy=False,
+    )
+    try:
+        output = container.attach(stream=True, demux=True)
+        container.start()
+        printed, errors = (b"".join(filter(None, parts)) for parts in zip((b"", b""), *output, strict=True))
+        if container.wait()["StatusCode"]:
+            raise SandboxError(errors.decode(errors="replace").strip().rpartition("\n")[2])
+        return printed
+    except (APIError, SandboxError) as error:
+        cause = error.explanation if isinstance(error, APIError) else error
+        raise SandboxError(
+            f"the image needs a python3, 3.10 or later, that any user can run: {cause}"
+        ) from error
+    finally:
+        container.remove(force=True, v=True)

@@ -1,0 +1,72 @@
+"""What a sandbox adds to a program's own work, and how long it takes to get warm.
+
+    python scripts/benchmarks/warm.py [local docker none] [--runs 200]
+
+The program's own work is the same script repeated inside one execution, where it has no fork, first-touch
+page faults, clearing up or round trip to pay for.
+"""
+
+import argparse
+import sys
+import time
+from contextlib import closing
+from functools import partial
+from statistics import median
+
+import numpy as np
+import pandas as pd
+
+from openmle_gym.sandbox.base import Limits, SandboxSettings
+from openmle_gym.sandbox.choose import open_sandbox, prepare
+from openmle_gym.sandbox.cores import available
+
+LIMITS = Limits(seconds=600, memory=2 << 30)
+PROGRAMS = {
+    "empty": "open('submission.csv', 'w').close()",
+    "scikit-learn": """
+import pandas as pd
+from sklearn.linear_model import LogisticRegression
+train = pd.read_csv("input/train.csv")
+y = train.pop("y")
+pd.DataFrame(LogisticRegression().fit(train, y).predict_proba(train)).to_csv("submission.csv")
+""",
+}
+REPEATED = """
+import statistics, timeit
+code = compile({program!r}, "program", "exec")
+print(statistics.median(timeit.repeat(lambda: exec(code, {{}}), number=1, repeat={runs})))
+"""
+
+
+def measure(backend: str, runs: int) -> None:
+    settings = SandboxSettings.model_validate({"backend": backend})
+    settings = prepare(settings, trusted=False, say=partial(print, file=sys.stderr))
+    start = time.perf_counter()
+    with closing(open_sandbox(settings, available()[-1:])) as sandbox:
+        print(f"{backend}: warm in {time.perf_counter() - start:.2f} s")
+        inputs = sandbox.scratch / "inputs"
+        inputs.mkdir()
+        table = pd.DataFrame(np.random.default_rng(0).normal(size=(1400, 57)).round(3))
+        table.assign(y=table[0] > table[1]).to_csv(inputs / "train.csv", index=False)
+        for name, program in PROGRAMS.items():
+            own = float(sandbox.run(REPEATED.format(program=program, runs=runs), inputs, LIMITS).log)
+            times = []
+            for _ in range(runs):
+                start = time.perf_counter()
+                execution = sandbox.run(program, inputs, LIMITS)
+                times.append(time.perf_counter() - start)
+                if execution.status != "ok":
+                    sys.exit(execution.log)
+            whole = median(times)
+            print(
+                f"  {name}: {whole * 1e3:.1f} ms = {own * 1e3:.1f} own + {(whole - own) * 1e3:.1f} overhead"
+            )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("backends", nargs="*", default=["local"])
+    parser.add_argument("--runs", type=int, default=200)
+    arguments = parser.parse_args()
+    for backend in arguments.backends:
+        measure(backend, arguments.runs)
