@@ -68,16 +68,22 @@ def _provenance(result: Summary | None) -> str:
     refitted, members = len(result["refitted"]), len(result["members"])
     if refitted == members:
         return "refitted on all labelled rows"
-    return f"{refitted} of {members} members refitted, the rest bagged" if refitted else "bagged over the folds"
+    return (
+        f"{refitted} of {members} members refitted, the rest bagged" if refitted else "bagged over the folds"
+    )
 
 
 def _batch(batch: Summary) -> str:
     rows = [("run", "state", "nodes", "metric", "estimate", "test", "medal")]
     for run in batch["runs"]:
         result = run["result"] or {}
-        scores = ["-" if score is None else f"{score:.5g}" for score in (run["estimate"], result.get("test_score"))]
+        scores = [
+            "-" if score is None else f"{score:.5g}" for score in (run["estimate"], result.get("test_score"))
+        ]
         medal = result.get("medal") or ("none" if result.get("rank") else "-")
-        rows.append((run["folder"], run["state"], run["nodes"], run["metric"] or "-", scores[0], scores[1], medal))
+        rows.append(
+            (run["folder"], run["state"], run["nodes"], run["metric"] or "-", scores[0], scores[1], medal)
+        )
     if not (rate := batch["medal_rate"]):
         return table(rows)
     error = "" if rate["standard_error"] is None else f", standard error {rate['standard_error']:.1%}"

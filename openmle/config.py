@@ -43,7 +43,9 @@ def validate(values: dict[str, Any]) -> Settings:
             raise InputError(f"Bad {name}: {fault['msg'].removeprefix('Value error, ')}.") from error
         names = (ModelSettings if len(fault["loc"]) > 1 else Settings).model_fields
         near = difflib.get_close_matches(str(fault["loc"][-1]), names, n=1)
-        raise InputError(f"There is no setting {name}." + "".join(f" Did you mean {n}?" for n in near)) from error
+        raise InputError(
+            f"There is no setting {name}." + "".join(f" Did you mean {n}?" for n in near)
+        ) from error
 
 
 def _read(file: Path) -> dict[str, Any]:

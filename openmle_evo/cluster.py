@@ -11,13 +11,18 @@ from typing import Any
 from openmle_gym.errors import InfrastructureError, InputError
 
 # Ray reads these when it is imported.
-EVERYWHERE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0", "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",}
+EVERYWHERE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
+}
 PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this is what keeps Ray on loopback.
     "RAY_AUTH_MODE": "token",
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
     "RAY_memory_monitor_refresh_ms": "0",  # The sandboxes limit memory, and blame the right program.
+    "RAY_prestart_worker_first_driver": "0",  # Else a process starts for every core.
     "RAY_worker_niceness": "0",  # Programs have time limits, so they must not yield to everything else.
     "RAY_raylet_client_connect_timeout_milliseconds": "20",  # Ray's default sleeps a second, twice.
     "RAY_raylet_client_num_connect_attempts": "1000",
@@ -77,6 +82,9 @@ class Cluster:
         """Starts the private node anew if it has died."""
         import ray
 
+        ray._private.worker._worker_logs_enabled = (
+            False  # Else Ray prints pages to stdout when a worker dies.
+        )
         if self.died:
             self.__exit__()
             self.__enter__()
@@ -121,7 +129,9 @@ async def _reachable(address: str) -> str:
     if "://" in host or not port.isdigit():
         raise InputError(f"--ray-address takes the head node's HOST:PORT, or auto, not {address!r}.")
     try:
-        _, writer = await asyncio.wait_for(asyncio.open_connection(host.strip("[]"), int(port)), CONNECT_SECONDS)
+        _, writer = await asyncio.wait_for(
+            asyncio.open_connection(host.strip("[]"), int(port)), CONNECT_SECONDS
+        )
     except (OSError, OverflowError) as error:
         raise InputError(f"No Ray cluster answers at {address}: {str(error) or 'timed out'}.") from error
     writer.close()

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+from pydantic import Field
+
 from openmle_evo.node import Node, Operator, Program
 from openmle_gym.record import Record
 from openmle_gym.sandbox.base import Environment, Limits
@@ -41,7 +43,7 @@ class Board(Record):
     since_gain: int = 0
     """Nodes finished since the incumbent."""
     families: tuple[Family, ...] = ()
-    errors: dict[str, int] = {}
+    errors: dict[str, int] = Field(default_factory=dict)
     """The commonest error signatures, with their counts."""
 
 

@@ -29,7 +29,9 @@ class Flight:
 
 
 class Dispatcher:
-    def __init__(self, state: State, proposers: Sequence[Proposer], brief: int, workers: Callable[[], float]) -> None:
+    def __init__(
+        self, state: State, proposers: Sequence[Proposer], brief: int, workers: Callable[[], float]
+    ) -> None:
         self._state, self._proposers, self._brief, self._workers = state, proposers, brief, workers
         self._last = state.journal.last_move()
 

@@ -17,11 +17,15 @@ MOST_ROWS = 50_000
 RESAMPLES = 200
 
 
-def combine(dataset: Dataset, weights: Mapping[int, float], predictions: Mapping[int, Predictions]) -> Predictions:
+def combine(
+    dataset: Dataset, weights: Mapping[int, float], predictions: Mapping[int, Predictions]
+) -> Predictions:
     return blend(dataset.task, [predictions[node] for node in weights], list(weights.values()))
 
 
-def select(dataset: Dataset, rows: Rows, candidates: Mapping[int, Predictions], seconds: float) -> dict[int, float]:
+def select(
+    dataset: Dataset, rows: Rows, candidates: Mapping[int, Predictions], seconds: float
+) -> dict[int, float]:
     """Greedy selection with replacement, from `candidates` given best first. Returns weights by node.
 
     Candidates, members and rounds are all bounded, so the room to overfit does not grow with the run.
@@ -44,13 +48,17 @@ def select(dataset: Dataset, rows: Rows, candidates: Mapping[int, Predictions], 
             # One more vote often changes nothing. A tie goes to a new member, which opens the way to a gain.
             nodes = sorted(candidates if len(chosen) < MEMBERS else chosen, key=chosen.__getitem__)
             options = (chosen + Counter([node]) for node in nodes if time.monotonic() < deadline)
-            reached, chosen = max(((fitness(o), o) for o in options), key=lambda p: p[0], default=(record, best))
+            reached, chosen = max(
+                ((fitness(o), o) for o in options), key=lambda p: p[0], default=(record, best)
+            )
             if reached > record + 1e-12 * abs(record):
                 record, best = reached, chosen
     return {node: count / best.total() for node, count in best.items()}
 
 
-def interval(dataset: Dataset, rows: Rows, predictions: Predictions, seconds: float) -> tuple[float, float] | None:
+def interval(
+    dataset: Dataset, rows: Rows, predictions: Predictions, seconds: float
+) -> tuple[float, float] | None:
     """A 95% percentile bootstrap over the rows; None if there was no time, or no spread to go by."""
     deadline = time.monotonic() + seconds
     rng = np.random.default_rng(0)

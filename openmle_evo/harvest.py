@@ -1,4 +1,4 @@
-"""Keep best.py and submission.csv current, and end a search with an ensemble refitted on all labelled rows."""
+"""Keep best.py and submission.csv current, and end with an ensemble refitted on all labelled rows."""
 
 import asyncio
 import contextlib
@@ -35,7 +35,12 @@ class Harvest:
     def __init__(
         self, journal: Journal, trial: Trial, population: Population, predictions: Mapping[int, Predictions]
     ) -> None:
-        self._journal, self._trial, self._population, self._predictions = journal, trial, population, predictions
+        self._journal, self._trial, self._population, self._predictions = (
+            journal,
+            trial,
+            population,
+            predictions,
+        )
         self._dataset = trial.dataset
         self._everything = Split(np.arange(trial.dataset.task.rows), trial.dataset.test)
         self._refits: dict[int, Predictions | None] = {}
@@ -62,7 +67,9 @@ class Harvest:
         refitting = 0.0
         if costs and len(self._dataset.test):
             members = min(len(costs), ensemble.MEMBERS)
-            refitting = max(1.2 * costs[0], sum(costs) / len(costs) * members / max(workers, 1)) + self._staging
+            refitting = (
+                max(1.2 * costs[0], sum(costs) / len(costs) * members / max(workers, 1)) + self._staging
+            )
         return choosing + refitting + 2 * self._publishing
 
     async def finish(self, pool: Pool | None, limits: Limits | None, seconds: float) -> None:
@@ -75,11 +82,15 @@ class Harvest:
         refits = []
         if pool and limits and len(self._dataset.test):
             longer = limits.model_copy(update={"seconds": 3 * limits.seconds})
-            refits = [asyncio.create_task(self._refit(pool, longer, n)) for n in heaviest if n not in self._refits]
+            refits = [
+                asyncio.create_task(self._refit(pool, longer, n)) for n in heaviest if n not in self._refits
+            ]
         try:
             sealed = ensemble.combine(self._dataset, weights, self._part(self._trial.sealed))
             rows = self._trial.plan.sealed
-            spread = await asyncio.to_thread(ensemble.interval, self._dataset, rows, sealed, max(seconds / 3, 0.5))
+            spread = await asyncio.to_thread(
+                ensemble.interval, self._dataset, rows, sealed, max(seconds / 3, 0.5)
+            )
             if refits:
                 left = deadline - time.monotonic() - self._publishing
                 await asyncio.wait(refits, timeout=None if math.isinf(left) else max(left, 0))
@@ -123,7 +134,9 @@ class Harvest:
             estimate = dataset.score(trial.plan.sealed, blended[trial.sealed])
         except Unscorable:
             estimate = None
-        result = Result(members=weights, score=score, estimate=estimate, interval=spread, refitted=tuple(refits))
+        result = Result(
+            members=weights, score=score, estimate=estimate, interval=spread, refitted=tuple(refits)
+        )
         self._journal.set(result=result)
         self._publishing = time.monotonic() - began
 

@@ -13,6 +13,7 @@ import shutil
 import signal
 import sys
 import tempfile
+from collections.abc import Callable
 from typing import Any
 
 import psutil
@@ -39,14 +40,15 @@ def serve(options: dict[str, Any]) -> None:
         parameters = RayParams(
             temp_dir=folder,
             no_monitor=True,
-            include_log_monitor=False,
+            include_log_monitor=False,  # type: ignore[arg-type]
             include_dashboard=False,
             object_store_memory=1 << 30,
             **options,
         )
         node = LeanNode(parameters, head="gcs_address" not in options, shutdown_at_exit=False)
         print(node.gcs_address, flush=True)
-        while node.remaining_processes_alive() and not select.select([sys.stdin], [], [], 1.0)[0]:
+        alive: Callable[[], bool] = node.remaining_processes_alive
+        while alive() and not select.select([sys.stdin], [], [], 1.0)[0]:
             pass
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -57,7 +57,12 @@ class Journal:
             with contextlib.closing(sqlite3.connect(draft)) as database:
                 database.executescript(SCHEMA)
                 cls(folder, database).set(
-                    source=source, settings=settings, task=task, fingerprint=fingerprint, state="running", elapsed=0.0
+                    source=source,
+                    settings=settings,
+                    task=task,
+                    fingerprint=fingerprint,
+                    state="running",
+                    elapsed=0.0,
                 )
             draft.rename(folder / JOURNAL)
 
@@ -137,7 +142,9 @@ class Journal:
 
     def add_move(self, ticket: Ticket) -> None:
         with self._db:
-            self._db.execute("INSERT INTO moves VALUES (?, 0, ?)", (ticket.id, _zip(ticket.model_dump_json())))
+            self._db.execute(
+                "INSERT INTO moves VALUES (?, 0, ?)", (ticket.id, _zip(ticket.model_dump_json()))
+            )
 
     def drop_move(self, id: int) -> None:
         """The move will make no node."""
@@ -160,12 +167,20 @@ class Journal:
             **{name: getattr(ticket, name) for name in ("id", "operator", "board", "drafts", "seconds_left")},
             seed=ticket.seed,
             brief=brief or self.brief(ticket.brief),
-            parents=tuple(Parent(node=self.node(i), code=self.code(i), log=self.log(i)) for i in ticket.parents),
+            parents=tuple(
+                Parent(node=self.node(i), code=self.code(i), log=self.log(i)) for i in ticket.parents
+            ),
             cards=tuple(map(self.node, ticket.cards)),
         )
 
     def add_call(self, call: Call) -> None:
-        row = (call.move, call.prompt_tokens, call.completion_tokens, call.dollars, _zip(call.model_dump_json()))
+        row = (
+            call.move,
+            call.prompt_tokens,
+            call.completion_tokens,
+            call.dollars,
+            _zip(call.model_dump_json()),
+        )
         with self._db:
             self._db.execute("INSERT INTO calls VALUES (?, ?, ?, ?, ?)", row)
 
@@ -190,7 +205,9 @@ class Journal:
             if predictions:
                 query = "DELETE FROM predictions WHERE id NOT IN (SELECT value FROM json_each(?))"
                 self._db.execute(query, (json.dumps(list(elite)),))
-                parts = [(node.id, at, predictions[at : at + PART]) for at in range(0, len(predictions), PART)]
+                parts = [
+                    (node.id, at, predictions[at : at + PART]) for at in range(0, len(predictions), PART)
+                ]
                 self._db.executemany("INSERT INTO predictions VALUES (?, ?, ?)", parts)
 
     def nodes(self) -> Iterator[Node]:
@@ -237,7 +254,9 @@ def _check(folder: Path) -> None:
 
 def _connect(folder: Path, mode: str) -> sqlite3.Connection:
     try:
-        database = sqlite3.connect(f"{(folder / JOURNAL).absolute().as_uri()}?mode={mode}", uri=True, timeout=60)
+        database = sqlite3.connect(
+            f"{(folder / JOURNAL).absolute().as_uri()}?mode={mode}", uri=True, timeout=60
+        )
         (version,) = database.execute("PRAGMA user_version").fetchone()
     except sqlite3.DatabaseError as error:
         raise InputError(f"Cannot open {folder / JOURNAL}: {error}.") from error

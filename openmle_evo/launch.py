@@ -88,7 +88,14 @@ async def _drive_many(batch: Batch, orders: list[Order], out: Path, pool: Pool, 
 
 
 async def _drive(
-    folder: Path, order: Order, settings: Settings, dataset: Dataset, pool: Pool, started: float, say: Say, share: float
+    folder: Path,
+    order: Order,
+    settings: Settings,
+    dataset: Dataset,
+    pool: Pool,
+    started: float,
+    say: Say,
+    share: float,
 ) -> None:
     new, had_folder = not (folder / folders.JOURNAL).exists(), folder.exists()
     with ExitStack() as stack:
@@ -129,6 +136,8 @@ def _over(folder: Path, settings: Settings) -> bool:
         before = journal.settings
         if any(getattr(before, name) != getattr(settings, name) for name in Budgets.model_fields):
             if journal.state == "finished" and journal.get("elapsed") > (settings.wall or float("inf")) - 2:
-                raise InputError(f"{folder} has used up its time. Give a larger --budget: it is the run's total.")
+                raise InputError(
+                    f"{folder} has used up its time. Give a larger --budget: it is the run's total."
+                )
             return False
         return journal.state == "finished"

@@ -58,7 +58,9 @@ class Loop:
                     launch(next_ticket)
                 if not flights:
                     return False
-                done, _ = await asyncio.wait(flights, timeout=min(left, 1), return_when=asyncio.FIRST_COMPLETED)
+                done, _ = await asyncio.wait(
+                    flights, timeout=min(left, 1), return_when=asyncio.FIRST_COMPLETED
+                )
                 for task in done:
                     del flights[task]
                     task.result()

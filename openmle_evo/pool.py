@@ -7,7 +7,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import ray
 from ray.exceptions import RayError
@@ -22,6 +22,8 @@ from openmle_gym.errors import InfrastructureError, InputError
 from openmle_gym.evaluator import Outcome
 from openmle_gym.sandbox.base import Environment, Limits, SandboxSettings
 from openmle_gym.splits import Split
+
+T = TypeVar("T")
 
 ATTEMPTS = 5
 LONGEST_PAUSE = 30.0
@@ -77,7 +79,9 @@ class Pool:
     async def ready(self) -> Environment:
         return await self._unless_broken(asyncio.shield(self._environment))
 
-    async def run(self, program: str, dataset: Dataset, split: Split, limits: Limits, priority: float) -> Outcome:
+    async def run(
+        self, program: str, dataset: Dataset, split: Split, limits: Limits, priority: float
+    ) -> Outcome:
         """The lowest `priority` goes first. Cancelling the call ends the program."""
         outcome: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self._jobs.put_nowait(_Job((priority, next(self._order)), program, dataset, split, limits, outcome))
@@ -87,7 +91,7 @@ class Pool:
         """Free the cluster's copy of the tables. Another job on them would make a new one."""
         self._parcels.pop(dataset.fingerprint, None)
 
-    async def _unless_broken(self, future: asyncio.Future[Any]) -> Any:
+    async def _unless_broken(self, future: asyncio.Future[T]) -> T:
         try:
             await asyncio.wait([future, self._keeper], return_when=asyncio.FIRST_COMPLETED)
             if future.done():
@@ -103,7 +107,9 @@ class Pool:
         self.shape = divide(self._compute, machines)
         self.size = self.shape.count(machines)
         while True:
-            self._workers |= {asyncio.create_task(self._work()) for _ in range(self.size - len(self._workers))}
+            self._workers |= {
+                asyncio.create_task(self._work()) for _ in range(self.size - len(self._workers))
+            }
             for ended in (await asyncio.wait(self._workers, timeout=1))[0]:
                 ended.result()
             if self._cluster.died:

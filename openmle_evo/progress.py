@@ -26,10 +26,14 @@ class Progress:
     def node(self, node: Node) -> None:
         population = self._state.population
         if node is population.incumbent:
-            line = f"node {node.id} ({node.operator}, {node.family}): {population.task.metric} {node.score:.5g}"
+            line = (
+                f"node {node.id} ({node.operator}, {node.family}): {population.task.metric} {node.score:.5g}"
+            )
         elif self._clock.elapsed - self._spoke > QUIET:
             statuses = Counter(one.status for one in population.nodes.values()).most_common()
-            line = f"{len(population.nodes):,} nodes: {', '.join(f'{n:,} {status}' for status, n in statuses)}"
+            line = (
+                f"{len(population.nodes):,} nodes: {', '.join(f'{n:,} {status}' for status, n in statuses)}"
+            )
         else:
             return
         self._spoke = self._clock.elapsed

@@ -69,14 +69,18 @@ class Race:
             brief = self._limits.model_copy(update={"seconds": min(SAMPLE_SECONDS, self._limits.seconds)})
             outcome = await self._execute(entry, self._sample, brief)
             if outcome.status not in ("ok", "timeout"):
-                preface = f"[A first try on only {len(self._sample.train)} training rows, which must work too]"
+                preface = (
+                    f"[A first try on only {len(self._sample.train)} training rows, which must work too]"
+                )
                 return Finish(outcome.status, f"{preface}\n{outcome.log}")
 
         outcomes: list[Outcome] = []
         splits = self._trial.splits
         while len(outcomes) < len(splits) and all(outcome.status == "ok" for outcome in outcomes):
             if self._early_stop and outcomes and (rival := self._beaten_by(entry, outcomes)):
-                verdict = f"[Stopped after {len(outcomes)} of {len(splits)} folds: clearly behind node {rival}]"
+                verdict = (
+                    f"[Stopped after {len(outcomes)} of {len(splits)} folds: clearly behind node {rival}]"
+                )
                 return Finish("stopped", f"{outcomes[0].log}\n{verdict}".lstrip())
             done = len(outcomes)
             outcomes += await self._together(entry, splits[done : done + 1 if done < CHECKED_FOLDS else None])

@@ -7,13 +7,13 @@ from contextlib import AsyncExitStack
 
 import numpy as np
 
-from openmle_evo import sizing
+from openmle_evo import priors, sizing
 from openmle_evo.clock import Clock
 from openmle_evo.context import Brief, Proposer
 from openmle_evo.harvest import Harvest, submit_constant
 from openmle_evo.journal import Journal
 from openmle_evo.loop import Loop
-from openmle_evo.node import Node
+from openmle_evo.node import Decisions, Node
 from openmle_evo.pool import Pool
 from openmle_evo.progress import Progress
 from openmle_evo.proposers import proposers
@@ -53,7 +53,9 @@ class Run:
     async def drive(self) -> None:
         """Leaves the journal finished or failed. If it raises, the run is there to be resumed."""
         journal, state = self._journal, self._state
-        journal.set(state="running", settings=self._settings, competition=self._dataset.competition or "", reason="")
+        journal.set(
+            state="running", settings=self._settings, competition=self._dataset.competition or "", reason=""
+        )
         try:
             if not state.population.incumbent:
                 submit_constant(journal.folder, self._dataset)
@@ -84,7 +86,12 @@ class Run:
             limits = Limits(seconds=timeout, memory=self._pool.shape.memory)
             preview = dataset.preview(trial.splits[0])
             brief = Brief(
-                task=dataset.task, preview=preview, environment=environment, limits=limits, folds=folds, notes=notes
+                task=dataset.task,
+                preview=preview,
+                environment=environment,
+                limits=limits,
+                folds=folds,
+                notes=notes,
             )
             self._progress.begin(brief, len(trial.plan.sealed), self._pool.size, [one.name for one in team])
             return await self._rounds(brief, team, trial)
@@ -98,7 +105,9 @@ class Run:
                 harvest.keep_current()
             self._progress.node(node)
 
-        race = Race(self._pool, trial, brief.limits, state.population, state.predictions, self._settings.early_stop)
+        race = Race(
+            self._pool, trial, brief.limits, state.population, state.predictions, self._settings.early_stop
+        )
         loop = Loop(state, brief, team, race, self._workers, self._clock, on_node, self._say)
         budget = self._clock.budget or math.inf
 
@@ -128,7 +137,9 @@ class Run:
         if journal.get("sealed") is None:
             seconds = self._seconds_per_worker()
             core_seconds = seconds and seconds * self._workers() * self._pool.shape.cores
-            made = plan(self._dataset, self._settings.folds or sizing.folds(task, core_seconds), self._settings.seed)
+            made = plan(
+                self._dataset, self._settings.folds or sizing.folds(task, core_seconds), self._settings.seed
+            )
             roles = np.zeros((len(made.folds), task.rows), np.int8)
             for role, fold in zip(roles, made.folds, strict=True):
                 role[fold.train], role[fold.query] = 1, 2
@@ -136,8 +147,10 @@ class Run:
         folds = (Split(np.flatnonzero(r == 1), np.flatnonzero(r == 2)) for r in unpack(journal.get("folds")))
         return Trial(self._dataset, Plan(unpack(journal.get("sealed")), tuple(folds)))
 
-    def _priors(self):
-        return (), ()
+    def _priors(self) -> tuple[Sequence[Decisions], tuple[str, ...]]:
+        if not self._settings.priors:
+            return (), ()
+        return priors.retrieve(priors.read(self._settings.priors_file), self._dataset)
 
     def _left(self) -> float:
         return self._clock.left - EXIT_SECONDS

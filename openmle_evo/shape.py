@@ -15,7 +15,7 @@ MEMORY_SHARE = 0.8
 
 @dataclass(frozen=True)
 class Shape:
-    """What each worker gets. `cpus` is less than one where more workers were asked for than there are cores."""
+    """What each worker gets. `cpus` is below one where there are more workers than cores."""
 
     cpus: float
     gpus: int
@@ -28,7 +28,9 @@ class Shape:
 
     def count(self, machines: Sequence[Machine]) -> int:
         room = sum(
-            min(int(cores / self.cpus), gpus // self.gpus if self.gpus else cores * 100, memory // self.memory)
+            min(
+                int(cores / self.cpus), gpus // self.gpus if self.gpus else cores * 100, memory // self.memory
+            )
             for cores, gpus, memory in machines
         )
         return min(room, self.most or room)
@@ -50,7 +52,7 @@ def divide(compute: Compute, machines: Sequence[Machine]) -> Shape:
     shape = Shape(max(cpus, 0.01), compute.gpus_per_run, compute.memory or share, compute.workers)
     if not shape.count(machines):
         raise InputError(
-            f"No machine has room for {shape.cores} core(s) and {shape.memory / 1e9:.1f} GB in one execution; "
+            f"No machine has room for {shape.cores} core(s) and {shape.memory / 1e9:.1f} GB at once; "
             "lower --cpus-per-run or --memory."
         )
     return shape

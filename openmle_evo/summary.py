@@ -11,7 +11,18 @@ from openmle_evo.batch import Batch
 from openmle_evo.journal import Journal
 from openmle_gym.errors import InputError
 
-SHOWN = ("id", "operator", "parents", "status", "score", "proposer", "family", "seconds", "tokens", "finished")
+SHOWN = (
+    "id",
+    "operator",
+    "parents",
+    "status",
+    "score",
+    "proposer",
+    "family",
+    "seconds",
+    "tokens",
+    "finished",
+)
 
 
 def of_run(folder: Path) -> dict[str, Any]:
@@ -51,7 +62,13 @@ def of_batch(folder: Path) -> dict[str, Any]:
     runs: list[dict[str, Any]] = []
     medals: dict[int, list[bool]] = defaultdict(list)
     for order in batch.orders:
-        run: dict[str, Any] = {"state": "not started", "metric": None, "estimate": None, "result": None, "nodes": []}
+        run: dict[str, Any] = {
+            "state": "not started",
+            "metric": None,
+            "estimate": None,
+            "result": None,
+            "nodes": [],
+        }
         if (folder / order.folder / folders.JOURNAL).exists():
             run = of_run(folder / order.folder)
         runs.append({**run, "folder": order.folder, "seed": order.seed, "nodes": len(run["nodes"])})

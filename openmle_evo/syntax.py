@@ -45,7 +45,7 @@ def inspect(code: str) -> Syntax:
         for node in ast.walk(tree):
             match node:
                 case ast.Import(names):
-                    imported |= {name.asname or name.name: name.name for name in names}
+                    imported |= dict(map(_binding, names))
                 case ast.ImportFrom(module, names):
                     imported |= {name.asname or name.name: f"{module}.{name.name}" for name in names}
                 case ast.Call(function):
@@ -67,6 +67,12 @@ def signature(status: str, log: str) -> str:
     lines = [line.strip() for line in log.splitlines() if line.strip()]
     named = [line for line in lines if re.match(r"[\w.]*(Error|Exception)\b|Invalid submission", line)]
     return re.sub(r"\b(0x[0-9a-f]+|\d+(\.\d+)?)\b", "N", (named or lines or [status])[-1][:120])
+
+
+def _binding(name: ast.alias) -> tuple[str, str]:
+    """The name that an `import` binds, and the module that it stands for."""
+    package = name.name.partition(".")[0]
+    return (name.asname, name.name) if name.asname else (package, package)
 
 
 def _dotted(node: ast.expr) -> list[str]:

@@ -34,7 +34,9 @@ class Trial:
     def __init__(self, dataset: Dataset, plan: Plan) -> None:
         self.dataset = dataset
         self.plan = plan
-        self.splits = [Split(f.train, np.concatenate([f.query, plan.sealed, dataset.test])) for f in plan.folds]
+        self.splits = [
+            Split(f.train, np.concatenate([f.query, plan.sealed, dataset.test])) for f in plan.folds
+        ]
         self.held_out = np.concatenate([fold.query for fold in plan.folds])
         self.oof = slice(0, len(self.held_out))
         self.sealed = slice(self.oof.stop, self.oof.stop + len(plan.sealed))
@@ -54,7 +56,9 @@ class Trial:
         try:
             score = self.dataset.score(self.held_out, own)
         except Unscorable as fault:
-            return Verdict("invalid_submission", None, f"{log}\nInvalid submission: {fault}".lstrip(), seconds)
+            return Verdict(
+                "invalid_submission", None, f"{log}\nInvalid submission: {fault}".lstrip(), seconds
+            )
         shared = [rest for _, rest in self._parts(outcomes)]
         bagged = blend(self.dataset.task, shared, [1.0] * len(shared))
         return Verdict("ok", score, log, seconds, np.concatenate([own, bagged]))

@@ -66,11 +66,23 @@ def until(condition, seconds=60):
 def table(folder, rows=300):
     """A regression task in which y = 2a + b + noise. Returns its arguments."""
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"id": range(rows + 20), "a": rng.normal(size=rows + 20), "b": rng.normal(size=rows + 20)})
+    frame = pd.DataFrame(
+        {"id": range(rows + 20), "a": rng.normal(size=rows + 20), "b": rng.normal(size=rows + 20)}
+    )
     frame["y"] = 2 * frame.a + frame.b + rng.normal(size=rows + 20) / 10
     frame[:rows].to_csv(folder / "train.csv", index=False)
     frame[rows:].drop(columns="y").to_csv(folder / "test.csv", index=False)
-    return [folder / "train.csv", "--target", "y", "--test", folder / "test.csv", "--id", "id", "--metric", "rmse"]
+    return [
+        folder / "train.csv",
+        "--target",
+        "y",
+        "--test",
+        folder / "test.csv",
+        "--id",
+        "id",
+        "--metric",
+        "rmse",
+    ]
 
 
 def predicting(expression, before=""):

@@ -96,7 +96,11 @@ def _run(batch: "Batch", out: Path, started: float) -> int:
 
             launch(batch, out, cluster, started, say)
     except KeyboardInterrupt:
-        say(f"Stopped. To carry on: openmle resume {shlex.quote(str(out))}" if holds_a_run(out) else "Stopped.")
+        say(
+            f"Stopped. To carry on: openmle resume {shlex.quote(str(out))}"
+            if holds_a_run(out)
+            else "Stopped."
+        )
         return 1
 
     from openmle.account import account, summarise

@@ -73,7 +73,9 @@ def test_a_folder_that_is_no_run_is_refused(tmp_path):
 )
 def test_eval_judges_a_program(tmp_path, code, flags, status):
     (tmp_path / "p.py").write_text(code)
-    done = openmle("eval", *table(tmp_path), "--program", tmp_path / "p.py", "--sandbox", "local", *flags, "--json")
+    done = openmle(
+        "eval", *table(tmp_path), "--program", tmp_path / "p.py", "--sandbox", "local", *flags, "--json"
+    )
     verdict = json.loads(done.out)
     assert set(verdict) == {"status", "score", "log", "seconds"}
     assert verdict["status"] == status
@@ -82,7 +84,9 @@ def test_eval_judges_a_program(tmp_path, code, flags, status):
 
 def test_flags_override_a_config_file_and_pick_among_its_models(tmp_path):
     file = tmp_path / "config.toml"
-    file.write_text('budget = "1h30m"\nseed = 3\n[[models]]\nname = "a"\ntemperature = 0.5\n[[models]]\nname = "b"\n')
+    file.write_text(
+        'budget = "1h30m"\nseed = 3\n[[models]]\nname = "a"\ntemperature = 0.5\n[[models]]\nname = "b"\n'
+    )
     both = settings({"seed": "4"}, file)
     assert (both.budget, both.seed, both.recipes, len(both.models)) == (5400, 4, False, 2)
     one = settings({"model": ("a", "recipes")}, file)

@@ -34,7 +34,9 @@ def test_a_crashing_draft_is_mended_improved_and_crossed(tmp_path):
             case "improve":
                 return program(predicting(f"2 * test.a + {0.5 + request.number / 1000} * test.b"))
             case "crossover":
-                return program(predicting(f"2 * test.a + test.b + {request.number / 1e5}", "print('rmse 0.0')"))
+                return program(
+                    predicting(f"2 * test.a + test.b + {request.number / 1e5}", "print('rmse 0.0')")
+                )
 
     run = tmp_path / "run"
     with Scripted(script) as server:
@@ -43,9 +45,15 @@ def test_a_crashing_draft_is_mended_improved_and_crossed(tmp_path):
     shown = show(run)
     nodes = shown["nodes"]
     assert shown["state"] == "finished"
-    assert [(n["operator"], n["parents"], n["status"]) for n in nodes[:2]] == [("draft", [], "error"), ("debug", [1], "ok")]
+    assert [(n["operator"], n["parents"], n["status"]) for n in nodes[:2]] == [
+        ("draft", [], "error"),
+        ("debug", [1], "ok"),
+    ]
     assert "typo" in server.requests[1].prompt and "AttributeError" in server.requests[1].prompt
-    best = {operator: min(n["score"] or 9 for n in nodes if n["operator"] == operator) for operator in ("debug", "improve", "crossover")}
+    best = {
+        operator: min(n["score"] or 9 for n in nodes if n["operator"] == operator)
+        for operator in ("debug", "improve", "crossover")
+    }
     assert best == pytest.approx({"debug": 1, "improve": 0.5, "crossover": 0.1}, rel=0.2)
     assert all(len(set(n["parents"])) == 2 for n in nodes if n["operator"] == "crossover")
     assert len(nodes) == len(server.requests) == 12
@@ -65,10 +73,15 @@ def test_a_crashing_draft_is_mended_improved_and_crossed(tmp_path):
 
 def test_recipes_give_a_standalone_program_and_repeat_exactly(tmp_path):
     task = table(tmp_path)
-    with Started("search", *task, "--evals", 14, "--workers", 1, "--folds", 2, "--out", tmp_path / "a") as first:
+    with Started(
+        "search", *task, "--evals", 14, "--workers", 1, "--folds", 2, "--out", tmp_path / "a"
+    ) as first:
         openmle("search", *task, "--evals", 14, "--workers", 1, "--folds", 2, "--out", tmp_path / "b")
         assert first.finish().returncode == 0
-    one, other = ([(n["id"], n["operator"], n["parents"], n["score"]) for n in show(tmp_path / name)["nodes"]] for name in "ab")
+    one, other = (
+        [(n["id"], n["operator"], n["parents"], n["score"]) for n in show(tmp_path / name)["nodes"]]
+        for name in "ab"
+    )
     assert one == other and len(one) == 14
     assert (tmp_path / "a/submission.csv").read_bytes() == (tmp_path / "b/submission.csv").read_bytes()
     assert show(tmp_path / "a")["estimate"] < 0.2
@@ -97,7 +110,17 @@ def test_nothing_is_spent_on_what_cannot_win(tmp_path):
         program("def broken(:"),
     ]
     with Scripted(lambda request: replies[request.number]) as server:
-        openmle("search", *table(tmp_path), *model(server), "--evals", 5, "--workers", 1, "--out", tmp_path / "run")
+        openmle(
+            "search",
+            *table(tmp_path),
+            *model(server),
+            "--evals",
+            5,
+            "--workers",
+            1,
+            "--out",
+            tmp_path / "run",
+        )
     nodes = show(tmp_path / "run")["nodes"]
     assert [node["status"] for node in nodes] == ["ok", "duplicate", "no_program", "stopped", "error"]
     assert [node["seconds"] > 0 for node in nodes] == [True, False, False, True, False]
@@ -133,7 +156,19 @@ def test_the_budget_cuts_off_programs_and_replies_and_a_resume_runs_what_was_pai
 
     run = tmp_path / "run"
     with Scripted(script) as server:
-        openmle("search", *table(tmp_path), *model(server), "--budget", "20s", "--timeout", "1h", "--workers", 2, "--out", run)
+        openmle(
+            "search",
+            *table(tmp_path),
+            *model(server),
+            "--budget",
+            "20s",
+            "--timeout",
+            "1h",
+            "--workers",
+            2,
+            "--out",
+            run,
+        )
         shown = show(run)
         assert shown["state"] == "finished"
         assert sorted(node["status"] for node in shown["nodes"]) == ["cancelled", "ok"]
@@ -167,7 +202,9 @@ def test_an_interrupted_run_leaves_nothing_running_and_resumes_where_it_was(tmp_
             with Journal.read(run) as journal:
                 until(lambda: journal.calls(4))
                 assert journal.state == "running"
-            listening = [c.laddr.ip for p in search.family() for c in p.net_connections() if c.status == "LISTEN"]
+            listening = [
+                c.laddr.ip for p in search.family() for c in p.net_connections() if c.status == "LISTEN"
+            ]
             assert listening
             assert all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in listening)
             assert not any("dashboard.py" in " ".join(p.cmdline()) for p in search.family())
@@ -191,19 +228,32 @@ def test_an_interrupted_run_leaves_nothing_running_and_resumes_where_it_was(tmp_
 
 @pytest.mark.parametrize("victim", ["ray::Worker", "raylet", "gcs_server"])
 def test_work_is_run_again_when_ray_loses_a_process(tmp_path, victim):
-    with Scripted(lambda r: program(predicting(f"test.a + {r.number}", "import time; time.sleep(1)"))) as server:
+    with Scripted(
+        lambda r: program(predicting(f"test.a + {r.number}", "import time; time.sleep(1)"))
+    ) as server:
         arguments = [*table(tmp_path), *model(server), "--evals", 3, "--workers", 1, "--folds", 1]
         with Started("search", *arguments, "--out", tmp_path / "run") as search:
-            until(lambda: len(server.requests) == 2)
+            until(lambda: len(server.requests) >= 2 or search.poll() is not None)
             next(process for process in search.family() if process.name().startswith(victim)).kill()
             assert search.finish().returncode == 0, search.err
+            assert search.out.startswith("train: finished")
     assert [node["status"] for node in show(tmp_path / "run")["nodes"]] == ["ok"] * 3
     assert len(server.requests) == 3
 
 
 def test_a_server_outage_costs_no_node(tmp_path):
     with Scripted(lambda r: error(503, "Back soon") if r.number in (1, 2) else varied(r)) as server:
-        done = openmle("search", *table(tmp_path), *model(server), "--evals", 3, "--workers", 1, "--out", tmp_path / "run")
+        done = openmle(
+            "search",
+            *table(tmp_path),
+            *model(server),
+            "--evals",
+            3,
+            "--workers",
+            1,
+            "--out",
+            tmp_path / "run",
+        )
     assert [node["status"] for node in show(tmp_path / "run")["nodes"]] == ["ok"] * 3
     assert "Back soon" in done.err
 
@@ -220,7 +270,10 @@ def test_the_token_cap_holds_across_resumes(tmp_path):
 
 def test_one_driver_at_a_time_and_a_reader_holds_nothing_up(tmp_path):
     run = tmp_path / "run"
-    with Scripted(varied) as server, Started("search", *table(tmp_path), *model(server), "--budget", "1h", "--out", run) as search:
+    with (
+        Scripted(varied) as server,
+        Started("search", *table(tmp_path), *model(server), "--budget", "1h", "--out", run) as search,
+    ):
         until(lambda: (run / "best.py").exists())
         reader = sqlite3.connect(run / "journal.sqlite")
         reader.execute("BEGIN")
@@ -243,11 +296,25 @@ def test_models_recipes_and_the_tuner_share_one_population(tmp_path):
         return program(predicting("m.predict(test[['a', 'b']])", fit))
 
     with Scripted(script) as server:
-        arguments = [*table(tmp_path), *model(server), "--model", "recipes", "--tuning", "--no-crossover", "--folds", 1]
+        arguments = [
+            *table(tmp_path),
+            *model(server),
+            "--model",
+            "recipes",
+            "--tuning",
+            "--no-crossover",
+            "--folds",
+            1,
+        ]
         openmle("search", *arguments, "--evals", 30, "--workers", 1, "--out", tmp_path / "run")
     nodes = {node["id"]: node for node in show(tmp_path / "run")["nodes"]}
     assert {node["proposer"] for node in nodes.values()} == {"scripted", "recipes", "tuner"}
-    assert any(nodes[p]["proposer"] == "recipes" for n in nodes.values() if n["proposer"] == "scripted" for p in n["parents"])
+    assert any(
+        nodes[p]["proposer"] == "recipes"
+        for n in nodes.values()
+        if n["proposer"] == "scripted"
+        for p in n["parents"]
+    )
     assert "crossover" not in {node["operator"] for node in nodes.values()}
 
 
@@ -268,9 +335,13 @@ def test_test_answers_never_steer_the_search(tmp_path):
 
 def test_a_batch_runs_each_task_and_seed_and_resumes_as_one(tmp_path):
     out = tmp_path / "batch"
-    done = openmle("search", "wine", "diabetes", "--seeds", 2, "--evals", 1, "--folds", 1, "--parallel", 2, "--out", out)
+    done = openmle(
+        "search", "wine", "diabetes", "--seeds", 2, "--evals", 1, "--folds", 1, "--parallel", 2, "--out", out
+    )
     names = ["wine.seed0", "diabetes.seed0", "wine.seed1", "diabetes.seed1"]
-    assert [line.split()[:3] for line in done.out.splitlines()[1:]] == [[name, "finished", "1"] for name in names]
+    assert [line.split()[:3] for line in done.out.splitlines()[1:]] == [
+        [name, "finished", "1"] for name in names
+    ]
     openmle("resume", out, "--evals", 2)
     assert [(run["state"], run["nodes"]) for run in show(out)["runs"]] == [("finished", 2)] * 4
     assert show(out / "wine.seed1")["state"] == "finished"

@@ -1,0 +1,80 @@
+"""A cluster on loopback whose worker nodes cannot see the driver's data or each other's cache."""
+
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import numpy as np
+import psutil
+from PIL import Image
+
+from openmle_evo.cluster import PRIVATE, start_node, stop_node
+from tests.command import Started, model, show, until
+from tests.scripted import Scripted, program
+
+BRIGHTNESS = """\
+import time
+import numpy as np, pandas as pd
+from PIL import Image
+time.sleep(0.5)
+test, sample = pd.read_csv("input/test.csv"), pd.read_csv("input/sample_submission.csv")
+sample.iloc[:, 1] = ["light" if np.mean(Image.open("input/" + p)) > {} else "dark" for p in test.iloc[:, 1]]
+sample.to_csv("submission.csv", index=False)
+"""
+
+
+def test_a_run_outlives_a_node_and_uses_one_that_joins(tmp_path):
+    data = tmp_path / "data"
+    for level, name in ((20, "dark"), (200, "light")):
+        (data / name).mkdir(parents=True)
+        for number in range(20):
+            Image.fromarray(np.full((8, 8), level + number, np.uint8)).save(data / name / f"{number}.png")
+
+    with ExitStack() as stack:
+        head = start_node(num_cpus=0)
+        stack.callback(stop_node, head)
+        address = head.stdout.readline().decode().strip()
+
+        def join(name):
+            hide = f'mount -t tmpfs none {data} && exec "$@"'
+            options = f'{{"num_cpus": 1, "gcs_address": "{address}"}}'
+            node = subprocess.Popen(
+                ["unshare", "-rm", "sh", "-c", hide, "-", sys.executable, "-m", "openmle_evo.head", options],
+                env=os.environ | PRIVATE | {"XDG_CACHE_HOME": str(tmp_path / name)},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+            )
+            stack.callback(stop_node, node)
+            assert node.stdout.readline()
+            return node
+
+        first = join("first")
+        server = stack.enter_context(
+            Scripted(lambda request: program(BRIGHTNESS.format(100 + request.number)))
+        )
+        arguments = [
+            data,
+            "--metric",
+            "accuracy",
+            *model(server),
+            "--evals",
+            6,
+            "--folds",
+            2,
+            "--in-flight",
+            1,
+        ]
+        search = stack.enter_context(
+            Started("search", *arguments, "--ray-address", address, "--out", tmp_path / "run", env=PRIVATE)
+        )
+        until(lambda: len(server.requests) >= 2 or search.poll() is not None)
+        for process in psutil.Process(first.pid).children(recursive=True):
+            process.kill()
+        join("second")
+        assert search.finish().returncode == 0, search.err
+
+    assert [(node["status"], node["score"]) for node in show(tmp_path / "run")["nodes"]] == [("ok", 1.0)] * 6
+    assert len(server.requests) == 6
+    for name in ("first", "second"):
+        assert len(list((tmp_path / name / "openmle/shipped").glob("*/*"))) == 40

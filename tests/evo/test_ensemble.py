@@ -1,0 +1,48 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from openmle_evo import ensemble
+from openmle_gym.load import load
+from openmle_gym.source import Source
+
+ROWS = np.arange(1000)
+
+
+def dataset(folder, target, metric):
+    pd.DataFrame({"a": np.random.default_rng(1).normal(size=len(target)), "y": target}).to_csv(
+        folder / "t.csv", index=False
+    )
+    return load(Source(task=str(folder / "t.csv"), target="y", metric=metric))
+
+
+def test_independent_errors_are_averaged_and_a_bad_member_left_out(tmp_path):
+    rng = np.random.default_rng(0)
+    data = dataset(tmp_path, rng.normal(size=1000), "rmse")
+    candidates = {id: data.truth + rng.normal(size=1000) for id in (1, 2, 3)} | {4: data.truth + 50}
+    assert ensemble.select(data, ROWS, candidates, 60) == pytest.approx(
+        dict.fromkeys((1, 2, 3), 1 / 3), abs=0.1
+    )
+
+
+def test_votes_get_past_the_tie_of_two(tmp_path):
+    data = dataset(tmp_path, ROWS % 2, "accuracy")
+    candidates = {id: np.where(id == ROWS % 5, 1 - data.truth, data.truth) for id in (1, 2, 3)}
+    weights = ensemble.select(data, ROWS, candidates, 60)
+    assert data.score(ROWS, ensemble.combine(data, weights, candidates)) == 1.0
+
+
+def test_with_no_time_the_best_stands_alone(tmp_path):
+    data = dataset(tmp_path, ROWS / 7, "rmse")
+    assert ensemble.select(data, ROWS, {7: data.truth + 1, 8: data.truth - 2}, 0) == {7: 1.0}
+
+
+@pytest.mark.parametrize("rows", [1000, 20_000])
+def test_the_interval_has_the_binomial_width(tmp_path, rows):
+    everything = np.arange(rows)
+    data = dataset(tmp_path, everything % 2, "accuracy")
+    low, high = ensemble.interval(
+        data, everything, np.where(everything % 5 == 0, 1 - data.truth, data.truth), 60
+    )
+    assert low < 0.8 < high
+    assert high - low == pytest.approx(2 * 1.96 * np.sqrt(0.8 * 0.2 / rows), rel=0.2)
