@@ -1,0 +1,1 @@
+"""Comparing ways to search: arms, their cells, and the statistics that judge them."""

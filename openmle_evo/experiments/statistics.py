@@ -1,0 +1,141 @@
+"""Whether one arm beats another, judged on pairs of outcomes that share a task and a seed."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+from statsmodels.stats.multitest import multipletests
+
+from openmle_gym.record import Record
+
+ALPHA = 0.05
+POWER = 0.8
+FEWEST = 3  # pairs; two say next to nothing about their own spread
+MANY = 30  # pairs; with fewer, the percentile bootstrap is too narrow
+RESAMPLES = 9999
+TIE = 1e-9  # a smaller difference is rounding
+HOPELESS = 10_000  # pairs
+
+Outcomes = Mapping[str, Sequence[float]]  # by task, one for each seed; more is better
+Verdict = Literal["better", "worse", "identical", "inconclusive"]
+
+
+class Effect(Record):
+    """The mean of treated minus control, with a 95% interval unless there are too few pairs for one."""
+
+    difference: float
+    over: Literal["tasks", "seeds"]  # an effect over seeds holds for its one task only
+    wins: int
+    ties: int
+    losses: int
+    method: Literal["t", "bootstrap"] | None = None
+    low: float | None = None
+    high: float | None = None
+    p: float | None = None  # two-sided
+    adjusted: float | None = None  # p after Holm's correction, if the effect is one of a family
+    verdict: Verdict = "inconclusive"
+    needed: int | None = None  # further pairs that would settle it; None if settled, or if no number would
+
+    @property
+    def pairs(self) -> int:
+        return self.wins + self.ties + self.losses
+
+    def __str__(self) -> str:
+        interval = "" if self.low is None else f" [{self.low:+.4f}, {self.high:+.4f}]"
+        return f"{self.difference:+.4f}{interval} over {self.pairs} {self.over}: {self.conclusion}"
+
+    @property
+    def conclusion(self) -> str:
+        if self.needed is None:
+            return self.verdict
+        roughly = "at least" if self.p is None else "about"
+        return f"{self.verdict}, needs {roughly} {self.needed} more {self.over}"
+
+
+def paired(treated: Outcomes, control: Outcomes) -> Effect:
+    """Compare two arms that ran the same tasks and, in the same order, the same seeds.
+
+    A task's seeds are not independent evidence about other tasks, so they are averaged and each task is one
+    pair. Only where there is a single task are its seeds the pairs.
+    """
+    if not treated or treated.keys() != control.keys():
+        raise ValueError("paired outcomes must cover the same tasks, and at least one")
+    gaps = [[a - b for a, b in zip(treated[task], control[task], strict=True)] for task in sorted(treated)]
+    if len(gaps) == 1:
+        return _effect(np.array(gaps[0]), "seeds")
+    return _effect(np.array([np.mean(seeds) for seeds in gaps]), "tasks")
+
+
+def holm(family: Sequence[Effect]) -> list[Effect]:
+    """The same effects, with verdicts that allow for having asked several questions at once."""
+    tested = {place: effect.p for place, effect in enumerate(family) if effect.p is not None}
+    effects = list(family)
+    if tested:
+        adjusted = multipletests(list(tested.values()), method="holm")[1]
+        for place, p in zip(tested, adjusted, strict=True):
+            effects[place] = _concluded(effects[place].model_copy(update={"adjusted": float(p)}), len(tested))
+    return effects
+
+
+def _effect(gaps: NDArray[np.float64], over: Literal["tasks", "seeds"]) -> Effect:
+    if not len(gaps) or not np.isfinite(gaps).all():
+        raise ValueError("every pair needs a finite outcome in both arms")
+    gaps = np.where(np.abs(gaps) < TIE, 0.0, gaps)
+    wins, losses = int((gaps > 0).sum()), int((gaps < 0).sum())
+    counted = Effect(
+        difference=float(gaps.mean()), over=over, wins=wins, ties=len(gaps) - wins - losses, losses=losses
+    )
+    if len(gaps) < FEWEST:
+        return counted.model_copy(update={"needed": FEWEST - len(gaps)})
+    method, test = ("t", _student) if len(gaps) < MANY else ("bootstrap", _bootstrap)
+    low, high, p = map(float, test(gaps) if np.ptp(gaps) > TIE else _signs(gaps))
+    return _concluded(counted.model_copy(update={"method": method, "low": low, "high": high, "p": p}), 1)
+
+
+def _student(gaps: NDArray[np.float64]) -> tuple[float, float, float]:
+    test = stats.ttest_1samp(gaps, 0.0)
+    low, high = test.confidence_interval(1 - ALPHA)
+    return low, high, test.pvalue
+
+
+def _bootstrap(gaps: NDArray[np.float64]) -> tuple[float, float, float]:
+    test = stats.bootstrap(
+        (gaps,), np.mean, n_resamples=RESAMPLES, confidence_level=1 - ALPHA, method="percentile", rng=0
+    )
+    means = test.bootstrap_distribution
+    low, high = test.confidence_interval
+    return low, high, np.clip(2 * min((means <= 0).mean(), (means >= 0).mean()), 1 / RESAMPLES, 1)
+
+
+def _signs(gaps: NDArray[np.float64]) -> tuple[float, float, float]:
+    """Equal gaps have no spread to test against, and a few of them are no proof: their signs are tested."""
+    return gaps[0], gaps[0], stats.binomtest(len(gaps), len(gaps)).pvalue if gaps[0] else 1.0
+
+
+def _concluded(effect: Effect, questions: int) -> Effect:
+    p = effect.p if effect.adjusted is None else effect.adjusted
+    verdict: Verdict = "inconclusive"
+    if effect.ties == effect.pairs:
+        verdict = "identical"
+    elif p is not None and p < ALPHA:
+        verdict = "better" if effect.difference > 0 else "worse"
+    needed = _needed(effect, ALPHA / questions) if verdict == "inconclusive" else None
+    return effect.model_copy(update={"verdict": verdict, "needed": needed})
+
+
+def _needed(effect: Effect, alpha: float) -> int | None:
+    """How many more pairs would find an effect of the size and spread seen, four times in five."""
+    assert effect.low is not None and effect.high is not None
+    pairs = effect.pairs
+    spread = (effect.high - effect.low) / 2 / stats.t.isf(ALPHA / 2, pairs - 1) * math.sqrt(pairs)
+    if not spread:
+        return max(1, math.ceil(math.log2(2 / alpha)) - pairs)
+    # Guenther's approximation to the t test's sample size, which needs no root finding and cannot fail.
+    level, power = stats.norm.isf(alpha / 2), stats.norm.ppf(POWER)
+    size = abs(effect.difference) / spread
+    if size * math.sqrt(HOPELESS) < level + power:
+        return None
+    return max(1, math.ceil(float(((level + power) / size) ** 2 + level**2 / 2)) - pairs)
