@@ -10,14 +10,13 @@ from openmle.commands.eval import evaluate
 from openmle.commands.priors import priors
 from openmle.commands.search import resume, search
 from openmle.commands.show import show
-
-# from openmle.commands.task import task
+from openmle.commands.task import task
 from openmle.terminal import say
 from openmle_gym.errors import InfrastructureError, InputError
 
 
 @click.group(
-    commands=[search, resume, show, evaluate, priors],
+    commands=[search, resume, show, evaluate, task, priors],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="openmle")
