@@ -1,0 +1,1 @@
+"""Better operators: traces, rewards, SFT and GRPO."""
