@@ -30,7 +30,7 @@ MAX_METRIC_SHOWN = 4000
 
 def assemble(material: Material) -> Dataset:
     """Takes material whose side files are attached."""
-    definition, test = material.definition, material.test
+    definition = material.definition
     question = ask(material)
     id = id_name(material, question.columns)
     notes = [*material.notes, *question.notes]
@@ -43,7 +43,7 @@ def assemble(material: Material) -> Dataset:
     features = read_features(material, question.columns, id)
     structure = read_structure(material, features, id)
     task = _task(material, question, features, id)
-    shown = _digest([*features.values.values(), *features.training_only.values()], "")
+    shown = _digest(features.values.values(), "")
     # Seeded by the rows in their first order, which no program sees, so that none can undo the shuffle.
     places = np.random.default_rng(int(shown, 16)).permutation(task.rows + task.test_rows)
     ids = _ids(material, features, task.id, places)
@@ -52,7 +52,6 @@ def assemble(material: Material) -> Dataset:
         pa.array(array.ravel()) for array in (truth, structure.units, structure.times) if array is not None
     ]
     extras = {name: material.files[name].name for name in definition.extras}
-    by_class = task.outputs != task.targets
     answers = read_answers(material, question, id)
     if answers and definition.leaderboard:
         answers = replace(answers, leaderboard=read_leaderboard(material.folder / definition.leaderboard))
@@ -60,7 +59,7 @@ def assemble(material: Material) -> Dataset:
     settings = f"{shown} {task.model_dump_json(exclude={'name'})} {extras} {question.metric.source}"
     dataset = Dataset(
         task=task,
-        fingerprint=_digest([ids, *rest], settings),
+        fingerprint=_digest([ids, *features.training_only.values(), *rest], settings),
         notes=(*notes, *features.notes, *structure.notes),
         files=material.files,
         hidden=tuple(dict.fromkeys(map(Path.resolve, material.originals))),
@@ -77,7 +76,7 @@ def assemble(material: Material) -> Dataset:
         truth=truth,
         units=structure.units,
         times=structure.times,
-        template=None if test is None else make_template(test, material.sample, id, question.asked, by_class),
+        template=make_template(material, id, question.asked, by_class=task.outputs != task.targets),
         answers=answers,
     )
     if question.metric.source:
@@ -159,13 +158,13 @@ def _digest(arrays: Iterable[pa.Array], text: str) -> str:
     """A hash of the cells alone: Arrow's buffers also hold padding, and leftovers under gaps."""
     digest = hashlib.sha256(text.encode())
     for array in arrays:
-        digest.update(np.packbits(np.asarray(array.is_null())))
+        digest.update(np.packbits(np.asarray(array.is_null())).data)
         present = array.drop_null()
         if pa.types.is_primitive(array.type):
             digest.update(present.to_numpy())
         elif len(present):
             _, offsets, characters = present.cast(pa.large_string()).buffers()
             ends = np.frombuffer(offsets, np.int64)[present.offset : present.offset + len(present) + 1]
-            digest.update(np.diff(ends))
+            digest.update(np.diff(ends).data)
             digest.update(characters[int(ends[0]) : int(ends[-1])])
     return digest.hexdigest()

@@ -57,6 +57,8 @@ class Material:
     test: pa.Table | None = None
     sample: pa.Table | None = None
     answers: pa.Table | None = None
+    header: tuple[str, ...] = ()
+    """The sample's own spelling of its columns; the tables above all have the training table's."""
     grader: Metric | None = None
     """A metric that is not one of ours."""
     competition: str | None = None

@@ -44,7 +44,7 @@ def read_features(material: Material, targets: tuple[str, ...], id: str | None) 
             values, kind = _clean(
                 material, name, train[name].chunks + ([] if test is None else test[name].chunks)
             )
-            if name != time and counts_rows(values[: len(train)]):
+            if name != time and not definition.features and counts_rows(values[: len(train)]):
                 counters.append(name)
             elif name != id or name == time or kind == "date":
                 features.values[name], features.types[name] = values, kind

@@ -4,8 +4,8 @@ import hashlib
 import json
 import os
 import random
+import re
 import shutil
-import string
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -45,7 +45,8 @@ def column_type(paths: Sequence[str]) -> ColumnType:
 
 def attach(material: Material) -> Material:
     """Puts in each file column the names of the copies or, for text files, their text."""
-    definition, files = material.definition, {}
+    definition = material.definition
+    files: dict[str, Path] = {}
     tables = {"train": material.train, **({} if material.test is None else {"test": material.test})}
     filled, stored = dict(tables), {}
     for name, column in definition.files.items():
@@ -80,13 +81,11 @@ def attach(material: Material) -> Material:
 def _paths(folder: Path, pattern: str, table: pa.Table) -> pa.Array:
     fixed, _, _ = pattern.partition("{")[0].rpartition("/")
     base = locate(folder, f"{fixed}/_").parent if fixed else folder
-    pieces: list[pa.Array | pa.Scalar] = []
-    for text, name, _, _ in string.Formatter().parse(pattern.removeprefix(f"{fixed}/")):
-        pieces.append(pa.scalar(text, TEXT))
-        if name is not None:
-            pieces.append(trimmed(table[find(name, table.column_names, f"column in {pattern!r}:")]))
-    if len(pieces) < 2:
+    texts = re.split(r"\{(.+?)\}", pattern.removeprefix(f"{fixed}/"))
+    if len(texts) == 1:
         raise InputError(f"the file pattern {pattern!r} must name a column, as in images/{{id}}.jpg")
+    pieces = [pa.scalar(text, TEXT) for text in texts]
+    pieces[1::2] = [trimmed(table[find(name, table.column_names, "file column")]) for name in texts[1::2]]
     relative = pc.binary_join_element_wise(*pieces, pa.scalar("", TEXT)).dictionary_encode()
     paths = [os.path.join(base, path) for path in relative.dictionary.to_pylist()]  # noqa: PTH118
     for path in relative.dictionary.to_pylist():
@@ -102,7 +101,7 @@ def _check_inside(path: str) -> None:
 
 
 def _extras(material: Material) -> dict[str, Path]:
-    extras = {}
+    extras: dict[str, Path] = {}
     for pattern in material.definition.extras:
         _check_inside(pattern)
         found = [path for path in sorted(material.folder.glob(pattern)) if path.is_file()]

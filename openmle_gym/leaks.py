@@ -99,4 +99,4 @@ def _sample(dataset: Dataset) -> Rows:
         return rows[:SAMPLE]
     classes = dataset.truth[rows]
     share = np.maximum(20, SAMPLE / len(dataset.task.classes)) / np.bincount(classes)[classes]
-    return rows[np.random.default_rng(0).random(len(rows)) < share]
+    return np.asarray(rows[np.random.default_rng(0).random(len(rows)) < share])

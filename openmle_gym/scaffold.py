@@ -62,7 +62,7 @@ def scaffold(source: Source, out: Path) -> None:
             for role, file in TABLES.items():
                 if (table := getattr(material, role)) is not None:
                     with (folder / file).open("wb") as sink:
-                        to_csv(table, sink)
+                        to_csv(table.rename_columns(material.header) if role == "sample" else table, sink)
             if own:
                 (folder / "metric.py").write_text(metric.source, "utf-8")
             copies = {

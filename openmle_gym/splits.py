@@ -100,21 +100,26 @@ def _stratified(dataset: "Dataset", folds: int, random: np.random.Generator) -> 
         return held
 
     def pick(line: Rows, share: float, leave: int) -> Rows:
-        """Evenly spaced units, from the strata that have more than `leave`."""
+        """Evenly spaced units from the strata that have more than `leave`; from each, if strata are few."""
         count = max(1, round(len(line) * share))
+        parts = [line]
         if classes:
-            line = line[np.bincount(strata[line])[strata[line]] > leave]
-        parts = [line[strata[line] == each] for each in (0, 1)] if dataset.task.kind == "binary" else [line]
-        picked = [line[:0]]
-        for part in filter(len, parts):
-            size = min(len(part), max(1, round(count * len(part) / len(line))))
+            present, members = np.unique(strata[line], return_counts=True)
+            large = present[members > leave]
+            if not len(large):
+                return line[-1:]
+            parts = [line[np.isin(strata[line], large)]]
+            if len(large) <= max(2, count):
+                parts = np.split(parts[0], np.cumsum(members[members > leave])[:-1])
+        total = sum(map(len, parts))
+        picked = []
+        for part in parts:
+            size = min(len(part), max(1, round(count * len(part) / total)))
             picked.append(part[((np.arange(size) + random.random()) * len(part) / size).astype(int)])
         return np.concatenate(picked)
 
     everything = np.ones(len(units), bool)
     sealed = spare(rows(pick(line, SEALED, leave=2)), everything)
-    if not sealed.any():
-        sealed = spare(rows(line[-1:]), everything)
     line = line[~np.isin(line, units[sealed])]
     if len(line) < 2:
         return Plan(np.flatnonzero(sealed), ())
@@ -139,8 +144,8 @@ def _strata(dataset: "Dataset") -> Rows:
     if dataset.task.kind == "string":
         return np.zeros(len(truth), np.int64)
     if dataset.task.kind == "regression":
-        return np.quantile(truth[:, 0], np.linspace(0.1, 0.9, 9)).searchsorted(truth[:, 0])
+        return np.digitize(truth[:, 0], np.quantile(truth[:, 0], np.linspace(0.1, 0.9, 9)))
     if dataset.task.kind == "multilabel":
         by_rarity = truth[:, truth.sum(axis=0).argsort()]
         return np.where(by_rarity.any(axis=1), by_rarity.argmax(axis=1), truth.shape[1])
-    return np.bincount(truth[:, 0]).argsort(kind="stable").argsort()[truth[:, 0]]
+    return np.asarray(np.bincount(truth[:, 0]).argsort(kind="stable").argsort()[truth[:, 0]])

@@ -36,7 +36,7 @@ def read_structure(material: Material, features: Features, id: str | None) -> St
     copies = units.copies([values[: len(train)] for values in features.values.values()], len(train))
     if copies is not None:
         notes.append(
-            f"{len(train) - copies.max() - 1:,} rows repeat the features of others; copies stay in one fold."
+            f"Copies stay in one fold: {len(train) - copies.max() - 1:,} of {len(train):,} rows repeat another."
         )
     if definition.group:
         groups = units.groups(

@@ -34,7 +34,7 @@ def read_submission(task: Task, ids: pa.Array, data: bytes) -> Predictions:
                 f"each row's probabilities must sum to 1, but one sums to {sums[off][0]:.4g}"
             )
         return np.asarray(values / sums)
-    return np.maximum(values, 0) if task.metric == "rmsle" else values
+    return np.asarray(np.maximum(values, 0) if task.metric == "rmsle" else values)
 
 
 def class_indices(classes: Sequence[str], text: pa.Array) -> Predictions:

@@ -207,7 +207,7 @@ def _excel(path: Path, sheet: str | None) -> pa.Table:
         grids = {}
         for page in book.worksheets:
             if page.title == sheet or (sheet is None and page.sheet_state == "visible"):
-                page.reset_dimensions()  # type: ignore[attr-defined]
+                page.reset_dimensions()
                 rows = ([_cell(cell) for cell in row] for row in page.iter_rows(values_only=True))
                 grids[page.title] = [row for row in rows if any(row)]
     finally:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from openmle_gym.cells import trimmed
+from openmle_gym.definition import Material
 from openmle_gym.errors import InputError
 from openmle_gym.names import listing
 from openmle_gym.tables import TEXT, csv_bytes
@@ -22,30 +23,31 @@ class Template:
     """The column that takes each of the task's outputs."""
     rows: NDArray[np.int64]
     """The test row that each row stands for."""
+    header: tuple[str, ...]
 
     def fill(self, predictions: Sequence[pa.Array]) -> bytes:
         filled = {
             name: column.take(self.rows) for name, column in zip(self.outputs, predictions, strict=True)
         }
-        return csv_bytes(pa.table(self.columns | filled))
+        return csv_bytes(pa.table(list((self.columns | filled).values()), self.header))
 
 
 def make_template(
-    test: pa.Table, sample: pa.Table | None, id: str | None, outputs: tuple[str, ...], by_class: bool
-) -> Template:
+    material: Material, id: str | None, outputs: tuple[str, ...], by_class: bool
+) -> Template | None:
     """Follows the sample if there is one; otherwise the id column, if any, comes before the outputs."""
+    test, sample = material.test, material.sample
+    if test is None:
+        return None
     if sample is None:
         ids = {id: trimmed(test[id])} if id and id in test.column_names else {}
-        return Template(ids | dict.fromkeys(outputs), outputs, np.arange(len(test)))
+        return Template(ids | dict.fromkeys(outputs), outputs, np.arange(len(test)), (*ids, *outputs))
     columns = dict(zip(sample.column_names, sample.columns, strict=True))
     if by_class:  # the sample may name classes that no training row has
-        columns |= {
-            name: pa.repeat(0, len(sample))
-            for name in sample.column_names[1:]
-            if name not in test.column_names
-        }
+        others = set(sample.column_names[1:]) - set(test.column_names)
+        columns |= dict.fromkeys(others, pa.repeat(0, len(sample)))
     rows = align(sample.drop_columns(list(outputs)), test, id, "the sample submission")
-    return Template(columns | dict.fromkeys(outputs), outputs, rows)
+    return Template(columns | dict.fromkeys(outputs), outputs, rows, material.header)
 
 
 def align(table: pa.Table, test: pa.Table, id: str | None, what: str) -> NDArray[np.int64]:

@@ -62,7 +62,7 @@ def with_tests(
     material: Material, test: pa.Table | None, sample: pa.Table | None, answers: pa.Table | None
 ) -> Material:
     """Spells columns as the training table does. With no test table, the sample's ids are the test rows."""
-    names = material.train.column_names
+    names, header = material.train.column_names, () if sample is None else tuple(sample.column_names)
     test, sample, answers = (
         None if table is None else respell(table, names) for table in (test, sample, answers)
     )
@@ -70,4 +70,4 @@ def with_tests(
         test = sample.select([0])
     if test is None and answers is not None:
         raise InputError("there are answers but no test rows; name those with --test")
-    return replace(material, test=test, sample=sample, answers=answers)
+    return replace(material, test=test, sample=sample, answers=answers, header=header)

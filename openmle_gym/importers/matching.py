@@ -71,7 +71,8 @@ def find_files(material: Material, *, by_id: bool) -> Material:
     targets = {match(name, names) for name in (*definition.target, *definition.drop)}
     id = match(definition.id or "", names) if material.sample is None else material.sample.column_names[0]
     bare = len(set(names) - targets) == 1
-    files, notes = {}, []
+    files: dict[str, FileColumn] = {}
+    notes = []
     for name in names:
         head = [cell.strip() for cell in material.train[name][:SAMPLE].drop_null().to_pylist()]
         named = bool(head) and all(suffix(cell) in TYPES and "://" not in cell for cell in head)

@@ -1,0 +1,89 @@
+"""Times the Gym's own work on a task's data, at several sizes: python scripts/benchmarks/task_data.py [CASE...]
+
+Each case runs in its own process, on generated data in a temporary folder.
+"""
+
+import io
+import os
+import pickle
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from PIL import Image
+
+from openmle_gym.load import load
+from openmle_gym.source import Source
+from openmle_gym.splits import plan
+
+TABLES = {"small": (5_000, 20), "medium": (300_000, 20), "long": (3_000_000, 20), "wide": (2_000, 5_000)}
+IMAGES = {"images": 10_000, "many-images": 100_000}
+
+
+def write_table(path: Path, rows: int, width: int) -> None:
+    random = np.random.default_rng(0)
+    words = pa.array([f"kind {n}" for n in range(50)])
+    columns = {
+        f"c{n}": random.normal(size=rows).round(5) if n % 5 else words.take(random.integers(0, 50, rows))
+        for n in range(width)
+    }
+    pyarrow.csv.write_csv(
+        pa.table({"id": np.arange(rows), **columns, "label": random.integers(0, 2, rows)}), path
+    )
+
+
+def write_images(folder: Path, count: int) -> None:
+    random = np.random.default_rng(0)
+    for label in range(10):
+        (folder / f"class{label}").mkdir(parents=True)
+    for number in range(count):
+        file = io.BytesIO()
+        Image.fromarray(random.integers(0, 255, (16, 16), np.uint8)).save(file, "PNG")
+        (folder / f"class{number % 10}" / f"{number}.png").write_bytes(file.getvalue())
+
+
+def measure(case: str, folder: Path) -> None:
+    seconds = {}
+
+    def timed(name, step, repeats=1):
+        start = time.perf_counter()
+        for _ in range(repeats):
+            result = step()
+        seconds[name] = (time.perf_counter() - start) / repeats
+        return result
+
+    source = Source(task=str(folder / "data"), target="label")
+    timed("first load", lambda: load(source))
+    dataset = timed("load", lambda: load(source))
+    fold = timed("plan", lambda: plan(dataset, 5, seed=0)).folds[0]
+    timed("pickle", lambda: pickle.loads(pickle.dumps(dataset, protocol=5)))
+    (folder / "input").mkdir()
+    timed("stage", lambda: dataset.stage(fold, folder / "input"))
+    sample = (folder / "input" / "sample_submission.csv").read_bytes()
+    predictions = timed("read", lambda: dataset.read(fold, sample), repeats=10)
+    timed("score", lambda: dataset.score(fold.query, predictions), repeats=10)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"{case}: " + ", ".join(f"{name} {1000 * each:,.1f} ms" for name, each in seconds.items()), end="")
+    print(f"; peak {peak:.2f} GB")
+
+
+def main() -> None:
+    if sys.argv[1:2] == ["--measure"]:
+        return measure(sys.argv[2], Path(sys.argv[3]))
+    for case in sys.argv[1:] or [*TABLES, *IMAGES]:
+        with tempfile.TemporaryDirectory() as folder:
+            data = Path(folder, "data")
+            write_table(data, *TABLES[case]) if case in TABLES else write_images(data, IMAGES[case])
+            environment = os.environ | {"XDG_CACHE_HOME": folder}
+            subprocess.run([sys.executable, __file__, "--measure", case, folder], env=environment, check=True)
+    return None
+
+
+if __name__ == "__main__":
+    main()
