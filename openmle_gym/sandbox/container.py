@@ -4,7 +4,7 @@ import os
 import socket
 import stat
 import struct
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -40,7 +40,7 @@ class Container:
             try:
                 streams = dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1)
                 attached = client.api.attach_socket(self._id, streams)
-                with attached:
+                with closing(attached._response):  # The SDK leaves closing this to the collector.
                     self._socket = socket.socket(fileno=os.dup(attached.fileno()))
                 self._socket.setblocking(True)
                 client.api.start(self._id)

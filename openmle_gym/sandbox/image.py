@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 import docker
 from docker.errors import APIError, DockerException, ImageNotFound
 from docker.models.images import Image
-from docker.types import Mount
+from docker.types import LogConfig, Mount
 from filelock import FileLock
 
 from openmle_gym.errors import InputError, SandboxError
@@ -102,15 +102,14 @@ def _look(client: docker.DockerClient, image: Image, scratch: Scratch) -> bytes:
         network_mode="none",
         read_only=True,
         cap_drop=["ALL"],
+        log_config=LogConfig(type="json-file"),
         use_config_proxy=False,
     )
     try:
-        output = container.attach(stream=True, demux=True)
         container.start()
-        printed, errors = (b"".join(filter(None, parts)) for parts in zip((b"", b""), *output, strict=True))
         if container.wait()["StatusCode"]:
-            raise SandboxError(errors.decode(errors="replace").strip().rpartition("\n")[2])
-        return printed
+            raise SandboxError(container.logs(tail=1).decode(errors="replace").strip())
+        return container.logs(stderr=False)
     except (APIError, SandboxError) as error:
         cause = error.explanation if isinstance(error, APIError) else error
         raise SandboxError(

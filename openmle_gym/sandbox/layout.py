@@ -44,7 +44,6 @@ class Layout:
         """For Python, started in `shared`."""
         fresh = FRESH_PROCESSES and not self.confined
         plan = {
-            "slot": f"{self.shared}/slot",
             "writable": list(self.writable),
             "confined": self.confined,
             "cores": [] if fresh else list(self.cores),

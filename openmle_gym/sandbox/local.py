@@ -90,7 +90,6 @@ def start_bare(settings: SandboxSettings, scratch: Scratch, layout: Layout) -> P
     layout = replace(
         layout,
         confined=False,
-        shared=str(scratch.shared),
         weights=str(cache("weights")),
         writable=[str(scratch.make("work")), str(scratch.make("t"))],
     )

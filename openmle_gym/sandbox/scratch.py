@@ -26,12 +26,13 @@ class Scratch:
         with FileLock(parent / "lock"):
             abandoned = [(path, lock) for path in parent.glob("box-*") if (lock := _claim(path)) is not None]
             self.folder = Path(tempfile.mkdtemp(prefix="box-", dir=parent))
-            self._lock = _claim(self.folder)
+            self._locks = [_claim(self.folder)]
         for path, lock in abandoned:
             shutil.rmtree(path, ignore_errors=True)
             os.close(lock)
         self.inputs = self.make("inputs")
         self.shared = self.make("shared")
+        self._locks.append(_claim(self.shared))  # The runner watches this one.
         self.slot = self.make("shared/slot")
         shutil.copytree(bundled("sandboxes") / "runner", self.shared / "runner")
         publish(self.shared)
@@ -41,10 +42,10 @@ class Scratch:
         return self.folder / name
 
     def close(self) -> None:
-        if self._lock is not None:
-            shutil.rmtree(self.folder, ignore_errors=True)
-            os.close(self._lock)
-            self._lock = None
+        shutil.rmtree(self.folder, ignore_errors=True)
+        locks, self._locks = self._locks, []
+        for lock in filter(None, locks):
+            os.close(lock)
 
 
 def _claim(folder: Path) -> int | None:

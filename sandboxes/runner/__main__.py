@@ -1,7 +1,7 @@
 """The warm parent: import the libraries once, then fork for each request until the host goes away.
 
-The one argument is JSON: `slot` (where the host puts a program and its input), `writable`, `confined`,
-`cores`, `threads` (the most that a program may have), `torch`, and `fresh`: a new Python for each program.
+The one argument is JSON: `writable`, `confined`, `cores`, `threads` (the most that a program may have),
+`torch`, and `fresh` (a new Python for each program). It starts in the folder that the host shares with it.
 """
 
 import gc
@@ -9,6 +9,7 @@ import json
 import os
 import platform
 import resource
+import select
 import signal
 import sys
 from pathlib import Path
@@ -17,11 +18,14 @@ from . import channel, installation, processes, seccomp
 from .execution import Execution
 from .folders import Folders
 from .libc import PR_SET_CHILD_SUBREAPER, PR_SET_DUMPABLE, prctl
+from .owner import Owner
 from .warm import warm
 
 
 def main() -> None:
     plan = json.loads(sys.argv[1])
+    shared = Path.cwd()
+    owner = Owner(shared)
     if plan["confined"] != processes.confined():
         sys.exit("the runner must be the sandbox's first process")
     # Process 1 receives from its namespace only the signals that it handles.
@@ -52,9 +56,12 @@ def main() -> None:
     folders.clear()
     libraries = {name: version for name, version in installation.libraries().items() if name not in broken}
     channel.send(python=platform.python_version(), libraries=libraries)
-    while (request := channel.receive()).serial >= 0:
-        if request.serial:
-            Execution(request, Path(plan["slot"]), folders, plan["fresh"], plan["threads"]).finish()
+    while not owner.gone():
+        if select.select([0], [], [], 1)[0]:
+            if (request := channel.receive()).serial < 0:
+                return
+            if request.serial:
+                Execution(request, shared / "slot", folders, plan["fresh"]).finish(owner, plan["threads"])
 
 
 main()

@@ -15,9 +15,10 @@ from . import channel, processes, program
 from .channel import Log, Request
 from .folders import INPUT, SCRIPT, SUBMISSION, Folders
 from .libc import PR_SET_DUMPABLE, prctl
+from .owner import Owner
 from .processes import LINUX
 
-TICK = 0.02 if LINUX else 0.25
+TICK = 0.05 if LINUX else 0.25
 # A longer gap between two looks means that the machine slept or was paused.
 LONGEST_GAP = 1.0
 # With less memory than this share free, programs that hold more than their cores' share are ended.
@@ -25,8 +26,8 @@ LOW_MEMORY = 0.04
 
 
 class Execution:
-    def __init__(self, request: Request, slot: Path, folders: Folders, fresh: bool, threads: int) -> None:
-        self.request, self.folders, self.threads = request, folders, threads
+    def __init__(self, request: Request, slot: Path, folders: Folders, fresh: bool) -> None:
+        self.request, self.folders = request, folders
         self.seconds = 0.0
         self.code = 0
         self.oom_kills = processes.oom_kills()
@@ -59,9 +60,9 @@ class Execution:
         finally:
             os._exit(1)
 
-    def finish(self) -> None:
+    def finish(self, owner: Owner, threads: int) -> None:
         try:
-            cause = self._watch()
+            cause = self._watch(owner, threads)
         finally:
             processes.end(self.pid)
         os.set_blocking(self.log.descriptor, False)
@@ -79,7 +80,7 @@ class Execution:
             os.close(submission)
         self.folders.clear()
 
-    def _watch(self) -> str | None:
+    def _watch(self, owner: Owner, threads: int) -> str | None:
         """Wait for the program to end, or return why it has to."""
         # A handler for SIGCHLD would let programs signal this process, so the end is awaited as a file.
         try:
@@ -105,7 +106,9 @@ class Execution:
                 if self.seconds > self.request.seconds:
                     return "timeout"
                 if self.seconds >= due:
-                    if cause := self._excess():
+                    if owner.gone():
+                        sys.exit()
+                    if cause := self._excess(threads):
                         return cause
                     # Measuring takes the program's cores, so the dearer it is, the rarer.
                     due = self.seconds + max(TICK, min(5 * (time.monotonic() - now), 0.25))
@@ -120,9 +123,9 @@ class Execution:
                 return True
         return False
 
-    def _excess(self) -> str | None:
+    def _excess(self, threads: int) -> str | None:
         pids, files = processes.descendants(), self.folders.size()
-        if processes.threads(pids) > self.threads:
+        if processes.threads(pids) > threads:
             return "processes"
         if processes.exceeds(pids, files, self.request.memory):
             return "memory"

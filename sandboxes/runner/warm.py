@@ -1,7 +1,6 @@
 """What the warm parent does once, so that no execution has to. Nothing here may start OpenMP or CUDA."""
 
 import importlib
-import io
 import sys
 from contextlib import suppress
 
@@ -17,6 +16,20 @@ MODULES = {
     "lightgbm": ["lightgbm"],
     "torch": ["torch"],
 }
+# These calls import modules or look things up on first use, which would cost each program 20 ms.
+REHEARSAL = """
+import io, pandas
+table = pandas.read_csv(io.StringIO("a,b,c\\n1,0.5,x\\n2,,y\\n3,1.5,x\\n"))
+pandas.get_dummies(table.drop(columns="a")).assign(c=table["c"]).to_csv(io.StringIO(), index=False)
+
+import joblib, sklearn
+from sklearn import compose, impute, linear_model, pipeline, preprocessing
+numbers = pipeline.make_pipeline(impute.SimpleImputer(), preprocessing.StandardScaler())
+columns = compose.make_column_transformer((numbers, ["b"]), (preprocessing.OneHotEncoder(), ["c"]))
+pipeline.make_pipeline(columns, linear_model.Ridge()).fit(table, table["a"]).predict(table)
+joblib.cpu_count(only_physical_cores=True)
+sklearn.utils.parallel._get_threadpool_controller()
+"""
 
 
 def warm(torch: bool) -> set[str]:
@@ -31,13 +44,8 @@ def warm(torch: bool) -> set[str]:
                 importlib.import_module(module)
         except Exception:
             broken.add(library)
-    # Each of these imports or looks up something on first use. They only save time, and versions differ.
-    with suppress(Exception):
-        table = sys.modules["pandas"].read_csv(io.StringIO("a,b,c\n1,0.5,x\n"))
-        table.drop(columns="a")[["b", "c"]].to_csv(io.StringIO(), index=False)
-    with suppress(Exception):
-        sys.modules["joblib"].cpu_count(only_physical_cores=True)
-        sys.modules["sklearn.utils.parallel"]._get_threadpool_controller()
+    with suppress(Exception):  # It only saves time, and a user's libraries may be missing or differ.
+        exec(REHEARSAL, {})
     return broken
 
 
