@@ -1,11 +1,11 @@
 """All that a proposer may know when it is asked for a program."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from pydantic import Field
 
-from openmle_evo.node import Node, Operator, Program
+from openmle_evo.node import Node, Operator, Program, Question
 from openmle_gym.record import Record
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.task import Task
@@ -26,6 +26,11 @@ class Parent(Record):
     node: Node
     code: str
     log: str
+
+    def unseen(self) -> "Parent":
+        """With nothing that came of running it."""
+        written = self.node.model_dump(include={"id", "operator", "parents", "family", "plan"})
+        return Parent(node=Node(**written, status="unseen"), code=self.code, log="")
 
 
 class Family(Record):
@@ -61,6 +66,12 @@ class Context(Record):
     """How many drafts this proposer was asked for before this move."""
     seconds_left: float | None = None
     seed: int = 0
+    question: Question | None = None
+    """Set for a consultation, which asks for text and becomes no node."""
+    critique: str = ""
+    lessons: tuple[str, ...] = ()
+    forecast: bool = False
+    """Whether to state the chance of beating the parent."""
 
 
 class Proposer(Protocol):
@@ -74,3 +85,11 @@ class Proposer(Protocol):
 
     async def propose(self, context: Context) -> Program:
         """Raises `InfrastructureError` when no answer can be had; the move then makes no node."""
+
+
+@runtime_checkable
+class Consultant(Protocol):
+    """A proposer that can also answer in words."""
+
+    async def consult(self, context: Context) -> str:
+        """The answer to `context.question`; empty if the proposer has none. Raises as `propose` does."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from random import Random
 
 from openmle_evo import memory
-from openmle_evo.context import Proposer
+from openmle_evo.context import Board, Proposer
 from openmle_evo.move import Move, Ticket
 from openmle_evo.node import Program
 from openmle_evo.race import Entry
@@ -47,12 +47,14 @@ class Dispatcher:
                 return self._issue(state.journal.move(node.id).model_copy(update={"redo": node.id}))
 
         ready = [proposer for proposer in self._proposers if self._may_ask(proposer, flights, seconds_left)]
-        for proposer in sorted(ready, key=lambda one: -state.arms[one.name].promise(rng)):
+        ready.sort(key=lambda one: -state.arms[one.name].promise(rng) if settings.bandit else rng.random())
+        for proposer in ready:
             if move := state.strategy.ask(proposer.accepts, pending, rng):
                 if settings.sandbox_budget:
                     unspent = settings.sandbox_budget - state.sandbox_seconds
                     seconds_left = min(seconds_left, unspent / max(self._workers(), 1))
-                drafting = sum(t.operator == "draft" and t.proposer == proposer.name for t in pending)
+                own = (t for t in pending if t.proposer == proposer.name and not t.question)
+                drafting = sum(ticket.operator == "draft" for ticket in own)
                 return self._issue(self._freeze(move, proposer.name, drafting, seconds_left, rng))
         return None
 
@@ -89,18 +91,20 @@ class Dispatcher:
         return proposer.name in FREE or (arm.thinking or 0) + (arm.running or 0) < seconds_left
 
     def _freeze(self, move: Move, proposer: str, drafting: int, seconds_left: float, rng: Random) -> Ticket:
-        population = self._state.population
+        population, settings = self._state.population, self._state.settings
+        recalls = settings.recall and move.sees == "memory"
+        contends = move.operator == "improve" and not move.question and move.sees != "code"
         return Ticket(
+            **dict(move),
             id=0,
-            operator=move.operator,
-            parents=move.parents,
             proposer=proposer,
             brief=self._brief,
-            cards=tuple(node.id for node in memory.cards(population, move)),
-            board=memory.board(population, move),
+            cards=tuple(node.id for node in memory.cards(population, move)) if recalls else (),
+            board=memory.board(population, move) if recalls else Board(),
             drafts=self._state.arms[proposer].drafts + drafting,
             seconds_left=None if math.isinf(seconds_left) else round(seconds_left),
             seed=rng.getrandbits(31),
+            forecast=contends and (settings.forecast or settings.skip_below is not None),
         )
 
     def _issue(self, ticket: Ticket) -> Ticket:

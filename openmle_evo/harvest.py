@@ -75,12 +75,14 @@ class Harvest:
     async def finish(self, pool: Pool | None, limits: Limits | None, seconds: float) -> None:
         """Members that cannot be refitted within `seconds` keep their bagged predictions."""
         deadline = time.monotonic() + seconds
-        oof = {node.id: self._predictions[node.id][self._trial.oof] for node in self._population.elite()}
+        settings = self._journal.settings
+        elite = self._population.elite()[: None if settings.ensemble else 1]
+        oof = {node.id: self._predictions[node.id][self._trial.oof] for node in elite}
         weights = ensemble.select(self._dataset, self._trial.held_out, oof, max(seconds / 3, 0.3))
         self._publish(weights)
         heaviest = sorted(weights, key=weights.__getitem__, reverse=True)
         refits = []
-        if pool and limits and len(self._dataset.test):
+        if pool and limits and settings.refit and len(self._dataset.test):
             longer = limits.model_copy(update={"seconds": 3 * limits.seconds})
             refits = [
                 asyncio.create_task(self._refit(pool, longer, n)) for n in heaviest if n not in self._refits

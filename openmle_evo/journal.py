@@ -12,7 +12,7 @@ from openmle_evo import folders
 from openmle_evo.call import Call
 from openmle_evo.context import Brief, Context, Parent
 from openmle_evo.folders import JOURNAL
-from openmle_evo.move import Ticket
+from openmle_evo.move import Answer, Ticket
 from openmle_evo.node import Node, Program
 from openmle_evo.result import Result
 from openmle_evo.settings import Settings
@@ -30,6 +30,7 @@ CREATE TABLE moves (id INTEGER PRIMARY KEY, dropped INTEGER NOT NULL, zipped BLO
 CREATE TABLE calls (move INTEGER NOT NULL, prompt INTEGER, completion INTEGER, dollars REAL, zipped BLOB);
 CREATE INDEX calls_by_move ON calls (move, prompt, completion, dollars);
 CREATE TABLE nodes (arrival INTEGER PRIMARY KEY, id INTEGER NOT NULL UNIQUE, json TEXT NOT NULL);
+CREATE TABLE answers (arrival INTEGER PRIMARY KEY, id INTEGER NOT NULL UNIQUE, json TEXT NOT NULL);
 CREATE TABLE texts (id INTEGER PRIMARY KEY, code BLOB NOT NULL, log BLOB NOT NULL);
 CREATE TABLE predictions (id INTEGER, part INTEGER, bytes BLOB NOT NULL, PRIMARY KEY (id, part));
 PRAGMA user_version = {FORMAT};
@@ -158,20 +159,29 @@ class Journal:
         return int(self._one("SELECT coalesce(max(id), 0) FROM moves")[0])
 
     def unfinished_moves(self) -> list[Ticket]:
-        query = "SELECT id FROM moves WHERE NOT dropped AND id NOT IN (SELECT id FROM nodes) ORDER BY id"
+        finished = "SELECT id FROM nodes UNION ALL SELECT id FROM answers"
+        query = f"SELECT id FROM moves WHERE NOT dropped AND id NOT IN ({finished}) ORDER BY id"
         return [self.move(id) for (id,) in self._db.execute(query).fetchall()]
 
     def context(self, ticket: Ticket, brief: Brief | None = None) -> Context:
         """The move's context, exactly as its proposer had it. Pass its `brief` if that is at hand."""
-        return Context(
-            **{name: getattr(ticket, name) for name in ("id", "operator", "board", "drafts", "seconds_left")},
-            seed=ticket.seed,
-            brief=brief or self.brief(ticket.brief),
-            parents=tuple(
-                Parent(node=self.node(i), code=self.code(i), log=self.log(i)) for i in ticket.parents
-            ),
-            cards=tuple(map(self.node, ticket.cards)),
-        )
+        parents = [Parent(node=self.node(i), code=self.code(i), log=self.log(i)) for i in ticket.parents]
+        by_id = {
+            "brief": brief or self.brief(ticket.brief),
+            "parents": [parent.unseen() for parent in parents] if ticket.sees == "code" else parents,
+            "cards": [self.node(card) for card in ticket.cards],
+        }
+        return Context(**{name: getattr(ticket, name) for name in Context.model_fields} | by_id)
+
+    def add_answer(self, answer: Answer) -> None:
+        with self._db:
+            row = (answer.id, answer.model_dump_json())
+            self._db.execute("INSERT INTO answers (id, json) VALUES (?, ?)", row)
+
+    def answers(self) -> list[Answer]:
+        """In the order in which they came."""
+        rows = self._db.execute("SELECT json FROM answers ORDER BY arrival")
+        return [Answer.model_validate_json(text) for (text,) in rows]
 
     def add_call(self, call: Call) -> None:
         row = (
@@ -226,7 +236,7 @@ class Journal:
 
     def program(self, id: int) -> Program:
         node = self.node(id)
-        return Program(code=self.code(id), plan=node.plan, decisions=node.decisions)
+        return Program(code=self.code(id), plan=node.plan, decisions=node.decisions, chance=node.chance)
 
     def predictions(self) -> dict[int, bytes]:
         """The elite's, packed, by node."""

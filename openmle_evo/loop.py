@@ -7,18 +7,19 @@ from collections.abc import Callable, Sequence
 from openmle_evo import syntax
 from openmle_evo.bandit import PATIENCE
 from openmle_evo.clock import Clock
-from openmle_evo.context import Brief, Proposer
+from openmle_evo.context import Brief, Consultant, Context, Proposer
 from openmle_evo.dispatch import Dispatcher, Flight
 from openmle_evo.model.spend import Exhausted
-from openmle_evo.move import Ticket
+from openmle_evo.move import Answer, Ticket
 from openmle_evo.node import FAILURES, Node, Program
 from openmle_evo.pool import PoolError
 from openmle_evo.race import Entry, Finish, Race
 from openmle_evo.settings import FREE
 from openmle_evo.state import State
-from openmle_gym.errors import InfrastructureError
+from openmle_gym.errors import InfrastructureError, InputError
 
 PLAN = 400
+ANSWER = 4000
 
 
 class Loop:
@@ -35,6 +36,8 @@ class Loop:
     ) -> None:
         self._state, self._journal, self._brief, self._race = state, state.journal, brief, race
         self._clock, self._on_node, self._say = clock, on_node, say
+        if state.settings.refines and not (proposers := [p for p in proposers if isinstance(p, Consultant)]):
+            raise InputError(f"{state.settings.strategy} needs a language model; name one with --model.")
         self._proposers = {proposer.name: proposer for proposer in proposers}
         self._brief_id = self._journal.add_brief(brief)
         self._dispatcher = Dispatcher(state, proposers, self._brief_id, workers)
@@ -88,6 +91,9 @@ class Loop:
         ticket = flight.ticket
         arm = self._state.arms[ticket.proposer]
         try:
+            if ticket.question:
+                await self._consult(ticket)
+                return
             flight.program = await self._propose(ticket)
             if ticket.redo is None:
                 arm.thought(time.monotonic() - flight.began)
@@ -116,8 +122,24 @@ class Loop:
     async def _propose(self, ticket: Ticket) -> Program:
         if ticket.redo is not None:
             return self._journal.program(ticket.redo)
-        context = self._journal.context(ticket, self._brief if ticket.brief == self._brief_id else None)
-        return await self._proposers[ticket.proposer].propose(context)
+        return await self._proposers[ticket.proposer].propose(self._context(ticket))
+
+    async def _consult(self, ticket: Ticket) -> None:
+        consultant = self._proposers[ticket.proposer]
+        assert ticket.question and isinstance(consultant, Consultant)
+        text = await consultant.consult(self._context(ticket))
+        answer = Answer(
+            id=ticket.id,
+            question=ticket.question,
+            chain=ticket.chain,
+            text=text.strip()[-ANSWER:],  # Verdicts and rankings come last.
+            tokens=sum(self._journal.spent(ticket.id)[:2]),
+            after=len(self._state.population.nodes),
+        )
+        self._state.hear(answer)
+
+    def _context(self, ticket: Ticket) -> Context:
+        return self._journal.context(ticket, self._brief if ticket.brief == self._brief_id else None)
 
     async def _judge(self, flight: Flight, program: Program) -> Finish:
         if not program.code.strip():
@@ -128,6 +150,8 @@ class Loop:
             return Finish("duplicate", f"The same program as node {digests[found.digest]}.")
         if found.error:
             return Finish("error", found.error)
+        if program.chance is not None and program.chance < (self._state.settings.skip_below or 0):
+            return Finish("skipped", f"[Not run: its stated chance of a gain was {program.chance:.0%}]")
         digests[found.digest] = flight.ticket.id
         try:
             return await self._race.run(flight.entry)
@@ -138,6 +162,8 @@ class Loop:
         ticket, program, entry = flight.ticket, flight.program, flight.entry
         assert program is not None
         population = self._state.population
+        # A move that sees only code may build on programs that failed, over which there is no gain.
+        baseless = ticket.sees == "code" and any(population.nodes[p].score is None for p in ticket.parents)
         node = Node(
             id=ticket.id,
             operator=ticket.operator,
@@ -145,7 +171,7 @@ class Loop:
             proposer=ticket.proposer,
             status=finish.status,
             score=finish.score,
-            gain=None if finish.score is None else population.gain(finish.score, ticket.parents),
+            gain=None if finish.score is None or baseless else population.gain(finish.score, ticket.parents),
             family=entry.syntax.family if entry else "",
             plan=program.plan[:PLAN].encode(errors="replace").decode(),
             signature=syntax.signature(finish.status, finish.log) if finish.status in FAILURES else "",
@@ -154,6 +180,8 @@ class Loop:
             seconds=entry.seconds if entry else 0.0,
             tokens=sum(self._journal.spent(ticket.id)[:2]),
             finished=self._clock.elapsed,
+            chance=program.chance,
+            chain=ticket.chain,
         )
         self._state.commit(node, program.code, finish.log, finish.predictions)
         if node is population.incumbent:

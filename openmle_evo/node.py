@@ -8,7 +8,9 @@ from openmle_gym.record import Record
 from openmle_gym.sandbox.base import Status
 
 Operator = Literal["draft", "improve", "debug", "crossover"]
-NodeStatus = Literal[Status, "no_program", "duplicate", "stopped", "cancelled"]
+NodeStatus = Literal[Status, "no_program", "duplicate", "stopped", "skipped", "cancelled", "unseen"]
+"""No journalled node is `unseen`: that is how a parent looks to a move that may see only its code."""
+Question = Literal["critique", "lesson", "vote"]
 Decisions = dict[str, JsonValue]
 
 FAILURES: frozenset[NodeStatus] = frozenset(
@@ -22,6 +24,8 @@ class Program(Record):
     code: str
     plan: str = ""
     decisions: Decisions | None = None
+    chance: float | None = None
+    """Of beating the parent, as the proposer stated it when asked."""
 
 
 class Node(Record):
@@ -51,3 +55,5 @@ class Node(Record):
     tokens: int = 0
     finished: float = 0.0
     """Seconds into the run."""
+    chance: float | None = None
+    chain: int = 0

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, ByteSize, Field, NonNegativeInt, PositiveInt, model_validator
 
@@ -15,6 +15,8 @@ PART = r"(\d+(?:\.\d+)?) ?([smhd])"
 DEFAULT_BUDGET = 600.0
 FREE = ("recipes", "tuner")
 """The proposers that cost no tokens."""
+
+Refinement = Literal["self-refine", "critic", "reflexion", "autoreason"]
 
 
 def _seconds(value: object) -> object:
@@ -70,8 +72,18 @@ class Settings(Budgets, Compute):
     folds: PositiveInt | None = None
     timeout: Duration | None = None
     in_flight: PositiveInt | None = None
-    strategy: Literal["evo"] = "evo"
+    strategy: Literal["evo", "sample", "greedy", Refinement] = "evo"
     crossover: bool = True
+    recall: bool = True
+    """Whether prompts hold cards and the board."""
+    bandit: bool = True
+    """Off, each proposer is as likely as the next to get a move."""
+    forecast: bool = False
+    skip_below: float | None = Field(default=None, gt=0, le=1)
+    ensemble: bool = True
+    refit: bool = True
+    history: bool = False
+    """Keep the predictions of every node that was once the best, for best-so-far curves on unseen rows."""
     tuning: bool = True
     early_stop: bool = True
     priors: bool = True
@@ -86,7 +98,16 @@ class Settings(Budgets, Compute):
             raise ValueError("with recipes off, name at least one model")
         if len({*names, *FREE}) < len(names) + len(FREE):
             raise ValueError(f"models need distinct names, other than {' and '.join(FREE)}")
+        if self.refines and self.recipes:
+            raise ValueError(
+                f"{self.strategy} needs a language model, not the recipes; name one with --model"
+            )
         return self
+
+    @property
+    def refines(self) -> bool:
+        """Whether the strategy consults its proposers."""
+        return self.strategy in get_args(Refinement)
 
     @property
     def wall(self) -> float | None:

@@ -1,13 +1,14 @@
 """A run in memory. It is rebuilt from the journal, and changes only by what is committed there."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 
 from openmle_evo import syntax
 from openmle_evo.bandit import Arm
 from openmle_evo.journal import Journal
+from openmle_evo.move import Answer
 from openmle_evo.node import Node
 from openmle_evo.population import Population
-from openmle_evo.strategy import Evo, Strategy
+from openmle_evo.strategies.choose import choose
 from openmle_gym.predictions import Predictions, pack, unpack
 from openmle_gym.task import Task
 
@@ -17,10 +18,7 @@ class State:
         self.journal = journal
         self.settings = settings = journal.settings
         self.population = Population(task)
-        # Recipes cost no tokens, and the ensemble wants one of each family.
-        drafts = 8 if settings.recipes else 5
-        drafts = min(drafts, max(2, settings.evals // 3)) if settings.evals else drafts
-        self.strategy: Strategy = Evo(self.population, drafts, settings.crossover)
+        self.strategy = choose(settings, self.population)
         self.arms: dict[str, Arm] = defaultdict(Arm)
         self.digests: dict[str, int] = {}
         """The node that ran each program, or is running it."""
@@ -28,16 +26,20 @@ class State:
         """By digest: programs that were paid for and never judged."""
         self.sandbox_seconds = 0.0
         self.predictions = {id: unpack(packed) for id, packed in journal.predictions().items()}
-        """The elite's."""
-        for node in journal.nodes():
+        """The elite's, and with `history` the past incumbents'."""
+        self._history: set[int] = set()
+        answers = deque(journal.answers())
+        for count, node in enumerate(journal.nodes(), 1):
             self._take_in(node)
+            while answers and answers[0].after == count:
+                self.strategy.hear(answers.popleft())
 
     def seen(self, code: str) -> bool:
         return syntax.inspect(code).digest in self.digests
 
     def commit(self, node: Node, code: str, log: str, predictions: Predictions | None) -> None:
         self._take_in(node)
-        elite = {member.id for member in self.population.elite()}
+        elite = {member.id for member in self.population.elite()} | self._history
         packed = b""
         if predictions is not None and node.id in elite:
             packed = pack(predictions)
@@ -46,8 +48,14 @@ class State:
                 del self.predictions[id]
         self.journal.add_node(node, code, log, packed, elite)
 
+    def hear(self, answer: Answer) -> None:
+        self.journal.add_answer(answer)
+        self.strategy.hear(answer)
+
     def _take_in(self, node: Node) -> None:
         self.population.add(node)
+        if self.settings.history and node is self.population.incumbent:
+            self._history.add(node.id)
         self.strategy.tell(node)
         self.sandbox_seconds += node.seconds
         if node.status == "cancelled":

@@ -28,7 +28,11 @@ if TYPE_CHECKING:
 @execution_options
 @cluster_options
 @options(
-    ("--strategy", "evo", "How moves are chosen."),
+    (
+        "--strategy",
+        "NAME",
+        "evo (default), sample, greedy, self-refine, critic, reflexion or autoreason.",
+    ),
     ("--in-flight", "N", "Moves under way at once. By default, as many as keep the sandboxes busy."),
     ("--seeds", "N", "Runs for each task, with seeds counting up from --seed."),
     ("--parallel", "N", "Of several runs, how many share the workers at once."),

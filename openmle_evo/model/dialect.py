@@ -8,6 +8,9 @@ from openmle_evo.model.prompts import Message, size
 from openmle_evo.model.settings import ModelSettings
 from openmle_evo.model.spend import SHORTEST_REPLY
 
+COOL = 0.3
+"""A judge's temperature, as a share of the usual one."""
+
 _LIMITS = ("max_tokens", "max_completion_tokens")
 _OPTIONAL = ("temperature", "top_p", "seed", "reasoning_effort", "stream_options", "stream")
 _SYSTEM = re.compile(r"\bsystem\b|roles must alternate|developer instruction", re.IGNORECASE)
@@ -36,8 +39,11 @@ class Dialect:
             raise Overflow(f"the prompt does not fit a context of {self.context_size} tokens")
         return min(self.output_limit, max(least, self.context_size - size(messages) // 2))
 
-    def body(self, messages: list[Message], limit: int, seed: int) -> dict[str, object]:
+    def body(self, messages: list[Message], limit: int, seed: int, cool: bool = False) -> dict[str, object]:
         settings = self._settings
+        temperature = settings.temperature
+        if cool:
+            temperature = COOL * (1.0 if temperature is None else temperature)
         if "system" in self._refused and messages[0]["role"] == "system":
             first = "\n\n".join(message["content"] for message in messages[:2])
             messages = [Message(role="user", content=first), *messages[2:]]
@@ -47,7 +53,7 @@ class Dialect:
             "stream": True,
             "stream_options": None if "stream" in self._refused else {"include_usage": True},
             _LIMITS["max_tokens" in self._refused]: limit,
-            "temperature": settings.temperature,
+            "temperature": temperature,
             "top_p": settings.top_p,
             "reasoning_effort": settings.reasoning_effort,
             "seed": seed,

@@ -4,13 +4,14 @@ import re
 from enum import IntEnum
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, get_args
 
 from jinja2 import DictLoader, StrictUndefined, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import Field
 
 from openmle_evo.context import Context
+from openmle_evo.node import Operator
 from openmle_gym.errors import InputError
 from openmle_gym.record import Record
 
@@ -41,6 +42,17 @@ class Templates(Record):
     debug: str = Field(default_factory=partial(_default, "debug"))
     crossover: str = Field(default_factory=partial(_default, "crossover"))
     parts: str = Field(default_factory=partial(_default, "parts"))
+    critique: str = Field(default_factory=partial(_default, "critique"))
+    lesson: str = Field(default_factory=partial(_default, "lesson"))
+    vote: str = Field(default_factory=partial(_default, "vote"))
+    guidance: str = Field(default_factory=partial(_default, "guidance"))
+    """Wraps the move's text in the critique, the lessons or the request for a chance that it carries."""
+
+    @classmethod
+    def compact(cls) -> "Templates":
+        """For small models, which learn the contract by training: no description, preview or memory."""
+        names = ("system", "parts", *get_args(Operator))
+        return cls(**{name: _default(f"compact/{name}") for name in names})
 
 
 def render(
@@ -49,9 +61,10 @@ def render(
     """The first message is the same for every move of a run, so that servers can cache it."""
     stable = {"brief": context.brief, "task": context.brief.task, "detail": int(detail)}
     move = {**dict(context), **stable, "edits": edits}
+    move["move"] = _fill(templates, context.question or context.operator, move)
     return [
         Message(role="system", content=_fill(templates, "system", stable)),
-        Message(role="user", content=_fill(templates, context.operator, move)),
+        Message(role="user", content=_fill(templates, "guidance", move)),
     ]
 
 
@@ -73,12 +86,12 @@ def _environment(templates: Templates) -> ImmutableSandboxedEnvironment:
         loader=DictLoader(dict(templates)), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(
-        fenced=_fenced, head=_head, tail=_tail, line=_line, number=_number, duration=_duration
+        fenced=fenced, head=_head, tail=_tail, line=_line, number=_number, duration=_duration
     )
     return environment
 
 
-def _fenced(text: str, language: str = "text") -> str:
+def fenced(text: str, language: str = "text") -> str:
     """In a fence longer than any inside the text, which therefore cannot close it."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
@@ -96,8 +109,8 @@ def _line(text: str, length: int) -> str:
     return _head(" ".join(text.split()), length)
 
 
-def _number(value: float) -> str:
-    return f"{value:.5g}"
+def _number(value: float | None) -> str:
+    return "unknown" if value is None else f"{value:.5g}"
 
 
 def _duration(seconds: float) -> str:

@@ -41,9 +41,8 @@ class ModelProposer:
         await self.chat.check()
 
     async def propose(self, context: Context) -> Program:
-        paid = (call for call in self._log.calls(context.id) if call.model == self.name and not call.error)
         try:
-            call = next(paid, None) or await self._ask(context)
+            call = await self._ask(context)
         except Overflow as overflow:
             if not context.parents:
                 raise InputError(
@@ -52,17 +51,26 @@ class ModelProposer:
             return Program(code="", plan="The parents are too long for the model's context.")
         return parse(call.reply, context, truncated=call.truncated)
 
+    async def consult(self, context: Context) -> str:
+        try:
+            return (await self._ask(context)).reply
+        except Overflow:
+            return ""
+
     async def close(self) -> None:
         await self.chat.close()
 
     async def _ask(self, context: Context) -> Call:
-        """With as much detail as fits."""
+        """With as much detail as fits. A reply that was paid for before a resume is not asked for again."""
+        for call in self._log.calls(context.id):
+            if call.model == self.name and not call.error:
+                return call
         refused, reason = None, ""
         for detail in sorted(Detail, reverse=True):
             messages = render(context, self._templates, edits=self._edits, detail=detail)
             if messages != refused:
                 try:
-                    return await self.chat.ask(messages, context.id, context.seed)
+                    return await self.chat.ask(messages, context.id, context.seed, context.question == "vote")
                 except Overflow as overflow:
                     refused, reason = messages, str(overflow)
         raise Overflow(reason)

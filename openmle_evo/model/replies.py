@@ -18,6 +18,7 @@ _THOUGHT_ALONE = re.compile(rf"^</{_TAG}>|</{_TAG}>(?=[ \t]*\r?$|```)", re.MULTI
 _FENCE = re.compile(r"( *+)(`{3,}+|~{3,}+) *+([^\s`]*+)[^`]*+")
 _FENCE_AFTER_PROSE = re.compile(r"([^`]++)(`{3,}+python3?)\s*+")
 _IMPORT = re.compile(r"^(?:import|from [\w.]++ import) ", re.MULTILINE)
+_CHANCE = re.compile(r"\bchance[ *:_`]{1,9}(\d{1,3}(?:\.\d{1,9})?) ?(%?)", re.IGNORECASE)
 _PYTHON = frozenset({"python", "python3", "py"})
 
 
@@ -28,10 +29,12 @@ def parse(reply: str, context: Context, *, truncated: bool = False) -> Program:
     """
     if truncated:
         return Program(code="", plan="The reply was cut off at the output limit.")
+    answer = split_reasoning(reply)[1].replace("\r\n", "\n")
     try:
-        return _program(split_reasoning(reply)[1].replace("\r\n", "\n"), context)
+        program = _program(answer, context)
     except Unusable as reason:
         return Program(code="", plan=str(reason))
+    return program.model_copy(update={"chance": _chance(answer)}) if context.forecast else program
 
 
 def split_reasoning(reply: str) -> tuple[str, str]:
@@ -44,6 +47,12 @@ def split_reasoning(reply: str) -> tuple[str, str]:
     if closing := _THOUGHT_ALONE.search(reply):
         return reply[: closing.start()], reply[closing.end() :]
     return "", reply
+
+
+def _chance(answer: str) -> float | None:
+    """The last that is stated, as a percentage or as a fraction."""
+    stated = [float(number) / (100 if percent else 1) for number, percent in _CHANCE.findall(answer)]
+    return stated[-1] if stated and stated[-1] <= 1 else None
 
 
 @dataclass

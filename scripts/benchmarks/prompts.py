@@ -24,7 +24,7 @@ from openmle_evo.model.replies import parse
 from openmle_evo.node import Node
 from openmle_evo.population import Population
 from openmle_evo.recipes.proposer import Recipes
-from openmle_evo.strategy import Evo
+from openmle_evo.strategies.evo import Evo
 from openmle_gym.load import load
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.source import Source

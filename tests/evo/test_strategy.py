@@ -4,7 +4,7 @@ from random import Random
 from openmle_evo import memory
 from openmle_evo.bandit import Arm
 from openmle_evo.move import Move
-from openmle_evo.strategy import Evo
+from openmle_evo.strategies.evo import Evo
 from tests.evo.nodes import TASK, node, population
 
 

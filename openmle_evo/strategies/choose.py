@@ -1,0 +1,35 @@
+"""The strategy that a run's settings name."""
+
+from openmle_evo.population import Population
+from openmle_evo.settings import Settings
+from openmle_evo.strategies.autoreason import autoreason
+from openmle_evo.strategies.base import Strategy
+from openmle_evo.strategies.chains import Chains
+from openmle_evo.strategies.critic import critic
+from openmle_evo.strategies.evo import Evo
+from openmle_evo.strategies.greedy import Greedy
+from openmle_evo.strategies.reflexion import reflexion
+from openmle_evo.strategies.sample import Sample
+from openmle_evo.strategies.self_refine import self_refine
+
+CHAINS = {"self-refine": self_refine, "critic": critic, "reflexion": reflexion, "autoreason": autoreason}
+LANES = 4
+NODES_A_LANE = 12
+"""With more lanes than the budget can carry to their ends, every loop would be mere sampling."""
+
+
+def choose(settings: Settings, population: Population) -> Strategy:
+    # Recipes cost no tokens, and the ensemble wants one of each family.
+    drafts, lanes = 8 if settings.recipes else 5, settings.in_flight or LANES
+    if settings.evals:
+        drafts = min(drafts, max(2, settings.evals // 3))
+        lanes = min(lanes, max(1, settings.evals // NODES_A_LANE))
+    match settings.strategy:
+        case "evo":
+            return Evo(population, drafts, settings.crossover)
+        case "greedy":
+            return Greedy(population, drafts)
+        case "sample":
+            return Sample()
+        case name:
+            return Chains(CHAINS[name], lanes, settings.seed)

@@ -1,0 +1,16 @@
+"""Repeated sampling: drafts that know nothing of each other. Every other strategy has this to beat."""
+
+from collections.abc import Collection
+from random import Random
+
+from openmle_evo.move import Move
+from openmle_evo.node import Node
+from openmle_evo.strategies.base import Accepts, Strategy
+
+
+class Sample(Strategy):
+    def ask(self, accepts: Accepts, pending: Collection[Move], rng: Random) -> Move | None:
+        return Move(operator="draft", sees="code") if accepts("draft", []) else None
+
+    def tell(self, node: Node) -> None:
+        pass
