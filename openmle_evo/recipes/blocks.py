@@ -38,10 +38,11 @@ def _supervised(profile: Profile) -> bool:
 
 
 def _encodings(profile: Profile, view: View) -> Options:
+    """`both` is ordinal and `mixed` is one-hot, each with the target's means for the many-valued."""
     if not _supervised(profile):
         return ("native", "ordinal") if view == "boosted" else ("one-hot",)
     if view == "boosted":
-        return ("target", "native", "ordinal") if profile.classes <= 8 else ("native", "ordinal", "target")
+        return ("both", "ordinal", "native") if profile.classes <= 4 else ("ordinal", "native", "both")
     return ("mixed", "one-hot", "target") if view != "trees" else ("target", "mixed", "ordinal")
 
 
@@ -153,7 +154,7 @@ for name in categories:
     categories[name] = pd.factorize(categories[name], sort=True)[0] + 1
 % set target = 'TargetEncoder(target_type="continuous")' if profile.regression else "TargetEncoder()"
 % set target = target if view in TREES else "make_pipeline(" ~ target ~ ", StandardScaler())"
-% if choice in ["native", "ordinal"]
+% if choice in ["native", "ordinal", "both"]
 encoders.append((FunctionTransformer(np.asarray), categories))
 % elif choice == "target"
 encoders.append(({{ target | code }}, categories))
@@ -166,9 +167,9 @@ one_hot = OneHotEncoder(
     % endif
 )
 encoders.append((one_hot, categories))
-% if choice == "mixed"
-encoders.append(({{ target | code }}, categories.loc[:, categories.max() > {{ FEW }}]))
 % endif
+% if choice in ["mixed", "both"]
+encoders.append(({{ target | code }}, categories.loc[:, categories.max() > {{ FEW }}]))
 % endif
 % endif
 """,

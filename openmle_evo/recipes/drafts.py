@@ -1,38 +1,29 @@
 """The first recipes to try: unlike each other, since the final ensemble is built from them."""
 
 from collections.abc import Sequence
+from itertools import chain, zip_longest
 
 from openmle_evo.node import Decisions
 from openmle_evo.recipes.profile import Profile
-from openmle_evo.recipes.recipe import complete, families
+from openmle_evo.recipes.recipe import LOOKUP, complete, families
 from openmle_evo.recipes.script import size
 
 TABLES: tuple[Decisions, ...] = (
     {"family": "lightgbm", "effort": 0.5},
-    {"family": "linear"},
     {"family": "network"},
+    {"family": "linear"},
     {"family": "lightgbm", "extra_trees": True, "num_leaves": 31, "categories": "native", "totals": True},
     {"family": "kernel"},
     {"family": "forest", "words": "scores and topics"},
-    {"family": "linear", "target": "log", "levels": True, "penalty": 10.0, "grams": "word pairs"},
-    {
-        "family": "lightgbm",
-        "num_leaves": 4,
-        "target": "sqrt",
-        "pairs": "differences",
-        "categories": "ordinal",
-    },
-    {
-        "family": "network",
-        "numbers": "splines",
-        "optimiser": "adam",
-        "totals": True,
-        "words": "scores and topics",
-    },
+    {"family": "network", "numbers": "splines", "optimiser": "adam", "totals": True, "target": "log"},
+    {"family": "lightgbm", "num_leaves": 4, "target": "sqrt", "pairs": "differences", "gaps": True},
+    {"family": "linear", "numbers": "splines", "target": "log", "levels": True, "grams": "word pairs"},
+    {"family": "network", "layers": 3, "levels": True, "totals": True, "words": "scores and topics"},
+    {"family": "lightgbm", "num_leaves": 63, "path_smooth": 100.0, "feature_fraction": 0.75, "totals": True},
     {"family": "neighbours"},
 )
 UNSTRUCTURED: tuple[Decisions, ...] = (
-    {"family": "linear"},
+    {"family": "linear", "penalty": 3.0},
     {"family": "kernel", "relevance": 0.0, "words": "scores and topics"},
     {"family": "linear", "grams": "word pairs", "penalty": 1.0, "images": "edges"},
     {"family": "linear", "grams": "letters", "penalty": 30.0},
@@ -41,8 +32,8 @@ UNSTRUCTURED: tuple[Decisions, ...] = (
     {"family": "forest", "grams": "letters"},
     {"family": "neighbours"},
 )
-OWN_FIRST = 5
-"""So many of these go ahead of the priors' recipes."""
+OWN_FIRST = 6
+"""So many of these go first; then the priors' recipes take turns with the rest."""
 
 
 def drafts(profile: Profile, starts: Sequence[Decisions]) -> list[Decisions]:
@@ -50,10 +41,11 @@ def drafts(profile: Profile, starts: Sequence[Decisions]) -> list[Decisions]:
     if profile.texts and (models := profile.weights(image=False)):
         own.insert(2, {"family": "linear", "meanings": models[0], "penalty": 30.0})
     allowed = families(profile)
-    wanted = [*own[:OWN_FIRST], *starts, *own[OWN_FIRST:]]
+    turns = chain.from_iterable(zip_longest(own[OWN_FIRST:], starts))
+    wanted = [*own[:OWN_FIRST], *filter(None, turns)]
     recipes = [complete(profile, recipe) for recipe in wanted if recipe.get("family") in allowed]
-    if not recipes:
+    if allowed == [LOOKUP]:
         return [complete(profile, {})]
     # A family that could learn from only a small share of the rows goes last.
-    enough = size(profile, recipes[0]).rows / 4
+    enough = size(profile, recipes[0]).rows / 2
     return sorted(recipes, key=lambda recipe: size(profile, recipe).rows < enough)

@@ -50,7 +50,8 @@ def _round_seconds(profile: Profile, rows: float) -> float:
 
 
 def _boosting(size: Size) -> Mapping[str, float]:
-    rounds = size.count(1500, _round_seconds(size.profile, size.rows) * 1.5, 40)
+    predicting = 2e-8 * size.profile.asked * size.profile.classes
+    rounds = size.count(1500, _round_seconds(size.profile, size.rows) * 1.5 + predicting, 40)
     usual = 0.02 if size.rows < 3000 else 0.04
     rate = max(usual / size.effort, min(0.25, 15 / rounds))
     return {"rounds": rounds, "rate": float(f"{rate:.2g}"), "splits": 3 if size.rows < 5000 else 1}
@@ -61,8 +62,7 @@ def _tree_seconds(profile: Profile) -> float:
 
 
 def _step_seconds(profile: Profile, units: int) -> float:
-    inputs = profile.width + profile.steps * len(profile.numbers)
-    return 1e-6 + 1e-10 * units * (inputs + units + profile.classes)
+    return 1e-6 + 1e-10 * units * (profile.inputs + units + profile.classes)
 
 
 def _network(size: Size) -> Mapping[str, float]:
@@ -72,6 +72,11 @@ def _network(size: Size) -> Mapping[str, float]:
     networks = size.count(4 if size.rows < 5000 else 2, epoch * epochs * 0.7, 1)
     batch = (64 if size.rows < 2000 else 256) * (2 if muon else 1)
     return {"epochs": epochs, "networks": networks, "batch": batch}
+
+
+def _kernel_rows(profile: Profile, seconds: float) -> float:
+    predicting = profile.asked * (1e-8 + 5e-11 * profile.inputs)
+    return min(math.cbrt(seconds / 4e-11), seconds / predicting, math.sqrt(profile.limits.memory / 60), 15000)
 
 
 FAMILIES = {
@@ -84,6 +89,7 @@ FAMILIES = {
             "feature_fraction": (0.5, 0.15, 0.3, 0.75, 1.0),
             "bagging_fraction": (0.8, 0.5, 1.0),
             "lambda_l2": (3.0, 0.1, 1.0, 10.0, 30.0),
+            "path_smooth": (10.0, 0.0, 30.0, 100.0),
             "extra_trees": (False, True),
         },
         lambda p, seconds: seconds / 80 / (_round_seconds(p, 1e6) / 1e6),
@@ -155,15 +161,18 @@ model = {{ (("ExtraTrees" if decisions.splits == "random" else "RandomForest") ~
     n_jobs=-1,
     random_state=SEED,
 )
-return model.fit(X, y).{{ predict | code }}(X_test)
+# Threads would add up the trees in a different order each time.
+return model.fit(X, y).set_params(n_jobs=1).{{ predict | code }}(X_test)
 """,
     ),
     "linear": Family(
         "A linear model",
         "linear",
-        {"penalty": (3.0, 0.1, 0.3, 1.0, 10.0, 30.0, 100.0, 1000.0)},
-        lambda p, seconds: seconds / (3e-6 + 2e-8 * p.width * (3 + p.classes)),
-        lambda z: {"iterations": z.count(200, z.rows * 1e-9 * z.profile.width * (3 + z.profile.classes), 50)},
+        {"penalty": (10.0, 0.1, 0.3, 1.0, 3.0, 30.0, 100.0, 1000.0)},
+        lambda p, seconds: seconds / (3e-6 + 2e-8 * p.inputs * (3 + p.classes)),
+        lambda z: {
+            "iterations": z.count(200, z.rows * 1e-9 * z.profile.inputs * (3 + z.profile.classes), 50)
+        },
         """
 % if profile.regression
 model = Ridge(alpha={{ decisions.penalty }})
@@ -196,7 +205,7 @@ return model.fit(X, y).{{ predict | code }}(X_test)
             "bandwidth": (2.0, 0.5, 1.0, 5.0),
             "smooth": (False, True),
         },
-        lambda p, seconds: min((seconds / 4e-11) ** (1 / 3), (p.limits.memory / 60) ** 0.5, 15000),
+        _kernel_rows,
         lambda z: {},
         """
 bandwidth = {{ decisions.bandwidth }}
@@ -232,7 +241,7 @@ return LogisticRegression(C=10.0, max_iter=200).fit(left_out, y).predict_proba(s
         "Nearest neighbours",
         "distances",
         {"relevance": (0.75, 0.0, 0.25, 0.5, 1.0), "n_neighbors": (20, 3, 5, 10, 40, 80)},
-        lambda p, seconds: seconds / (p.task.test_rows + p.task.rows / 3) / (3e-9 + 1e-10 * p.width),
+        lambda p, seconds: seconds / p.asked / (3e-9 + 5e-11 * p.inputs),
         lambda z: {},
         """
 n_neighbors = {{ decisions.n_neighbors }}

@@ -18,6 +18,9 @@ CLASSES = {{ task.classes | list }}
 % endfor
 
 np.random.seed(SEED)
+% if one_thread
+threadpool_limits(1)  # in steps this small, threads cost more than they save
+% endif
 % if wide
 NUMBERS = pd.read_csv("input/test.csv", nrows=0).columns.drop({{ wide }}).tolist()
 % endif
@@ -77,7 +80,7 @@ X_test = X_test.clip(X.min(axis=0) - 1, X.max(axis=0) + 1)  # no wild guesses fr
 % endif
 % if decisions.get("relevance")
 # Distance counts for more along the columns that a quick forest finds useful.
-% set share = 0.5 if profile.width <= 300 else "sqrt"
+% set share = [0.5, (40 / profile.inputs) | round(3)] | min
 probe = ExtraTreesRegressor(20, min_samples_leaf=5, max_features={{ share }})
 importance = probe.fit(X[:5000], goal[:5000].squeeze()).feature_importances_
 stretch = ((importance + 1e-6) ** {{ decisions.relevance }} / (X.std(axis=0) + 0.2)).astype(np.float32)
@@ -183,6 +186,7 @@ IMPORTS = {
     "sklearn.preprocessing": "FunctionTransformer OneHotEncoder QuantileTransformer SplineTransformer "
     "StandardScaler TargetEncoder",
     "sklearn.utils.extmath": "randomized_svd",
+    "threadpoolctl": "threadpool_limits",
     "transformers": "AutoModel AutoTokenizer",
 }
 """The names that a program may use, by module. It imports only those that it does."""

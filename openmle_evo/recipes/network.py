@@ -82,6 +82,8 @@ def train_network(fit, check):
     return best
 
 splits = list(KFold(min(n, {{ 8 if rows < 20000 else 20 }}), shuffle=True).split(X))[:{{ networks }}]
-outputs = [forward(train_network(fit, check), X_test)[0] for fit, check in splits]
-return np.mean(outputs, axis=0){{ ("[:, 0]" if profile.regression else "") | code }}
+nets = [train_network(fit, check) for fit, check in splits]
+chunks = np.array_split(X_test, len(X_test) // 5000 + 1)
+outputs = [np.mean([forward(net, chunk)[0] for net in nets], axis=0) for chunk in chunks]
+return np.vstack(outputs){{ ("[:, 0]" if profile.regression else "") | code }}
 '''

@@ -93,7 +93,22 @@ class Profile:
     @property
     def steps(self) -> int:
         """How many columns one number may be spread over."""
-        return min(12, 400 // (len(self.numbers) + 400 * len(self.images + self.sounds) + 1))
+        room = min(400, self.limits.memory // (60 * self.asked))
+        return (
+            0
+            if self.images or self.sounds
+            else min(12, room // (len(self.numbers) + 6 * len(self.dates) + 1))
+        )
+
+    @property
+    def inputs(self) -> int:
+        """The width once the numbers are spread."""
+        return self.width + self.steps * (len(self.numbers) + 4 * len(self.dates))
+
+    @property
+    def asked(self) -> int:
+        """Roughly how many rows one execution predicts."""
+        return 1 + self.task.test_rows + self.task.rows // 4
 
     def has(self, *libraries: str) -> bool:
         installed = {name.lower() for name in self.environment.libraries}

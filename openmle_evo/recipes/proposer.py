@@ -117,7 +117,9 @@ def _features(recipe: Decisions) -> Decisions:
 def _change(profile: Profile, recipe: Decisions, count: int, random: Random) -> Decisions:
     open_ = {name: values for name, values in options(profile, str(recipe["family"])).items() if values[1:]}
     open_.pop("seed", None)
-    names = random.sample(list(open_), min(count, len(open_)))
+    names = dict.fromkeys(
+        random.choices(list(open_), [3 if name == "effort" else 1 for name in open_], k=count)
+    )
     changed = recipe | {name: _neighbour(open_[name], recipe[name], random) for name in names}
     if "effort" in names:
         # Less effort is for Debug to ask for, and a new seed is worth having only along with more.

@@ -59,14 +59,16 @@ def _fill(source: str, values: dict[str, Any]) -> str:
 def size(profile: Profile, decisions: Decisions) -> Size:
     """The rows and seconds for one fit. Models shrink first; rows are given up only to keep the limits."""
     choices: dict[str, Any] = decisions
-    effort, limit = choices["effort"], profile.limits.seconds
+    family, effort, limit = FAMILIES[choices["family"]], choices["effort"], profile.limits.seconds
     each = 1e-6 + 2e-7 * len(profile.task.columns)
     each += sum(block.seconds(profile, choices[name]) for name, block in BLOCKS.items() if choices.get(name))
     most = limit * min(0.25 * effort, 0.5)
     rows = min(
-        FAMILIES[choices["family"]].rows(profile, most / profile.targets),
+        family.rows(profile, most / profile.targets),
         most / each,
-        profile.limits.memory * min(effort, 1) / (40 * profile.width + 200),
+        profile.limits.memory
+        * min(effort, 1)
+        / (40 * (profile.width if family.view in TREES else profile.inputs) + 200),
     )
     seconds = limit * min(effort * min(0.6 / profile.folds, 0.25), 0.45)
     rows = max(int(float(f"{rows:.2g}")), 200)
@@ -102,6 +104,9 @@ def _learner(profile: Profile, decisions: Decisions, values: dict[str, Any]) -> 
         "view": family.view,
         "sparse": family.view == "linear" and bool(profile.many_valued or profile.texts),
         "rows": room.rows,
+        "one_thread": profile.environment.cores > 1
+        and not (profile.images or decisions.get("meanings"))
+        and (room.rows * profile.width < 2e6 or decisions["family"] == "network"),
         "FEW": FEW,
         "TREES": TREES,
         "lists": {name: names for name, names in lists.items() if names and not (wide and name == "NUMBERS")},

@@ -29,13 +29,17 @@ class Table:
         return frame.drop(columns=["rownames", *self.drop]).dropna(subset=self.target)
 
     def write(self, folder: Path, seed: int = 0) -> Path:
-        """Make folder/NAME with train.csv, a random quarter of the rows as test.csv, and their answers.csv."""
+        """Make folder/NAME with train.csv, and a random quarter of the rows as test.csv and answers.csv."""
         frame = self.read().sample(frac=1, random_state=seed).reset_index(drop=True)
         frame.insert(0, "row_id", frame.index)
         train, test = frame[len(frame) // 4 :], frame[: len(frame) // 4]
         folder = folder / self.name
         folder.mkdir(parents=True, exist_ok=True)
-        parts = {"train": train, "test": test.drop(columns=self.target), "answers": test[["row_id", self.target]]}
+        parts = {
+            "train": train,
+            "test": test.drop(columns=self.target),
+            "answers": test[["row_id", self.target]],
+        }
         for name, part in parts.items():
             # With any other line ending, a carriage return inside a cell would go unquoted.
             part.to_csv(folder / f"{name}.csv", index=False, lineterminator="\r\n")
@@ -61,7 +65,7 @@ TUNING = (
     Table("openintro", "nycflights", "arr_delay", "rmse"),
     Table("openintro", "loans_full_schema", "interest_rate", "rmse", ("grade", "sub_grade", "installment")),
     Table("dslabs", "trump_tweets", "source", "logloss", ("id_str",)),
-    Table("openintro", "mn_police_use_of_force", "force_type", "logloss"),
+    Table("openintro", "mn_police_use_of_force", "force_type", "logloss", ("force_type_action",)),
     Table("openintro", "birds", "time_of_day", "logloss"),
     Table("ratdat", "complete_old", "species_id", "logloss", ("genus", "species", "taxa")),
     Table("stevedata", "gss_wages", "realrinc", "rmse"),

@@ -26,7 +26,7 @@ def parent(program, status="ok", log=""):
 
 
 def test_the_first_drafts_cover_the_families(task):
-    families = [ask(task, drafts=count).decisions["family"] for count in range(10)]
+    families = [ask(task, drafts=count).decisions["family"] for count in range(12)]
     assert families[0] == "lightgbm"
     assert set(families) == set(FAMILIES)
 
@@ -42,7 +42,7 @@ def test_only_installed_libraries_are_used(task):
 
 def test_a_priors_recipe_is_drafted_early_less_what_the_task_does_not_allow(task):
     start = {"family": "forest", "splits": "best", "max_features": "os.system('x')", "images": "edges"}
-    programs = [ask(task, drafts=count, starts=[{"family": "unknown"}, start]) for count in range(8)]
+    programs = [ask(task, drafts=count, starts=[start, {"family": "unknown"}]) for count in range(8)]
     (program,) = [program for program in programs if program.decisions.get("splits") == "best"]
     assert "os.system" not in program.code
     assert "images" not in program.decisions

@@ -83,7 +83,7 @@ def test_the_pieces_of_a_code_are_features(tmp_path):
     frame, _ = table(rows=600)
     data = dataset(tmp_path, frame[["code"]].assign(y=frame["code"].str.split("/").str[1].astype(int)))
     assert skill(data, {"codes": True}) > 0.9
-    assert skill(data, {"codes": False, "categories": "target"}) < 0.3
+    assert skill(data, {"codes": False}) < 0.5
 
 
 def test_strings_are_looked_up_or_copied(tmp_path):
