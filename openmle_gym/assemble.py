@@ -32,14 +32,14 @@ def assemble(material: Material) -> Dataset:
     """Takes material whose side files are attached."""
     definition = material.definition
     question = ask(material)
-    id = id_name(material, question.columns)
     notes = [*material.notes, *question.notes]
-    if definition.id is None and id is not None:
-        notes.append(f"Taking {id!r} as the id column (--id changes it).")
     known = question.targets.known
     if not known.all():
         notes.append(f"Set aside {(~known).sum():,} of {len(known):,} rows, which have no target.")
         material = replace(material, train=material.train.filter(known))
+    id = id_name(material, question.columns)
+    if definition.id is None and id is not None:
+        notes.append(f"Taking {id!r} as the id column (--id changes it).")
     features = read_features(material, question.columns, id)
     structure = read_structure(material, features, id)
     task = _task(material, question, features, id)

@@ -20,6 +20,7 @@ GAPS = PANDAS_GAPS | {"na", "n.a.", "none", "NaT", "?", "-", "--", "\u2013", "\u
 GAPS |= {"#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NULL!", "#NAME?"}
 """What stands for a gap among numbers or dates."""
 
+NUMBER = r"^[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?$"
 UNITS = r"[\p{Sc}%]"
 DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}\b|\d{4}[-/.]\d\d?[-/.]\d|.*\b[A-Za-z]{3,9}\b.*\d\d")
 DAY_AND_MONTH = re.compile(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)\b")
@@ -69,6 +70,12 @@ def numbers(cells: pa.Array, decimal: str | None, name: str) -> pa.Array | None:
     return comma if decimal == "," else point
 
 
+def strays(cells: pa.Array) -> pa.Array:
+    """The cells that are neither a number nor a gap."""
+    present = without(cells, GAPS).drop_null()
+    return present.filter(pc.invert(pc.match_substring_regex(present, NUMBER)))
+
+
 def decimal_mark(table: pa.Table) -> str | None:
     """The mark that some column can only be read with."""
     marks = set()
@@ -89,9 +96,11 @@ def _look_numeric(cells: pa.Array) -> bool:
 
 def _spelled(cells: pa.Array, decimal: str) -> pa.Array | None:
     """Reads thousands marks, signs of currency and per cent, and accountants' brackets."""
-    thousands = "[" + ("," if decimal == "." else ".") + " '\u2019\u00a0\u202f]"
-    cells = pc.replace_substring_regex(cells, rf"\s*{UNITS}[\s\x{{a0}}]*|\x{{a0}}{UNITS}|^\+", "")
-    cells = pc.replace_substring_regex(pc.replace_substring(cells, "\u2212", "-"), r"^\((.*)\)$", r"-\1")
+    thousands = "[" + ("," if decimal == "." else ".") + " '\u2019]"
+    cells = pc.replace_substring_regex(pc.utf8_normalize(cells, "NFKC"), rf"\s*{UNITS}\s*|^\+", "")
+    cells = pc.replace_substring_regex(
+        pc.replace_substring(cells, "\u2212", "-"), r"^\((.*)\)$|^(.+)-$", r"-\1\2"
+    )
     grouped = rf"[1-9]\d{{0,2}}({thousands}\d{{3}})+|[1-9]\d?({thousands}\d\d)+{thousands}\d{{3}}"
     pattern = rf"^-?((\d*|{grouped})([{decimal}]\d*)?([eE][-+]?\d+)?|[iI]nf(inity)?)$"
     if pc.match_substring_regex(cells, pattern).false_count:

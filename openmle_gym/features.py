@@ -8,8 +8,9 @@ from openmle_gym import cells, columns
 from openmle_gym.definition import Material
 from openmle_gym.errors import InputError
 from openmle_gym.files import column_type
-from openmle_gym.ids import counts_rows
+from openmle_gym.ids import names_rows
 from openmle_gym.names import find, listing, match
+from openmle_gym.source import Options
 from openmle_gym.tables import TEXT
 from openmle_gym.task import ColumnType
 
@@ -25,7 +26,7 @@ class Features:
 
 
 def read_features(material: Material, targets: tuple[str, ...], id: str | None) -> Features:
-    """The id is no feature unless it is a time, and neither is any other column that only counts the rows."""
+    """The id is no feature unless it is a time, and neither is any other column that just names the rows."""
     definition, train, test = material.definition, material.train, material.test
     features = Features()
     names = train.column_names
@@ -37,28 +38,48 @@ def read_features(material: Material, targets: tuple[str, ...], id: str | None) 
     lacking, counters = [], []
     for name in (name for name in chosen if name not in dropped):
         if name in training_only:
-            features.training_only[name] = _clean(material, name, train[name].chunks)[0]
+            features.training_only[name] = _clean(material, name, [train]).values
         elif name not in in_test:
             lacking += [] if name in (time, group, id) else [name]
         elif name != id or name == time or cells.look_like_dates(train[name]):
-            values, kind = _clean(
-                material, name, train[name].chunks + ([] if test is None else test[name].chunks)
-            )
-            if name != time and not definition.features and counts_rows(values[: len(train)]):
+            cleaned = _clean(material, name, [train] if test is None else [train, test])
+            if (
+                name != time
+                and not definition.features
+                and names_rows(name, cleaned, len(train))
+                and name != id
+            ):
                 counters.append(name)
-            elif name != id or name == time or kind == "date":
-                features.values[name], features.types[name] = values, kind
+            elif name != id or name == time or cleaned.type == "date":
+                features.values[name], features.types[name] = cleaned.values, cleaned.type
+            if cleaned.strays:
+                features.notes.append(
+                    f"Reading {listing(cleaned.strays, 3)} as gaps among the numbers of {name!r}."
+                )
     if lacking:
         features.notes.append(f"Left out {listing(lacking)}, which the test rows lack.")
     if counters:
-        features.notes.append(f"Left out {listing(counters)}, which only counts the rows.")
+        features.notes.append(f"Left out {listing(counters)}, which only counts or names the rows.")
     if not features.values:
         raise InputError(" ".join(["no column is left to predict from.", *features.notes]))
     return features
 
 
-def _clean(material: Material, name: str, chunks: list[pa.Array]) -> tuple[pa.Array, ColumnType]:
-    column = pa.chunked_array(chunks, TEXT)
-    if name in material.definition.files:
-        return column.combine_chunks(), column_type(column.drop_null()[:1000].to_pylist())
-    return columns.clean(name, column, material.definition)
+def _clean(material: Material, name: str, tables: list[pa.Table]) -> columns.Cleaned:
+    definition = material.definition
+    column = pa.chunked_array([chunk for table in tables for chunk in table[name].chunks], TEXT)
+    if name in definition.files:
+        return columns.Cleaned(column.combine_chunks(), column_type(column.drop_null()[:1000].to_pylist()))
+    cleaned = columns.clean(name, column, definition)
+    if cleaned.type in ("number", "date") or len(tables) == 1:
+        return cleaned
+    if cells.look_like_dates(column) or not len(cells.strays(column[:50].combine_chunks())):
+        # The two tables may have been saved with different spellings of numbers or dates.
+        train, test = (columns.clean(name, table[name], definition) for table in tables)
+        if train.type == test.type and train.type in ("number", "date"):
+            return columns.clean(
+                name,
+                pa.chunked_array([part.values.cast(TEXT) for part in (train, test)]),
+                Options(decimal="."),
+            )
+    return cleaned

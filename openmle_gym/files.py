@@ -1,4 +1,4 @@
-"""Side files. Programs get copies named by their content, so no name, date or order of files holds a label."""
+"""Side files. Programs get copies named by their content: no name, date or order holds a label."""
 
 import hashlib
 import json
@@ -127,7 +127,7 @@ def _store(paths: Sequence[str]) -> tuple[Path, list[str]]:
             for number in numbers:
                 names[number] = _copy(Path(paths[number]), folder / f"{number}.partial")
 
-        # Inode numbers and file times follow the order of copying, and the originals may be in order of class.
+        # Inodes and file times follow the order of copying, and the originals may be in order of class.
         order = random.sample(range(len(paths)), len(paths))
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(copy, (order[start : start + 64] for start in range(0, len(order), 64))))

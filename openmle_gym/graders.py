@@ -1,4 +1,4 @@
-"""Metrics that are not ours. One named on the command line runs here; one that came with a task is confined."""
+"""Metrics that are not ours. One that the user names runs here; one that came with a task is confined."""
 
 import atexit
 import functools

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from openmle_gym import cells
+from openmle_gym.columns import Cleaned
 from openmle_gym.definition import Material
 from openmle_gym.names import find
 
@@ -25,24 +26,37 @@ def id_name(material: Material, targets: tuple[str, ...]) -> str | None:
     if material.sample is not None and material.sample.column_names[0] in shared:
         return str(material.sample.column_names[0])
     named = [name for name in shared if ID_NAME.fullmatch(name)]
+    shares = {}
     for name in [*named, *shared[:1]]:
         if name in train.column_names and name not in definition.files:
             text = cells.trimmed(train[name]).drop_null()
-            if len(text.unique()) == len(train) and (name in named or _looks_like_ids(text)):
+            shares[name] = len(text.unique()) / len(train)
+            if shares[name] == 1 and (name in named or _looks_like_ids(text)):
                 return str(name)
-    return next((name for name in named if name not in train.column_names), None)
+    # Rows may have been repeated, ids and all; but in a series, a repeated id says whose row it is.
+    series = definition.time or definition.group
+    for name in named:
+        if shares.get(name, 1) >= (0.2 if name.lower() == "id" and not series else 0.9):
+            return str(name)
+    return None
 
 
-def counts_rows(values: pa.Array | None) -> bool:
-    """Whether each cell is one more than the last."""
-    if values is None or len(values) < 10 or values.null_count or not pa.types.is_integer(values.type):
+def names_rows(name: str, column: Cleaned, rows: int) -> bool:
+    """Whether it counts the labelled rows, or is named as an id and differs in each."""
+    values = column.values[:rows]
+    coded = column.type == "category" or pa.types.is_integer(values.type)
+    return _counts(values) or bool(coded and ID_NAME.fullmatch(name) and 10 <= rows == len(values.unique()))
+
+
+def _counts(values: pa.Array) -> bool:
+    if len(values) < 10 or values.null_count or not pa.types.is_integer(values.type):
         return False
     return bool((np.diff(values.to_numpy().astype(np.int64)) == 1).all())
 
 
 def _looks_like_ids(text: pa.Array) -> bool:
     if (values := cells.plain_numbers(text)) is not None:
-        return counts_rows(values)
+        return _counts(values)
     coded = not pc.match_substring_regex(text, r"^[A-Za-z]+[-_]?\d+$|^[-0-9a-f]{16,}$").false_count
     return coded and len(text) >= 10
 
@@ -53,7 +67,7 @@ def deal(ids: pa.Array | None, places: NDArray[np.int64]) -> pa.Array:
     Ids that collide, or that pandas would not write back as it read them, give way to plain numbers.
     """
     if ids is not None and not ids.null_count and len(ids.unique()) == len(ids):
-        numeric = pc.match_substring_regex(ids, r"^[-+]?[\d.]+([eE][-+]?\d+)?$").true_count
+        numeric = pc.match_substring_regex(ids, cells.NUMBER).true_count
         if numeric < len(ids) / 2 and not cells.without(ids, cells.PANDAS_GAPS).null_count:
             return ids.take(places)
     return pa.array(places + 1)

@@ -62,7 +62,7 @@ def giveaways(dataset: Dataset) -> list[str]:
 
 
 def likely_groups(dataset: Dataset) -> list[str]:
-    """Columns of many repeated values that are named as entities, or whose values the test rows do not share."""
+    """Columns of many repeated values, which the test rows do not share or which are named as entities."""
     task, names = dataset.task, []
     for column in task.columns if dataset.times is None else ():
         values = dataset.features[column.name]

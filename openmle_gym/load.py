@@ -13,7 +13,7 @@ from openmle_gym.errors import InputError
 from openmle_gym.files import attach
 from openmle_gym.graders import own_metric
 from openmle_gym.importers import builtin, classes, declared, kaggle, mlebench, package
-from openmle_gym.importers.listing import entries, innermost, is_table
+from openmle_gym.importers.listing import enclosing, entries, innermost, is_table
 from openmle_gym.source import Source
 
 
@@ -64,10 +64,10 @@ def _import(source: Source) -> Material:
     for folder in (path.resolve(), innermost(path)):
         if (folder / "task.toml").is_file():
             return declared.read_folder(folder / "task.toml", source, name)
-        if root := mlebench.root(folder):
+        if root := enclosing(folder, "prepared"):
             return mlebench.read(root, source, name)
-        if (folder / "data" / "public").is_dir():
-            return package.read(folder, source, name)
+        if root := enclosing(folder, "data"):
+            return package.read(root, source, root.name if name in ("data", "public") else name)
     return kaggle.read(folder, source, name, mlebench.known_metric(name)) or classes.read(
         folder, source, name
     )

@@ -20,7 +20,7 @@ Predictions = NDArray[Any]
 
 
 def blend(task: Task, members: Sequence[Predictions], weights: Sequence[float]) -> Predictions:
-    """The weighted mean or, for labels and strings, the weighted vote, in which ties go to the first member."""
+    """The weighted mean or, for labels and strings, the weighted vote. Ties go to the first member."""
     if task.form in ("probability", "number"):
         total = np.zeros(members[0].shape)
         for member, weight in zip(members, weights, strict=True):

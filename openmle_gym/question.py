@@ -77,10 +77,17 @@ def ask(material: Material) -> Question:
 
 
 def read_answers(material: Material, question: Question, id: str | None) -> Answers | None:
-    """Answers come as the target's own columns, or in the shape of the submission."""
+    """Answers come as the target's own columns, also within the test table, or shaped as a submission."""
     table, test, targets = material.answers, material.test, question.targets
-    if table is None or test is None:
+    if test is None:
         return None
+    if table is None:
+        if not all(
+            name in test.column_names and pc.count_distinct(test[name]).as_py() > 1
+            for name in question.columns
+        ):
+            return None
+        table = test.select(question.columns)
     places = align(table, test, id, "the table of answers")
     names = question.columns if set(question.columns) <= set(table.column_names) else question.asked
     if lacking := [name for name in names if name not in table.column_names]:

@@ -1,4 +1,4 @@
-"""The program that runs a task's own metric inside a sandbox. Like any program, it imports nothing of ours."""
+"""The program that runs a task's own metric in a sandbox. Like any program, it imports nothing of ours."""
 
 import io
 import json

@@ -25,14 +25,14 @@ class Split:
 
 @dataclass(frozen=True)
 class Plan:
-    """A fold's query is only its own held-out rows. A row that is the last of its class is never held out."""
+    """A fold's query is only its own held-out rows. The last row of a class is never held out."""
 
     sealed: Rows
     folds: tuple[Split, ...]
 
 
 def plan(dataset: "Dataset", folds: int, seed: int) -> Plan:
-    """Seal a tenth of the rows and split the rest. One fold is one held-out part; few rows give fewer folds."""
+    """Seal a tenth of the rows and split the rest. One fold is one held-out part. May give fewer folds."""
     if folds < 1:
         raise InputError(f"--folds must be at least 1, not {folds}")
     if dataset.times is not None:

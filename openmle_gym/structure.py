@@ -30,14 +30,13 @@ def read_structure(material: Material, features: Features, id: str | None) -> St
             times=_times(material, find(definition.time or "", train.column_names, "time column"))
         )
     if not definition.time and not definition.group and (name := _likely_time(features, len(train))):
-        note = f"The rows are ordered in time by {name!r}, so folds go forward in it (--time none turns that off)."
+        note = f"Folds go forward in time by {name!r} (--time none turns that off)."
         return Structure(times=_ranks(features.values[name][: len(train)]), notes=(note,))
     notes, groups = [], None
     copies = units.copies([values[: len(train)] for values in features.values.values()], len(train))
     if copies is not None:
-        notes.append(
-            f"Copies stay in one fold: {len(train) - copies.max() - 1:,} of {len(train):,} rows repeat another."
-        )
+        repeats = len(train) - copies.max() - 1
+        notes.append(f"Copies stay in one fold: {repeats:,} of {len(train):,} rows repeat another.")
     if definition.group:
         groups = units.groups(
             cells.trimmed(train[find(definition.group, train.column_names, "group column")])
@@ -49,8 +48,9 @@ def read_structure(material: Material, features: Features, id: str | None) -> St
 
 
 def _times(material: Material, name: str) -> Rows:
-    values, kind = columns.clean(name, material.train[name], material.definition)
-    # Such as 2024-01, 2024Q1 or 20240131 with leading zeros kept, which sort as text.
+    cleaned = columns.clean(name, material.train[name], material.definition)
+    values, kind = cleaned.values, cleaned.type
+    # Periods such as 2024-01 and 2024Q1 sort as text.
     if (
         kind not in ("number", "date")
         and pc.match_substring_regex(values, r"^\d{4}[-/ ]?(Q\d|[MW]?\d\d)$").false_count

@@ -47,7 +47,7 @@ def class_indices(classes: Sequence[str], text: pa.Array) -> Predictions:
         counts = Counter(map(_meaning, classes))
         loose = {_meaning(label): index for label, index in exact.items() if counts[_meaning(label)] == 1}
     found = [exact[cell] if cell in exact else loose.get(_meaning(cell), -1) for cell in written]
-    return np.array(found, np.int32)[encoded.indices.to_numpy()]
+    return np.array(found, np.int32)[np.asarray(encoded.indices)]
 
 
 def _meaning(label: str) -> float | str:

@@ -8,6 +8,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from statistics import median_high
 from typing import Any
 
 import numpy as np
@@ -126,6 +127,8 @@ def _delimited(path: Path) -> pa.Table:
         raise InputError(f"{path} is empty")
     cells, end = rows[_header_index([row for row, _ in rows])]
     names = [cell.encode("latin-1").decode() for cell in cells]
+    if rows[-1][0][len(names) :] == [""]:  # the rows end in a delimiter, and the header does not
+        names.append("")
     _check_width(path, len(names))
     if not head[start + end :].strip():
         return pa.table([pa.array([], TEXT)] * len(names), names=names)
@@ -182,14 +185,18 @@ def _regularity(rows: Sequence[Sequence[str]]) -> tuple[int, int]:
 
 
 def _header_index(rows: Sequence[Sequence[str | None]]) -> int:
-    """The first row that is about as full as the table; what comes before it is a title."""
-    filled = [sum(bool(cell and cell.strip()) for cell in row) for row in rows]
-    usual = sorted(filled)[len(filled) // 2]
-    return next(
-        index
-        for index, (row, count) in enumerate(zip(rows, filled, strict=True))
-        if count > usual / 2 or (count == 1 and len(row) == 2 and not row[0])
-    )
+    """The first row that is about as wide and as full as the table; what comes before it is a title."""
+    width = median_high(map(len, rows))
+    usual = median_high(map(_filled, rows[-20:]))
+    for index, row in enumerate(rows):
+        count = _filled(row) + (not row[0] and len(row) == 2)  # pandas leaves its index unnamed
+        if count >= usual or (count > usual / 2 and len(row) >= width):
+            return index
+    return 0
+
+
+def _filled(row: Sequence[str | None]) -> int:
+    return sum(bool(cell and cell.strip()) for cell in row)
 
 
 def _excel(path: Path, sheet: str | None) -> pa.Table:

@@ -1,5 +1,6 @@
 """Works out what a task asks for: which columns, of what kind, under which metric."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,7 +26,7 @@ FEW = 10
 
 @dataclass(frozen=True)
 class Targets:
-    """`truth` covers the rows where `known` is true, in the form of `Predictions` that are labels or numbers."""
+    """`truth` covers the rows where `known` is true, as predictions of labels or numbers would."""
 
     kind: Kind
     classes: tuple[str, ...]
@@ -34,7 +35,7 @@ class Targets:
 
 
 def target_names(material: Material) -> tuple[str, ...]:
-    """Those given, or else those that the sample submission asks for, or else the column that test rows lack."""
+    """Those given, or else those that the sample asks for, or else the one column that test rows lack."""
     train, test, sample = material.train, material.test, material.sample
     if material.definition.target:
         return tuple(
@@ -94,6 +95,8 @@ def read_targets(table: pa.Table, options: Options, metric: Metric | None) -> Ta
         _check_classes(
             names, classes, kind, MAX_CLASSES if options.kind else 0.6 * (len(text) - text.null_count)
         )
+        if not options.kind:
+            _check_spellings(names, classes)
     truth, known = encode(table, kind, classes, options)
     truth = truth[known]
     if not len(truth) or (truth == truth[0]).all():
@@ -162,7 +165,16 @@ def _check_classes(names: str, classes: Sequence[str], kind: Kind, most: float) 
 
 
 def _stray(text: pa.Array) -> str | None:
-    """The first cell that is no number."""
-    present = cells.without(text, cells.GAPS).drop_null()
-    strays = present.filter(pc.invert(pc.match_substring_regex(present, r"^[-+]?[\d.,]+([eE][-+]?\d+)?$")))
+    strays = cells.strays(text)
     return str(strays[0].as_py()[:60]) if len(strays) else None
+
+
+def _check_spellings(names: str, classes: Sequence[str]) -> None:
+    first: dict[str, str] = {}
+    for label in classes:
+        other = first.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip(".") or label, label)
+        if other != label and len(label) > 1:
+            raise InputError(
+                f"the target {names} holds both {other!a} and {label!a}; spell them alike, "
+                "or give --kind if they are different classes"
+            )

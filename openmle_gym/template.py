@@ -51,7 +51,7 @@ def make_template(
 
 
 def align(table: pa.Table, test: pa.Table, id: str | None, what: str) -> NDArray[np.int64]:
-    """The test row of each row of `table`: by id, or else by the columns that they share, or else by position."""
+    """The test row of each row of `table`: by id, or else by shared columns, or else by position."""
     count = len(test)
     if len(table) != count:
         raise InputError(f"{what} has {len(table):,} rows, but there are {count:,} test rows")

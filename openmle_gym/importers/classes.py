@@ -13,23 +13,21 @@ from openmle_gym.importers.listing import entries, innermost, open_table, side_f
 from openmle_gym.source import Source
 from openmle_gym.tables import from_columns
 
-TRAINING = ("train", "training", "val", "valid", "validation")
+TRAINING = ("train", "training")
+VALIDATION = ("val", "valid", "validation")
 TESTING = ("test", "testing")
 
 
 def read(folder: Path, source: Source, name: str) -> Material:
-    found = [
-        (root, path)
-        for root in _parts(folder, TRAINING) or [folder]
-        for path in side_files(root)
-        if "/" in path
-    ]
+    roots = _parts(folder, TRAINING)
+    roots = roots + _parts(folder, VALIDATION) if roots else [folder]
+    found = [(root, path) for root in roots for path in side_files(root) if "/" in path]
     kind = column_type([path for _, path in found])
     found = [(root, path) for root, path in found if TYPES[suffix(path)] == kind]
     labels = [path.partition("/")[0] for _, path in found]
     if len(set(labels)) < 2:
         raise InputError(
-            f"found no task in {folder}: no task.toml, no table named like train.csv, and no folder for each class"
+            f"{folder} has no task.toml, no table named like train.csv, and no folder for each class"
         )
     sample_path = source.sample or kaggle.tables(folder)[0].get("sample")
     sample = open_table(folder / sample_path) if sample_path else None

@@ -54,7 +54,7 @@ def pixels(folder: Path, definition: Definition) -> Tables:
 
 
 def birds(folder: Path, definition: Definition) -> Tables:
-    """A row for each recording and species, from lines such as `7,2,11`, `8` (no bird) and `9,?` (a test row)."""
+    """A row for each recording and species, from lines such as `7,2,11`, `8` (no bird) and `9,?` (test)."""
     labels = folder / definition.train
     listed = open_table(labels.with_name("rec_id2filename.txt"))
     files = dict(zip(listed["rec_id"].to_pylist(), listed["filename"].to_pylist(), strict=True))
@@ -76,7 +76,7 @@ def birds(folder: Path, definition: Definition) -> Tables:
 
 
 def tokens(folder: Path, definition: Definition) -> Tables:
-    """Test ids are made of sentence and token. Both tables count sentences from 0, so the test's are moved on."""
+    """Test ids join sentence and token. Both tables count sentences from 0, so the test's are moved on."""
     train, test = (open_table(folder / str(path)) for path in (definition.train, definition.test))
     ids = pc.binary_join_element_wise(test["sentence_id"], test["token_id"], pa.scalar("_", TEXT))
     first = pc.max(train["sentence_id"].cast(pa.int64())).as_py() + 1

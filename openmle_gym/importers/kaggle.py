@@ -13,14 +13,14 @@ from openmle_gym.errors import InputError
 from openmle_gym.importers import declared
 from openmle_gym.importers.listing import entries, is_table, open_table
 from openmle_gym.importers.matching import find_files
-from openmle_gym.names import key, listing, match, respell
+from openmle_gym.names import listing, match, respell
 from openmle_gym.source import Source
 
 ROLES = {
     "sample": (r".*sample.*submi.*|.*submi.*(sample|format|example).*", r".*submission.*"),
-    "answers": (r"(test)?(answers?|solutions?)|testlabels",),
-    "test": (r"test(ing)?(set|data|values|features)?", r".*test.*"),
-    "train": (r"train(ing)?(set|data|values|features)?", r"(train)?labels?", r".*train.*"),
+    "answers": (r"(test_)?(answers?|solutions?)|test_labels",),
+    "test": (r"test(ing)?_?(set|data|values|features)?", r"(.*_)?test(_.*)?"),
+    "train": (r"train(ing)?_?(set|data|values|features)?", r"(train_)?labels?", r"(.*_)?train(_.*)?"),
 }
 """For each table, patterns for its file's name: the first that matches any file decides."""
 MAX_LOOKUP_BYTES = 256 << 20
@@ -76,7 +76,7 @@ def tables(folder: Path) -> tuple[dict[str, str], list[Path]]:
 
 
 def _stem(path: Path) -> str:
-    return key(path.name.partition(".")[0].replace("-", ""))
+    return re.sub(r"[- ]|(?<=[a-z])(?=[A-Z\d])", "_", path.name.partition(".")[0]).lower()
 
 
 def _with_others(material: Material, others: list[Path]) -> Material:

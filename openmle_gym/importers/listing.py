@@ -25,6 +25,14 @@ def innermost(folder: Path) -> Path:
     return innermost(inside[0]) if wrapped else folder
 
 
+def enclosing(folder: Path, middle: str) -> Path | None:
+    """The ROOT of ROOT/`middle`/public, if the folder is one of those three."""
+    for root, inside in ((folder, ""), (folder.parent, middle), (folder.parent.parent, f"{middle}/public")):
+        if root / inside == folder and (root / middle / "public").is_dir():
+            return root
+    return None
+
+
 def is_table(path: Path) -> bool:
     """Also one that is zipped by itself, as train.csv.zip."""
     return tables.suffix(Path(path.name.removesuffix(".zip"))) in tables.SUFFIXES and path.is_file()

@@ -20,7 +20,7 @@ SAMPLE = 20
 
 
 class Index:
-    """The side files under a folder and in its archives, by the stems of their names. Made when first needed."""
+    """The side files under a folder and in its archives, by stem. They are listed when first needed."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -109,6 +109,6 @@ def _paths(index: Index, column: pa.ChunkedArray, name: str, part: str) -> pa.Ar
     if None in paths:
         example = cells.dictionary[paths.index(None)].as_py()
         raise InputError(
-            f"{paths.count(None):,} {part} rows name a file in {name!r} that is not there, such as {example!r}"
+            f"{paths.count(None):,} {part} rows name missing files in {name!r}, such as {example!r}"
         )
     return pa.array(paths, TEXT).take(cells.indices)

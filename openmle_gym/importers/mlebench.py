@@ -13,18 +13,6 @@ from openmle_gym.source import Source
 ANSWERS = ("answers.csv", "test.csv")
 
 
-def root(folder: Path) -> Path | None:
-    """The competition's folder, if this is it or its prepared/ or prepared/public/."""
-    for candidate, inside in (
-        (folder, ""),
-        (folder.parent, "prepared"),
-        (folder.parent.parent, "prepared/public"),
-    ):
-        if candidate / inside == folder and (candidate / "prepared" / "public").is_dir():
-            return candidate
-    return None
-
-
 def definition(id: str) -> Definition | None:
     path = folders.bundled("tasks") / "mlebench" / f"{id}.toml"
     return read_definition(path) if path.is_file() else None

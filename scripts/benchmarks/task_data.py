@@ -1,4 +1,4 @@
-"""Times the Gym's own work on a task's data, at several sizes: python scripts/benchmarks/task_data.py [CASE...]
+"""Times the Gym's work on a task's data, at several sizes: python scripts/benchmarks/task_data.py [CASE...]
 
 Each case runs in its own process, on generated data in a temporary folder.
 """

@@ -123,6 +123,18 @@ def test_answers_are_matched_by_id_and_may_hold_a_new_class(tmp_path):
     assert dataset.grade(np.array([2, 0, 1])).score == pytest.approx(2 / 3)
 
 
+def test_labels_in_the_test_table_are_its_answers(tmp_path):
+    dataset = load_table(tmp_path, frame(), metric="accuracy", test=frame(4, y=["no", "yes", "yes", "yes"]))
+    assert dataset.grade(np.ones(4, int)).score == 0.75
+    assert "y" not in text_frame(staged(dataset)["test.csv"])
+
+
+def test_an_id_that_repeats_is_still_no_feature(tmp_path):
+    dataset = load_table(tmp_path, frame(id=ROWS // 2))
+    assert [column.name for column in dataset.task.columns] == ["x", "colour"]
+    assert dataset.units.max() + 1 == 60
+
+
 def test_a_dataset_and_its_source_travel(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save(tmp_path / "t.csv", frame())

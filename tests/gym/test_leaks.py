@@ -11,10 +11,10 @@ SPLIT = Split(ROWS[::2], ROWS[1::2])
 
 @pytest.mark.parametrize("ids", [ROWS, [f"{label}_{n:03}" for n, label in enumerate(SORTED)], None])
 def test_neither_position_nor_id_tells_the_label_of_a_sorted_table(ids, tmp_path):
-    table = frame(400, y=SORTED, line=ROWS, **({} if ids is None else {"id": ids}))
+    table = frame(400, y=SORTED, line=ROWS, visit_id=ROWS * 3, **({} if ids is None else {"id": ids}))
     dataset = load_table(tmp_path, table, **({} if ids is None else {"id": "id"}))
-    given = text_frame(staged(dataset, SPLIT)["test.csv"])
-    assert "line" not in given
+    given = text_frame(staged(dataset, SPLIT)["test.csv"]).rename(columns={dataset.task.id: "id"})
+    assert list(given) == ["id", "x", "colour"]
     labels = given.x.astype(float).map(table.drop_duplicates("x").set_index("x").y) == "yes"
     by_id = given.id.str.startswith("yes") if given.id.str.contains("_").all() else given.id.astype(int)
     for clue in (np.arange(200), by_id):

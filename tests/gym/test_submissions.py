@@ -85,8 +85,8 @@ def test_labels_that_pandas_respells_are_understood(labels, tmp_path):
     dataset = load_table(tmp_path, frame(60, y=labels * (60 // len(labels))), metric="accuracy")
     for row in range(10, 10 + len(labels)):
 
-        def copy_label(sample, test, train, id=dataset.ids[row].as_py()):
-            return sample.assign(y=train.set_index("id").y[id])
+        def copy_label(sample, test, train, row=row):
+            return sample.assign(y=train.set_index("id").y[dataset.ids[row].as_py()])
 
         assert set(submit(dataset, copy_label)) == {dataset.truth[row]}
 

@@ -1,6 +1,7 @@
 """Tables as people save them give the same task as clean ones, or a message that names the cause."""
 
 import gzip
+import unicodedata
 import zipfile
 
 import numpy as np
@@ -52,9 +53,16 @@ SAVED = {
     "excel-hint.csv": "sep=;\n" + CLEAN.to_csv(index=False, sep=";"),
     "empty-rows.csv": TEXT.replace("\n", "\n\n,,,,,,\n  \n", 4),
     "spaced-names.csv": TEXT.replace("colour,y", " colour ,y  ", 1),
+    "rows-end-in-commas.csv": TEXT.replace("\n", ",\n").replace(",\n", "\n", 1),
+    "title-with-commas.csv": "Sales, by town, colour, day and price\n" + TEXT,
     "trailing-commas.csv": TEXT.replace("\n", ",\n"),
     "padded-cells.csv": respelled(y=CLEAN.y + " ", colour=" " + CLEAN.colour),
     "money.csv": respelled(price=[f"${x:,.2f}" if x > 0 else f"({-x:,.2f})" for x in CLEAN.price]),
+    "trailing-minus.csv": respelled(price=[f"{abs(x)}{'-' * (x < 0)}" for x in CLEAN.price]),
+    "unicode.csv": unicodedata.normalize("NFD", TEXT)
+    .replace(", TX", ",\u00a0TX", 1)
+    .replace("-500", "\u2212\uff1500"),
+    "units-row.csv": TEXT.replace("\n", "\ncm,,,,EUR,,\n", 1),
     "day-first.csv": respelled(day=CLEAN.day.dt.strftime("%d/%m/%Y")),
     "month-first.csv": respelled(day=CLEAN.day.dt.strftime("%m/%d/%y")),
     "month-names.csv": respelled(day=CLEAN.day.dt.strftime("%d %B %Y")),
@@ -108,6 +116,25 @@ def test_cells_with_two_readings_need_an_option(cells, option, readings, tmp_pat
             set(text_frame(staged(load_table(tmp_path, table, **{option: choice}))["train.csv"]).odd)
             == expected
         )
+
+
+def test_a_stray_word_among_numbers_is_a_gap_and_is_mentioned(tmp_path):
+    dataset = load_table(tmp_path, frame(40, x=["about 3", *np.arange(39) / 7]))
+    assert (dataset.task.columns[0].type, dataset.task.columns[0].missing) == ("number", 1 / 40)
+    assert any("'about 3'" in note for note in dataset.notes)
+
+
+def test_two_spellings_of_a_label_are_two_classes_only_if_the_user_says_so(tmp_path):
+    table = frame(30, y=["won", "lost", "Lost"] * 10)
+    with pytest.raises(InputError, match="both 'Lost' and 'lost'"):
+        load_table(tmp_path, table)
+    assert len(load_table(tmp_path, table, kind="multiclass").task.classes) == 3
+
+
+def test_training_and_test_tables_may_be_saved_differently(tmp_path):
+    test = CLEAN.drop(columns="y")
+    local = test.to_csv(index=False, sep=";", decimal=",", date_format="%d.%m.%Y")
+    assert staged(load_table(tmp_path, TEXT, test=local)) == staged(load_table(tmp_path, TEXT, test=test))
 
 
 def test_one_column_settles_the_decimal_mark_for_the_others(tmp_path):
