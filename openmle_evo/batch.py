@@ -5,11 +5,23 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from pydantic import Field
+
 from openmle_evo import folders
 from openmle_evo.journal import Journal
-from openmle_evo.settings import Settings
+from openmle_evo.settings import Budgets, Compute, Settings
 from openmle_gym.record import Record
 from openmle_gym.source import Source
+
+SHARED = (*Budgets.model_fields, *Compute.model_fields, "seed", "seeds", "parallel")
+"""The settings that are the batch's, whatever an arm's say."""
+
+Contrast = dict[str, int]
+"""By arm: 1 if its outcome is added, and -1 if it is taken away."""
+
+
+def folder_name(name: str) -> str:
+    return re.sub(r"[^\w-]+", "-", name)
 
 
 class Order(Record):
@@ -18,6 +30,9 @@ class Order(Record):
     folder: str
     source: Source
     seed: int
+    arm: str = ""
+    evals: int | None = None
+    """In place of the batch's."""
 
 
 class Batch(Record):
@@ -26,6 +41,9 @@ class Batch(Record):
     orders: tuple[Order, ...]
     ranked: tuple[str, ...] = ()
     """The tasks that have a leaderboard, and so count towards the medal rate."""
+    arms: dict[str, Settings] = Field(default_factory=dict)
+    contrasts: dict[str, Contrast] = Field(default_factory=dict)
+    """An ablation has these and `arms`, both by name."""
 
     @property
     def single(self) -> bool:
@@ -35,10 +53,14 @@ class Batch(Record):
     def of(cls, sources: Sequence[Source], settings: Settings) -> "Batch":
         if len(sources) == settings.seeds == 1:
             return cls(settings=settings, orders=(Order(folder="", source=sources[0], seed=settings.seed),))
+        return cls.many(sources, settings)
+
+    @classmethod
+    def many(cls, sources: Sequence[Source], settings: Settings) -> "Batch":
         names: Counter[str] = Counter()
         orders = []
         for source in sources:
-            name = re.sub(r"[^\w-]+", "-", Path(source.task).stem)
+            name = folder_name(Path(source.task).stem)
             names[name] += 1
             name += f".{names[name]}" if names[name] > 1 else ""
             seeds = range(settings.seed, settings.seed + settings.seeds)
@@ -54,4 +76,6 @@ class Batch(Record):
             return cls.of([journal.source], journal.settings)
 
     def settings_for(self, order: Order) -> Settings:
-        return self.settings.model_copy(update={"seed": order.seed, "seeds": 1, "parallel": 1})
+        shared = {name: getattr(self.settings, name) for name in SHARED}
+        own = {"seed": order.seed, "seeds": 1, "parallel": 1, "evals": order.evals or self.settings.evals}
+        return self.arms.get(order.arm, self.settings).model_copy(update=shared | own)

@@ -33,7 +33,7 @@ def launch(batch: Batch, out: Path, cluster: Cluster, started: float, say: Say) 
 
     Every task is loaded before anything is written, so that a mistake in the last costs no hours.
     """
-    orders = [order for order in batch.orders if not _over(out / order.folder, batch.settings)]
+    orders = [order for order in batch.orders if not _over(out / order.folder, batch.settings_for(order))]
     if not orders:
         return
     weights: dict[str, None] = {}
@@ -48,7 +48,8 @@ def launch(batch: Batch, out: Path, cluster: Cluster, started: float, say: Say) 
             batch = batch.model_copy(update={"ranked": (*batch.ranked, source.task)})
     began = time.monotonic()
     confinement = batch.settings.confinement(tuple(weights), tuple(hidden))
-    sandbox = prepare(confinement, trusted=not batch.settings.models, say=say)
+    trusted = not any(batch.settings_for(order).models for order in orders)
+    sandbox = prepare(confinement, trusted=trusted, say=say)
     started += max(0.0, time.monotonic() - began - USUAL_SET_UP)
 
     async def main() -> None:
@@ -59,7 +60,8 @@ def launch(batch: Batch, out: Path, cluster: Cluster, started: float, say: Say) 
                 await _drive_many(batch, orders, out, pool, say)
 
     asyncio.run(main())
-    _list_for_grading(batch, out)
+    if not batch.arms:
+        _list_for_grading(batch, out)
 
 
 async def _drive_many(batch: Batch, orders: list[Order], out: Path, pool: Pool, say: Say) -> None:
@@ -140,4 +142,4 @@ def _over(folder: Path, settings: Settings) -> bool:
                     f"{folder} has used up its time. Give a larger --budget: it is the run's total."
                 )
             return False
-        return journal.state == "finished"
+        return journal.state == "finished" and not journal.get("cut_short")

@@ -86,6 +86,9 @@ class Loop:
         """Record the programs that the end of the budget cut off. A resume runs them again."""
         for flight in self._cut_off:
             self._commit(flight, Finish("cancelled"))
+        # A search that errors brought to a halt says nothing of its settings, and a resume takes it up again.
+        halted = all(self._state.arms[name].resting for name in self._proposers if name != "tuner")
+        self._journal.set(cut_short=bool(self._fault) and halted and not self._dispatcher.spent())
 
     async def _fly(self, flight: Flight) -> None:
         ticket = flight.ticket

@@ -1,9 +1,15 @@
 """The flags that several commands share. Their values are checked by `Settings`, as a config file's are."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from openmle.commands.source import source, source_options
+
+if TYPE_CHECKING:
+    from openmle_gym.source import Source
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -44,3 +50,48 @@ cluster_options = options(
     ("--ray-address", "ADDR", "HOST:PORT of a Ray cluster to run on."),
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _switch(name: str, help: str) -> Decorator:
+    return click.option(f"--{name}/--no-{name}", default=None, help=help)
+
+
+_SEARCH: list[Decorator] = [
+    source_options,
+    budget_options,
+    options(
+        ("--model", "NAME...", "Who writes programs: a model's name, or recipes (the default). Repeatable."),
+        ("--base-url", "URL", "The models' OpenAI-compatible server. The key is read from OPENMLE_API_KEY."),
+        ("--input-price", "DOLLARS", "For a million prompt tokens."),
+        ("--output-price", "DOLLARS", "For a million completion tokens."),
+    ),
+    execution_options,
+    cluster_options,
+    options(
+        ("--strategy", "NAME", "evo (default), sample, greedy, self-refine, critic, reflexion, autoreason."),
+        ("--in-flight", "N", "Moves under way at once. By default, as many as keep the sandboxes busy."),
+        ("--seeds", "N", "Runs for each task, with seeds counting up from --seed."),
+        ("--parallel", "N", "Of several runs, how many share the workers at once."),
+        ("--priors-file", "FILE", "Priors made by `openmle priors`, in place of the built-in ones."),
+        ("--skip-below", "CHANCE", "Do not run an Improve whose stated chance is under this, such as 0.3."),
+    ),
+    _switch("crossover", "Combine pairs of programs."),
+    _switch("tuning", "Tune programs' hyperparameters, for no tokens."),
+    _switch("early-stop", "Stop candidates that are clearly behind."),
+    _switch("priors", "Start from what worked on other data."),
+    _switch("forecast", "Have each Improve state its chance of beating its parent."),
+    click.option("--config", type=Path, metavar="FILE.toml", help="Settings, which the flags override."),
+]
+
+
+def search_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """All the flags of a search, but for --out."""
+    for decorate in reversed(_SEARCH):
+        command = decorate(command)
+    return command
+
+
+def sources(tasks: Sequence[str], flags: dict[str, Any]) -> list["Source"]:
+    """Removes from `flags` those that describe a task, which hold for each of `tasks`."""
+    described = source(tasks[0], flags)
+    return [type(described).model_validate(described.model_dump() | {"task": task}) for task in tasks]

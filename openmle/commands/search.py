@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from openmle.commands.options import budget_options, cluster_options, execution_options, options
-from openmle.commands.source import source, source_options
+from openmle.commands.ablate import conduct
+from openmle.commands.options import budget_options, cluster_options, search_options, sources
 from openmle.terminal import answer, say
 
 if TYPE_CHECKING:
@@ -17,32 +17,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("tasks", metavar="TASK...", nargs=-1, required=True)
 @click.option("--out", type=Path, metavar="RUN", help="The run's folder. By default, a new one under runs/.")
-@source_options
-@budget_options
-@options(
-    ("--model", "NAME...", "Who writes the programs: a model's name, or recipes (the default). Repeatable."),
-    ("--base-url", "URL", "The models' OpenAI-compatible server. The key is read from OPENMLE_API_KEY."),
-    ("--input-price", "DOLLARS", "For a million prompt tokens."),
-    ("--output-price", "DOLLARS", "For a million completion tokens."),
-)
-@execution_options
-@cluster_options
-@options(
-    (
-        "--strategy",
-        "NAME",
-        "evo (default), sample, greedy, self-refine, critic, reflexion or autoreason.",
-    ),
-    ("--in-flight", "N", "Moves under way at once. By default, as many as keep the sandboxes busy."),
-    ("--seeds", "N", "Runs for each task, with seeds counting up from --seed."),
-    ("--parallel", "N", "Of several runs, how many share the workers at once."),
-    ("--priors-file", "FILE", "Priors made by `openmle priors`, in place of the built-in ones."),
-)
-@click.option("--crossover/--no-crossover", default=None, help="Combine pairs of programs.")
-@click.option("--tuning/--no-tuning", default=None, help="Tune programs' hyperparameters, for no tokens.")
-@click.option("--early-stop/--no-early-stop", default=None, help="Stop candidates that are clearly behind.")
-@click.option("--priors/--no-priors", default=None, help="Start from what worked on other data.")
-@click.option("--config", type=Path, metavar="FILE.toml", help="Settings, which the flags override.")
+@search_options
 def search(tasks: tuple[str, ...], out: Path | None, config: Path | None, **flags: Any) -> int:
     """Search for the best program for a task.
 
@@ -59,9 +34,7 @@ def search(tasks: tuple[str, ...], out: Path | None, config: Path | None, **flag
     from openmle_evo.batch import Batch
     from openmle_evo.folders import refuse_to_overwrite
 
-    described = source(tasks[0], flags)
-    sources = [type(described).model_validate(described.model_dump() | {"task": task}) for task in tasks]
-    batch = Batch.of(sources, settings(flags, config))
+    batch = Batch.of(sources(tasks, flags), settings(flags, config))
     out = out or Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
     refuse_to_overwrite(out)
     return _run(batch, out, started)
@@ -87,7 +60,8 @@ def resume(run: Path, **flags: Any) -> int:
     batch = Batch.open(run)
     changed = {name: value for name, value in flags.items() if value is not None}
     settings = validate(batch.settings.model_dump() | changed)
-    return _run(batch.model_copy(update={"settings": settings}), run, started)
+    batch = batch.model_copy(update={"settings": settings})
+    return conduct(batch, run, as_json=False) if batch.contrasts else _run(batch, run, started)
 
 
 def _run(batch: "Batch", out: Path, started: float) -> int:

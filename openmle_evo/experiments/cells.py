@@ -1,0 +1,173 @@
+"""What each run of an experiment is worth, as skill on rows that its search never saw."""
+
+import dataclasses
+import hashlib
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from openmle_evo import ensemble, folders
+from openmle_evo.batch import Batch, Order
+from openmle_evo.experiments import mechanisms
+from openmle_evo.journal import Journal
+from openmle_evo.population import Population
+from openmle_evo.settings import Budgets, Settings
+from openmle_gym.dataset import Dataset
+from openmle_gym.errors import InputError, Unscorable
+from openmle_gym.load import load
+from openmle_gym.predictions import Predictions, unpack
+from openmle_gym.record import Record
+from openmle_gym.source import Source
+from openmle_gym.splits import Rows, Split
+
+FAILED = -1.0
+
+Axis = Literal["nodes", "tokens", "sandbox_seconds", "wall_seconds"]
+
+
+class Cost(Record):
+    """`tokens` are prompt and completion together, consultations included."""
+
+    nodes: int
+    tokens: int
+    sandbox_seconds: float
+    wall_seconds: float
+
+
+class Step(Record):
+    """A new best program by validation score: its skill on unseen rows, and what had been spent by then."""
+
+    skill: float
+    cost: Cost
+
+
+class Cell(Record):
+    arm: str
+    task: str
+    seed: int
+    folder: str
+    split: str
+    """Equal for cells that had the same folds and sealed rows."""
+    rows: int
+    """How many the skills were measured on."""
+    best: float
+    ensemble: float
+    cost: Cost
+    completion_tokens: int
+    fired: dict[str, int]
+    steps: tuple[Step, ...]
+
+    def within(self, axis: Axis, amount: float) -> float:
+        """The skill of the program that the run would have handed in, had it stopped at this cost."""
+        return next((s.skill for s in reversed(self.steps) if getattr(s.cost, axis) <= amount), FAILED)
+
+
+class Unseen:
+    """A run's sealed rows, together with the test rows whose answers the task has."""
+
+    def __init__(self, dataset: Dataset, sealed: Rows) -> None:
+        # Stored predictions end with those for the sealed rows and then the test rows.
+        places, truth = np.arange(len(sealed)), dataset.truth[sealed]
+        if answers := dataset.answers:
+            places = np.concatenate([places, len(sealed) + answers.places])
+            truth = np.concatenate([truth, answers.truth])
+        self._places = places - len(sealed) - dataset.task.test_rows
+        self._dataset = dataclasses.replace(dataset, truth=truth)
+        self.rows = np.arange(len(truth))
+
+    def check(self) -> None:
+        """Raises `Unscorable` if the metric has no value on these rows, whatever is predicted."""
+        self._dataset.score(self.rows, self._dataset.constant(Split(self.rows, self.rows)))
+
+    def skill(self, predictions: Predictions) -> float:
+        try:
+            return self._dataset.skill(self.rows, self._dataset.score(self.rows, predictions[self._places]))
+        except Unscorable:
+            return FAILED
+
+
+def read(batch: Batch, out: Path) -> tuple[list[Cell], dict[str, str]]:
+    """The cells that have a result; and, by folder, why each of the others has none.
+
+    A search that ended with no working program has a result: it failed.
+    """
+    by_source: dict[Source, list[Order]] = defaultdict(list)
+    for order in batch.orders:
+        by_source[order.source].append(order)
+    cells, missing = [], {}
+    for source, orders in by_source.items():
+        dataset = None
+        for order in orders:
+            if not (out / order.folder / folders.JOURNAL).exists():
+                missing[order.folder] = "not started"
+                continue
+            with Journal.read(out / order.folder) as journal:
+                if reason := _unfinished(journal, batch.settings_for(order)):
+                    missing[order.folder] = reason
+                    continue
+                dataset = dataset or load(source)
+                try:
+                    cells.append(_cell(order, journal, dataset))
+                except Unscorable as fault:
+                    missing[order.folder] = f"its unseen rows cannot be scored: {fault}"
+    return cells, missing
+
+
+def _unfinished(journal: Journal, settings: Settings) -> str:
+    if journal.state in ("running", "interrupted"):
+        return journal.state
+    if any(getattr(journal.settings, name) != getattr(settings, name) for name in Budgets.model_fields):
+        return "not yet given the present budget"
+    if journal.get("cut_short") or not any(journal.nodes()):
+        return f"cut short: {journal.get('reason')}"
+    return ""
+
+
+def _cell(order: Order, journal: Journal, dataset: Dataset) -> Cell:
+    if journal.get("fingerprint") != dataset.fingerprint:
+        raise InputError(
+            f"The data of {order.source.task} has changed since {journal.folder} ran; restore it."
+        )
+    unseen = Unseen(dataset, unpack(journal.get("sealed")))
+    unseen.check()
+    predictions = {node: unpack(packed) for node, packed in journal.predictions().items()}
+    consulted: Counter[int] = Counter()
+    for answer in journal.answers():
+        consulted[answer.after] += answer.tokens
+
+    population, steps, tokens, seconds = Population(dataset.task), [], 0, 0.0
+    for node in journal.nodes():
+        tokens += consulted[len(population.nodes)] + node.tokens
+        seconds += node.seconds
+        population.add(node)
+        if node is population.incumbent:
+            cost = Cost(
+                nodes=len(population.nodes),
+                tokens=tokens,
+                sandbox_seconds=seconds,
+                wall_seconds=node.finished,
+            )
+            steps.append(Step(skill=unseen.skill(predictions[node.id]), cost=cost))
+
+    result, (prompt, completion, _) = journal.result, journal.spent()
+    return Cell(
+        arm=order.arm,
+        task=Path(order.folder).stem,
+        seed=order.seed,
+        folder=order.folder,
+        split=hashlib.blake2b(journal.get("sealed") + journal.get("folds"), digest_size=8).hexdigest(),
+        rows=len(unseen.rows),
+        best=steps[-1].skill if steps else FAILED,
+        ensemble=unseen.skill(ensemble.combine(dataset, result.members, predictions)) if result else FAILED,
+        cost=Cost(
+            nodes=len(population.nodes),
+            tokens=prompt + completion,
+            sandbox_seconds=seconds,
+            wall_seconds=journal.get("elapsed"),
+        ),
+        completion_tokens=completion,
+        fired=mechanisms.fired(journal),
+        steps=tuple(steps),
+    )

@@ -1,0 +1,142 @@
+"""An experiment's findings, as data."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from statistics import fmean
+from typing import Literal
+
+from openmle_evo.batch import Batch, Contrast
+from openmle_evo.experiments import mechanisms, sampling
+from openmle_evo.experiments.cells import Axis, Cell
+from openmle_evo.experiments.design import against
+from openmle_evo.experiments.pairs import Pair, currency, effect, mean_over_tasks, task_of
+from openmle_evo.experiments.sampling import Longer, Sampling
+from openmle_evo.experiments.statistics import Effect, holm
+from openmle_gym.record import Record
+
+Measure = Literal["best", "ensemble", "equal_cost", "matched_sampling"]
+Outcome = Callable[[Pair, str], float]
+
+
+class Arm(Record):
+    """Skills are means over tasks, and costs are means over cells. `fired` is summed."""
+
+    name: str
+    best: float
+    ensemble: float
+    failures: int
+    nodes: float
+    tokens: float
+    completion_tokens: float
+    sandbox_seconds: float
+    fired: dict[str, int]
+    under_test: tuple[str, ...]
+    degenerate: bool
+
+
+class Comparison(Record):
+    """One that involves a degenerate arm is no result, so it has no `effect`."""
+
+    contrast: str
+    measure: Measure
+    unit: Axis | None
+    """Of the cost that was made equal."""
+    effect: Effect | None
+    by_task: dict[str, Effect]
+    """Over each task's seeds, and not corrected for their number."""
+
+
+class Report(Record):
+    """Rests on the tasks and seeds that every arm has finished; `missing` says why other cells have not."""
+
+    format: int = 1
+    tasks: tuple[str, ...]
+    pairs: int
+    arms: tuple[Arm, ...]
+    comparisons: tuple[Comparison, ...]
+    sampling: tuple[Sampling, ...]
+    missing: dict[str, str]
+    cells: tuple[Cell, ...]
+
+
+def report(batch: Batch, pairs: Sequence[Pair], longer: Longer, missing: Mapping[str, str]) -> Report:
+    arms = [_arm(name, batch, pairs) for name in batch.arms]
+    degenerate = {arm.name for arm in arms if arm.degenerate}
+    tasks = {
+        task: [pair for pair in pairs if task_of(pair) == task] for task in dict.fromkeys(map(task_of, pairs))
+    }
+    comparisons = []
+    for name, contrast, measure, outcome in _questions(batch, longer):
+        sound = degenerate.isdisjoint(contrast)
+        costed = measure in ("equal_cost", "matched_sampling")
+        comparisons.append(
+            Comparison(
+                contrast=name,
+                measure=measure,
+                unit=currency(batch.arms[arm] for arm in contrast) if costed else None,
+                effect=effect(pairs, contrast, outcome) if sound else None,
+                by_task={task: effect(own, contrast, outcome) for task, own in tasks.items() if sound},
+            )
+        )
+    corrected = iter(holm([one.effect for one in comparisons if one.effect]))
+    return Report(
+        tasks=tuple(tasks),
+        pairs=len(pairs),
+        arms=tuple(arms),
+        comparisons=tuple(
+            one.model_copy(update={"effect": one.effect and next(corrected)}) for one in comparisons
+        ),
+        sampling=tuple(
+            sampling.summarise(pairs, arm, baseline, longer, currency([batch.arms[arm]]))
+            for arm, baseline in sampling.baselines(batch).items()
+            if arm not in degenerate
+        ),
+        missing=dict(missing),
+        cells=tuple(cell for pair in pairs for cell in pair.values()),
+    )
+
+
+def _questions(batch: Batch, longer: Longer) -> Iterator[tuple[str, Contrast, Measure, Outcome]]:
+    matched = {f"{arm} vs {baseline}": (arm, baseline) for arm, baseline in sampling.baselines(batch).items()}
+    for name in batch.contrasts | matched:
+        if contrast := batch.contrasts.get(name):
+            yield name, contrast, "best", lambda pair, arm: pair[arm].best
+            yield name, contrast, "ensemble", lambda pair, arm: pair[arm].ensemble
+        if name in matched:
+            method = matched[name][0]
+            unit = currency([batch.arms[method]])
+            yield name, against(*matched[name]), "matched_sampling", partial(_matched, method, longer, unit)
+        elif contrast:
+            unit = currency(batch.arms[arm] for arm in contrast)
+            yield name, contrast, "equal_cost", partial(_at_equal_cost, contrast, unit)
+
+
+def _at_equal_cost(contrast: Contrast, unit: Axis, pair: Pair, arm: str) -> float:
+    """Every arm is stopped at what the cheapest one spent in all."""
+    return pair[arm].within(unit, min(getattr(pair[other].cost, unit) for other in contrast))
+
+
+def _matched(method: str, longer: Longer, unit: Axis, pair: Pair, arm: str) -> float:
+    return pair[arm].best if arm == method else sampling.matched(pair[method], pair[arm], longer, unit)
+
+
+def _arm(name: str, batch: Batch, pairs: Sequence[Pair]) -> Arm:
+    cells = [pair[name] for pair in pairs]
+    fired: Counter[str] = Counter()
+    for cell in cells:
+        fired.update(cell.fired)
+    under_test = mechanisms.under_test(batch.arms[name], batch.arms.values())
+    return Arm(
+        name=name,
+        best=mean_over_tasks(pairs, [cell.best for cell in cells]),
+        ensemble=mean_over_tasks(pairs, [cell.ensemble for cell in cells]),
+        failures=sum(not cell.steps for cell in cells),
+        nodes=fmean(cell.cost.nodes for cell in cells),
+        tokens=fmean(cell.cost.tokens for cell in cells),
+        completion_tokens=fmean(cell.completion_tokens for cell in cells),
+        sandbox_seconds=fmean(cell.cost.sandbox_seconds for cell in cells),
+        fired={key: count for key, count in fired.items() if count or key in under_test},
+        under_test=tuple(under_test),
+        degenerate=not all(fired[key] for key in under_test),
+    )

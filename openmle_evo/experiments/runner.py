@@ -1,0 +1,91 @@
+"""Run an experiment's cells as an ordinary batch, or what is left of them, and report."""
+
+import math
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from openmle_evo import folders
+from openmle_evo.batch import Batch
+from openmle_evo.cluster import Cluster
+from openmle_evo.journal import Journal
+from openmle_evo.settings import Budgets, Compute
+from openmle_gym.errors import InfrastructureError, InputError
+
+if TYPE_CHECKING:
+    from openmle_evo.experiments.report import Report
+
+Say = Callable[[str], None]
+
+MAY_CHANGE = {*Budgets.model_fields, *Compute.model_fields}
+
+
+def run(batch: Batch, out: Path, say: Say) -> None:
+    """Cells already in `out` are kept or resumed. A later call may add tasks, seeds, arms or budget."""
+    _admit(batch, out)
+    with Cluster(batch.settings.ray_address) as cluster:
+        from openmle_evo.launch import launch  # Ray starts while this loads.
+
+        launch(batch, out, cluster, time.monotonic(), say)
+
+
+def ablate(batch: Batch, out: Path, say: Say) -> "Report":
+    """Run the cells, and as many more drafts as a comparison with sampling takes."""
+    if (out / folders.BATCH).is_file():
+        for folder in {o.folder for o in Batch.open(out).orders} - {order.folder for order in batch.orders}:
+            if (out / folder / folders.JOURNAL).exists():
+                raise InputError(f"{out} holds other runs, such as {folder}. Choose another --out.")
+    run(batch, out, say)
+    from openmle_evo.experiments import cells, pairs, report, sampling
+
+    found, missing = cells.read(batch, out)
+    complete = pairs.complete(found, batch.arms)
+    if not complete:
+        folder, reason = next(iter(missing.items()))
+        raise InfrastructureError(f"No task and seed has a result in every arm. {folder}: {reason}.")
+    longer = {}
+    if (needed := sampling.shortfalls(batch, complete)) and not batch.settings.timed:
+        say("Drawing more drafts, so that sampling costs as much as the methods that it is compared with.")
+        more = _carried_on(batch, needed, out, out / sampling.FOLDER)
+        run(more, out / sampling.FOLDER, say)
+        extended, unfinished = cells.read(more, out / sampling.FOLDER)
+        longer = {cell.folder: cell for cell in extended}
+        missing |= {f"{sampling.FOLDER}/{folder}": reason for folder, reason in unfinished.items()}
+    return report.report(batch, complete, longer, missing)
+
+
+def _carried_on(batch: Batch, nodes: dict[str, int], out: Path, copies: Path) -> Batch:
+    """A batch that takes copies of some cells further. The originals stay as they are, for equal nodes."""
+    evals = {}
+    for folder, needed in nodes.items():
+        if not (copies / folder).exists():
+            draft = shutil.copytree(out / folder, copies / f"{folder}.new", dirs_exist_ok=True)
+            draft.rename(copies / folder)
+        with Journal.read(copies / folder) as journal:
+            evals[folder] = max(needed, journal.settings.evals or 0)
+    orders = [o.model_copy(update={"evals": evals[o.folder]}) for o in batch.orders if o.folder in nodes]
+    return batch.model_copy(update={"orders": tuple(orders), "contrasts": {}})
+
+
+def _admit(batch: Batch, out: Path) -> None:
+    """Refuse a folder whose runs belong to some other experiment."""
+    if not (out / folders.BATCH).is_file():
+        folders.refuse_to_overwrite(out)
+    for order in batch.orders:
+        if not (out / order.folder / folders.JOURNAL).exists():
+            continue
+        with Journal.read(out / order.folder) as journal:
+            source, before = journal.source, journal.settings.model_dump()
+        now = batch.settings_for(order).model_dump()
+        changed = ["task"] * (source != order.source) + [
+            n for n in now if now[n] != before[n] and n not in MAY_CHANGE
+        ]
+        if changed:
+            raise InputError(f"{out / order.folder} was run with another {changed[0]}. Choose another --out.")
+        for name in Budgets.model_fields:
+            if (now[name] or math.inf) < (before[name] or 0):
+                raise InputError(
+                    f"{out / order.folder} was given more {name} before; a budget can only grow."
+                )
