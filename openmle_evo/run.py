@@ -47,15 +47,14 @@ class Run:
     ) -> None:
         self._journal, self._settings, self._dataset, self._pool = journal, settings, dataset, pool
         self._clock, self._say, self._share = clock, say, share
+        journal.set(settings=settings)
         self._state = State(journal, dataset.task)
         self._progress = Progress(self._state, clock, say)
 
     async def drive(self) -> None:
         """Leaves the journal finished or failed. If it raises, the run is there to be resumed."""
         journal, state = self._journal, self._state
-        journal.set(
-            state="running", settings=self._settings, competition=self._dataset.competition or "", reason=""
-        )
+        journal.set(state="running", competition=self._dataset.competition or "", reason="")
         try:
             if not state.population.incumbent:
                 submit_constant(journal.folder, self._dataset)

@@ -61,7 +61,7 @@ class State:
         if node.status == "cancelled":
             self.cancelled[node.digest] = node
             return
-        self.cancelled.pop(node.digest, None)
-        if node.digest:
+        if node.digest and node.status != "duplicate":  # What it repeats may itself not have finished.
+            self.cancelled.pop(node.digest, None)
             self.digests.setdefault(node.digest, node.id)
         self.arms[node.proposer].credit(node, node is self.population.incumbent, self.settings.timed)

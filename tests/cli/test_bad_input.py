@@ -39,7 +39,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(tmp_path, content, flags, ca
 @pytest.mark.parametrize("name", ["journal.sqlite", "submission.csv"])
 def test_nothing_in_out_is_overwritten(tmp_path, name):
     (tmp_path / name).write_text("mine")
-    (line,) = refused("search", "wine", "--out", tmp_path)
+    (line,) = refused("search", "glass", "--out", tmp_path)
     assert "--out" in line
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "mine")]
 
@@ -54,7 +54,7 @@ def test_a_dead_ray_address_is_refused(tmp_path):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
-        assert address in refused("search", "wine", "--ray-address", address, "--out", tmp_path / "run")[-1]
+        assert address in refused("search", "glass", "--ray-address", address, "--out", tmp_path / "run")[-1]
 
 
 def test_a_folder_that_is_no_run_is_refused(tmp_path):

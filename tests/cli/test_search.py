@@ -292,7 +292,7 @@ def test_one_driver_at_a_time_and_a_reader_holds_nothing_up(tmp_path):
 
 def test_models_recipes_and_the_tuner_share_one_population(tmp_path):
     def script(request):
-        fit = f"from sklearn.linear_model import Ridge\nm = Ridge(alpha={20.5 + request.number}).fit(train[['a', 'b']], train.y)"
+        fit = f"from sklearn.linear_model import Ridge\nm = Ridge(alpha={200.5 + request.number}).fit(train[['a', 'b']], train.y)"
         return program(predicting("m.predict(test[['a', 'b']])", fit))
 
     with Scripted(script) as server:
@@ -336,12 +336,12 @@ def test_test_answers_never_steer_the_search(tmp_path):
 def test_a_batch_runs_each_task_and_seed_and_resumes_as_one(tmp_path):
     out = tmp_path / "batch"
     done = openmle(
-        "search", "wine", "diabetes", "--seeds", 2, "--evals", 1, "--folds", 1, "--parallel", 2, "--out", out
+        "search", "glass", "diabetes", "--seeds", 2, "--evals", 1, "--folds", 1, "--parallel", 2, "--out", out
     )
-    names = ["wine.seed0", "diabetes.seed0", "wine.seed1", "diabetes.seed1"]
+    names = ["glass.seed0", "diabetes.seed0", "glass.seed1", "diabetes.seed1"]
     assert [line.split()[:3] for line in done.out.splitlines()[1:]] == [
         [name, "finished", "1"] for name in names
     ]
     openmle("resume", out, "--evals", 2)
     assert [(run["state"], run["nodes"]) for run in show(out)["runs"]] == [("finished", 2)] * 4
-    assert show(out / "wine.seed1")["state"] == "finished"
+    assert show(out / "glass.seed1")["state"] == "finished"
