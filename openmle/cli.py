@@ -6,17 +6,21 @@ import sys
 
 import click
 
+from openmle.commands.ablate import ablate
 from openmle.commands.eval import evaluate
 from openmle.commands.priors import priors
+from openmle.commands.revisions import revisions
 from openmle.commands.search import resume, search
 from openmle.commands.show import show
 from openmle.commands.task import task
+from openmle.commands.traces import traces
+from openmle.commands.train import train
 from openmle.terminal import say
 from openmle_gym.errors import InfrastructureError, InputError
 
 
 @click.group(
-    commands=[search, resume, show, evaluate, task, priors],
+    commands=[search, resume, show, evaluate, task, ablate, revisions, priors, traces, train],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="openmle")

@@ -1,10 +1,12 @@
 """Assemble the proposers that a run's settings name."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from openmle_evo.context import Proposer
 from openmle_evo.node import Decisions
+from openmle_evo.primer import Primer
 from openmle_evo.recipes.proposer import Recipes
 from openmle_evo.settings import Settings
 from openmle_evo.state import State
@@ -19,14 +21,18 @@ async def proposers(
     found: list[Proposer] = []
     async with AsyncExitStack() as stack:
         if settings.models:  # The client is slow to import.
-            from openmle_evo.model.prompts import Templates
+            from openmle_evo.model.profile import for_model
             from openmle_evo.model.proposer import ModelProposer
             from openmle_evo.model.spend import Spend
 
             prompt, completion, dollars = state.journal.spent()
             spend = Spend(settings.max_tokens, settings.max_dollars, prompt + completion, dollars)
             for model in settings.models:
-                proposer = ModelProposer(model, Templates(), state.journal, spend, say)
+                if model.name == Primer.name:
+                    found.append(Primer(state.seen))
+                    continue
+                profile = await asyncio.to_thread(for_model, model)
+                proposer = ModelProposer(profile.applied(model), profile.templates, state.journal, spend, say)
                 stack.push_async_callback(proposer.close)
                 await proposer.check()
                 found.append(proposer)

@@ -12,6 +12,7 @@ from openmle_evo.model.completion import Completion
 from openmle_evo.model.dialect import Dialect
 from openmle_evo.model.endpoint import Endpoint
 from openmle_evo.model.failure import Failure, Overflow
+from openmle_evo.model.local import LocalClient
 from openmle_evo.model.notices import Notices
 from openmle_evo.model.prompts import Message, size
 from openmle_evo.model.replies import split_reasoning
@@ -32,21 +33,31 @@ CHARACTERS_A_TOKEN = 16
 
 
 class Chat:
-    """One model on one server."""
+    """One model, on a server or in this process."""
 
     def __init__(
         self, settings: ModelSettings, log: CallLog, spend: Spend, say: Callable[[str], None]
     ) -> None:
         spend.admit(settings)
         self._settings, self._log, self._spend = settings, log, spend
-        self._endpoint = Endpoint(settings.base_url, settings.key_variable)
-        self._client = Client(self._endpoint, settings.idle_timeout)
+        self._client: Client | LocalClient
+        self._mask: Callable[[str], str] = str
+        if settings.weights:
+            self._client, who = LocalClient(settings.weights), settings.name
+        else:
+            self._endpoint = endpoint = Endpoint(settings.base_url, settings.key_variable)
+            self._client, self._mask = Client(endpoint, settings.idle_timeout), endpoint.mask
+            who = f"{settings.name} at {endpoint.label}"
         self._dialect = Dialect(settings, spend.capped)
         self._slots = asyncio.Semaphore(settings.concurrency)
-        self.notices = Notices(f"{settings.name} at {self._endpoint.label}", say)
+        self.notices = Notices(who, say)
 
     async def check(self) -> None:
         """Raise `InputError` for a wrong address, key or name. A server that is only slow or busy passes."""
+        if isinstance(self._client, LocalClient):
+            engine = await self._client.load()
+            self._dialect.context_size = self._dialect.context_size or engine.context_size
+            return
         name, listed = self._settings.name, None
         try:
             try:
@@ -64,9 +75,9 @@ class Chat:
         except Failure as failure:
             if failure.unreachable or failure.status in (401, 403, 404) or (listed and not failure.passing):
                 served = f" It serves: {', '.join(map(ascii, list(listed)[:8]))}." if listed else ""
-                raise InputError(self._explain(failure) + self._endpoint.mask(served)) from None
+                raise InputError(self._explain(failure) + self._mask(served)) from None
 
-    async def ask(self, messages: list[Message], move: int, seed: int = 0) -> Call:
+    async def ask(self, messages: list[Message], move: int, seed: int = 0, cool: bool = False) -> Call:
         """Waits out an outage for as long as it lasts. A reply that stays empty comes back with `error` set.
 
         Raises `Overflow`, `Exhausted`, or for a refusal that retrying cannot mend, `InfrastructureError`
@@ -75,7 +86,7 @@ class Chat:
         empties, wait = 0, FIRST_WAIT
         while True:
             try:
-                call = await self._request(messages, move, seed + empties, self._settings.output_limit)
+                call = await self._request(messages, move, seed + empties, self._settings.output_limit, cool)
             except Failure as failure:
                 self._endure(failure)
                 asked = min(failure.wait, LONGEST_ASKED_WAIT)
@@ -95,13 +106,15 @@ class Chat:
             async with asyncio.timeout(CHECK_SECONDS):
                 await self._request([Message(role="user", content="Hi")], NO_MOVE, seed=0, output=16)
 
-    async def _request(self, messages: list[Message], move: int, seed: int, output: int) -> Call:
+    async def _request(
+        self, messages: list[Message], move: int, seed: int, output: int, cool: bool = False
+    ) -> Call:
         """One request, sent again at once for each field that the server refuses."""
         prompt = size(messages) + TEMPLATE_TOKENS
         while True:
             output = min(output, self._dialect.room(messages))
             async with self._slots, self._spend.reserve(self._settings, prompt, output) as limit:
-                body = self._dialect.body(messages, limit, seed % 2**31)
+                body = self._dialect.body(messages, limit, seed % 2**31, cool)
                 try:
                     return await self._attempt(body, move, size(messages), limit)
                 except Failure as failure:
@@ -151,8 +164,8 @@ class Chat:
             completion_tokens=output,
             dollars=self._settings.dollars(prompt, output),
             seconds=seconds,
-            reply=self._endpoint.mask(reply),
-            reasoning=self._endpoint.mask(completion.reasoning + inline),
+            reply=self._mask(reply),
+            reasoning=self._mask(completion.reasoning + inline),
             truncated=truncated,
             error=error,
         )

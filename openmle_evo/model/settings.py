@@ -1,5 +1,7 @@
 """How to reach one model and what to ask of it. Safe to journal: no key is ever serialised."""
 
+from pathlib import Path
+
 from pydantic import Field, JsonValue, field_serializer, field_validator
 
 from openmle_evo.model.endpoint import KEY_VARIABLE, check_url, public_url
@@ -9,11 +11,14 @@ from openmle_gym.record import Record
 # The caps rest on these fields, so `extra` may not change them.
 RESERVED = frozenset({"model", "messages", "stream", "n", "best_of", "max_tokens", "max_completion_tokens"})
 
+LOCAL = "local:"
+
 
 class ModelSettings(Record):
     """Sizes are tokens. A sampling field left at None is the server's to choose."""
 
     name: str = Field(min_length=1)
+    """On the server; or local:NAME, for weights in a folder or on the Hugging Face Hub."""
     base_url: str | None = Field(default=None, repr=False)
     """None is the endpoint that the OpenAI client picks by itself."""
     key_variable: str = KEY_VARIABLE
@@ -35,9 +40,30 @@ class ModelSettings(Record):
     output_price: float | None = Field(default=None, ge=0)
     edits: bool = True
     """Whether Improve and Debug are invited to answer with search-and-replace edits."""
+    prompts: str | None = None
+    """full, compact, or a trained model's folder. None: those that it was trained on, or that fit it."""
+
+    @property
+    def weights(self) -> str:
+        """What to load into this process; empty for a model on a server."""
+        return self.name.removeprefix(LOCAL) if self.name.startswith(LOCAL) else ""
 
     def dollars(self, prompt_tokens: int, completion_tokens: int) -> float:
         return (prompt_tokens * (self.input_price or 0) + completion_tokens * (self.output_price or 0)) / 1e6
+
+    # A run may be resumed from another working folder.
+    @field_validator("name")
+    @classmethod
+    def _absolute_weights(cls, name: str) -> str:
+        if name == LOCAL:
+            raise ValueError(f"{LOCAL} needs a folder or a Hugging Face name after it")
+        folder = Path(name.removeprefix(LOCAL)).expanduser() if name.startswith(LOCAL) else None
+        return f"{LOCAL}{folder.absolute()}" if folder and folder.is_dir() else name
+
+    @field_validator("prompts")
+    @classmethod
+    def _absolute_prompts(cls, prompts: str | None) -> str | None:
+        return prompts if prompts in (None, "full", "compact") else str(Path(str(prompts)).absolute())
 
     # These raise InputError because pydantic's own errors quote the value, which may hold a key.
     @field_validator("base_url")

@@ -1,0 +1,73 @@
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from openmle.commands.options import Decorator, cluster_options, execution_options, options
+from openmle.terminal import answer, say
+from openmle_gym.errors import InputError
+
+if TYPE_CHECKING:
+    from openmle_evo.model.prompts import Templates
+    from openmle_rl.settings import Harvesting
+    from openmle_rl.traces import Row
+
+
+def switches(*flags: tuple[str, str]) -> Decorator:
+    """--NAME and --no-NAME. One that is not given is None, so that the settings' default holds."""
+
+    def decorate(command: Any) -> Any:
+        for name, help in reversed(flags):
+            command = click.option(f"--{name}/--no-{name}", default=None, help=help)(command)
+        return command
+
+    return decorate
+
+
+def harvest_options(command: Any) -> Any:
+    command = switches(
+        ("reasoning", "Keep a teacher's reasoning. Dropped by default."),
+        ("inject", "Where Debug examples are too few, break working programs and run them. On by default."),
+    )(cluster_options(execution_options(command)))
+    return options(
+        ("--exclude", "TASK...", "A task kept for evaluation, or a run on it. Repeatable."),
+        ("--validation", "SHARE", "Of the tasks, those held out to measure the loss on: 0.1 by default."),
+    )(command)
+
+
+@click.command()
+@click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=Path)
+@click.option("--out", type=Path, required=True, metavar="FILE.jsonl", help="Where the examples go.")
+@click.option("--prompts", default="full", metavar="full|compact|DIR", help="Compact suits small models.")
+@harvest_options
+def traces(runs: tuple[Path, ...], out: Path, prompts: str, exclude: tuple[str, ...], **flags: Any) -> None:
+    """Turn runs into prompts and replies to train on.
+
+    \b
+    Example:
+      openmle traces runs/* --exclude titanic --out traces.jsonl
+    """
+    from openmle_evo import folders
+    from openmle_evo.model.profile import named
+    from openmle_rl.settings import Harvesting, read
+
+    if out.is_dir() or not out.parent.is_dir() or (out.exists() and out.suffix not in (".jsonl", ".json")):
+        raise InputError(f"Cannot write traces to {out}: --out takes a .jsonl file in a folder that exists.")
+    rows, account = harvest(runs, exclude, named(prompts).templates, read(Harvesting, flags))
+    origin = prompts if prompts in ("full", "compact") else str(Path(prompts).absolute())
+    folders.replace(out, "".join(f"{json.dumps(row | {'prompts': origin})}\n" for row in rows).encode())
+    answer(account)
+
+
+def harvest(
+    runs: Sequence[Path], exclude: Sequence[str], templates: "Templates", settings: "Harvesting"
+) -> tuple[list["Row"], str]:
+    from openmle_rl.subjects import fingerprints
+    from openmle_rl.traces import Traces
+
+    found = Traces.gather(runs, fingerprints(exclude))
+    if settings.inject:
+        found.inject(settings, say)
+    return found.rows(templates, settings.reasoning, settings.validation), found.account()

@@ -1,0 +1,107 @@
+"""Generate with weights in this process. Requests that wait at the same time share a batch."""
+
+import time
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from openmle_evo.model import weights
+
+import torch  # isort: skip  (`weights` explains a missing torch)
+
+BATCH = 32
+GATHERING = 0.05
+"""Seconds that a batch waits for the requests that are being made along with its first."""
+
+
+@dataclass
+class Request:
+    """`tokens` grows as the reply does. `finish` gives stop or length; set `abandoned` to end it early."""
+
+    prompt: list[int]
+    limit: int
+    temperature: float
+    top_p: float
+    seed: int
+    abandoned: bool = False
+    tokens: list[int] = field(default_factory=list)
+    finish: Future[str] = field(default_factory=Future)
+
+
+class Engine:
+    def __init__(self, name: str) -> None:
+        self.context_size = weights.context_size(name)
+        self.tokenizer = weights.tokenizer(name)
+        self.model = weights.model(
+            name, weights.precision(), device_map="auto" if torch.cuda.is_available() else None
+        )
+        ends = self.model.generation_config.eos_token_id
+        self._ends = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+        self._waiting: deque[Request] = deque()
+        self._thread = ThreadPoolExecutor(1)
+
+    def submit(self, request: Request) -> None:
+        request.finish.set_running_or_notify_cancel()
+        self._waiting.append(request)
+        self._thread.submit(self._serve)
+
+    def _serve(self) -> None:
+        if self._waiting:
+            time.sleep(GATHERING)
+        taken = [self._waiting.popleft() for _ in range(min(BATCH, len(self._waiting)))]
+        if batch := [request for request in taken if not request.abandoned]:
+            try:
+                self._generate(batch)
+            except Exception as error:  # It belongs to those who wait, such as running out of memory.
+                for request in batch:
+                    if not request.finish.done():
+                        request.finish.set_exception(error)
+
+    def _generate(self, batch: list[Request]) -> None:
+        """Each row is sampled with a generator of its own, so that its seed means the same in any batch."""
+        device = self.model.device
+        generators = [torch.Generator(device).manual_seed(request.seed) for request in batch]
+
+        def sample(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            for request, generator, row in zip(batch, generators, scores, strict=True):
+                if not request.finish.done():
+                    request.tokens.append(_draw(row, request, generator))
+                    row[request.tokens[-1]] = torch.inf
+            return scores
+
+        def stop(*_: Any, **__: Any) -> torch.Tensor:
+            for request in batch:
+                ended = request.tokens[-1] in self._ends
+                if not request.finish.done() and (
+                    ended or request.abandoned or len(request.tokens) >= request.limit
+                ):
+                    request.finish.set_result("stop" if ended else "length")
+            return torch.tensor([request.finish.done() for request in batch], device=device)
+
+        inputs = self.tokenizer.pad({"input_ids": [request.prompt for request in batch]}, return_tensors="pt")
+        self.model.generate(
+            **inputs.to(device),
+            do_sample=False,
+            max_new_tokens=max(request.limit for request in batch),
+            pad_token_id=self.tokenizer.pad_token_id,
+            logits_processor=[sample],
+            stopping_criteria=[stop],
+        )
+
+
+def _draw(logits: torch.Tensor, request: Request, generator: torch.Generator) -> int:
+    if not request.temperature:
+        return int(logits.argmax())
+    chances = (logits / request.temperature).softmax(0)
+    if request.top_p < 1:
+        ordered, order = chances.sort(descending=True)
+        chances[order[ordered.cumsum(0) - ordered >= request.top_p]] = 0
+    running = chances.cumsum(0)
+    point = torch.rand(1, generator=generator, device=logits.device) * running[-1]
+    return int(torch.searchsorted(running, point))
+
+
+engine = cache(Engine)
+"""One copy of each model's weights for the process, however many runs ask for it."""

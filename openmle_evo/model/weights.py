@@ -1,0 +1,74 @@
+"""Load a Hugging Face model for training or for search. Importing this loads torch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from openmle_gym.errors import InputError
+
+try:
+    import torch
+    import transformers
+except ModuleNotFoundError as error:
+    raise InputError(
+        f"Local models need {error.name}: in OpenMLE's folder, run pip install '.[rl]'."
+    ) from None
+
+transformers.logging.disable_progress_bar()
+
+
+def precision() -> torch.dtype:
+    """bfloat16 where the hardware computes in it. Emulated, it is far slower than float32."""
+    if torch.cuda.is_available():
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return torch.bfloat16 if native else torch.float32
+
+
+def context_size(name: str) -> int:
+    with _loading(name):
+        config = transformers.AutoConfig.from_pretrained(_base(name)).get_text_config()
+    return int(getattr(config, "max_position_embeddings", 1 << 20))
+
+
+def tokenizer(name: str) -> Any:
+    with _loading(name):
+        own = (Path(name) / "tokenizer_config.json").exists()
+        loaded: Any = transformers.AutoTokenizer.from_pretrained(
+            name if own else _base(name), padding_side="left"
+        )
+    if not loaded.chat_template:
+        raise InputError(f"{name} has no chat template. Use an instruction-tuned model.")
+    loaded.pad_token = loaded.pad_token or loaded.eos_token
+    return loaded
+
+
+def model(name: str, dtype: torch.dtype, **options: Any) -> Any:
+    with _loading(name):
+        return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, **options)
+
+
+def tokens(tokenizer: Any, messages: Any, *, reply: bool = True) -> list[int]:
+    """With `reply`, up to where the model's reply begins."""
+    return list(tokenizer.apply_chat_template(messages, add_generation_prompt=reply, return_dict=False))
+
+
+def _base(name: str) -> str:
+    """An adapter's folder names the model that it adapts."""
+    if not (Path(name) / "adapter_config.json").exists():
+        return name
+    from peft import PeftConfig
+
+    return str(PeftConfig.from_pretrained(name).base_model_name_or_path)
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    if name.startswith(("/", ".")) and not Path(name).is_dir():
+        raise InputError(f"There is no model folder {name}.")
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot load the model {name}: {str(error).strip().splitlines()[0]}") from error

@@ -1,0 +1,147 @@
+"""One task's growing pool of programs, all judged on the same capped folds and journalled as a run is."""
+
+import asyncio
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from openmle_evo import memory, syntax
+from openmle_evo.context import Board, Brief, Context
+from openmle_evo.journal import Journal
+from openmle_evo.loop import PLAN
+from openmle_evo.move import Move, Ticket
+from openmle_evo.node import FAILURES, Node, Program
+from openmle_evo.pool import Pool, PoolError
+from openmle_evo.race import Entry, Finish, Race
+from openmle_evo.state import State
+from openmle_gym.dataset import Dataset
+from openmle_gym.errors import InfrastructureError
+from openmle_gym.sandbox.base import Environment, Limits
+from openmle_gym.splits import Plan, Split, plan, subsample
+from openmle_gym.trial import Trial
+from openmle_rl.rewards import CONSTANT
+from openmle_rl.settings import Judging
+
+ADOPTED = "adopted"
+ADOPTED_WORKING = 4
+ADOPTED_FAILING = 2
+
+
+class Arena:
+    def __init__(
+        self, journal: Journal, dataset: Dataset, pool: Pool, environment: Environment, caps: Judging
+    ) -> None:
+        self.journal, self.dataset = journal, dataset
+        self._state = State(journal, dataset.task)
+        self.population = self._state.population
+        folds = [
+            Split(*(subsample(dataset, rows, caps.rows, caps.seed) for rows in (fold.train, fold.query)))
+            for fold in plan(dataset, caps.folds, caps.seed).folds
+        ]
+        self._trial = Trial(dataset, Plan(np.arange(0), tuple(folds)))
+        self._trial.splits = folds  # Nothing is submitted, so the test rows need no predictions.
+        limits = Limits(seconds=caps.timeout, memory=pool.shape.memory)
+        self._race = Race(pool, self._trial, limits, self.population, {}, early_stop=False)
+        task = dataset.task.model_copy(update={"rows": min(dataset.task.rows, caps.rows)})
+        preview = dataset.preview(folds[0])
+        self._brief = journal.add_brief(
+            Brief(task=task, preview=preview, environment=environment, limits=limits, folds=len(folds))
+        )
+        self._running: dict[str, asyncio.Task[Node]] = {}
+
+    def pose(self, move: Move, proposer: str, seed: int = 0, *, recall: bool = True) -> Context:
+        """Freeze and journal a move. Without `recall` it has no memory, and so is always the same."""
+        ticket = Ticket(
+            id=self.journal.last_move() + 1,
+            operator=move.operator,
+            parents=move.parents,
+            proposer=proposer,
+            brief=self._brief,
+            cards=tuple(node.id for node in memory.cards(self.population, move) if recall),
+            board=memory.board(self.population, move) if recall else Board(),
+            drafts=seed,
+            seed=seed,
+        )
+        self.journal.add_move(ticket)
+        return self.journal.context(ticket)
+
+    async def judge(self, context: Context, program: Program) -> Node | None:
+        """The node that ran this program, which runs only once. None if the infrastructure failed."""
+        if not program.code.strip():
+            return self._commit(context, program, None, Finish("no_program", program.plan))
+        entry = Entry(context.id, program.code, syntax.inspect(program.code), may_have_typos=False)
+        digest = entry.syntax.digest
+        try:
+            if digest in self._running:
+                await self._running[digest]
+            elif digest not in self._state.digests:
+                self._running[digest] = asyncio.create_task(self._run(context, program, entry))
+                try:
+                    return await self._running[digest]
+                finally:
+                    del self._running[digest]
+        except PoolError:
+            raise
+        except InfrastructureError:
+            self.journal.drop_move(context.id)
+            return None
+        repeat = self._commit(context, program, entry, Finish("duplicate"))
+        return self.original(repeat)
+
+    async def add(self, programs: Iterable[Program]) -> list[Node | None]:
+        """Judge programs that came from elsewhere."""
+        draft = Move(operator="draft")
+        return await asyncio.gather(*(self.judge(self.pose(draft, ADOPTED), program) for program in programs))
+
+    async def adopt(self, runs: Iterable[Path]) -> None:
+        """Some of each run's best programs and failures. They run again, so that scores share a split."""
+        for run in runs:
+            with Journal.read(run) as journal:
+                nodes = list(journal.nodes())
+                working = sorted((n for n in nodes if n.score is not None), key=self.population.fitness)
+                failing = {n.signature: n for n in nodes if n.status in FAILURES and n.status != "timeout"}
+                chosen = working[-ADOPTED_WORKING:] + list(failing.values())[:ADOPTED_FAILING]
+                programs = [
+                    journal.program(node.id) for node in chosen if node.digest not in self._state.digests
+                ]
+            await self.add(programs)
+
+    def original(self, node: Node) -> Node:
+        return self.population.nodes[self._state.digests[node.digest]] if node.status == "duplicate" else node
+
+    def skill(self, node: Node) -> float:
+        return self.dataset.skill(self._trial.held_out, node.score)
+
+    async def _run(self, context: Context, program: Program, entry: Entry) -> Node:
+        error = entry.syntax.error
+        return self._commit(
+            context, program, entry, Finish("error", error) if error else await self._race.run(entry)
+        )
+
+    def _commit(self, context: Context, program: Program, entry: Entry | None, finish: Finish) -> Node:
+        parents = tuple(parent.node.id for parent in context.parents)
+        node = Node(
+            id=context.id,
+            operator=context.operator,
+            parents=parents,
+            proposer=self.journal.move(context.id).proposer,
+            status=finish.status,
+            score=finish.score,
+            gain=None if finish.score is None else self.population.gain(finish.score, parents),
+            family=CONSTANT if self._is_constant(finish) else entry.syntax.family if entry else "",
+            plan=program.plan[:PLAN].encode(errors="replace").decode(),
+            signature=syntax.signature(finish.status, finish.log) if finish.status in FAILURES else "",
+            digest=entry.syntax.digest if entry else "",
+            seconds=entry.seconds if entry else 0.0,
+            tokens=sum(self.journal.spent(context.id)[:2]),
+        )
+        self._state.commit(node, program.code, finish.log, None)
+        return node
+
+    def _is_constant(self, finish: Finish) -> bool:
+        """Within each fold, since a guess such as the mean differs between them."""
+        if finish.predictions is None:
+            return False
+        ends = np.cumsum([len(split.query) for split in self._trial.splits])
+        return all((part == part[0]).all() for part in np.split(finish.predictions, ends[:-1]))

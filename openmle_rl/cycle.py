@@ -1,0 +1,119 @@
+"""The whole loop, round after round. Each stage is a command of its own, which frees the GPU as it ends."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from openmle_evo import folders
+from openmle_evo.experiments.statistics import Effect
+from openmle_evo.model import profile
+from openmle_evo.model.settings import LOCAL
+from openmle_evo.settings import Settings
+from openmle_gym.errors import InfrastructureError, InputError
+from openmle_gym.source import Source
+from openmle_rl import checkpoints
+from openmle_rl.settings import Cycling, Examining, Grpo, Sft, read
+from openmle_rl.subjects import fingerprints
+
+BEST = "best"
+
+
+class Cycle:
+    def __init__(
+        self,
+        settings: Cycling,
+        tasks: Sequence[str],
+        dev: Sequence[str],
+        out: Path,
+        say: Callable[[str], None],
+    ) -> None:
+        self._settings, self._out, self._say = settings, out.absolute(), say
+        self._tasks, self._dev = ([Source(task=task).task for task in given] for given in (tasks, dev))
+
+    def run(self) -> str:
+        """Carries on where an earlier call stopped, and returns an account of the rounds."""
+        settings = self._settings
+        # A mistake in a late stage's settings must not cost the hours before it.
+        read(Settings, settings.search)
+        read(Sft, settings.sft | {"model": settings.model})
+        read(Grpo, settings.grpo | {"model": settings.model})
+        read(Examining, settings.eval | {"model": [LOCAL + settings.model]})
+        trained, self._chosen_on = fingerprints(self._tasks), fingerprints(self._dev)
+        if self._chosen_on & {*trained, *profile.named(profile.origin(settings.model)).trained_on}:
+            raise InputError(
+                "A development task has the same data as a training task. Give --dev other tasks."
+            )
+        order = settings.model_dump(mode="json", exclude={"rounds"})
+        checkpoints.claim(self._out, order | {"tasks": sorted(trained), "dev": sorted(self._chosen_on)})
+        incumbent, lines = settings.model, []
+        with folders.lock(self._out):
+            for number in range(1, settings.rounds + 1):
+                challenger, effect = self._round(number, incumbent)
+                if promoted := effect.verdict == "better":
+                    incumbent = self._promote(challenger)
+                lines.append(
+                    f"Round {number}: {'' if promoted else 'not '}promoted (development: {effect.verdict})."
+                )
+                self._say(lines[-1])
+        best = self._out / BEST if incumbent != settings.model else f"still {incumbent}"
+        return "\n".join([*lines, f"The best model is {best}."])
+
+    def _round(self, number: int, incumbent: str) -> tuple[Path, Effect]:
+        settings, folder = self._settings, self._out / f"round-{number}"
+        runs, sft, grpo, verdict = (folder / name for name in ("runs", "sft", "grpo", "development.json"))
+        folder.mkdir(exist_ok=True)
+
+        def config(stage: str, **defaults: Any) -> list[object]:
+            values = defaults | getattr(settings, stage) | {"seed": settings.seed + number - 1}
+            folders.replace(folder / f"{stage}.toml", tomli_w.dumps(values).encode())
+            return ["--config", folder / f"{stage}.toml"]
+
+        if not verdict.exists():
+            if not (sft / checkpoints.ORDER).exists():
+                team = [word for name in (LOCAL + incumbent, *settings.teacher) for word in ("--model", name)]
+                search = [
+                    "search",
+                    *self._tasks,
+                    *team,
+                    "--out",
+                    runs,
+                    *config("search", evals=settings.evals),
+                ]
+                self._openmle(*(["resume", runs] if folders.holds_a_run(runs) else search), tolerant=True)
+            if not checkpoints.finished(sft):
+                self._openmle("train", "sft", runs, "--model", incumbent, "--out", sft, *config("sft"))
+            if not checkpoints.finished(grpo):
+                self._openmle("train", "grpo", runs, "--model", sft, "--out", grpo, *config("grpo"))
+            rivals = ["--model", LOCAL + incumbent, "--model", grpo, "--development", "--json"]
+            folders.replace(verdict, self._openmle("train", "eval", *self._dev, *rivals, *config("eval")))
+        return grpo, Effect.model_validate(json.loads(verdict.read_bytes())["overall"][0]["skill"])
+
+    def _promote(self, model: Path) -> str:
+        own = profile.named(str(model))
+        own = own.model_copy(update={"chosen_on": tuple(sorted({*own.chosen_on, *self._chosen_on}))})
+        folders.replace(model / profile.FILE, own.model_dump_json(indent=2).encode())
+        link = self._out / f".{BEST}.new"
+        link.unlink(missing_ok=True)
+        link.symlink_to(model.relative_to(self._out))
+        link.replace(self._out / BEST)
+        return str(model)
+
+    def _openmle(self, *arguments: object, tolerant: bool = False) -> bytes:
+        """`tolerant` accepts a search that ran to its end and says that some task had no working program."""
+        words = [str(argument) for argument in arguments]
+        with subprocess.Popen(
+            [sys.executable, "-P", "-m", "openmle", *words], stdout=subprocess.PIPE
+        ) as stage:
+            try:
+                printed, _ = stage.communicate()
+            finally:
+                stage.terminate()
+        if stage.returncode and not (tolerant and printed):
+            kind = InputError if stage.returncode == 2 else InfrastructureError
+            raise kind(f"The cycle stopped at `openmle {' '.join(words[:2])}`, for the reason above.")
+        return printed

@@ -1,0 +1,60 @@
+"""Read back the files that `openmle traces` writes."""
+
+import json
+from collections.abc import Collection, Sequence
+from hashlib import blake2b
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from openmle_evo.node import Operator
+from openmle_gym.errors import InputError
+from openmle_rl.traces import Row
+
+
+class _Message(BaseModel):
+    role: str
+    content: str
+    reasoning_content: str = ""
+
+
+class _Example(BaseModel):
+    prompt: list[dict[str, str]] = Field(min_length=1)
+    completion: tuple[_Message]
+    operator: Operator
+    injected: bool = False
+    split: Literal["train", "validation"]
+    fingerprint: str
+    prompts: str
+
+
+def read(files: Sequence[Path], excluded: Collection[str], prompts: str | None) -> list[Row]:
+    """All of one profile, which must be `prompts` if that is given."""
+    rows = []
+    for file in files:
+        if not file.is_file():
+            raise InputError(f"{file} is not a file. Give either runs or files of traces, not both.")
+        for number, line in enumerate(file.read_bytes().splitlines(), 1):
+            try:
+                rows += [_Example.model_validate_json(line).model_dump()] if line.strip() else []
+            except ValidationError:
+                raise InputError(
+                    f"Line {number} of {file} is not a trace. Make the file with `openmle traces`."
+                ) from None
+    rows = [row for row in rows if row["fingerprint"] not in excluded]
+    if not rows:
+        raise InputError(
+            "These files hold no usable traces. Make them with `openmle traces`, from other tasks."
+        )
+    if len(profiles := {row["prompts"] for row in rows} | ({prompts} if prompts else set())) > 1:
+        raise InputError(
+            f"A model learns one kind of prompts, not {' and '.join(sorted(profiles))}. Remake the traces."
+        )
+    return rows
+
+
+def identity(rows: Sequence[Row]) -> str:
+    """The same whenever the same runs are harvested. Injected faults are not: they hold run times."""
+    texts = [(row["prompt"], row["completion"]) for row in rows if not row["injected"]]
+    return blake2b(json.dumps(texts).encode(), digest_size=16).hexdigest()

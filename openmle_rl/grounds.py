@@ -1,0 +1,72 @@
+"""The workers that judge samples, lent to code that is not asynchronous, such as a trainer."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from openmle_evo import folders
+from openmle_evo.cluster import Cluster
+from openmle_evo.journal import Journal
+from openmle_evo.settings import Settings
+from openmle_gym.sandbox.choose import prepare
+from openmle_gym.sandbox.weights import for_task
+from openmle_rl.settings import Judging
+from openmle_rl.subjects import Subject
+
+if TYPE_CHECKING:
+    from openmle_rl.arena import Arena
+
+T = TypeVar("T")
+
+
+class Grounds:
+    """Each subject's arena is kept as a run in `folder`. Use it from one thread."""
+
+    def __init__(
+        self, subjects: Sequence[Subject], folder: Path, caps: Judging, say: Callable[[str], None]
+    ) -> None:
+        self.subjects, self._folder, self._caps, self._say = subjects, folder, caps, say
+
+    def __enter__(self) -> Self:
+        datasets = [subject.dataset for subject in self.subjects]
+        weights = tuple(dict.fromkeys(name for dataset in datasets for name in for_task(dataset.task)))
+        hidden = [self._folder, *(run for subject in self.subjects for run in subject.runs)]
+        hidden += [path for dataset in datasets for path in dataset.hidden]
+        confinement = self._caps.confinement(weights, tuple(path.absolute() for path in hidden))
+        with ExitStack() as stack:
+            cluster = stack.enter_context(Cluster(self._caps.ray_address))
+            from openmle_evo.pool import Pool  # Ray must be imported after the cluster has set it up.
+
+            sandbox = prepare(confinement, trusted=False, say=self._say)
+            self._runner = stack.enter_context(asyncio.Runner())
+            self._pool = self.run(Pool(cluster, self._caps, sandbox, self._say).__aenter__())
+            stack.callback(lambda: self.run(self._pool.__aexit__()))
+            self._environment = self.run(self._pool.ready())
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        return self._runner.run(work)
+
+    def together(self, works: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
+        async def gather() -> list[T]:
+            return await asyncio.gather(*works)
+
+        return self.run(gather())
+
+    @contextmanager
+    def arena(self, subject: Subject) -> Iterator["Arena"]:
+        from openmle_rl.arena import Arena
+
+        dataset = subject.dataset
+        folder = self._folder / dataset.fingerprint[:16]
+        if not folders.holds_a_run(folder):
+            Journal.create(folder, subject.source, Settings(), dataset.task, dataset.fingerprint)
+        with Journal.drive(folder) as journal:
+            yield Arena(journal, dataset, self._pool, self._environment, self._caps)
+        self._pool.release(dataset)

@@ -1,0 +1,71 @@
+"""Reinforcement learning on the four operators, rewarded by what their programs really score."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+from openmle_evo.model import weights
+from openmle_evo.model.prompts import Message
+from openmle_gym.errors import InputError
+from openmle_rl.coach import Coach
+from openmle_rl.grounds import Grounds
+from openmle_rl.settings import Grpo
+from openmle_rl.student import MAIN, Student
+from openmle_rl.subjects import Subject
+from openmle_rl.trainer import Trainer
+
+import datasets  # isort: skip  (`student` explains a missing library)
+import trl  # isort: skip
+
+STEPS = 100
+OUTPUT_LIMIT = 8192
+POOL = "pool"
+
+
+def train(student: Student, settings: Grpo, subjects: Sequence[Subject]) -> None:
+    config, tasks = configure(student, settings), [subject.dataset.fingerprint for subject in subjects]
+    if not student.begin(tasks):
+        return
+
+    def fits(prompt: list[Message]) -> bool:
+        return bool(
+            len(weights.tokens(student.tokenizer, prompt)) + config.max_completion_length
+            <= student.context_size
+        )
+
+    with ExitStack() as stack:
+        coach = None
+        if MAIN:
+            grounds = stack.enter_context(Grounds(subjects, student.out / POOL, settings, student.say))
+            coach = stack.enter_context(closing(Coach(grounds, settings, student.profile.templates, fits)))
+        trainer = build(student, settings, config, coach)
+        student.train(trainer)
+    student.save(trainer, "GRPO", tasks, config.max_completion_length)
+
+
+def configure(student: Student, settings: Grpo) -> Any:
+    samples, processes = settings.moves * settings.group, int(os.environ.get("WORLD_SIZE", 1))
+    at_once = processes * int(str(settings.trl.get("per_device_train_batch_size", 1)))
+    if samples % at_once:
+        raise InputError(
+            f"A step's {samples} samples cannot be taken {at_once} at a time; change --group or --moves."
+        )
+    return student.config(
+        trl.GRPOConfig,
+        max_steps=settings.steps or STEPS,
+        learning_rate=settings.learning_rate or (5e-5 if settings.lora else 1e-6),
+        num_generations=settings.group,
+        per_device_train_batch_size=1,
+        gradient_accumulation_steps=samples // at_once,
+        max_completion_length=student.profile.output_limit or min(OUTPUT_LIMIT, student.context_size // 2),
+        importance_sampling_level="sequence" if settings.sequence_ratio else "token",
+        loss_type="grpo",
+        disable_dropout=True,
+    )
+
+
+def build(student: Student, settings: Grpo, config: Any, coach: Coach | None) -> Any:
+    count = config.max_steps * config.generation_batch_size // config.num_generations
+    steps = datasets.Dataset.from_dict({"prompt": [""] * count})
+    return student.trainer(Trainer, config, coach=coach, tilted=settings.entropic, train_dataset=steps)

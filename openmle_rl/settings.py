@@ -1,0 +1,129 @@
+"""What training and evaluation are told. The names are the commands' flags and a config file's keys."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, Field, JsonValue, NonNegativeInt, PositiveInt, ValidationError
+
+from openmle_evo.model.settings import LOCAL, ModelSettings
+from openmle_evo.primer import Primer
+from openmle_evo.settings import FREE, Compute, Duration
+from openmle_gym.errors import InputError
+from openmle_gym.record import Record
+
+R = TypeVar("R", bound=Record)
+
+
+def read(kind: type[R], flags: dict[str, Any], file: Path | None = None) -> R:
+    """Flags win over the file. Those that were not given are None or empty."""
+    try:
+        values = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file else {}
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {file}: {error}") from error
+    try:
+        return kind.model_validate(
+            values | {name: value for name, value in flags.items() if value not in (None, ())}
+        )
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name = ".".join(map(str, fault["loc"]))
+        causes = {"extra_forbidden": f"There is no setting {name}.", "missing": f"Give --{name}."}
+        raise InputError(causes.get(fault["type"], f"Bad {name}: {fault['msg']}.")) from error
+
+
+def _weights(name: str) -> str:
+    name = name.removeprefix(LOCAL)
+    return str(Path(name).absolute()) if name and Path(name).is_dir() else name
+
+
+class Judging(Compute):
+    """Where samples run, and the caps that keep one slow program from stalling the others."""
+
+    folds: PositiveInt = 3
+    rows: int = Field(default=5000, ge=20)
+    """The most that a fold trains on, and the most that it predicts."""
+    timeout: Duration = 60.0
+    seed: NonNegativeInt = 0
+
+
+class Harvesting(Judging):
+    """Which traces are taken from runs."""
+
+    reasoning: bool = False
+    inject: bool = True
+    validation: float = Field(default=0.1, ge=0, lt=1)
+    """The share of the tasks that is held out."""
+
+
+class Training(Record):
+    """What is None follows from the model, the data and the machine."""
+
+    model: Annotated[str, AfterValidator(_weights)] = Field(min_length=1)
+    prompts: str | None = None
+    steps: PositiveInt | None = None
+    lora: NonNegativeInt = 16
+    """The adapter's rank; 0 trains all the weights."""
+    learning_rate: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    save_every: PositiveInt = 10
+    report_to: tuple[str, ...] = ("tensorboard",)
+    seed: NonNegativeInt = 0
+    trl: dict[str, JsonValue] = Field(default_factory=dict)
+    """Fields of TRL's own config, which win over ours."""
+
+
+class Sft(Training, Harvesting):
+    batch: PositiveInt = 4
+    """Examples in a step, on each device."""
+    max_length: PositiveInt | None = None
+    """Examples of more tokens are left out."""
+
+
+class Grpo(Training, Judging):
+    group: int = Field(default=16, ge=2)
+    """Samples of each move."""
+    moves: PositiveInt = 1
+    """In a step."""
+    adaptive_bounds: bool = True
+    gain_bonus: bool = True
+    entropic: bool = True
+    sequence_ratio: bool = True
+
+
+class Examining(Judging):
+    model: tuple[str, ...] = ()
+    """Names, which `models` may describe. With none, all those described take part."""
+    models: tuple[ModelSettings, ...] = ()
+    base_url: str | None = None
+    drafts: PositiveInt = 16
+    """For each task and model."""
+    moves: NonNegativeInt = 4
+    """Likewise, of each other operator."""
+    development: bool = False
+    """The figures serve to choose a model, and will not be reported."""
+
+    @property
+    def candidates(self) -> list[ModelSettings]:
+        known = {model.name: model for model in self.models}
+        found = {}
+        for name in self.model or known:
+            served = name in known or self.base_url or not Path(name).is_dir()
+            model = ModelSettings(name=name if served else LOCAL + name, base_url=self.base_url)
+            found[model.name] = known.get(model.name, model)
+        if not found or found.keys() & {*FREE, Primer.name}:
+            raise InputError("Name the language models to evaluate with --model.")
+        return list(found.values())
+
+
+class Cycling(Record):
+    """The four tables are the config files of the commands that a round runs."""
+
+    model: Annotated[str, AfterValidator(_weights)] = Field(min_length=1)
+    teacher: tuple[str, ...] = ("recipes",)
+    evals: PositiveInt = 40
+    rounds: PositiveInt = 3
+    seed: NonNegativeInt = 0
+    search: dict[str, JsonValue] = Field(default_factory=dict)
+    sft: dict[str, JsonValue] = Field(default_factory=dict)
+    grpo: dict[str, JsonValue] = Field(default_factory=dict)
+    eval: dict[str, JsonValue] = Field(default_factory=dict)

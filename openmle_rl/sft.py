@@ -1,0 +1,97 @@
+"""Supervised fine-tuning on traces, with the loss on the replies alone."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from openmle_evo.model import weights
+from openmle_gym.errors import InputError
+from openmle_rl.examples import identity
+from openmle_rl.settings import Sft
+from openmle_rl.student import Student
+from openmle_rl.traces import Row
+
+import datasets  # isort: skip  (`student` explains a missing library)
+import trl  # isort: skip
+
+EPOCHS = 2
+SHORTEST_LIMIT = 512
+
+
+def train(student: Student, settings: Sft, rows: Sequence[Row]) -> None:
+    splits: dict[str, list[Row]] = defaultdict(list)
+    for row in _fitting(
+        [row | tokenised(student.tokenizer, row) for row in rows], student, settings.max_length
+    ):
+        splits["train" if row["split"] == "train" else row["operator"]].append(row)
+    examples = splits.pop("train", None)
+    if not examples:
+        raise InputError("No example is left to train on. Raise --max-length, or give more runs.")
+    config = student.config(
+        trl.SFTConfig,
+        max_steps=settings.steps or -1,
+        num_train_epochs=EPOCHS,
+        learning_rate=settings.learning_rate or (5e-4 if settings.lora else 2e-5),
+        warmup_steps=0.05,
+        per_device_train_batch_size=1,
+        per_device_eval_batch_size=1,
+        gradient_accumulation_steps=settings.batch,
+        completion_only_loss=True,
+        max_length=None,
+        eval_strategy="steps" if splits else "no",
+        eval_steps=0.5,
+        eval_on_start=bool(splits),
+    )
+    if not student.begin(identity(rows)):
+        return
+    held_out = {operator: _dataset(found) for operator, found in splits.items()}
+    trainer = student.trainer(
+        trl.SFTTrainer, config, train_dataset=_dataset(examples), eval_dataset=held_out or None
+    )
+    student.train(trainer)
+    longest = max(sum(row["completion_mask"]) for row in examples)
+    student.save(trainer, "SFT", {row["fingerprint"] for row in examples}, max(SHORTEST_LIMIT, 2 * longest))
+
+
+def tokenised(tokenizer: Any, row: Row) -> Row:
+    """Reasoning goes where the chat template has a place for it, and else between think tags."""
+    (reply,) = row["completion"]
+    thought, plain = reply.get("reasoning_content") or "", {"role": "assistant", "content": reply["content"]}
+    forms = [plain]
+    if thought:
+        forms = [plain | {name: thought} for name in ("reasoning_content", "thinking")]
+        forms.append(plain | {"content": f"<think>\n{thought}\n</think>\n{reply['content']}"})
+    for form in forms:
+        if thought in tokenizer.apply_chat_template([*row["prompt"], form], tokenize=False):
+            whole = weights.tokens(tokenizer, [*row["prompt"], form], reply=False)
+            prompt = weights.tokens(tokenizer, row["prompt"])
+            start = next(
+                (at for at, pair in enumerate(zip(prompt, whole, strict=False)) if pair[0] != pair[1]),
+                len(prompt),
+            )
+            return {"input_ids": whole, "completion_mask": [int(at >= start) for at in range(len(whole))]}
+    raise InputError(
+        "This model's chat template strips reasoning, which could not be learnt. Leave out --reasoning."
+    )
+
+
+def _fitting(rows: list[Row], student: Student, most: int | None) -> list[Row]:
+    """No example is ever cut short."""
+    kept = [row for row in rows if not most or len(row["input_ids"]) <= most]
+    if len(kept) < len(rows):
+        student.say(
+            f"Left out {len(rows) - len(kept)} of {len(rows)} examples, which have more than {most} tokens."
+        )
+    if over := [len(row["input_ids"]) for row in kept if len(row["input_ids"]) > student.context_size]:
+        raise InputError(
+            f"{len(over)} of {len(kept)} examples exceed the model's context of {student.context_size} "
+            f"tokens (up to {max(over)}). Leave them out with --max-length {student.context_size}, "
+            "use --prompts compact, or train a model with a longer context."
+        )
+    return kept
+
+
+def _dataset(rows: Sequence[Row]) -> Any:
+    return datasets.Dataset.from_dict(
+        {name: [row[name] for row in rows] for name in ("input_ids", "completion_mask")}
+    )

@@ -1,0 +1,219 @@
+"""From runs to training examples: the moves worth imitating, as the prompts and replies of a search."""
+
+import statistics
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from openmle_evo.context import Context, Parent
+from openmle_evo.journal import Journal
+from openmle_evo.model.compose import compose, gives
+from openmle_evo.model.prompts import Templates, render
+from openmle_evo.node import FAILURES, Node, Program
+from openmle_gym.errors import InputError
+from openmle_rl.faults import faults
+from openmle_rl.grounds import Grounds
+from openmle_rl.settings import Judging
+from openmle_rl.subjects import of_run, runs_in
+
+DRAFTS = 4
+DEBUG_SHARE = 0.17
+FEW = 8
+"""So many examples of an operator are never too many."""
+FEWEST_TO_SPLIT = 4
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Trace:
+    run: Path
+    fingerprint: str
+    context: Context
+    node: Node
+    code: str
+    reply: str
+    reasoning: str = ""
+    injected: bool = False
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        parents = sorted(parent.node.digest for parent in self.context.parents)
+        return (self.fingerprint, self.context.operator, self.node.digest, *parents)
+
+
+@dataclass
+class Traces:
+    kept: list[Trace] = field(default_factory=list)
+    dropped: Counter[str] = field(default_factory=Counter)
+    """Nodes, by reason."""
+
+    @classmethod
+    def gather(cls, folders: Sequence[Path], excluded: Collection[str] = ()) -> "Traces":
+        """`excluded` are the fingerprints of the tasks that are kept for evaluation."""
+        traces = cls()
+        tasks: dict[str, list[Path]] = defaultdict(list)
+        for folder in folders:
+            for run in runs_in(folder) or [folder]:
+                with Journal.read(run) as journal:
+                    if journal.get("fingerprint") in excluded:
+                        traces.dropped["evaluation task"] += sum(1 for _ in journal.nodes())
+                    else:
+                        tasks[journal.get("fingerprint")].append(run)
+        by_task = [traces._of_task(fingerprint, runs) for fingerprint, runs in tasks.items()]
+        # Turn by turn, so that what balancing cuts is spread over the tasks.
+        traces._balance([trace for turn in zip_longest(*by_task) for trace in turn if trace])
+        if not traces.kept:
+            raise InputError(
+                f"These runs hold no usable traces ({traces._reasons() or 'they have no nodes'}). "
+                "Search for longer, on tasks that are not excluded, or with a proposer whose programs work."
+            )
+        return traces
+
+    def inject(self, caps: Judging, say: Callable[[str], None]) -> None:
+        """Bring Debug up to its share, by breaking working programs and really running them."""
+        others = [trace for trace in self.kept if trace.context.operator != "debug"]
+        wanted = round(len(others) * DEBUG_SHARE / (1 - DEBUG_SHARE)) - (len(self.kept) - len(others))
+        working = [trace for trace in others if trace.node.score is not None]
+        victims: dict[Path, list[Trace]] = defaultdict(list)
+        for trace in Random(caps.seed).sample(working, max(0, min(wanted, len(working)))):
+            victims[trace.run].append(trace)
+        if not victims:
+            return
+        try:
+            subjects = [of_run(run) for run in victims]
+            with (
+                tempfile.TemporaryDirectory() as folder,
+                Grounds(subjects, Path(folder), caps, say) as grounds,
+            ):
+                for subject, traces in zip(subjects, victims.values(), strict=True):
+                    with grounds.arena(subject) as arena:
+                        for trace in traces:
+                            for broken, repair in faults(trace.code, Random(f"{caps.seed} {trace.identity}")):
+                                (node,) = grounds.run(arena.add([Program(code=broken, plan=trace.node.plan)]))
+                                if node and node.status in FAILURES and node.status != "timeout":
+                                    self._mend(
+                                        trace,
+                                        Parent(node=node, code=broken, log=arena.journal.log(node.id)),
+                                        repair,
+                                    )
+                                    break
+        except InputError as error:
+            say(f"No faults were injected, since they cannot be run: {error}")
+
+    def rows(self, templates: Templates, reasoning: bool, validation: float) -> list[Row]:
+        """In TRL's conversational prompt-completion form. A task lies wholly in one split."""
+        tasks = sorted({trace.fingerprint for trace in self.kept})
+        count = max(1, int(validation * len(tasks))) if validation and len(tasks) >= FEWEST_TO_SPLIT else 0
+        return [
+            {
+                "prompt": render(trace.context, templates),
+                "completion": [
+                    {"role": "assistant", "content": trace.reply}
+                    | ({"reasoning_content": trace.reasoning} if reasoning else {})
+                ],
+                "operator": trace.context.operator,
+                "status": trace.node.status,
+                "injected": trace.injected,
+                "split": "validation" if trace.fingerprint in tasks[:count] else "train",
+                "task": trace.context.brief.task.name,
+                "fingerprint": trace.fingerprint,
+                "node": trace.node.id,
+            }
+            for trace in self.kept
+        ]
+
+    def account(self) -> str:
+        counts = Counter(f"{trace.context.operator}{' (injected)' * trace.injected}" for trace in self.kept)
+        kept = ", ".join(f"{count} {name}" for name, count in sorted(counts.items()))
+        return f"Kept {len(self.kept)}: {kept}.\nDropped {self.dropped.total()}: {self._reasons() or 'none'}."
+
+    def _reasons(self) -> str:
+        return ", ".join(f"{count} {reason}" for reason, count in (+self.dropped).most_common())
+
+    def _of_task(self, fingerprint: str, runs: Sequence[Path]) -> list[Trace]:
+        """A move counts together with its Debug chain, by what the chain's end was worth."""
+        chains = {}
+        for run in runs:
+            with Journal.read(run) as journal:
+                nodes, task = {node.id: node for node in journal.nodes()}, journal.task
+                chains[run] = (
+                    nodes,
+                    [_chain(node, nodes) for node in nodes.values() if node.score is not None],
+                )
+        drafts = {
+            task.fitness(chain[0].score or 0): chain
+            for _, found in chains.values()
+            for chain in found
+            if not chain[-1].parents
+        }
+        best = [drafts[fitness] for fitness in sorted(drafts)[-DRAFTS:]]
+        traces: dict[tuple[str, ...], Trace] = {}
+        for run, (nodes, found) in chains.items():
+            good = {
+                n.id
+                for chain in found
+                if (chain[0].gain or 0) > 0 or any(chain is b for b in best)
+                for n in chain
+            }
+            with Journal.read(run) as journal:
+                for node in nodes.values():
+                    if node.id not in good:
+                        self.dropped[_why_not(node)] += 1
+                    elif not (trace := _trace(journal, fingerprint, node)):
+                        self.dropped["not expressible as a reply"] += 1
+                    elif traces.setdefault(trace.identity, trace) is not trace:
+                        self.dropped["duplicate"] += 1
+        return list(traces.values())
+
+    def _balance(self, traces: Sequence[Trace]) -> None:
+        """No operator keeps more than twice as many as the median one."""
+        counts = Counter(trace.context.operator for trace in traces)
+        room = dict.fromkeys(counts, max(FEW, 2 * statistics.median_high(counts.values() or [0])))
+        for trace in traces:
+            room[trace.context.operator] -= 1
+            if room[trace.context.operator] >= 0:
+                self.kept.append(trace)
+            else:
+                self.dropped["over its operator's share"] += 1
+
+    def _mend(self, trace: Trace, broken: Parent, repair: Program) -> None:
+        context = Context(
+            id=broken.node.id + 1, brief=trace.context.brief, operator="debug", parents=(broken,)
+        )
+        if reply := compose(repair, context):
+            self.kept.append(
+                Trace(trace.run, trace.fingerprint, context, trace.node, trace.code, reply, injected=True)
+            )
+
+
+def _chain(end: Node, nodes: dict[int, Node]) -> list[Node]:
+    """From a working node back to the move that its repairs began with."""
+    chain = [end]
+    while chain[-1].operator == "debug":
+        chain.append(nodes[chain[-1].parents[0]])
+    return chain
+
+
+def _why_not(node: Node) -> str:
+    if node.score is None:
+        return "failed" if node.status in FAILURES else node.status.replace("_", " ")
+    return "weaker or tied draft" if node.gain is None else "no gain"
+
+
+def _trace(journal: Journal, fingerprint: str, node: Node) -> Trace | None:
+    """A model's reply as it gave it, or else one written from the program."""
+    ticket, program = journal.move(node.id), journal.program(node.id)
+    context = journal.context(ticket)
+    calls = reversed(journal.calls(ticket.redo or node.id))
+    call = next((call for call in calls if gives(call.reply, context, program.code)), None)
+    reply = call.reply.strip() if call else compose(program, context)
+    reasoning = call.reasoning.strip() if call else ""
+    return (
+        Trace(journal.folder, fingerprint, context, node, program.code, reply, reasoning) if reply else None
+    )
