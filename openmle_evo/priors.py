@@ -134,12 +134,13 @@ def _distil(run: Path) -> Prior:
     recipes: dict[str, Decisions] = {}
     for member, weight in sorted(result.members.items(), key=lambda item: -item[1]):
         node = nodes[member]
-        shares[node.family] = shares.get(node.family, 0) + weight
         while node.decisions is None and node.proposer == "tuner":
             node = nodes[node.parents[0]]
+        family = str(node.decisions["family"]) if node.decisions else node.family
+        shares[family] = shares.get(family, 0) + weight
         # A family's defaults are drafted in any case.
         if node.decisions and len(recipe := unusual(profile, node.decisions)) > 1:
-            recipes.setdefault(str(recipe["family"]), recipe)
+            recipes.setdefault(family, recipe)
     return Prior(
         traits=Traits.of(dataset.task),
         recipes=tuple(recipes.values())[:STARTS],

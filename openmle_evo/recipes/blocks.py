@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from openmle_evo.recipes.profile import Profile
+from openmle_evo.recipes.profile import WIDE, Profile
 
 View = Literal["boosted", "trees", "linear", "smooth", "distances"]
 """How a family wants its columns. The last three need them scaled, and `linear` takes a sparse matrix."""
@@ -54,6 +54,16 @@ def _scalings(profile: Profile, view: View) -> Options:
 
 
 FEATURES = {
+    "screen": Block(
+        lambda p, view: when(len(p.numbers) > WIDE, WIDE // 2, WIDE // 30, WIDE // 8, WIDE),
+        """
+# Keep the numbers that move most with the target.
+values = numbers[:n].to_numpy(np.float32)
+values = np.nan_to_num((values - np.nanmean(values, axis=0)) / np.nanstd(values, axis=0))
+NUMBERS = list(numbers.columns[np.argsort(-np.square(values.T @ goal).sum(axis=1))[:{{ choice }}]])
+numbers = numbers[NUMBERS].copy()
+""",
+    ),
     "dates": Block(
         lambda p, view: when(p.dates, *(("numbers", "levels") if view in TREES else ("levels", "numbers"))),
         """

@@ -62,10 +62,13 @@ numbers = {{ ("table[NUMBERS].copy()" if profile.numbers else "table[[]].assign(
 categories = table[{{ ("CATEGORIES" if profile.categories else "[]") | code }}].copy()
 % endif
 encoders = []
+% if features
 {{ features | code }}
+% endif
 
 # Encoders learn from the training rows alone
 {{ encoders | code }}
+
 encoders = [(encoder, part) for encoder, part in encoders if part.shape[1]]
 % set labels = ", y" if targets == "TARGET" else ""
 X = [encoder.fit_transform(part[:n]{{ labels | code }}) for encoder, part in encoders]
@@ -80,7 +83,7 @@ X_test = X_test.clip(X.min(axis=0) - 1, X.max(axis=0) + 1)  # no wild guesses fr
 % endif
 % if decisions.get("relevance")
 # Distance counts for more along the columns that a quick forest finds useful.
-% set share = [0.5, (40 / profile.inputs) | round(3)] | min
+% set share = [0.5, (40 / profile.inputs) | round(3, "ceil")] | min
 probe = ExtraTreesRegressor(20, min_samples_leaf=5, max_features={{ share }})
 importance = probe.fit(X[:5000], goal[:5000].squeeze()).feature_importances_
 stretch = ((importance + 1e-6) ** {{ decisions.relevance }} / (X.std(axis=0) + 0.2)).astype(np.float32)

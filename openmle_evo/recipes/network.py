@@ -48,7 +48,7 @@ def orthogonal(step):
 def train_network(fit, check):
     """Keeps a running average of the weights, as it was when it did best on the held-out rows."""
     net = [np.ones(X.shape[1])]
-    for inward in [X.shape[1]] + [hidden_units] * {{ decisions.layers - 1 }}:
+    for inward in [X.shape[1]{{ (", hidden_units" * (decisions.layers - 1)) | code }}]:
         net += [random.normal(0, inward**-0.5, (inward, hidden_units)), np.zeros(hidden_units)]
     % set start = "wanted.mean(axis=0)" if profile.regression else "np.log(wanted.mean(axis=0))"
     net += [np.zeros((hidden_units, wanted.shape[1])), {{ start | code }}]

@@ -11,6 +11,8 @@ from openmle_gym.task import Column, Task
 
 FEW = 16
 """A category with more values than this is many-valued."""
+WIDE = 1000
+"""A model gets no more of a table's numbers than this."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ class Profile:
         levels = sum(min(c.distinct, FEW) for c in self.columns if c.type == "category")
         scored = len(self.many_valued + self.texts) * (self.classes + 3)
         media = 32 * len(self.texts) + 400 * len(self.images + self.sounds)
-        return 1 + len(self.numbers) + levels + scored + 6 * len(self.dates) + media
+        return 1 + min(len(self.numbers), WIDE) + levels + scored + 6 * len(self.dates) + media
 
     @property
     def steps(self) -> int:

@@ -62,13 +62,12 @@ def size(profile: Profile, decisions: Decisions) -> Size:
     family, effort, limit = FAMILIES[choices["family"]], choices["effort"], profile.limits.seconds
     each = 1e-6 + 2e-7 * len(profile.task.columns)
     each += sum(block.seconds(profile, choices[name]) for name, block in BLOCKS.items() if choices.get(name))
+    width = profile.width if family.view in TREES else profile.inputs
     most = limit * min(0.25 * effort, 0.5)
     rows = min(
         family.rows(profile, most / profile.targets),
         most / each,
-        profile.limits.memory
-        * min(effort, 1)
-        / (40 * (profile.width if family.view in TREES else profile.inputs) + 200),
+        profile.limits.memory * min(effort, 1) / (40 * max(width, len(profile.task.columns)) + 200),
     )
     seconds = limit * min(effort * min(0.6 / profile.folds, 0.25), 0.45)
     rows = max(int(float(f"{rows:.2g}")), 200)
@@ -126,10 +125,10 @@ def _learner(profile: Profile, decisions: Decisions, values: dict[str, Any]) -> 
         for name, block in BLOCKS.items()
         if decisions.get(name) and (text := _fill(block.code, values | {"choice": decisions[name]}))
     }
-    features = "\n".join(text for name, text in blocks.items() if name not in ENCODERS)
+    features = "".join(f"\n{text}\n" for name, text in blocks.items() if name not in ENCODERS).rstrip()
     parts = {
         "features": features,
-        "encoders": "\n".join(text for name, text in blocks.items() if name in ENCODERS),
+        "encoders": "\n\n".join(text for name, text in blocks.items() if name in ENCODERS),
         "model": _fill(family.code, values),
         "needs_goal": "goal" in _names(features) or decisions.get("relevance"),
     }
@@ -147,5 +146,7 @@ def _imports(body: str) -> str:
     for module, names in frame.IMPORTS.items():
         if wanted := [name for name in names.split() if name in used]:
             line = f"from {module} import {', '.join(wanted)}"
+            if len(line) > 110:
+                line = f"from {module} import (\n    {', '.join(wanted)}\n)"
             (standard if module in sys.stdlib_module_names else installed).append(line)
     return "\n\n".join("\n".join(group) for group in (standard, installed) if group)

@@ -73,9 +73,9 @@ def test_a_tiny_table_of_one_column_is_survived(tmp_path, column):
 
 
 def test_a_wide_table_gets_a_short_program(tmp_path):
-    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 400))).add_prefix("x")
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 1100))).add_prefix("x")
     data = dataset(tmp_path, frame.assign(y=frame["x399"] > 0, kind="a"))
-    assert len(program(data.task, {})) < 3500
+    assert len(program(data.task, {})) < 4000
     assert skill(data, {"effort": 0.25}) > 0.8
 
 
