@@ -35,7 +35,7 @@ def check(dataset: Dataset) -> list[Finding]:
         aligned = _ids_align(dataset, split, Path(name))
         visible = list(_visible_labels(dataset, Path(name)))
     leaks = giveaways(dataset)
-    columns = f"{len(dataset.task.columns):,} columns tried"
+    columns = f"{len(dataset.task.columns):,} tried"
     return [
         aligned,
         *_scores(dataset, Split(split.train, held)),

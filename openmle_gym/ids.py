@@ -17,6 +17,10 @@ ID_NAME = re.compile(
 )
 
 
+TIME_NAME = re.compile(r"(?i)(.*[\W_])?(year|date|time|timestamp|month|week|day|period|age)")
+"""A measure of time may well go up by one from row to row."""
+
+
 def id_name(material: Material, targets: tuple[str, ...]) -> str | None:
     """The one given, or the sample's, or a column of distinct cells that is named or placed as an id."""
     train, test, definition = material.train, material.test, material.definition
@@ -31,7 +35,7 @@ def id_name(material: Material, targets: tuple[str, ...]) -> str | None:
         if name in train.column_names and name not in definition.files:
             text = cells.trimmed(train[name]).drop_null()
             shares[name] = len(text.unique()) / len(train)
-            if shares[name] == 1 and (name in named or _looks_like_ids(text)):
+            if shares[name] == 1 and (name in named or _looks_like_ids(name, text)):
                 return str(name)
     # Rows may have been repeated, ids and all; but in a series, a repeated id says whose row it is.
     series = definition.time or definition.group
@@ -45,18 +49,25 @@ def names_rows(name: str, column: Cleaned, rows: int) -> bool:
     """Whether it counts the labelled rows, or is named as an id and differs in each."""
     values = column.values[:rows]
     coded = column.type == "category" or pa.types.is_integer(values.type)
-    return _counts(values) or bool(coded and ID_NAME.fullmatch(name) and 10 <= rows == len(values.unique()))
+    return _counts(name, values) or bool(
+        coded and ID_NAME.fullmatch(name) and 10 <= rows == len(values.unique())
+    )
 
 
-def _counts(values: pa.Array) -> bool:
-    if len(values) < 10 or values.null_count or not pa.types.is_integer(values.type):
+def _counts(name: str, values: pa.Array) -> bool:
+    if (
+        TIME_NAME.fullmatch(name)
+        or len(values) < 10
+        or values.null_count
+        or not pa.types.is_integer(values.type)
+    ):
         return False
     return bool((np.diff(values.to_numpy().astype(np.int64)) == 1).all())
 
 
-def _looks_like_ids(text: pa.Array) -> bool:
+def _looks_like_ids(name: str, text: pa.Array) -> bool:
     if (values := cells.plain_numbers(text)) is not None:
-        return _counts(values)
+        return _counts(name, values)
     coded = not pc.match_substring_regex(text, r"^[A-Za-z]+[-_]?\d+$|^[-0-9a-f]{16,}$").false_count
     return coded and len(text) >= 10
 

@@ -87,7 +87,7 @@ def _f1(average: str | None, task: Task, truth: Array, labels: Array) -> float:
 def _kappa(task: Task, truth: Array, labels: Array) -> float:
     from sklearn.metrics import cohen_kappa_score
 
-    if len(np.union1d(truth, labels)) < 2:
+    if (truth == truth[0]).all():
         raise Unscorable("kappa needs more than one class, and these rows are all of one")
     return float(cohen_kappa_score(truth, labels, weights="quadratic"))
 

@@ -1,5 +1,6 @@
 """What every split must respect: rows that belong together, or the order of time."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,9 @@ from openmle_gym.errors import InputError
 from openmle_gym.features import Features
 from openmle_gym.names import find
 from openmle_gym.splits import Rows
+
+CALENDAR = re.compile(r"(?i)year|date|timestamp")
+"""Names under which a number is a date."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,10 @@ def _times(material: Material, name: str) -> Rows:
 def _likely_time(features: Features, rows: int) -> str | None:
     """A date by which all test rows come later or, where there are none, by which the table is sorted."""
     for name, values in features.values.items():
-        if features.types[name] != "date" or values.null_count or len(values[:rows].unique()) < 20:
+        dated = features.types[name] == "date" or (
+            features.types[name] == "number" and CALENDAR.fullmatch(name)
+        )
+        if not dated or values.null_count or len(values[:rows].unique()) < 20:
             continue
         if len(values) > rows:
             if pc.min(values[rows:]).as_py() >= pc.max(values[:rows]).as_py():

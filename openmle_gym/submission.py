@@ -33,7 +33,7 @@ def read_submission(task: Task, ids: pa.Array, data: bytes) -> Predictions:
             raise InvalidSubmission(
                 f"each row's probabilities must sum to 1, but one sums to {sums[off][0]:.4g}"
             )
-        return np.asarray(values / sums)
+        values = values / sums
     return np.asarray(np.maximum(values, 0) if task.metric == "rmsle" else values)
 
 
@@ -47,7 +47,7 @@ def class_indices(classes: Sequence[str], text: pa.Array) -> Predictions:
         counts = Counter(map(_meaning, classes))
         loose = {_meaning(label): index for label, index in exact.items() if counts[_meaning(label)] == 1}
     found = [exact[cell] if cell in exact else loose.get(_meaning(cell), -1) for cell in written]
-    return np.array(found, np.int32)[np.asarray(encoded.indices)]
+    return np.asarray(np.take(found, encoded.indices), np.int32)
 
 
 def _meaning(label: str) -> float | str:

@@ -129,6 +129,12 @@ def test_order_in_time_is_noticed_unless_the_test_rows_overlap(tmp_path):
     assert load_table(tmp_path, train, test=frame(10, day=days[50:60])).times is None
 
 
+def test_years_that_count_the_rows_stay_a_feature_and_order_the_folds(tmp_path):
+    dataset = load_table(tmp_path, frame(60, year=range(1960, 2020))[["year", "y"]])
+    assert [column.name for column in dataset.task.columns] == ["year"]
+    assert plan(dataset, 2, seed=0).sealed.tolist() == list(range(54, 60))
+
+
 def test_a_subsample_keeps_every_class(tmp_path):
     dataset = load_table(tmp_path, frame(300, y=["a", "b"] + ["c"] * 298))
     rows = subsample(dataset, np.arange(250), 10, seed=0)
