@@ -5,7 +5,6 @@ The Docker modules are imported only when they are needed, as the SDK is slow to
 
 import os
 import subprocess
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -24,9 +23,11 @@ NAMES = {
     "local": "local (Linux namespaces)",
     "none": "none (programs run unconfined, with your permissions)",
 }
+# By the words of the obstacle that each removes.
 CURES = {
-    "docker": "start Docker",
-    "local": "allow user namespaces (on Ubuntu: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0)",
+    "no Docker engine": "start Docker",
+    "needs Linux": "use the docker sandbox",
+    "namespaces": "allow user namespaces (Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0)",
 }
 
 
@@ -37,24 +38,22 @@ def prepare(settings: SandboxSettings, *, trusted: bool, say: Say) -> SandboxSet
     """
     if settings.python:
         settings = settings.model_copy(update={"python": _interpreter(settings.python)})
-    obstacles = {}
+    obstacles = []
     for backend in _candidates(settings, trusted):
         chosen = settings.model_copy(update={"backend": backend})
         try:
             libraries = _survey(chosen, say).libraries
-        except SandboxError as error:
-            obstacles[backend] = f"{backend}: {error}"
+        except (SandboxError, OSError) as error:
+            obstacles.append(f"{backend}: {error}")
             continue
         if settings.backend == "auto":
-            say(f"Sandbox: {NAMES[backend]}" + "".join(f"; not {why}" for why in obstacles.values()))
+            say(f"Sandbox: {NAMES[backend]}" + "".join(f"; not {why}" for why in obstacles))
         return chosen.model_copy(update={"weights": weights.provide(settings.weights, libraries, say)})
-    cures = [
-        CURES[name] for name in obstacles if name == "docker" or (name, sys.platform) == ("local", "linux")
+    causes = "; ".join(obstacles)
+    cures = [cure for sign, cure in CURES.items() if sign in causes] + [
+        "pass --sandbox none to run unconfined"
     ]
-    raise InputError(
-        f"No sandbox can start ({'; '.join(obstacles.values())}). To get one, "
-        f"{', or '.join(cures) or 'use --sandbox docker'}. --sandbox none runs programs unconfined."
-    )
+    raise InputError(f"No sandbox can start ({causes}). You can {', or '.join(cures)}.")
 
 
 def open_sandbox(settings: SandboxSettings, cores: Sequence[int], gpus: Sequence[str] = ()) -> Sandbox:

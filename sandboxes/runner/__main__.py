@@ -30,6 +30,7 @@ def main() -> None:
         sys.exit("the runner must be the sandbox's first process")
     # Process 1 receives from its namespace only the signals that it handles.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Were the host ignoring it, exit codes would be lost.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if plan["cores"]:
         os.sched_setaffinity(0, plan["cores"])
@@ -53,7 +54,6 @@ def main() -> None:
     os.close(output)
 
     folders = Folders(plan["writable"])
-    folders.clear()
     libraries = {name: version for name, version in installation.libraries().items() if name not in broken}
     channel.send(python=platform.python_version(), libraries=libraries)
     while not owner.gone():

@@ -18,7 +18,9 @@ class Folders:
     def __init__(self, paths: list[str]) -> None:
         self.paths = [Path(path) for path in paths]
         self.work = self.paths[0]
+        self._sweep()  # A file that a library made on import could carry data between programs.
         self._size_when_empty = self.size()
+        self.restore()
 
     def size(self) -> int:
         """The memory that they take, files that are deleted but still open included."""
@@ -31,6 +33,7 @@ class Folders:
         """Undo what a program did to the folders themselves. In a container it does not own them."""
         for path in self.paths:
             with suppress(PermissionError):
+                path.mkdir(exist_ok=True)
                 path.chmod(0o700)
                 os.utime(path, (0, 0))
 
@@ -39,17 +42,20 @@ class Folders:
             with suppress(OSError):
                 (self.work / name).unlink()
         if self.size() > self._size_when_empty or (not confined() and any(map(os.listdir, self.paths))):
-            # File names are the program's data too, so they are read in a process that is thrown away.
-            if (cleaner := os.fork()) == 0:
-                try:
-                    for path in self.paths:
-                        _empty(path)
-                    os._exit(0)
-                finally:
-                    os._exit(1)
-            if os.waitpid(cleaner, 0)[1]:
-                raise OSError("a program's files could not be removed")
+            self._sweep()
         self.restore()
+
+    def _sweep(self) -> None:
+        """File names are the program's data too, so they are read in a process that is thrown away."""
+        if (cleaner := os.fork()) == 0:
+            try:
+                for path in self.paths:
+                    _empty(path)
+                os._exit(0)
+            finally:
+                os._exit(1)
+        if os.waitpid(cleaner, 0)[1]:
+            raise OSError("a program's files could not be removed")
 
 
 def _empty(top: Path) -> None:

@@ -64,7 +64,7 @@ def libraries() -> dict[str, str]:
                     if b"extra" not in rest or name == "openmle":
                         needed.add(_normal(required.decode()))
     names = [*WELL_KNOWN.split(), *sorted(found.keys() - needed)]
-    return {name: found[name] for name in names if name in found}
+    return {name: found[name] for name in names if name in found and not name.startswith("nvidia-")}
 
 
 def _normal(name: str) -> str:

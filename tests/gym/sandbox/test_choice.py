@@ -100,6 +100,7 @@ def test_the_users_python_shows_its_libraries_and_no_data(tmp_path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("secret")
     (packages / "own_lib.py").write_text("ANSWER = 42")
+    (packages / "numpy.py").write_text("open('/tmp/left', 'w')")  # The warm parent imports this one.
     (packages / "editable.pth").write_text(str(tmp_path / "source"))
     (tmp_path / "link").symlink_to(project)
     hidden = (packages / "answers.csv", packages / "run", project)
