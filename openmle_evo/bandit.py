@@ -46,15 +46,15 @@ class Arm:
         chance = rng.betavariate(0.5 + self.reward, 1 + self.tries - self.reward)
         return chance / max(self.cost / self.tries, 0.01)
 
-    def duty(self, waited: float | None) -> float:
+    def duty(self, waited: float) -> float:
         """The share of a sandbox that one move in flight keeps busy (Little's law).
 
         `waited` is how long the move has been waiting for its program, if it still is.
         """
         if self.running is None or self.thinking is None:
-            return 1.0
+            return 1 / (1 + waited)
         running = max(self.running, 0.01)
-        return running / (running + max(self.thinking, waited or 0.0))
+        return running / (running + max(self.thinking, waited))
 
     @property
     def resting(self) -> bool:

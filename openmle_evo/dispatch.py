@@ -38,12 +38,13 @@ class Dispatcher:
     def ask(self, flights: Collection[Flight], seconds_left: float) -> Ticket | None:
         """The next move, already journalled; or None, if none should start now."""
         state, settings = self._state, self._state.settings
-        if self.spent(len(flights)) or not self._has_room(flights):
+        if self.spent(len(flights)):
             return None
         rng = Random(f"{settings.seed} {self._last + 1}")
         pending = [flight.ticket for flight in flights]
         for digest, node in state.cancelled.items():
-            if digest not in state.digests and all(ticket.redo != node.id for ticket in pending):
+            waiting = digest not in state.digests and all(ticket.redo != node.id for ticket in pending)
+            if waiting and self._has_room(node.proposer, flights):
                 return self._issue(state.journal.move(node.id).model_copy(update={"redo": node.id}))
 
         ready = [proposer for proposer in self._proposers if self._may_ask(proposer, flights, seconds_left)]
@@ -66,22 +67,28 @@ class Dispatcher:
             settings.sandbox_budget or math.inf
         )
 
-    def _has_room(self, flights: Collection[Flight]) -> bool:
-        """Aim at a little more work in flight than the sandboxes can take, so that none waits."""
+    def _has_room(self, proposer: str, flights: Collection[Flight]) -> bool:
+        """Aim at a little more work in flight than the sandboxes can take, so that none waits.
+
+        A proposer that is late with its answers leaves its room to the others, but gets no more itself.
+        """
         settings, workers = self._state.settings, self._workers()
         if settings.in_flight or (workers == 1 and not settings.timed):
             return len(flights) < (settings.in_flight or 1)
-        now = time.monotonic()
-        load = sum(
-            self._state.arms[flight.ticket.proposer].duty(None if flight.program else now - flight.began)
-            for flight in flights
-        )
+        now, load = time.monotonic(), 0.0
+        for flight in flights:
+            name = flight.ticket.proposer
+            load += self._state.arms[name].duty(
+                0 if flight.program or name == proposer else now - flight.began
+            )
         return load < 1.15 * workers + 0.3
 
     def _may_ask(self, proposer: Proposer, flights: Collection[Flight], seconds_left: float) -> bool:
         arm = self._state.arms[proposer.name]
         own = [flight for flight in flights if flight.ticket.proposer == proposer.name]
         if arm.resting or sum(flight.program is None for flight in own) >= proposer.concurrency:
+            return False
+        if not self._has_room(proposer.name, flights):
             return False
         if proposer.name == "tuner":
             # It costs so little that it would crowd out the ideas which it needs something to work on.

@@ -99,7 +99,9 @@ class Loop:
                 return
             flight.program = await self._propose(ticket)
             if ticket.redo is None:
-                arm.thought(time.monotonic() - flight.began)
+                # The call that was answered tells the model's pace; an outage before it does not.
+                calls = self._journal.calls(ticket.id)
+                arm.thought(calls[-1].seconds if calls else time.monotonic() - flight.began)
             finish = await self._judge(flight, flight.program)
         except Exhausted as cap:
             self._capped = str(cap)
