@@ -99,8 +99,9 @@ def _against_sampling(one: Sampling) -> str:
     unit, bound = UNITS[one.unit], "" if one.reached else "over "
     short = f" Sampling fell short of that many in {one.short} run(s)." if one.short else ""
     return (
-        f"{one.arm} cost {_amount(one.cost)} {unit}, or {one.drafts:,.1f} drafts.{short} To match it, "
-        f"{one.baseline} needs {bound}{_amount(one.equivalent)}: an efficiency of {bound}{one.efficiency:.2f}."
+        f"{one.arm} cost {_amount(one.cost)} {unit}, or {one.drafts:,.1f} drafts.{short} "
+        f"To match its skill, {one.baseline} needs {bound}{_amount(one.equivalent)}: "
+        f"an efficiency of {bound}{one.efficiency:.2f}."
     )
 
 

@@ -12,6 +12,7 @@ from openmle_evo.batch import Batch, Order
 from openmle_evo.clock import Clock
 from openmle_evo.cluster import Cluster
 from openmle_evo.journal import Journal
+from openmle_evo.news import Agenda, announce
 from openmle_evo.pool import Pool, PoolError
 from openmle_evo.run import Run
 from openmle_evo.settings import Budgets, Settings
@@ -81,8 +82,11 @@ async def _drive_many(batch: Batch, orders: list[Order], out: Path, pool: Pool, 
             except (PoolError, OSError):
                 raise
             except Exception as error:  # One task's trouble must not cost the others their night.
+                if batch.arms and isinstance(error, InputError):  # The rest would have no pair.
+                    raise InputError(f"{order.folder}: {error}") from error
                 tell(f"failed: {error}")
 
+    announce(Agenda(runs=len(batch.orders), left=len(orders)))
     await pool.ready()
     with folders.lock(out):
         folders.replace(out / folders.BATCH, batch.model_dump_json(indent=2).encode())

@@ -32,12 +32,13 @@ async def proposers(
                     found.append(Primer(state.seen))
                     continue
                 profile = await asyncio.to_thread(for_model, model)
+                state.journal.add_templates(profile.templates)
                 proposer = ModelProposer(profile.applied(model), profile.templates, state.journal, spend, say)
                 stack.push_async_callback(proposer.close)
                 await proposer.check()
                 found.append(proposer)
         if settings.recipes:
             found.append(Recipes(state.seen, starts))
-        if settings.tuning:
+        if settings.tuning and not settings.refines:
             found.append(Tuner(state.seen))
         yield found

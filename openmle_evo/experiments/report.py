@@ -123,9 +123,7 @@ def _matched(method: str, longer: Longer, unit: Axis, pair: Pair, arm: str) -> f
 
 def _arm(name: str, batch: Batch, pairs: Sequence[Pair]) -> Arm:
     cells = [pair[name] for pair in pairs]
-    fired: Counter[str] = Counter()
-    for cell in cells:
-        fired.update(cell.fired)
+    fired = sum((Counter(cell.fired) for cell in cells), Counter[str]())
     under_test = mechanisms.under_test(batch.arms[name], batch.arms.values())
     return Arm(
         name=name,
@@ -136,7 +134,7 @@ def _arm(name: str, batch: Batch, pairs: Sequence[Pair]) -> Arm:
         tokens=fmean(cell.cost.tokens for cell in cells),
         completion_tokens=fmean(cell.completion_tokens for cell in cells),
         sandbox_seconds=fmean(cell.cost.sandbox_seconds for cell in cells),
-        fired={key: count for key, count in fired.items() if count or key in under_test},
+        fired=dict.fromkeys(under_test, 0) | fired,
         under_test=tuple(under_test),
         degenerate=not all(fired[key] for key in under_test),
     )

@@ -102,12 +102,18 @@ def _student(gaps: NDArray[np.float64]) -> tuple[float, float, float]:
 
 
 def _bootstrap(gaps: NDArray[np.float64]) -> tuple[float, float, float]:
+    """The percentile interval, with its tails moved out by as much as the t interval exceeds the normal one.
+
+    Without that (Hesterberg's expansion) it calls equal arms different too often, even at 50 pairs.
+    """
+    student, shrinkage = stats.t(len(gaps) - 1), math.sqrt(1 - 1 / len(gaps))
+    level = 1 - 2 * stats.norm.sf(student.isf(ALPHA / 2) / shrinkage)
     test = stats.bootstrap(
-        (gaps,), np.mean, n_resamples=RESAMPLES, confidence_level=1 - ALPHA, method="percentile", rng=0
+        (gaps,), np.mean, n_resamples=RESAMPLES, confidence_level=level, method="percentile", rng=0
     )
-    means = test.bootstrap_distribution
     low, high = test.confidence_interval
-    return low, high, np.clip(2 * min((means <= 0).mean(), (means >= 0).mean()), 1 / RESAMPLES, 1)
+    tail = min((test.bootstrap_distribution <= 0).mean(), (test.bootstrap_distribution >= 0).mean())
+    return low, high, np.clip(2 * student.sf(stats.norm.isf(tail) * shrinkage), 1 / RESAMPLES, 1)
 
 
 def _signs(gaps: NDArray[np.float64]) -> tuple[float, float, float]:
