@@ -213,7 +213,9 @@ encoders.append((curves, numbers.loc[:, numbers[:n].nunique() > 4]))
 % elif choice == "steps"
 # Each number also becomes a row of ramps, one for each slice of its distribution.
 STEPS = {{ profile.steps }}
-ramps = FunctionTransformer(lambda r: np.hstack([np.clip(r * STEPS - i, 0, 1) - 0.5 for i in range(STEPS)]))
+ramps = FunctionTransformer(
+    lambda rank: np.hstack([np.clip(rank * STEPS - i, 0, 1, dtype=np.float32) - 0.5 for i in range(STEPS)])
+)
 encoders.append((make_pipeline(SimpleImputer(), ranks, ramps), numbers.loc[:, numbers[:n].nunique() > 2]))
 % endif
 % endif

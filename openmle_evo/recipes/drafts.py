@@ -23,10 +23,10 @@ TABLES: tuple[Decisions, ...] = (
     {"family": "neighbours"},
 )
 UNSTRUCTURED: tuple[Decisions, ...] = (
-    {"family": "linear", "penalty": 3.0},
+    {"family": "linear", "penalty": 1.0},
     {"family": "kernel", "relevance": 0.0, "words": "scores and topics"},
-    {"family": "linear", "grams": "word pairs", "penalty": 1.0, "images": "edges"},
-    {"family": "linear", "grams": "letters", "penalty": 30.0},
+    {"family": "linear", "grams": "word pairs"},
+    {"family": "linear", "grams": "letters", "penalty": 0.3, "images": "edges"},
     {"family": "network", "words": "scores and topics"},
     {"family": "lightgbm", "grams": "word pairs", "words": "scores and topics"},
     {"family": "forest", "grams": "letters"},

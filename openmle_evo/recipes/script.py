@@ -67,7 +67,7 @@ def size(profile: Profile, decisions: Decisions) -> Size:
     rows = min(
         family.rows(profile, most / profile.targets),
         most / each,
-        profile.limits.memory * min(effort, 1) / (40 * max(width, len(profile.task.columns)) + 200),
+        profile.limits.memory * min(effort, 1) / (50 * max(width, len(profile.task.columns)) + 200),
     )
     seconds = limit * min(effort * min(0.6 / profile.folds, 0.25), 0.45)
     rows = max(int(float(f"{rows:.2g}")), 200)

@@ -5,6 +5,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import lightgbm  # noqa: F401 (a limit on threads reaches only the libraries that are loaded)
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
