@@ -10,6 +10,8 @@ class Call(Record):
 
     move: int
     model: str
+    checksum: int | None = None
+    """Of the prompt, by which the rendering that was sent is known again."""
     prompt_tokens: int = 0
     completion_tokens: int = 0
     dollars: float = 0.0

@@ -14,6 +14,7 @@ from openmle_gym.errors import InputError
 JOURNAL = "journal.sqlite"
 BEST = "best.py"
 SUBMISSION = "submission.csv"
+REPORT = "report.html"
 BATCH = "batch.json"
 LOCK = ".lock"
 NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "9p", "fuse", "virtiofs")
@@ -28,7 +29,7 @@ def refuse_to_overwrite(folder: Path) -> None:
         raise InputError(f"{folder} is a file; --out needs a folder.")
     if holds_a_run(folder):
         raise InputError(f"{folder} already holds a run. Use `openmle resume {folder}`, or another --out.")
-    for name in (BEST, SUBMISSION):
+    for name in (BEST, SUBMISSION, REPORT):
         if (folder / name).exists():
             raise InputError(f"{folder / name} exists and would be overwritten. Choose another --out.")
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from openmle_evo import ensemble, folders
+from openmle_evo.diagnostics import diagnose
 from openmle_evo.journal import Journal
 from openmle_evo.pool import Pool
 from openmle_evo.population import Population
@@ -117,7 +118,7 @@ class Harvest:
     async def _refit(self, pool: Pool, limits: Limits, node: int) -> None:
         with contextlib.suppress(InfrastructureError):
             code = self._journal.code(node)
-            outcome = await pool.run(code, self._dataset, self._everything, limits, priority=-1)
+            outcome = await pool.run(code, self._dataset, self._everything, limits, -1, f"node {node}, refit")
             self._refits[node] = outcome.predictions
 
     def _publish(self, weights: dict[int, float], spread: tuple[float, float] | None = None) -> None:
@@ -139,7 +140,8 @@ class Harvest:
         result = Result(
             members=weights, score=score, estimate=estimate, interval=spread, refitted=tuple(refits)
         )
-        self._journal.set(result=result)
+        diagnostics = diagnose(dataset.task, dataset.truth[trial.held_out], blended[trial.oof])
+        self._journal.set(result=result, diagnostics=diagnostics)
         self._publishing = time.monotonic() - began
 
     def _part(self, part: slice) -> dict[int, Predictions]:

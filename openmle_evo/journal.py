@@ -130,6 +130,15 @@ class Journal:
         state: State = self.get("state")
         return "interrupted" if state == "running" and not driven else state
 
+    def add_templates(self, templates: Record) -> None:
+        """Those that a model is asked through. A resume may bring others."""
+        text = templates.model_dump_json()
+        self.set(**{f"templates {zlib.crc32(text.encode())}": text})
+
+    def templates(self) -> list[str]:
+        """As JSON."""
+        return [text for (text,) in self._db.execute("SELECT value FROM facts WHERE name LIKE 'templates %'")]
+
     def add_brief(self, brief: Brief) -> int:
         text = brief.model_dump_json()
         with self._db:

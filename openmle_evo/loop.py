@@ -41,13 +41,14 @@ class Loop:
         self._proposers = {proposer.name: proposer for proposer in proposers}
         self._brief_id = self._journal.add_brief(brief)
         self._dispatcher = Dispatcher(state, proposers, self._brief_id, workers)
+        self.flights: dict[asyncio.Task[None], Flight] = {}
         self._cut_off: list[Flight] = []
         self._capped = ""
         self._fault = ""
 
     async def search(self, seconds_left: Callable[[], float]) -> bool:
         """Take up unfinished moves, then make new ones. True if it stopped only because time ran out."""
-        flights: dict[asyncio.Task[None], Flight] = {}
+        flights = self.flights
 
         def launch(ticket: Ticket) -> None:
             flight = Flight(ticket)
@@ -73,6 +74,7 @@ class Loop:
         finally:
             self._cut_off = [flight for task, flight in flights.items() if task.cancel() and flight.entry]
             await asyncio.gather(*flights, return_exceptions=True)
+            flights.clear()
 
     def why_idle(self) -> str:
         """Why `search` ended with time left."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from ray.exceptions import RayError
 
 from openmle_evo import shipping
 from openmle_evo.cluster import Cluster
+from openmle_evo.news import Workers, announce
 from openmle_evo.settings import Compute
 from openmle_evo.shape import Shape, divide
 from openmle_evo.worker import Worker
@@ -41,6 +43,7 @@ class _Job:
     split: Split = field(compare=False)
     limits: Limits = field(compare=False)
     outcome: asyncio.Future[Outcome] = field(compare=False)
+    name: str = field(compare=False)
     attempts: int = field(default=0, compare=False)
 
 
@@ -62,6 +65,7 @@ class Pool:
         self._parcels: dict[str, shipping.Parcel] = {}
         self._deliveries: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._delivered: set[tuple[str, str]] = set()
+        self._busy: dict[tuple[float, int], tuple[str, float]] = {}
         self.size = 0
         self.trouble = ""
         """Why the last worker was lost, until one runs a job again."""
@@ -80,11 +84,12 @@ class Pool:
         return await self._unless_broken(asyncio.shield(self._environment))
 
     async def run(
-        self, program: str, dataset: Dataset, split: Split, limits: Limits, priority: float
+        self, program: str, dataset: Dataset, split: Split, limits: Limits, priority: float, name: str = ""
     ) -> Outcome:
-        """The lowest `priority` goes first. Cancelling the call ends the program."""
+        """The lowest `priority` goes first. Cancelling the call ends the program. `name` is for watchers."""
         outcome: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
-        self._jobs.put_nowait(_Job((priority, next(self._order)), program, dataset, split, limits, outcome))
+        place = priority, next(self._order)
+        self._jobs.put_nowait(_Job(place, program, dataset, split, limits, outcome, name))
         return await self._unless_broken(outcome)
 
     def release(self, dataset: Dataset) -> None:
@@ -110,6 +115,7 @@ class Pool:
             self._workers |= {
                 asyncio.create_task(self._work()) for _ in range(self.size - len(self._workers))
             }
+            self._announce()
             for ended in (await asyncio.wait(self._workers, timeout=1))[0]:
                 ended.result()
             if self._cluster.died:
@@ -159,6 +165,8 @@ class Pool:
     async def _serve(self, actor: Any, node: str, job: _Job) -> None:
         if job.outcome.done():
             return
+        self._busy[job.priority] = f"{job.dataset.task.name} {job.name}", time.monotonic()
+        self._announce()
         try:
             parcel = await self._deliver(actor, node, job.dataset)
             running = asyncio.ensure_future(actor.run.remote(job.program, parcel, job.split, job.limits))
@@ -176,8 +184,13 @@ class Pool:
                 job.outcome.set_exception(InfrastructureError(f"{ATTEMPTS} workers failed: {_cause(error)}"))
             raise
         finally:
+            del self._busy[job.priority]
+            self._announce()
             if not job.outcome.done():
                 self._jobs.put_nowait(job)
+
+    def _announce(self) -> None:
+        announce(Workers(self.size, tuple(self._busy.values())))
 
     async def _deliver(self, actor: Any, node: str, dataset: Dataset) -> shipping.Parcel:
         name = dataset.fingerprint

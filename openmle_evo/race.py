@@ -88,7 +88,9 @@ class Race:
         return Finish(judged.status, judged.log, judged.score, judged.predictions)
 
     async def _execute(self, entry: Entry, split: Split, limits: Limits) -> Outcome:
-        outcome = await self._pool.run(entry.code, self._dataset, split, limits, priority=entry.id)
+        folds = (f"fold {n}" for n, fold in enumerate(self._trial.splits, 1) if fold is split)
+        name = f"node {entry.id} ({entry.syntax.family}), {next(folds, 'a first try')}"
+        outcome = await self._pool.run(entry.code, self._dataset, split, limits, entry.id, name)
         entry.seconds += outcome.seconds
         return outcome
 

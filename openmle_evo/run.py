@@ -58,7 +58,8 @@ class Run:
         try:
             if not state.population.incumbent:
                 submit_constant(journal.folder, self._dataset)
-            reason = await self._search()
+            with self._progress.beating():
+                reason = await self._search()
             journal.set(state="finished" if state.population.incumbent else "failed", reason=reason)
         finally:
             journal.set(elapsed=self._clock.elapsed)
@@ -108,6 +109,7 @@ class Run:
             self._pool, trial, brief.limits, state.population, state.predictions, self._settings.early_stop
         )
         loop = Loop(state, brief, team, race, self._workers, self._clock, on_node, self._say)
+        self._progress.flights = loop.flights.values()
         budget = self._clock.budget or math.inf
 
         def searching_time() -> float:

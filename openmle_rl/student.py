@@ -11,6 +11,7 @@ from typing import Any
 from openmle_evo import folders
 from openmle_evo.model import profile, weights
 from openmle_evo.model.local import TEMPERATURE
+from openmle_evo.news import Step, announce
 from openmle_evo.settings import Compute
 from openmle_gym.errors import InputError
 from openmle_rl import checkpoints
@@ -195,12 +196,13 @@ class _Progress(transformers.TrainerCallback):  # type: ignore[misc]
         self._say = say
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
-        shown = [
-            f"{name} {value:.3g}"
+        figures = {
+            name: value
             for name, value in logs.items()
             if value is not None
             and name.endswith(("loss", "/valid", "/reward", "/skill"))
             and name != "train_loss"
-        ]
-        if shown:
+        }
+        if shown := [f"{name} {value:.3g}" for name, value in figures.items()]:
+            announce(Step(state.global_step, state.max_steps, figures))
             self._say(f"Step {state.global_step} of {state.max_steps}: {', '.join(shown)}")

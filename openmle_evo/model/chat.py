@@ -14,7 +14,7 @@ from openmle_evo.model.endpoint import Endpoint
 from openmle_evo.model.failure import Failure, Overflow
 from openmle_evo.model.local import LocalClient
 from openmle_evo.model.notices import Notices
-from openmle_evo.model.prompts import Message, size
+from openmle_evo.model.prompts import Message, checksum, size
 from openmle_evo.model.replies import split_reasoning
 from openmle_evo.model.settings import ModelSettings
 from openmle_evo.model.spend import Exhausted, Spend
@@ -116,7 +116,7 @@ class Chat:
             async with self._slots, self._spend.reserve(self._settings, prompt, output) as limit:
                 body = self._dialect.body(messages, limit, seed % 2**31, cool)
                 try:
-                    return await self._attempt(body, move, size(messages), limit)
+                    return await self._attempt(body, move, messages, limit)
                 except Failure as failure:
                     change = self._dialect.adapt(messages, body, failure)
                     if change is None:
@@ -124,7 +124,7 @@ class Chat:
                     if change:
                         self.notices.once(change)
 
-    async def _attempt(self, body: dict[str, object], move: int, prompt_bytes: int, limit: int) -> Call:
+    async def _attempt(self, body: dict[str, object], move: int, messages: list[Message], limit: int) -> Call:
         completion, started, error = Completion(), time.monotonic(), "cancelled"
         try:
             await self._client.complete(body, completion, limit * CHARACTERS_A_TOKEN)
@@ -136,18 +136,24 @@ class Chat:
             self.notices.abandoned(time.monotonic() - started)
             raise
         finally:
-            call = self._call(completion, move, prompt_bytes, limit, time.monotonic() - started, error)
+            call = self._call(completion, move, messages, limit, time.monotonic() - started, error)
             if completion.billed:
                 self._spend.charge(call.prompt_tokens + call.completion_tokens, call.dollars)
                 self._log.add_call(call)
         return call
 
     def _call(
-        self, completion: Completion, move: int, prompt_bytes: int, limit: int, seconds: float, error: str
+        self,
+        completion: Completion,
+        move: int,
+        messages: list[Message],
+        limit: int,
+        seconds: float,
+        error: str,
     ) -> Call:
         inline, reply = split_reasoning(completion.content)
         usage = completion.usage
-        prompt = usage.prompt_tokens or prompt_bytes // 3
+        prompt = usage.prompt_tokens or size(messages) // 3
         truncated = completion.finish == "length"
         output = usage.completion_tokens
         if output is None or (output == 0 and completion.characters):
@@ -160,6 +166,7 @@ class Chat:
         return Call(
             move=move,
             model=self._settings.name,
+            checksum=checksum(messages),
             prompt_tokens=prompt,
             completion_tokens=output,
             dollars=self._settings.dollars(prompt, output),

@@ -1,6 +1,7 @@
 """From a move's context to chat messages."""
 
 import re
+import zlib
 from enum import IntEnum
 from functools import lru_cache, partial
 from pathlib import Path
@@ -71,6 +72,10 @@ def render(
 def size(messages: list[Message]) -> int:
     """In bytes, which no byte-level tokeniser exceeds in tokens."""
     return sum(len(message["content"].encode()) for message in messages)
+
+
+def checksum(messages: list[Message]) -> int:
+    return zlib.crc32("".join(message["content"] for message in messages).encode())
 
 
 def _fill(templates: Templates, name: str, values: dict[str, object]) -> str:
