@@ -97,7 +97,7 @@ def notes(report: Report) -> list[str]:
 
 def _against_sampling(one: Sampling) -> str:
     unit, bound = UNITS[one.unit], "" if one.reached else "over "
-    short = f" Sampling fell short of that many in {one.short} run(s)." if one.short else ""
+    short = f" In {one.short} run(s) sampling fell short, so both stop at its cost." if one.short else ""
     return (
         f"{one.arm} cost {_amount(one.cost)} {unit}, or {one.drafts:,.1f} drafts.{short} "
         f"To match its skill, {one.baseline} needs {bound}{_amount(one.equivalent)}: "

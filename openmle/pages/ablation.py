@@ -95,4 +95,4 @@ def _curves(report: Report, axis: Axis) -> Markup:
     figure.update_yaxes(title="skill", range=[min(settled) - margin, max(settled) + margin])
     figure.update_xaxes(title=findings.UNITS[axis], rangemode="tozero")
     figure.update_layout(hovermode="x unified")
-    return plot(figure, axis, 340)
+    return plot(figure, axis, 320 + 10 * len(report.arms))

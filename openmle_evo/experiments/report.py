@@ -104,9 +104,10 @@ def _questions(batch: Batch, longer: Longer) -> Iterator[tuple[str, Contrast, Me
             yield name, contrast, "best", lambda pair, arm: pair[arm].best
             yield name, contrast, "ensemble", lambda pair, arm: pair[arm].ensemble
         if name in matched:
-            method = matched[name][0]
+            method, baseline = matched[name]
             unit = currency([batch.arms[method]])
-            yield name, against(*matched[name]), "matched_sampling", partial(_matched, method, longer, unit)
+            outcome = partial(_matched, method, baseline, longer, unit)
+            yield name, against(method, baseline), "matched_sampling", outcome
         elif contrast:
             unit = currency(batch.arms[arm] for arm in contrast)
             yield name, contrast, "equal_cost", partial(_at_equal_cost, contrast, unit)
@@ -117,8 +118,10 @@ def _at_equal_cost(contrast: Contrast, unit: Axis, pair: Pair, arm: str) -> floa
     return pair[arm].within(unit, min(getattr(pair[other].cost, unit) for other in contrast))
 
 
-def _matched(method: str, longer: Longer, unit: Axis, pair: Pair, arm: str) -> float:
-    return pair[arm].best if arm == method else sampling.matched(pair[method], pair[arm], longer, unit)
+def _matched(method: str, baseline: str, longer: Longer, unit: Axis, pair: Pair, arm: str) -> float:
+    if arm == method:
+        return sampling.challenger(pair[method], pair[baseline], longer, unit)
+    return sampling.matched(pair[method], pair[baseline], longer, unit)
 
 
 def _arm(name: str, batch: Batch, pairs: Sequence[Pair]) -> Arm:

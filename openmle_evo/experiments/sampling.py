@@ -27,7 +27,7 @@ class Sampling(Record):
     drafts: float
     """How many that cost buys."""
     short: int
-    """Pairs in which sampling had fewer drafts than that, which flatters the method."""
+    """Pairs in which sampling had fewer drafts than that."""
     equivalent: float
     """What sampling needs to match the method's mean skill; or, if not `reached`, all that it was given."""
     reached: bool
@@ -67,6 +67,14 @@ def shortfalls(batch: Batch, pairs: Sequence[Pair]) -> dict[str, int]:
 def matched(method: Cell, sample: Cell, longer: Longer, unit: Axis, share: float = 1.0) -> float:
     """The skill of the best of the drafts that a share of the method's cost buys."""
     return longer.get(sample.folder, sample).within("nodes", drafts_bought(method, sample, unit, share))
+
+
+def challenger(method: Cell, sample: Cell, longer: Longer, unit: Axis) -> float:
+    """The method's skill; or, where sampling fell short of its cost, its skill at what sampling did spend."""
+    spent = longer.get(sample.folder, sample).cost
+    if spent.nodes >= drafts_bought(method, sample, unit):
+        return method.best
+    return method.within(unit, getattr(spent, unit))
 
 
 def summarise(pairs: Sequence[Pair], arm: str, baseline: str, longer: Longer, unit: Axis) -> Sampling:

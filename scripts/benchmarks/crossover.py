@@ -13,7 +13,7 @@ from tables import CHECKING, TUNING, Table
 
 LABELLED = 1000
 UNSEEN = 2000
-FLAGS = ["--seeds", "5", "--evals", "30", "--folds", "1", "--timeout", "30m"]
+FLAGS = ["--seeds", "5", "--evals", "40", "--folds", "1", "--timeout", "30m", "--cpus-per-run", "1"]
 
 
 def write(table: Table, folder: Path) -> Path:

@@ -93,9 +93,10 @@ def test_sampling_is_given_as_many_drafts_as_the_method_cost():
     assert (critic.equivalent, critic.efficiency) == pytest.approx((30, 30 / 54), rel=0.02)
 
 
-def test_sampling_that_fell_short_is_owned_up_to():
+def test_where_sampling_fell_short_the_method_is_stopped_at_its_cost():
     made = found(SAMPLING, [cell("sample", [0.1, 0.2]), cell("critic", [0.1, 0.3], price=20, critique=1)])
     assert (made.sampling[0].short, made.sampling[0].reached) == (1, False)
+    assert effects(made)["matched_sampling"] == -0.1
     assert re.search(r"fell short.*needs over 20\.0", findings.account(made))
 
 
