@@ -17,7 +17,7 @@ def summarise(folder: Path) -> Summary:
 
 
 def account(folder: Path, found: Summary) -> str:
-    return _batch(found) if "runs" in found else _run(folder, found)
+    return _batch(folder, found) if "runs" in found else _run(folder, found)
 
 
 def _run(folder: Path, run: Summary) -> str:
@@ -43,9 +43,14 @@ def _run(folder: Path, run: Summary) -> str:
         hint = f"; to see why: openmle show {quoted} --node {max(nodes)}" if nodes else ""
         rows.append(("Best", f"none, as no program worked{hint}"))
     if (folder / folders.SUBMISSION).exists():
-        rows.append(("Submission", f"{folder / folders.SUBMISSION} ({_provenance(result)})"))
-    if run["state"] == "interrupted":
-        rows.append(("Next", f"openmle resume {quoted}"))
+        rows.append(("Submission", f"{folder / folders.SUBMISSION} ({provenance(result)})"))
+    steps = [(f"openmle resume {quoted}", "carry on")] if run["state"] == "interrupted" else []
+    if nodes:
+        steps.append((f"openmle report {quoted}", "see how it went"))
+    if result and run["state"] == "finished":
+        steps.append((f"openmle predict {quoted} NEW.csv --out predictions.csv", "apply it to new rows"))
+    lines = table([(command, f"# {purpose}") for command, purpose in steps]).splitlines()
+    rows += [("" if at else "Next", line) for at, line in enumerate(lines)]
     reason = f": {run['reason']}" if run["reason"] else ""
     return f"{run['task']}: {run['state']} after {duration(run['seconds'])}{reason}\n{table(rows)}"
 
@@ -62,7 +67,7 @@ def _expectation(metric: str, result: Summary) -> str:
     return f"{metric} {result['estimate']:.4g}{spread}, from sealed rows that the search never saw"
 
 
-def _provenance(result: Summary | None) -> str:
+def provenance(result: Summary | None) -> str:
     if result is None:
         return "a constant guess"
     refitted, members = len(result["refitted"]), len(result["members"])
@@ -73,8 +78,15 @@ def _provenance(result: Summary | None) -> str:
     )
 
 
-def _batch(batch: Summary) -> str:
-    rows = [("run", "state", "nodes", "metric", "estimate", "test", "medal")]
+def _batch(folder: Path, batch: Summary) -> str:
+    unfinished = any(run["state"] in ("interrupted", "not started") for run in batch["runs"])
+    command = "resume" if unfinished and not folders.is_locked(folder) else "report"
+    lines = table(batch_rows(batch)), medal_rate(batch), f"Next: openmle {command} {shlex.quote(str(folder))}"
+    return "\n".join(filter(None, lines))
+
+
+def batch_rows(batch: Summary) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [("run", "state", "nodes", "metric", "estimate", "test", "medal")]
     for run in batch["runs"]:
         result = run["result"] or {}
         scores = [
@@ -84,7 +96,11 @@ def _batch(batch: Summary) -> str:
         rows.append(
             (run["folder"], run["state"], run["nodes"], run["metric"] or "-", scores[0], scores[1], medal)
         )
+    return rows
+
+
+def medal_rate(batch: Summary) -> str:
     if not (rate := batch["medal_rate"]):
-        return table(rows)
+        return ""
     error = "" if rate["standard_error"] is None else f", standard error {rate['standard_error']:.1%}"
-    return f"{table(rows)}\nMedal rate: {rate['mean']:.1%}{error}"
+    return f"Medal rate: {rate['mean']:.1%}{error}"

@@ -9,6 +9,7 @@ import click
 from openmle.commands.ablate import ablate
 from openmle.commands.eval import evaluate
 from openmle.commands.priors import priors
+from openmle.commands.report import report
 from openmle.commands.revisions import revisions
 from openmle.commands.search import resume, search
 from openmle.commands.show import show
@@ -20,7 +21,7 @@ from openmle_gym.errors import InfrastructureError, InputError
 
 
 @click.group(
-    commands=[search, resume, show, evaluate, task, ablate, revisions, priors, traces, train],
+    commands=[search, resume, show, report, evaluate, task, ablate, revisions, priors, traces, train],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="openmle")

@@ -64,11 +64,13 @@ def ablate(
 
 def conduct(batch: "Batch", out: Path, as_json: bool) -> int:
     """Run or resume an ablation, and write its findings beside its cells."""
+    from openmle.live import watch
     from openmle_evo import folders
     from openmle_evo.experiments import runner
 
     try:
-        report = runner.ablate(batch, out, say)
+        with watch():
+            report = runner.ablate(batch, out, say)
     except KeyboardInterrupt:
         advice = f" To carry on: openmle resume {shlex.quote(str(out))}" if folders.holds_a_run(out) else ""
         say(f"Stopped.{advice}")

@@ -65,11 +65,12 @@ def resume(run: Path, **flags: Any) -> int:
 
 
 def _run(batch: "Batch", out: Path, started: float) -> int:
+    from openmle.live import watch
     from openmle_evo.cluster import Cluster
     from openmle_evo.folders import holds_a_run
 
     try:
-        with Cluster(batch.settings.ray_address) as cluster:
+        with watch(), Cluster(batch.settings.ray_address) as cluster:
             from openmle_evo.launch import launch  # Ray starts while this loads.
 
             launch(batch, out, cluster, started, say)

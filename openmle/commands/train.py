@@ -7,6 +7,7 @@ import click
 from openmle.commands.options import cluster_options, execution_options, json_option, options
 from openmle.commands.source import source, source_options
 from openmle.commands.traces import harvest, harvest_options, switches
+from openmle.live import watch
 from openmle.terminal import answer, answer_json, say, table
 from openmle_gym.errors import InputError
 
@@ -70,7 +71,7 @@ def sft(
     from openmle_rl.sft import train as fit
     from openmle_rl.student import Student
 
-    with Student(settings, out, say) as student:
+    with watch(), Student(settings, out, say) as student:
         if not rows:
             rows, account = harvest(runs, exclude, student.profile.templates, settings)
             say(account)
@@ -121,7 +122,7 @@ def grpo(
     from openmle_rl.grpo import train as fit
     from openmle_rl.student import Student
 
-    with Student(settings, out, say) as student:
+    with watch(), Student(settings, out, say) as student:
         fit(student, settings, found)
         student.say(f"Search with it: openmle search TASK --model local:{out}")
 
@@ -161,11 +162,12 @@ def evaluate(tasks: tuple[str, ...], config: Path | None, as_json: bool, **flags
     found = subjects(
         type(described).model_validate(described.model_dump() | {"task": task}) for task in tasks
     )
-    report = examine(found, settings, say)
+    with watch():
+        report = examine(found, settings, say)
     if as_json:
         answer_json(report)
     else:
-        answer(_table(report))
+        answer(comparison(report))
 
 
 @train.command()
@@ -193,7 +195,7 @@ def cycle(tasks: tuple[str, ...], dev: tuple[str, ...], out: Path, config: Path 
     answer(Cycle(read(Cycling, flags, config), tasks, dev, out, say).run())
 
 
-def _table(report: dict[str, Any]) -> str:
+def comparison(report: dict[str, Any]) -> str:
     forms = {"valid": ".0%", "beats_parent": ".0%", "skill": ".3f", "tokens": ".0f"}
     lines: list[list[object]] = [["operator", "model", "moves", *forms]]
     for row in report["operators"]:

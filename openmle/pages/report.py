@@ -1,0 +1,44 @@
+"""Write the page that suits a folder: a run's, a batch's or an ablation's."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from openmle import account
+from openmle.pages import run
+from openmle.pages.base import render
+from openmle_evo import folders, summary
+from openmle_evo.batch import Batch
+from openmle_evo.journal import Journal
+from openmle_gym.errors import InputError
+
+
+def write(folder: Path, nodes: Collection[int] = ()) -> Path:
+    """Returns the page's path. See `run.page` for `nodes`."""
+    if not (folder / folders.BATCH).is_file():
+        with Journal.read(folder) as journal:
+            page = run.page(journal, nodes)
+    elif nodes:
+        raise InputError(f"{folder} is a batch; --node needs one of the runs in it.")
+    else:
+        page = _ablation(folder) if Batch.open(folder).contrasts else _batch(folder)
+    folders.replace(folder / folders.REPORT, page.encode())
+    return folder / folders.REPORT
+
+
+def _batch(folder: Path) -> str:
+    found = summary.of_batch(folder)
+    begun = [one["folder"] for one in found["runs"] if folders.holds_a_run(folder / one["folder"])]
+    for name in begun:
+        write(folder / name)
+    rows, medals = account.batch_rows(found), account.medal_rate(found)
+    return render("batch.html", folder.resolve().name, rows=rows, begun=begun, medals=medals)
+
+
+def _ablation(folder: Path) -> str:
+    from openmle.commands.ablate import JSON
+    from openmle.pages import ablation
+    from openmle_evo.experiments.report import Report
+
+    if not (folder / JSON).is_file():
+        raise InputError(f"{folder} is an ablation with no findings yet. Name one of the runs in it.")
+    return ablation.page(Report.model_validate_json((folder / JSON).read_bytes()))

@@ -1,0 +1,94 @@
+// The chosen node. It is named in the address, so links and the Back button work.
+const part = (id) => document.getElementById(id);
+const note = (text) => element("p", "note", text);
+const titled = (title, text) => [element("h3", "", title), element("pre", "", text)];
+const tabs = document.querySelectorAll("[data-tab]");
+let chosen;
+let tab = "diff";
+
+function exchanges(node, calls, show) {
+  if (calls === null) return [note(`Left out to keep this page small. To see it: openmle report RUN --node ${node.id}`)];
+  return calls.length ? show() : [note("No model was asked for this node.")];
+}
+
+const panes = {
+  code: (_, { code }) => [code ? element("pre", "", coloured(code)) : note("There was no program.")],
+  log: (_, { log }) => [log ? element("pre", "", log) : note("It printed nothing.")],
+  async diff(node, own) {
+    if (!node.parents.length || !own.code) return panes.code(node, own);
+    const parents = node.parents.map((id) => nodes.get(id));
+    const found = await Promise.all(parents.map(details));
+    return parents.flatMap((parent, at) => [
+      element("h3", "", `From node ${parent.id} (${outcome(parent)})`),
+      diff(found[at].code, own.code),
+    ]);
+  },
+  prompt: (node, { calls, systems }) =>
+    exchanges(node, calls, () => {
+      const { system, user } = calls.at(-1);
+      if (user === undefined) return [note("The prompt that was sent cannot be rendered again from this journal.")];
+      return [...titled("System", systems[system]), ...titled("User", user)];
+    }),
+  reply: (node, { calls }) =>
+    exchanges(node, calls, () =>
+      calls.flatMap((call) => {
+        const facts = [call.model, `${call.completion_tokens} tokens`, call.truncated && "cut off", call.error];
+        const reasoning = call.reasoning ? titled("Reasoning", call.reasoning) : [];
+        return [...reasoning, ...titled(`Reply (${facts.filter(Boolean).join(", ")})`, call.reply)];
+      }),
+    ),
+};
+
+function describe(node) {
+  const dot = element("i", "dot", []);
+  dot.style.background = colours.get(node.operator);
+  part("chosen").value = node.id;
+  part("verdict").replaceChildren(dot, `${node.operator}: ${outcome(node)}${node.id === run.best ? ", the best" : ""}`);
+  const links = node.parents.flatMap((id, at) => [
+    at ? " and " : ", from ",
+    Object.assign(element("a", "", `node ${id}`), { href: `#node-${id}` }),
+  ]);
+  const facts = [node.family, `${node.seconds.toFixed(1)} s`, node.tokens && `${node.tokens.toLocaleString()} tokens`];
+  part("facts").replaceChildren(`By ${node.proposer}`, ...links, ` · ${facts.filter(Boolean).join(" · ")}`);
+}
+
+async function fill() {
+  const [node, name] = [chosen, tab];
+  const found = await details(node);
+  const children = await panes[name](node, found);
+  if (node !== chosen || name !== tab) return;
+  describe(node);
+  tabs.forEach((button) => button.setAttribute("aria-pressed", button.dataset.tab === name));
+  part("plan").textContent = [found.plan, found.error].filter(Boolean).join(" — ");
+  part("pane").replaceChildren(...children);
+  part("pane").scrollTop = name === "log" ? part("pane").scrollHeight : 0;
+  part("pane").dataset.showing = `${node.id} ${name}`;
+}
+
+function follow() {
+  chosen = nodes.get(Number(location.hash.replace("#node-", ""))) ?? nodes.get(run.featured[0]) ?? inOrder.at(-1);
+  return Promise.all([fill(), drawLineage(chosen)]);
+}
+
+function choose(id) {
+  if (nodes.has(id)) location.hash = `node-${id}`;
+}
+
+for (const button of tabs) {
+  button.addEventListener("click", () => {
+    tab = button.dataset.tab;
+    fill();
+  });
+}
+part("chosen").addEventListener("change", (event) => choose(event.target.valueAsNumber));
+addEventListener("hashchange", () => {
+  follow();
+  part("inspector").scrollIntoView({ block: "nearest" });
+});
+follow().then(() => {
+  for (const plot of [graph, ...document.querySelectorAll(".curves .js-plotly-plot")]) {
+    plot.on("plotly_click", (event) => choose(event.points[0].customdata));
+  }
+  graph.on("plotly_relayout", () => drawLineage(chosen));
+  document.body.dataset.ready = performance.now();
+});
