@@ -13,6 +13,8 @@ from openmle_gym.sandbox.base import Limits, Sandbox, Status
 from openmle_gym.splits import Split
 
 STAGED = 24
+BYTES_A_CELL = 40
+"""The limit on a submission's size is raised to allow this much, on tasks with very many rows."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Evaluator:
         self._staged: dict[tuple[str, int, bytes], Path] = {}
 
     def run(self, program: str, dataset: Dataset, split: Split, limits: Limits) -> Outcome:
+        ample = BYTES_A_CELL * len(split.query) * (len(dataset.task.outputs) + 1)
+        limits = limits.model_copy(update={"submission": max(limits.submission, ample)})
         execution = self.sandbox.run(program, self._stage(dataset, split), limits)
         if execution.submission is None:
             return Outcome(execution.status, execution.log, execution.seconds)
