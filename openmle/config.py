@@ -12,6 +12,7 @@ from openmle_evo.settings import Settings
 from openmle_gym.errors import InputError
 
 PATHS = ("python", "priors_file")
+SCRIPTS = ("start_from", "proposers", "strategy")
 MODEL_FLAGS = ("base_url", "input_price", "output_price")
 
 
@@ -29,7 +30,13 @@ def settings(flags: dict[str, Any], file: Path | None = None) -> Settings:
         given["recipes"] = "recipes" in names
     if shared and not described:
         raise InputError(f"--{next(iter(shared)).replace('_', '-')} needs a --model NAME to go with it.")
-    values = {"recipes": not described} | values | given | {"models": [model | shared for model in described]}
+    own = given.get("proposers") or values.get("proposers")
+    values = (
+        {"recipes": not (described or own)}
+        | values
+        | given
+        | {"models": [model | shared for model in described]}
+    )
     return validate(values | {name: Path(str(values[name])).absolute() for name in PATHS if name in values})
 
 
@@ -53,4 +60,14 @@ def _read(file: Path) -> dict[str, Any]:
         values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {file}: {error}") from error
+    for name in values.keys() & SCRIPTS:
+        listed = isinstance(values[name], list)
+        found = [_beside(file, name, text) for text in (values[name] if listed else [values[name]])]
+        values[name] = found if listed else found[0]
     return values | {name: file.parent / str(values[name]) for name in PATHS if name in values}
+
+
+def _beside(file: Path, name: str, value: object) -> object:
+    """A script that a config file names is found from that file's folder."""
+    is_path = isinstance(value, str) and (name == "start_from" or ".py:" in value)
+    return str(file.parent / str(value)) if is_path else value

@@ -20,6 +20,10 @@ class Brief(Record):
     limits: Limits
     folds: int
     notes: tuple[str, ...] = ()
+    goal: str = ""
+    """The user's advice."""
+    private: bool = False
+    """Whether prompts must hold no cell of the data."""
 
 
 class Parent(Record):
@@ -29,7 +33,7 @@ class Parent(Record):
 
     def unseen(self) -> "Parent":
         """With nothing that came of running it."""
-        written = self.node.model_dump(include={"id", "operator", "parents", "family", "plan"})
+        written = self.node.model_dump(include={"id", "operator", "parents", "family", "plan", "shareable"})
         return Parent(node=Node(**written, status="unseen"), code=self.code, log="")
 
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from random import Random
 
-from openmle_evo import memory
+from openmle_evo import memory, syntax
 from openmle_evo.context import Board, Proposer
 from openmle_evo.move import Move, Ticket
 from openmle_evo.node import Program
 from openmle_evo.race import Entry
-from openmle_evo.settings import FREE
+from openmle_evo.settings import FREE, USER
 from openmle_evo.state import State
 
 TUNER_SHARE = 0.2
@@ -34,6 +34,7 @@ class Dispatcher:
     ) -> None:
         self._state, self._proposers, self._brief, self._workers = state, proposers, brief, workers
         self._last = state.journal.last_move()
+        self._scripts = [syntax.inspect(script.code).digest for script in state.settings.start_from]
 
     def ask(self, flights: Collection[Flight], seconds_left: float) -> Ticket | None:
         """The next move, already journalled; or None, if none should start now."""
@@ -46,6 +47,17 @@ class Dispatcher:
             waiting = digest not in state.digests and all(ticket.redo != node.id for ticket in pending)
             if waiting and self._has_room(node.proposer, flights):
                 return self._issue(state.journal.move(node.id).model_copy(update={"redo": node.id}))
+
+        for number, digest in enumerate(self._scripts):
+            asked = any((ticket.proposer, ticket.drafts) == (USER, number) for ticket in pending)
+            if not (
+                asked or digest in state.digests or digest in state.cancelled or state.arms[USER].resting
+            ):
+                # Under a refinement strategy, each script begins a chain of its own.
+                draft = Ticket(
+                    operator="draft", chain=-number, id=0, proposer=USER, brief=self._brief, drafts=number
+                )
+                return self._issue(draft) if self._has_room(USER, flights) else None
 
         ready = [proposer for proposer in self._proposers if self._may_ask(proposer, flights, seconds_left)]
         ready.sort(key=lambda one: -state.arms[one.name].promise(rng) if settings.bandit else rng.random())

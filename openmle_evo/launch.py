@@ -49,7 +49,7 @@ def launch(batch: Batch, out: Path, cluster: Cluster, started: float, say: Say) 
             batch = batch.model_copy(update={"ranked": (*batch.ranked, source.task)})
     began = time.monotonic()
     confinement = batch.settings.confinement(tuple(weights), tuple(hidden))
-    trusted = not any(batch.settings_for(order).models for order in orders)
+    trusted = all(batch.settings_for(order).trusted for order in orders)
     sandbox = prepare(confinement, trusted=trusted, say=say)
     started += max(0.0, time.monotonic() - began - USUAL_SET_UP)
 

@@ -13,8 +13,9 @@ from openmle_evo.model.spend import Exhausted
 from openmle_evo.move import Answer, Ticket
 from openmle_evo.node import FAILURES, Node, Program
 from openmle_evo.pool import PoolError
+from openmle_evo.primer import Primer
 from openmle_evo.race import Entry, Finish, Race
-from openmle_evo.settings import FREE
+from openmle_evo.settings import FREE, USER
 from openmle_evo.state import State
 from openmle_gym.errors import InfrastructureError, InputError
 
@@ -129,6 +130,9 @@ class Loop:
     async def _propose(self, ticket: Ticket) -> Program:
         if ticket.redo is not None:
             return self._journal.program(ticket.redo)
+        if ticket.proposer == USER:
+            script = self._state.settings.start_from[ticket.drafts]
+            return Program(code=script.code, plan=f"The user's own solution, {script.name}.")
         return await self._proposers[ticket.proposer].propose(self._context(ticket))
 
     async def _consult(self, ticket: Ticket) -> None:
@@ -165,6 +169,11 @@ class Loop:
         finally:
             del digests[found.digest]
 
+    def _is_blind(self, proposer: str) -> bool:
+        """Whether it writes from nothing but the parents' code and a private run's prompts."""
+        models = {model.name for model in self._state.settings.models} - {Primer.name}
+        return self._brief.private and proposer in {*models, "tuner"}
+
     def _commit(self, flight: Flight, finish: Finish) -> None:
         ticket, program, entry = flight.ticket, flight.program, flight.entry
         assert program is not None
@@ -189,6 +198,8 @@ class Loop:
             finished=self._clock.elapsed,
             chance=program.chance,
             chain=ticket.chain,
+            shareable=self._is_blind(ticket.proposer)
+            and all(population.nodes[p].shareable for p in ticket.parents),
         )
         self._state.commit(node, program.code, finish.log, finish.predictions)
         if node is population.incumbent:

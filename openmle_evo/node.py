@@ -57,3 +57,5 @@ class Node(Record):
     """Seconds into the run."""
     chance: float | None = None
     chain: int = 0
+    shareable: bool = False
+    """In a private run: its code and plan cannot quote the data, as no one who saw any had a part in them."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from openmle_evo import priors, sizing
 from openmle_evo.clock import Clock
-from openmle_evo.context import Brief, Proposer
+from openmle_evo.context import Brief, Context, Proposer
 from openmle_evo.harvest import Harvest, submit_constant
 from openmle_evo.journal import Journal
 from openmle_evo.loop import Loop
@@ -22,7 +22,7 @@ from openmle_evo.settings import Settings
 from openmle_evo.state import State
 from openmle_gym.dataset import Dataset
 from openmle_gym.predictions import pack, unpack
-from openmle_gym.sandbox.base import Limits
+from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.splits import Plan, Split, plan
 from openmle_gym.trial import Trial
 
@@ -64,9 +64,16 @@ class Run:
         finally:
             journal.set(elapsed=self._clock.elapsed)
 
+    async def first_move(self) -> Context:
+        """The context of a first draft. No proposer is asked and nothing runs."""
+        environment = await self._pool.ready()
+        brief = self._brief(self._trial(), environment, self._priors()[1])
+        left = None if math.isinf(self._left()) else round(self._left())
+        return Context(id=1, brief=brief, operator="draft", seconds_left=left)
+
     async def _search(self) -> str:
         """Returns why it ended."""
-        state, settings, dataset = self._state, self._settings, self._dataset
+        state, settings = self._state, self._settings
         async with AsyncExitStack() as stack:
             starts, notes = self._priors()
             try:
@@ -81,20 +88,26 @@ class Run:
                 return "the budget ended before the workers and models were ready"
 
             trial = self._trial()
-            folds = len(trial.plan.folds)
-            timeout = settings.timeout or sizing.timeout(dataset.task, folds, self._seconds_per_worker())
-            limits = Limits(seconds=timeout, memory=self._pool.shape.memory)
-            preview = dataset.preview(trial.splits[0])
-            brief = Brief(
-                task=dataset.task,
-                preview=preview,
-                environment=environment,
-                limits=limits,
-                folds=folds,
-                notes=notes,
-            )
+            brief = self._brief(trial, environment, notes)
             self._progress.begin(brief, len(trial.plan.sealed), self._pool.size, [one.name for one in team])
             return await self._rounds(brief, team, trial)
+
+    def _brief(self, trial: Trial, environment: Environment, notes: tuple[str, ...]) -> Brief:
+        settings, dataset = self._settings, self._dataset
+        folds = len(trial.plan.folds)
+        timeout = settings.timeout or sizing.timeout(dataset.task, folds, self._seconds_per_worker())
+        limits = Limits(seconds=timeout, memory=self._pool.shape.memory)
+        preview = dataset.preview(trial.splits[0])
+        return Brief(
+            task=dataset.task,
+            preview=preview,
+            environment=environment,
+            limits=limits,
+            folds=folds,
+            notes=notes,
+            goal=settings.goal.strip(),
+            private=settings.private and bool(settings.models),
+        )
 
     async def _rounds(self, brief: Brief, team: Sequence[Proposer], trial: Trial) -> str:
         """Search, then finish. Where finishing leaves a good part of the time unused, do both again."""

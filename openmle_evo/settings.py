@@ -1,12 +1,15 @@
 """What a search is told. The names are the command's flags and the keys of a config file."""
 
 import re
+import tokenize
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, ByteSize, Field, NonNegativeInt, PositiveInt, model_validator
 
 from openmle_evo.model.settings import ModelSettings
+from openmle_evo.plugins import reference
+from openmle_gym.errors import InputError
 from openmle_gym.record import Record
 from openmle_gym.sandbox.base import SandboxSettings
 
@@ -15,8 +18,12 @@ PART = r"(\d+(?:\.\d+)?) ?([smhd])"
 DEFAULT_BUDGET = 600.0
 FREE = ("recipes", "tuner")
 """The proposers that cost no tokens."""
+USER = "user"
+"""Stands as the proposer of the user's own scripts."""
+LONGEST_GOAL = 10_000
 
 Refinement = Literal["self-refine", "critic", "reflexion", "autoreason"]
+STRATEGIES = ("evo", "sample", "greedy", *get_args(Refinement))
 
 
 def _seconds(value: object) -> object:
@@ -28,6 +35,39 @@ def _seconds(value: object) -> object:
 
 
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
+
+
+class Script(Record):
+    """A program of the user's. Settings hold its text, so the file is read once."""
+
+    name: str
+    code: str
+
+    @classmethod
+    def read(cls, path: Path) -> "Script":
+        try:
+            with tokenize.open(path) as file:
+                return cls(name=path.name, code=file.read())
+        except (OSError, SyntaxError, UnicodeError) as error:
+            raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
+
+
+def _script(value: object) -> object:
+    if not isinstance(value, str | Path):
+        return value
+    script = Script.read(Path(value))
+    if not script.code.strip() or script.name.endswith(".ipynb"):
+        raise ValueError(f"{value} holds no Python script")
+    return script
+
+
+def _strategy(value: object) -> object:
+    if isinstance(value, str) and ":" not in value and value not in STRATEGIES:
+        raise ValueError(f"expected {', '.join(STRATEGIES)}, or your own as FILE.py:NAME")
+    return value if value in STRATEGIES else reference(value)
+
+
+_ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 
 class Budgets(Record):
@@ -72,7 +112,7 @@ class Settings(Budgets, Compute):
     folds: PositiveInt | None = None
     timeout: Duration | None = None
     in_flight: PositiveInt | None = None
-    strategy: Literal["evo", "sample", "greedy", Refinement] = "evo"
+    strategy: Annotated[str, BeforeValidator(_strategy)] = "evo"
     crossover: bool = True
     recall: bool = True
     """Whether prompts hold cards and the board."""
@@ -90,14 +130,23 @@ class Settings(Budgets, Compute):
     priors_file: Path | None = None
     recipes: bool = True
     models: tuple[ModelSettings, ...] = ()
+    proposers: Annotated[tuple[Annotated[str, BeforeValidator(reference)], ...], _ONE_OR_MORE] = ()
+    """The user's own."""
+    start_from: Annotated[tuple[Annotated[Script, BeforeValidator(_script)], ...], _ONE_OR_MORE] = ()
+    goal: str = Field(default="", max_length=LONGEST_GOAL)
+    private: bool = False
 
     @model_validator(mode="after")
     def _has_distinct_proposers(self) -> Self:
         names = [model.name for model in self.models]
-        if not (names or self.recipes):
+        if not (names or self.recipes or self.proposers):
             raise ValueError("with recipes off, name at least one model")
-        if len({*names, *FREE}) < len(names) + len(FREE):
-            raise ValueError(f"models need distinct names, other than {' and '.join(FREE)}")
+        if len({*names, *FREE, USER}) <= len(names) + len(FREE):
+            raise ValueError(f"models need distinct names, other than {', '.join(FREE)} and {USER}")
+        if self.refines and self.private and (self.start_from or self.proposers):
+            raise ValueError(
+                f"{self.strategy} shows the model every program, so a private run can hold none of yours"
+            )
         if self.refines and self.recipes:
             raise ValueError(
                 f"{self.strategy} needs a language model, not the recipes; name one with --model"
@@ -108,6 +157,11 @@ class Settings(Budgets, Compute):
     def refines(self) -> bool:
         """Whether the strategy consults its proposers."""
         return self.strategy in get_args(Refinement)
+
+    @property
+    def trusted(self) -> bool:
+        """Whether only our own programs will run."""
+        return not (self.models or self.proposers or self.start_from)
 
     @property
     def wall(self) -> float | None:

@@ -68,12 +68,24 @@ _SEARCH: list[Decorator] = [
     execution_options,
     cluster_options,
     options(
-        ("--strategy", "NAME", "evo (default), sample, greedy, self-refine, critic, reflexion, autoreason."),
+        (
+            "--strategy",
+            "NAME",
+            "evo (default), sample, greedy, self-refine, critic, reflexion, autoreason, or FILE.py:NAME.",
+        ),
         ("--in-flight", "N", "Moves under way at once. By default, as many as keep the sandboxes busy."),
         ("--seeds", "N", "Runs for each task, with seeds counting up from --seed."),
         ("--parallel", "N", "Of several runs, how many share the workers at once."),
         ("--priors-file", "FILE", "Priors made by `openmle priors`, in place of the built-in ones."),
         ("--skip-below", "CHANCE", "Do not run an Improve whose stated chance is under this, such as 0.3."),
+    ),
+    options(
+        ("--start-from", "FILE.py...", "Your own solution, to join the population. Repeatable."),
+        ("--goal", "TEXT", "Your advice to the model, in plain words."),
+    ),
+    click.option("--private", is_flag=True, default=None, help="Send the model no cell of the data."),
+    click.option(
+        "--proposer", "proposers", metavar="FILE.py:NAME", multiple=True, help="Your own. Repeatable."
     ),
     _switch("crossover", "Combine pairs of programs."),
     _switch("tuning", "Tune programs' hyperparameters, for no tokens."),

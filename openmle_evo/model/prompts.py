@@ -12,6 +12,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import Field
 
 from openmle_evo.context import Context
+from openmle_evo.model.veil import veiled
 from openmle_evo.node import Operator
 from openmle_gym.errors import InputError
 from openmle_gym.record import Record
@@ -60,11 +61,15 @@ def render(
     context: Context, templates: Templates, *, edits: bool = True, detail: Detail = Detail.FULL
 ) -> list[Message]:
     """The first message is the same for every move of a run, so that servers can cache it."""
+    if context.brief.private:
+        context = veiled(context)
+    # Outside the templates, so that the advice also reaches a model that brings its own.
+    goal = f"\n\n# The user's advice\n{context.brief.goal}" if context.brief.goal else ""
     stable = {"brief": context.brief, "task": context.brief.task, "detail": int(detail)}
     move = {**dict(context), **stable, "edits": edits}
     move["move"] = _fill(templates, context.question or context.operator, move)
     return [
-        Message(role="system", content=_fill(templates, "system", stable)),
+        Message(role="system", content=_fill(templates, "system", stable) + goal),
         Message(role="user", content=_fill(templates, "guidance", move)),
     ]
 

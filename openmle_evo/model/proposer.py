@@ -24,7 +24,9 @@ class ModelProposer:
         log: CallLog,
         spend: Spend,
         say: Callable[[str], None],
+        private: bool = False,
     ) -> None:
+        self._private = private
         self.name = settings.name
         self.concurrency = settings.concurrency
         self.chat = Chat(settings, log, spend, say)
@@ -35,7 +37,7 @@ class ModelProposer:
         return self.chat.notices.trouble
 
     def accepts(self, operator: Operator, parents: Sequence[Node]) -> bool:
-        return True
+        return not self._private or all(parent.shareable for parent in parents)
 
     async def check(self) -> None:
         await self.chat.check()

@@ -1,5 +1,6 @@
 """The strategy that a run's settings name."""
 
+from openmle_evo import plugins
 from openmle_evo.population import Population
 from openmle_evo.settings import Settings
 from openmle_evo.strategies.autoreason import autoreason
@@ -31,5 +32,8 @@ def choose(settings: Settings, population: Population) -> Strategy:
             return Greedy(population, drafts)
         case "sample":
             return Sample()
-        case name:
+        case name if name in CHAINS:
             return Chains(CHAINS[name], lanes, settings.seed)
+        case reference:
+            own: Strategy = plugins.build(reference, ("ask", "tell"), population)
+            return own

@@ -1,0 +1,45 @@
+"""A run's first prompt, from its real data, split and workers. Nothing is sent, run or kept."""
+
+import asyncio
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from openmle_evo.clock import Clock
+from openmle_evo.cluster import Cluster
+from openmle_evo.journal import Journal
+from openmle_evo.model.profile import for_model
+from openmle_evo.model.prompts import Message, render
+from openmle_evo.model.settings import ModelSettings
+from openmle_evo.pool import Pool
+from openmle_evo.run import Run
+from openmle_evo.settings import Settings
+from openmle_gym.load import load
+from openmle_gym.sandbox.choose import prepare
+from openmle_gym.sandbox.weights import for_task
+from openmle_gym.source import Source
+
+
+def rehearse(
+    source: Source, settings: Settings, cluster: Cluster, say: Callable[[str], None]
+) -> list[Message]:
+    """For the first model or, if none is named, for any that takes the full prompts."""
+    if not settings.models:
+        say("No --model is named, so this search would send nothing. A model would get this:")
+        settings = settings.model_copy(update={"models": (ModelSettings(name="any"),)})
+    dataset = load(source)
+    for note in dataset.notes:
+        say(note)
+    templates = for_model(settings.models[0]).templates
+    sandbox = prepare(settings.confinement(for_task(dataset.task), dataset.hidden), trusted=False, say=say)
+
+    async def main(folder: Path) -> list[Message]:
+        Journal.create(folder, source, settings, dataset.task, dataset.fingerprint)
+        with Journal.drive(folder) as journal:
+            async with Pool(cluster, settings, sandbox, say) as pool:
+                run = Run(journal, settings, dataset, pool, Clock(time.monotonic(), settings.wall), say)
+                return render(await run.first_move(), templates)
+
+    with tempfile.TemporaryDirectory() as folder:
+        return asyncio.run(main(Path(folder)))
