@@ -155,12 +155,15 @@ def _training(steps: Sequence[tuple[float, Step]]) -> Iterator[Row]:
     series: dict[str, list[float]] = defaultdict(list)
     for _, step in steps:
         for name, value in step.figures.items():
-            if math.isfinite(value):
-                series[name].append(value)
+            series[name].append(value)
     for name, values in sorted(series.items()):
         size = math.ceil(len(values) / BAR)
         means = [fmean(values[at : at + size]) for at in range(0, len(values), size)]
-        yield name, _text(_spark(means), "cyan"), _text(f"{values[-1]:.3g}, from {values[0]:.3g}")
+        yield (
+            name,
+            _text(_spark(list(filter(math.isfinite, means))), "cyan"),
+            _text(f"{values[-1]:.3g}, from {values[0]:.3g}"),
+        )
 
 
 def _activity(workers: Workers | None, writing: Mapping[str, int]) -> Iterator[Text]:

@@ -14,7 +14,7 @@ from openmle_evo.node import Node
 from openmle_gym.errors import InputError
 
 CHUNK = 64
-MOST_BYTES = 32_000_000
+MOST_BYTES = 16_000_000
 """Once the chunks are this large, further nodes get only their code and log."""
 
 
