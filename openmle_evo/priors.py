@@ -124,6 +124,7 @@ def _distil(run: Path) -> Prior:
         if result is None or not result.members:
             raise InputError(f"{run} found no working program, so there is nothing to learn from it.")
         brief = journal.brief(journal.move(journal.last_move()).brief)
+        private = journal.settings.private
         dataset = load(journal.source)
         if dataset.fingerprint != journal.get("fingerprint"):
             raise InputError(
@@ -144,7 +145,7 @@ def _distil(run: Path) -> Prior:
     return Prior(
         traits=Traits.of(dataset.task),
         recipes=tuple(recipes.values())[:STARTS],
-        note=_note(shares, list(nodes.values())),
+        note=_note(shares, [node for node in nodes.values() if node.shareable or not private]),
         names=tuple(sorted(_name_hashes(dataset.task))),
         rows=tuple(sorted(_row_hashes(dataset))[:SKETCH]),
     )
@@ -153,8 +154,9 @@ def _distil(run: Path) -> Prior:
 def _note(shares: dict[str, float], nodes: list[Node]) -> str:
     note = f"the best ensemble was {', '.join(f'{share:.0%} {family}' for family, share in shares.items())}."
     gains = [node for node in nodes if node.operator == "improve" and node.plan and (node.gain or 0) > 0]
-    best = sorted(gains, key=lambda node: -(node.gain or 0))[:2]
-    plans = " | ".join(" ".join(node.plan.split())[:160] for node in best)
+    gains.sort(key=lambda node: -(node.gain or 0))
+    best = dict.fromkeys(" ".join(node.plan.split())[:160] for node in gains)
+    plans = " | ".join([plan for plan in best if not plan.endswith(": defaults")][:2])
     return f"{note} The changes that gained most: {plans}" if plans else note
 
 

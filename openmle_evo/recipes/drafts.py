@@ -25,7 +25,7 @@ TABLES: tuple[Decisions, ...] = (
 UNSTRUCTURED: tuple[Decisions, ...] = (
     {"family": "linear", "penalty": 1.0},
     {"family": "kernel", "relevance": 0.0, "words": "scores and topics"},
-    {"family": "linear", "grams": "word pairs"},
+    {"family": "linear", "grams": "word pairs", "penalty": 3.0},
     {"family": "linear", "grams": "letters", "penalty": 0.3, "images": "edges"},
     {"family": "network", "words": "scores and topics"},
     {"family": "lightgbm", "grams": "word pairs", "words": "scores and topics"},

@@ -1,0 +1,91 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from openmle_evo import priors
+from openmle_evo.journal import Journal
+from openmle_evo.settings import Settings
+from openmle_gym.errors import InputError
+from openmle_gym.load import load
+from openmle_gym.source import Source
+from scripts.benchmarks.tables import TUNING
+from tests.command import openmle
+
+
+def frame(seed, names=("size", "weight", "colour", "y")):
+    random = np.random.default_rng(seed)
+    a, b = random.lognormal(size=(2, 1000))
+    columns = [a, b, random.choice(["red", "blue"], 1000), a * b + random.normal(size=1000)]
+    return pd.DataFrame(dict(zip(names, columns, strict=True)))
+
+
+def saved(folder, table, target="y", **options):
+    table.to_csv(folder / "table.csv", index=False, **options)
+    return load(Source(task=str(folder / "table.csv"), target=target))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("learnt")
+    saved(folder, frame(0))
+    search = ["--target", "y", "--evals", 14, "--folds", 1, "--workers", 1, "--no-priors"]
+    openmle("search", folder / "table.csv", *search, "--out", folder / "run")
+    openmle("priors", folder / "run", "--out", folder / "priors.json")
+    return folder
+
+
+def test_a_run_gives_recipes_and_a_note_for_other_data(folder, tmp_path):
+    learnt = priors.read(folder / "priors.json")
+    starts, (note,) = priors.retrieve(learnt, saved(tmp_path, frame(1, "pqry")))
+    assert starts == list(learnt.priors[0].recipes) != []
+    assert "regression, rmse, 1,000 rows" in note
+    assert "%" in note
+
+
+COPIES = {
+    "the same": lambda table: table,
+    "reordered": lambda table: table.sample(frac=1, random_state=0).iloc[:, ::-1],
+    "with a column less": lambda table: table.drop(columns="colour").rename(columns={"size": "Size "}),
+    "a renamed sample": lambda table: table.sample(60, random_state=0).set_axis(list("pqry"), axis=1),
+    "renamed, with more rows": lambda table: pd.concat([frame(1), table]).set_axis(list("pqry"), axis=1),
+}
+
+
+@pytest.mark.parametrize("copy", COPIES)
+def test_nothing_comes_from_a_copy_of_the_same_data(folder, tmp_path, copy):
+    dataset = saved(tmp_path, COPIES[copy](frame(0)), float_format="%.12g")
+    assert priors.retrieve(priors.read(folder / "priors.json"), dataset) == ([], ())
+
+
+def test_the_nearest_priors_come_first(tmp_path):
+    dataset = saved(tmp_path, frame(0))
+    near = priors.Traits.of(dataset.task)
+    changes = [{"kind": "binary"}, {"rows": 10**6}, {"columns": {"image": 1}}, {}]
+    known = [
+        priors.Prior(traits=near.model_copy(update=change), recipes=({"n": n},), note="", names=(1,), rows=())
+        for n, change in enumerate(changes)
+    ]
+    assert priors.retrieve(priors.Priors(priors=known), dataset)[0] == [{"n": 3}, {"n": 0}, {"n": 1}]
+
+
+def test_the_default_set_serves_other_tables_and_not_its_own(tmp_path):
+    shipped = priors.read()
+    assert len(shipped.priors) == len(TUNING)
+    table = TUNING[3]
+    own = priors.Priors(priors=shipped.priors[3:4])
+    renamed = table.read().rename(columns=lambda name: name if name == table.target else f"my {name}")
+    assert priors.retrieve(own, saved(tmp_path, renamed, table.target)) == ([], ())
+    assert all(priors.retrieve(shipped, saved(tmp_path, frame(0))))
+
+
+def test_bad_input_is_refused_and_nothing_is_overwritten(folder, tmp_path):
+    before = (folder / "table.csv").read_bytes()
+    assert "overwritten" in openmle("priors", folder / "run", "--out", folder / "table.csv", expect=2).err
+    assert (folder / "table.csv").read_bytes() == before
+    with pytest.raises(InputError, match="holds no run"):
+        priors.distil([tmp_path])
+    with pytest.raises(InputError, match="not a file of priors"):
+        priors.read(folder / "table.csv")
+    Journal.create(tmp_path, Source(task="x"), Settings(), saved(tmp_path, frame(0)).task, "")
+    with pytest.raises(InputError, match="not finished"):
+        priors.distil([tmp_path])
