@@ -36,7 +36,7 @@ def refuse_to_overwrite(folder: Path) -> None:
 
 def discard(folder: Path, whole: bool) -> None:
     """Undo the start of a run that never made a move. `whole` removes the folder too."""
-    for name in (JOURNAL, SUBMISSION, LOCK):
+    for name in (JOURNAL, SUBMISSION, REPORT, LOCK):
         (folder / name).unlink(missing_ok=True)
     if whole:
         shutil.rmtree(folder)

@@ -29,6 +29,7 @@ def best_so_far(
         y=scores,
         mode="markers",
         marker={"color": [OPERATORS[node.operator] for node in records], "size": 9},
+        cliponaxis=False,
         customdata=[node.id for node in records],
         hovertext=[label(f"node {n.id}: {n.operator}, {n.family}, {n.score:.5g}") for n in records],
         hoverinfo="text",
@@ -36,6 +37,7 @@ def best_so_far(
     figure.update_layout(
         showlegend=False, xaxis={"title": unit, "rangemode": "tozero"}, yaxis_title=label(task.metric)
     )
+    figure.update_yaxes(ticklabelstandoff=6)
     return plot(figure, f"by-{name}", 240)
 
 

@@ -44,10 +44,10 @@ def page(journal: Journal, wanted: Collection[int] = ()) -> str:
         elapsed=duration(journal.get("elapsed")),
         tiles=_tiles(journal, task, result, nodes, records),
         curves=_curves(journal, task, nodes, records) if records else [],
-        yields=[_yields(field, nodes, records) for field in ("operator", "proposer")],
+        yields=[_yields(field, by_id, records) for field in ("operator", "proposer")],
         result=result,
         members=[by_id[id] for id in members],
-        provenance=provenance(result and result.model_dump()),
+        provenance=provenance(result.model_dump() if result else None),
         diagnostics=diagnostics,
         figures=charts.diagnostics(diagnostics) if diagnostics else [],
         colours=charts.OPERATORS,
@@ -130,9 +130,18 @@ def _curves(journal: Journal, task: Task, nodes: Sequence[Node], records: Sequen
     ]
 
 
-def _yields(field: str, nodes: Sequence[Node], records: Sequence[Node]) -> list[tuple[Any, ...]]:
+def _has_baseline(node: Node, nodes: Mapping[int, Node]) -> bool:
+    """Whether it has a working program to beat, which the repair of a failed draft has not."""
+    while node.parents:
+        node = nodes[node.parents[0]]
+        if node.score is not None:
+            return True
+    return False
+
+
+def _yields(field: str, nodes: Mapping[int, Node], records: Sequence[Node]) -> list[tuple[Any, ...]]:
     groups: dict[str, list[Node]] = defaultdict(list)
-    for node in nodes:
+    for node in nodes.values():
         groups[getattr(node, field)].append(node)
     bests = Counter(getattr(node, field) for node in records)
     rows: list[tuple[Any, ...]] = [
@@ -141,7 +150,7 @@ def _yields(field: str, nodes: Sequence[Node], records: Sequence[Node]) -> list[
     for name, group in sorted(groups.items(), key=lambda pair: -len(pair[1])):
         scored = sum(node.score is not None for node in group)
         failed = sum(node.status in FAILURES or node.status == "no_program" for node in group)
-        children = [node for node in group if node.parents]
+        children = [node for node in group if _has_baseline(node, nodes)]
         gains = sum((node.gain or 0) > 0 for node in children)
         rows.append(
             (

@@ -107,6 +107,7 @@ def test_the_curves_yields_members_and_diagnostics_agree_with_the_run(page, sear
         assert (line["x"][-1], line["y"][-1]) == (total, best) and line["y"] == sorted(line["y"])
     row = page.locator("#yields tr", has_text="scripted").locator("td").all_text_contents()
     assert row[1:4] == ["16", "94%", "6%"]
+    assert page.locator("#yields tr", has_text="debug").locator("td").nth(4).text_content() == "-"
     assert {int(id) for id in page.locator("#members a").all_text_contents()} == set(journal.result.members)
     assert sum(map(int, page.locator("#confusion .heatmap-label").all_text_contents())) == 270
     assert page.locator("#calibration .point").count() == 10

@@ -1,5 +1,5 @@
 // The lineage graph. Height is a score's rank, since good scores crowd together.
-const MOST_DRAWN = 1200;
+const MOST_DRAWN = 800;
 const UNSCORED = -0.1;
 const graph = document.getElementById("lineage");
 const inOrder = [...nodes.values()].sort((a, b) => a.id - b.id);
@@ -17,7 +17,7 @@ const layout = {
   hovermode: "closest",
   xaxis: { title: { text: "node" }, automargin: true, showgrid: false, zeroline: false },
   yaxis: {
-    title: { text: label(`${run.metric}, spaced by rank`) },
+    title: { text: label(`${run.metric}, spaced by rank`), standoff: 12 },
     tickvals: [UNSCORED, ...ticks.map((score) => heights.get(score))],
     ticktext: ["no score", ...ticks.map(figure)],
     automargin: true,
@@ -59,7 +59,7 @@ function drawLineage(chosen) {
   const drawn = inView.filter((node, at) => at % stride === 0 || line.has(node) || featured.has(node.id));
   document.getElementById("thinned").textContent =
     stride > 1 ? `${drawn.length.toLocaleString()} of ${inView.length.toLocaleString()} nodes are drawn. Drag to zoom in on the rest.` : "";
-  const size = drawn.length > 400 ? 5 : 7;
+  const size = drawn.length > 300 ? 5 : 7;
   const faint = Math.min(0.35, 3 / Math.sqrt(drawn.length));
   const layers = [[], [], []];
   for (const [operator, color] of colours) {
