@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from openmle_evo import syntax
 from openmle_evo.bandit import PATIENCE
@@ -156,6 +157,11 @@ class Loop:
         if not program.code.strip():
             return Finish("no_program", program.plan)
         found, digests = syntax.inspect(program.code), self._state.digests
+        # A recipe may call on one family to prepare for another, which its syntax tree cannot tell.
+        if flight.ticket.proposer == "recipes" and program.decisions:
+            found = replace(found, family=str(program.decisions["family"]))
+        elif flight.ticket.proposer == "tuner":
+            found = replace(found, family=self._state.population.nodes[flight.ticket.parents[0]].family)
         flight.entry = Entry(flight.ticket.id, program.code, found, flight.ticket.proposer not in FREE)
         if found.digest in digests:
             return Finish("duplicate", f"The same program as node {digests[found.digest]}.")

@@ -58,6 +58,7 @@ class Layout:
         return dict.fromkeys(THREAD_VARIABLES, str(len(self.cores))) | {
             "CUDA_VISIBLE_DEVICES": ",".join(self.gpus),
             "DATA_DIR": f"{work}/input",
+            "GOMP_SPINCOUNT": "2000",  # Threads that spin for long stall each other on a busy machine.
             "HF_HUB_CACHE": self.weights,
             "HF_HUB_OFFLINE": "1",
             "HOME": temporary,
