@@ -1,1 +1,58 @@
-"""Search for machine-learning programs by evolution."""
+"""Search for machine-learning programs by evolution. Each name loads what it needs when first used."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from openmle.api import ablate, evaluate, first_prompt, resume, search
+    from openmle.run import Run
+    from openmle.training import train
+    from openmle_evo.context import Context, Proposer
+    from openmle_evo.move import Move
+    from openmle_evo.node import Node, Program
+    from openmle_evo.population import Population
+    from openmle_evo.strategies.base import Strategy
+    from openmle_gym.errors import InfrastructureError, InputError
+
+__all__ = [
+    "Context",
+    "InfrastructureError",
+    "InputError",
+    "Move",
+    "Node",
+    "Population",
+    "Program",
+    "Proposer",
+    "Run",
+    "Strategy",
+    "ablate",
+    "evaluate",
+    "first_prompt",
+    "resume",
+    "search",
+    "train",
+]
+
+_HOMES = {
+    "openmle.api": ("ablate", "evaluate", "first_prompt", "resume", "search"),
+    "openmle.run": ("Run",),
+    "openmle.training": ("train",),
+    "openmle_evo.context": ("Context", "Proposer"),
+    "openmle_evo.move": ("Move",),
+    "openmle_evo.node": ("Node", "Program"),
+    "openmle_evo.population": ("Population",),
+    "openmle_evo.strategies.base": ("Strategy",),
+    "openmle_gym.errors": ("InfrastructureError", "InputError"),
+}
+
+if not TYPE_CHECKING:  # A type checker would take it to mean that every name exists.
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(module), name)
+        raise AttributeError(f"module 'openmle' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -7,7 +7,10 @@ import sys
 import click
 
 from openmle.commands.ablate import ablate
+from openmle.commands.doctor import doctor
 from openmle.commands.eval import evaluate
+from openmle.commands.export import export
+from openmle.commands.predict import predict
 from openmle.commands.priors import priors
 from openmle.commands.report import report
 from openmle.commands.revisions import revisions
@@ -21,7 +24,22 @@ from openmle_gym.errors import InfrastructureError, InputError
 
 
 @click.group(
-    commands=[search, resume, show, report, evaluate, task, ablate, revisions, priors, traces, train],
+    commands=[
+        search,
+        resume,
+        show,
+        report,
+        predict,
+        export,
+        evaluate,
+        doctor,
+        task,
+        ablate,
+        revisions,
+        priors,
+        traces,
+        train,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="openmle")

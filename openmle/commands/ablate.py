@@ -1,20 +1,14 @@
-import os
-import shlex
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from openmle.commands.options import json_option, search_options, sources
-from openmle.terminal import answer, answer_json, say
-from openmle_gym.errors import InputError
+from openmle.commands.options import json_option, search_options
+from openmle.commands.stopping import resumable
+from openmle.terminal import answer, answer_json
 
 if TYPE_CHECKING:
-    from openmle_evo.batch import Batch
-
-JSON = "report.json"
-PAGE = "report.html"
+    from openmle_evo.experiments.report import Report
 
 
 @click.command()
@@ -49,38 +43,19 @@ def ablate(
       openmle ablate crossover titanic diabetes wells --seeds 5 --evals 100 --out cross
       openmle ablate custom wells --arm evo --arm 'climb: strategy=greedy tuning=false' --out climb
     """
-    from openmle.arms import arms_of
-    from openmle_evo.experiments.design import design
-    from openmle_evo.folders import BATCH
-
-    described = sources(tasks, flags)
-    batch = design(described, *arms_of(preset, arms, flags, config))
-    out = out or Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
-    for name in (JSON, PAGE):
-        if (out / name).exists() and not (out / BATCH).exists():
-            raise InputError(f"{out / name} exists and would be overwritten. Choose another --out.")
-    return conduct(batch, out, as_json)
-
-
-def conduct(batch: "Batch", out: Path, as_json: bool) -> int:
-    """Run or resume an ablation, and write its findings beside its cells."""
+    from openmle import api
     from openmle.live import watch
-    from openmle_evo import folders
-    from openmle_evo.experiments import runner
 
-    try:
-        with watch():
-            report = runner.ablate(batch, out, say)
-    except KeyboardInterrupt:
-        advice = f" To carry on: openmle resume {shlex.quote(str(out))}" if folders.holds_a_run(out) else ""
-        say(f"Stopped.{advice}")
-        return 1
+    out = out or api.new_folder()
+    with resumable(out), watch():
+        report = api.ablate(preset, tasks, arms=arms, out=out, config=config, **flags)
+    return conclude(report, out, as_json)
 
+
+def conclude(report: "Report", out: Path, as_json: bool) -> int:
     from openmle import findings
-    from openmle.pages import ablation
+    from openmle.api import PAGE
 
-    folders.replace(out / JSON, report.model_dump_json(indent=1).encode())
-    folders.replace(out / PAGE, ablation.page(report).encode())
     if as_json:
         answer_json(report.model_dump(mode="json"))
     else:

@@ -1,15 +1,12 @@
 """The flags that several commands share. Their values are checked by `Settings`, as a config file's are."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from openmle.commands.source import source, source_options
-
-if TYPE_CHECKING:
-    from openmle_gym.source import Source
+from openmle.commands.source import source_options
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -33,7 +30,7 @@ budget_options = options(
     ("--max-tokens", "N", "Prompt and completion tokens. A hard cap."),
     ("--max-dollars", "N", "Money. A hard cap, which needs the model's prices."),
 )
-execution_options = options(
+_MACHINE = (
     ("--sandbox", "auto|docker|local|none", "What confines the programs."),
     ("--image", "NAME", "Your own image for the docker sandbox."),
     ("--python", "PATH", "Your own Python environment for the local sandbox."),
@@ -42,6 +39,10 @@ execution_options = options(
     ("--memory", "SIZE", "The limit on one execution, such as 8GB."),
     ("--cpus-per-run", "N", "Cores for one execution."),
     ("--gpus-per-run", "N", "GPUs for one execution."),
+)
+machine_options = options(*_MACHINE)
+execution_options = options(
+    *_MACHINE,
     ("--folds", "K", "Folds to score on; 1 is one held-out split."),
     ("--seed", "N", "Fixes the split and the search's choices."),
 )
@@ -101,9 +102,3 @@ def search_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for decorate in reversed(_SEARCH):
         command = decorate(command)
     return command
-
-
-def sources(tasks: Sequence[str], flags: dict[str, Any]) -> list["Source"]:
-    """Removes from `flags` those that describe a task, which hold for each of `tasks`."""
-    described = source(tasks[0], flags)
-    return [type(described).model_validate(described.model_dump() | {"task": task}) for task in tasks]

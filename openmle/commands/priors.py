@@ -11,7 +11,12 @@ import click
     "--out", metavar="FILE", required=True, type=click.Path(path_type=Path), help="A new JSON file."
 )
 def priors(runs: tuple[Path, ...], out: Path) -> None:
-    """Distil finished runs into starting recipes and notes for searches on other data."""
+    """Distil finished runs into starting recipes and notes for searches on other data.
+
+    \b
+    Example:
+      openmle priors runs/* --out priors.json
+    """
     from openmle_evo.folders import replace
     from openmle_evo.priors import distil
     from openmle_gym.errors import InputError

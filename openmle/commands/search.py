@@ -1,24 +1,21 @@
-import os
-import shlex
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from openmle.commands.ablate import conduct
-from openmle.commands.options import budget_options, cluster_options, search_options, sources
-from openmle.terminal import answer, say
-
-if TYPE_CHECKING:
-    from openmle_evo.batch import Batch
+from openmle.commands.ablate import conclude
+from openmle.commands.options import budget_options, cluster_options, search_options
+from openmle.commands.stopping import resumable
+from openmle.terminal import answer
 
 
 @click.command()
 @click.argument("tasks", metavar="TASK...", nargs=-1, required=True)
 @click.option("--out", type=Path, metavar="RUN", help="The run's folder. By default, a new one under runs/.")
+@click.option("--dry-run", is_flag=True, help="Print the first prompt. Nothing is sent, run or written.")
 @search_options
-def search(tasks: tuple[str, ...], out: Path | None, config: Path | None, **flags: Any) -> int:
+def search(tasks: tuple[str, ...], out: Path | None, dry_run: bool, **flags: Any) -> int:
     """Search for the best program for a task.
 
     TASK is a built-in name, a folder, or a table with --target. The run's folder gets best.py and, if
@@ -30,14 +27,17 @@ def search(tasks: tuple[str, ...], out: Path | None, config: Path | None, **flag
       openmle search ./competition --model NAME --base-url http://localhost:8000/v1 --budget 12h
     """
     started = time.monotonic()
-    from openmle.config import settings
-    from openmle_evo.batch import Batch
-    from openmle_evo.folders import refuse_to_overwrite
+    from openmle import api
+    from openmle.live import watch
 
-    batch = Batch.of(sources(tasks, flags), settings(flags, config))
-    out = out or Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
-    refuse_to_overwrite(out)
-    return _run(batch, out, started)
+    if dry_run:
+        messages = api.first_prompt(tasks, **flags)
+        answer("\n\n".join(f"==== {message['role']} ====\n{message['content']}" for message in messages))
+        return 0
+    out = out or api.new_folder()
+    with resumable(out), watch():
+        api.search(tasks, out=out, started=started, **flags)
+    return _conclude(out)
 
 
 @click.command()
@@ -54,34 +54,20 @@ def resume(run: Path, **flags: Any) -> int:
       openmle resume run --budget 24h
     """
     started = time.monotonic()
-    from openmle.config import validate
+    from openmle import api
+    from openmle.live import watch
     from openmle_evo.batch import Batch
 
-    batch = Batch.open(run)
-    changed = {name: value for name, value in flags.items() if value is not None}
-    settings = validate(batch.settings.model_dump() | changed)
-    batch = batch.model_copy(update={"settings": settings})
-    return conduct(batch, run, as_json=False) if batch.contrasts else _run(batch, run, started)
+    with resumable(run), watch():
+        api.resume(run, started=started, **flags)
+    if not Batch.open(run).contrasts:
+        return _conclude(run)
+    from openmle_evo.experiments.report import Report
+
+    return conclude(Report.model_validate_json((run / api.FINDINGS).read_bytes()), run, as_json=False)
 
 
-def _run(batch: "Batch", out: Path, started: float) -> int:
-    from openmle.live import watch
-    from openmle_evo.cluster import Cluster
-    from openmle_evo.folders import holds_a_run
-
-    try:
-        with watch(), Cluster(batch.settings.ray_address) as cluster:
-            from openmle_evo.launch import launch  # Ray starts while this loads.
-
-            launch(batch, out, cluster, started, say)
-    except KeyboardInterrupt:
-        say(
-            f"Stopped. To carry on: openmle resume {shlex.quote(str(out))}"
-            if holds_a_run(out)
-            else "Stopped."
-        )
-        return 1
-
+def _conclude(out: Path) -> int:
     from openmle.account import account, summarise
 
     summary = summarise(out)

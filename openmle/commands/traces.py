@@ -1,18 +1,13 @@
 import json
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from openmle.commands.options import Decorator, cluster_options, execution_options, options
 from openmle.terminal import answer, say
+from openmle.training import harvest
 from openmle_gym.errors import InputError
-
-if TYPE_CHECKING:
-    from openmle_evo.model.prompts import Templates
-    from openmle_rl.settings import Harvesting
-    from openmle_rl.traces import Row
 
 
 def switches(*flags: tuple[str, str]) -> Decorator:
@@ -55,19 +50,7 @@ def traces(runs: tuple[Path, ...], out: Path, prompts: str, exclude: tuple[str, 
 
     if out.is_dir() or not out.parent.is_dir() or (out.exists() and out.suffix not in (".jsonl", ".json")):
         raise InputError(f"Cannot write traces to {out}: --out takes a .jsonl file in a folder that exists.")
-    rows, account = harvest(runs, exclude, named(prompts).templates, read(Harvesting, flags))
+    rows, account = harvest(runs, exclude, named(prompts).templates, read(Harvesting, flags), say)
     origin = prompts if prompts in ("full", "compact") else str(Path(prompts).absolute())
     folders.replace(out, "".join(f"{json.dumps(row | {'prompts': origin})}\n" for row in rows).encode())
     answer(account)
-
-
-def harvest(
-    runs: Sequence[Path], exclude: Sequence[str], templates: "Templates", settings: "Harvesting"
-) -> tuple[list["Row"], str]:
-    from openmle_rl.subjects import fingerprints
-    from openmle_rl.traces import Traces
-
-    found = Traces.gather(runs, fingerprints(exclude))
-    if settings.inject:
-        found.inject(settings, say)
-    return found.rows(templates, settings.reasoning, settings.validation), found.account()

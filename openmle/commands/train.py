@@ -1,15 +1,14 @@
-import os
 from pathlib import Path
 from typing import Any
 
 import click
 
+from openmle import training
 from openmle.commands.options import cluster_options, execution_options, json_option, options
 from openmle.commands.source import source, source_options
-from openmle.commands.traces import harvest, harvest_options, switches
+from openmle.commands.traces import harvest_options, switches
 from openmle.live import watch
 from openmle.terminal import answer, answer_json, say, table
-from openmle_gym.errors import InputError
 
 config_option = click.option(
     "--config", type=Path, metavar="FILE.toml", help="Settings, which the flags override."
@@ -31,7 +30,12 @@ training_options = options(
 
 @click.group()
 def train() -> None:
-    """Train a model to make a search's moves. Needs the rl extra."""
+    """Train a model to make a search's moves. Needs the rl extra.
+
+    \b
+    Example:
+      openmle train sft runs/* --model HuggingFaceTB/SmolLM2-135M-Instruct --out sft
+    """
 
 
 @train.command()
@@ -53,30 +57,8 @@ def sft(
     Example:
       openmle train sft runs/* --model HuggingFaceTB/SmolLM2-135M-Instruct --out sft
     """
-    from openmle_rl import examples
-    from openmle_rl.settings import Sft, read
-    from openmle_rl.subjects import fingerprints
-    from openmle_rl.traces import Traces
-
-    settings = read(Sft, flags, config)
-    excluded = fingerprints(exclude)
-    if any(run.is_file() for run in runs):
-        rows = examples.read(runs, excluded, settings.prompts)
-        settings = settings.model_copy(update={"prompts": rows[0]["prompts"]})
-    elif "WORLD_SIZE" in os.environ:
-        raise InputError("With several processes, train on a file: make it with `openmle traces`.")
-    else:
-        rows = []
-        Traces.gather(runs, excluded)  # Refuses useless runs before the slow imports.
-    from openmle_rl.sft import train as fit
-    from openmle_rl.student import Student
-
-    with watch(), Student(settings, out, say) as student:
-        if not rows:
-            rows, account = harvest(runs, exclude, student.profile.templates, settings)
-            say(account)
-        fit(student, settings, rows)
-        student.say(f"Search with it: openmle search TASK --model local:{out}")
+    with watch():
+        training.train("sft", runs, out=out, exclude=exclude, config=config, **flags)
 
 
 @train.command()
@@ -107,24 +89,8 @@ def grpo(
     Example:
       openmle train grpo runs/* --model sft --out grpo --steps 100
     """
-    from openmle_gym.source import Source
-    from openmle_rl.settings import Grpo, read
-    from openmle_rl.subjects import fingerprints, subjects
-
-    settings, excluded = read(Grpo, flags, config), fingerprints(exclude)
-    found = [
-        one
-        for one in subjects(Source(task=task) for task in tasks)
-        if one.dataset.fingerprint not in excluded
-    ]
-    if not found:
-        raise InputError("Every task is excluded. Name others to train on.")
-    from openmle_rl.grpo import train as fit
-    from openmle_rl.student import Student
-
-    with watch(), Student(settings, out, say) as student:
-        fit(student, settings, found)
-        student.say(f"Search with it: openmle search TASK --model local:{out}")
+    with watch():
+        training.train("grpo", tasks, out=out, exclude=exclude, config=config, **flags)
 
 
 @train.command("eval")

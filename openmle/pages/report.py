@@ -35,7 +35,7 @@ def _batch(folder: Path) -> str:
 
 
 def _ablation(folder: Path) -> str:
-    from openmle.commands.ablate import JSON
+    from openmle.api import FINDINGS as JSON
     from openmle.pages import ablation
     from openmle_evo.experiments.report import Report
 

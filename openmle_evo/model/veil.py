@@ -109,8 +109,8 @@ def _preview(task: Task) -> str:
     ]
     if task.classes:
         lines.append(
-            f"There are {len(task.classes)} classes. <class N> is no real label: it stands for the Nth in sorted "
-            "order. Take the labels from train.csv, and the submission's column names from the sample."
+            f"There are {len(task.classes)} classes. <class N> is no real label: it stands for the Nth in "
+            "sorted order. Take the labels from train.csv, and the submission's columns from the sample."
         )
     lines.append("Dates are ISO 8601, files are paths relative to input/, and gaps are empty. The features:")
     # Numbers are the ones left out of a wide table: they need the least explaining.
@@ -147,7 +147,7 @@ def _log(parent: Parent) -> str:
     traceback = parent.log.rpartition("Traceback (most recent call last):")[2]
     code = parent.code.split("\n")
     numbers = map(
-        int, re.findall(r'^ *File "(?:[^"\n]*/)?main\.py", line (\d{1,6})\b', traceback, re.MULTILINE)
+        int, re.findall(r'^ *File "(?:[^"\n]*/program|main)\.py", line (\d{1,6})\b', traceback, re.MULTILINE)
     )
     frames = [f"Line {number}: {code[number - 1].strip()}" for number in numbers if 0 < number <= len(code)]
     return "\n".join([*frames[-SHOWN_FRAMES:], _error(re.sub(r"(?m)^  .*", "", traceback).strip())])

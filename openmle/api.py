@@ -1,0 +1,190 @@
+"""What the commands do, as functions. Keywords are the commands' flags, with underscores.
+
+Bad input raises `InputError`. Progress goes to `say`, a line at a time.
+"""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from openmle import terminal
+from openmle.arguments import Table, Tasks, described
+from openmle.config import settings, validate
+from openmle.notebook import blocking
+from openmle.run import Run
+from openmle_evo import folders
+from openmle_evo.batch import Batch
+from openmle_evo.cluster import Cluster
+from openmle_evo.settings import Budgets, Compute, Script
+from openmle_gym.errors import InputError
+from openmle_gym.sandbox.base import Limits, Status
+
+if TYPE_CHECKING:
+    from openmle_evo.experiments.report import Report
+    from openmle_evo.model.prompts import Message
+
+Say = Callable[[str], None]
+
+FINDINGS = "report.json"
+PAGE = "report.html"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    status: Status
+    metric: str
+    score: float | None
+    log: str
+    seconds: float
+
+
+def search(
+    task: Tasks,
+    *,
+    target: str | Sequence[str] = (),
+    test: "Table | None" = None,
+    metric: str | Callable[..., float] | None = None,
+    budget: str | float | None = None,
+    evals: int | None = None,
+    model: str | Sequence[str] = (),
+    out: str | Path | None = None,
+    config: str | Path | None = None,
+    say: Say = terminal.say,
+    started: float | None = None,
+    **options: Any,
+) -> Run:
+    """Search a data frame, a table, a folder or a built-in task; or a list of them, as a batch.
+
+    The budget counts from `started`, on `time.monotonic`, or else from this call.
+    """
+    started, out = started or time.monotonic(), Path(out or new_folder())
+    options |= {
+        "target": target,
+        "test": test,
+        "metric": metric,
+        "budget": budget,
+        "evals": evals,
+        "model": model,
+    }
+    folders.refuse_to_overwrite(out)
+    with described(task, options, out) as (sources, flags):
+        batch = Batch.of(sources, settings(flags, _path(config)))
+        if batch.settings.goal and not (batch.settings.models or batch.settings.proposers):
+            say("The recipes cannot read --goal; it is for a --model.")
+        return _launch(batch, out, started, say)
+
+
+def resume(
+    run: str | Path | Run, *, say: Say = terminal.say, started: float | None = None, **options: Any
+) -> Run:
+    """Carry on with a run, a batch or an ablation. `options` are new total budgets, or where to run."""
+    started, folder = started or time.monotonic(), Path(run)
+    batch = Batch.open(folder)
+    changed = {name: value for name, value in options.items() if value is not None}
+    if fixed := changed.keys() - {*Budgets.model_fields, *Compute.model_fields}:
+        raise InputError(f"A resume can change the budgets and where programs run, but not {min(fixed)}.")
+    batch = batch.model_copy(update={"settings": validate(batch.settings.model_dump() | changed)})
+    if batch.contrasts:
+        _conduct(batch, folder, say)
+        return Run(folder)
+    return _launch(batch, folder, started, say)
+
+
+def first_prompt(
+    task: Tasks, *, config: str | Path | None = None, say: Say = terminal.say, **options: Any
+) -> list["Message"]:
+    """What `search` would send first. No model is contacted and no program runs."""
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        described(task, options, Path(scratch)) as (sources, flags),
+    ):
+        chosen = settings(flags, _path(config))
+
+        def work() -> list["Message"]:
+            with Cluster(chosen.ray_address) as cluster:
+                from openmle_evo.rehearsal import rehearse  # Ray starts while this loads.
+
+                return rehearse(sources[0], chosen, cluster, say)
+
+        return blocking(work)
+
+
+def evaluate(task: Table, program: str | Path, *, say: Say = terminal.say, **options: Any) -> Evaluation:
+    """Judge the script in the file `program` as a search would."""
+    from openmle.bench import bench
+    from openmle_evo import sizing
+    from openmle_gym.evaluator import Evaluator
+    from openmle_gym.load import load
+    from openmle_gym.splits import plan
+    from openmle_gym.trial import judge
+
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        described(task, options, Path(scratch)) as (sources, flags),
+    ):
+        chosen, script = settings(flags), Script.read(Path(program))
+        dataset = load(sources[0])
+    folds = plan(dataset, chosen.folds or sizing.folds(dataset.task, None), chosen.seed)
+    for note in dataset.notes:
+        say(note)
+    with bench(chosen, dataset, False, say) as (sandbox, memory):
+        limits = Limits(seconds=chosen.timeout or sizing.LONGEST_UNBUDGETED, memory=memory)
+        verdict = judge(Evaluator(sandbox), dataset, folds, script.code, limits)
+    return Evaluation(verdict.status, dataset.task.metric, verdict.score, verdict.log, verdict.seconds)
+
+
+def ablate(
+    preset: str,
+    task: Tasks,
+    *,
+    arms: Sequence[str] = (),
+    out: str | Path | None = None,
+    config: str | Path | None = None,
+    say: Say = terminal.say,
+    **options: Any,
+) -> "Report":
+    """Measure what a part of the search is worth. The same call resumes."""
+    from openmle.arms import arms_of
+    from openmle_evo.experiments.design import design
+
+    out = Path(out or new_folder())
+    for name in (FINDINGS, PAGE):
+        if (out / name).exists() and not (out / folders.BATCH).exists():
+            raise InputError(f"{out / name} exists and would be overwritten. Choose another --out.")
+    with described(task, {"model": ()} | options, out) as (sources, flags):
+        return _conduct(design(sources, *arms_of(preset, arms, flags, _path(config))), out, say)
+
+
+def new_folder() -> Path:
+    return Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
+
+
+def _path(path: str | Path | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def _launch(batch: Batch, out: Path, started: float, say: Say) -> Run:
+    def work() -> None:
+        with Cluster(batch.settings.ray_address) as cluster:
+            from openmle_evo.launch import launch  # Ray starts while this loads.
+
+            launch(batch, out, cluster, started, say)
+
+    blocking(work)
+    return Run(out)
+
+
+def _conduct(batch: Batch, out: Path, say: Say) -> "Report":
+    """Run or resume an ablation, and write its findings beside its cells."""
+    from openmle_evo.experiments import runner
+
+    report = blocking(lambda: runner.ablate(batch, out, say))
+    from openmle.pages import ablation
+
+    folders.replace(out / FINDINGS, report.model_dump_json(indent=1).encode())
+    folders.replace(out / PAGE, ablation.page(report).encode())
+    return report

@@ -1,0 +1,75 @@
+"""From a call's arguments to sources and flags. Frames and functions become files, for a resume to read."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from pydantic import ValidationError
+
+from openmle.notebook import frame_bytes, metric_source
+from openmle_evo import folders
+from openmle_gym.errors import InputError
+from openmle_gym.source import Source
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Table: TypeAlias = "str | Path | pd.DataFrame"
+Tasks: TypeAlias = "Table | Sequence[Table]"
+
+DATA = "data"
+TABLES = ("test", "sample", "answers", "leaderboard")
+REPEATABLE = ("model", "weights")
+
+
+def _flags(options: dict[str, Any]) -> dict[str, Any]:
+    """As a command has them: what may be repeated is a tuple, even if one was given."""
+    lists = {name: tuple(value) for name, value in options.items() if isinstance(value, list)}
+    lone = {name: (options[name],) for name in REPEATABLE if isinstance(options.get(name), str)}
+    return options | lists | lone
+
+
+@contextmanager
+def described(
+    task: Tasks, options: dict[str, Any], out: Path
+) -> Iterator[tuple[list[Source], dict[str, Any]]]:
+    """The tasks, and the options that are not about them. The files stay only if `out` then holds a run."""
+    made: list[Path] = []
+
+    def keep(name: str, content: bytes) -> str:
+        path = out / DATA / hashlib.sha256(content).hexdigest()[:12] / name
+        if not path.exists():
+            made.extend(part for part in (path, *path.parents) if not part.exists())
+            path.parent.mkdir(parents=True, exist_ok=True)
+            folders.replace(path, content)
+        return str(path)
+
+    def named(table: Table, name: str) -> str:
+        return str(table) if isinstance(table, str | Path) else keep(f"{name}.parquet", frame_bytes(table))
+
+    try:
+        flags = _flags(options)
+        about = {name: flags.pop(name, None) for name in Source.model_fields}
+        about |= {name: named(about[name], name) for name in TABLES if about[name] is not None}
+        if callable(metric := about["metric"]):
+            about["metric"] = f"{keep('metric.py', metric_source(metric).encode())}:{metric.__name__}"
+        about = {name: value for name, value in about.items() if value not in (None, ())}
+        tasks = task if isinstance(task, list | tuple) else [task]
+        if not tasks:
+            raise InputError("Name at least one task.")
+        yield [_source(about | {"task": named(one, "train")}) for one in tasks], flags
+    finally:
+        if not folders.holds_a_run(out):
+            for path in sorted(made, reverse=True):
+                with suppress(OSError):
+                    path.rmdir() if path.is_dir() else path.unlink()
+
+
+def _source(values: dict[str, Any]) -> Source:
+    try:
+        return Source.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"Bad {fault['loc'][0]}: {fault['msg']}.") from error

@@ -1,0 +1,26 @@
+import shlex
+from pathlib import Path
+
+import click
+
+from openmle.terminal import answer
+
+
+@click.command()
+@click.argument("run", type=Path)
+@click.argument("folder", metavar="DIR", type=Path)
+def export(run: Path, folder: Path) -> None:
+    """Write a run's ensemble as a folder that runs with no OpenMLE installed.
+
+    \b
+    Example:
+      openmle export run model
+    """
+    from openmle.run import Run
+
+    quoted = shlex.quote(str(Run(run).export(folder)))
+    answer(
+        f"Wrote {folder}, which holds a copy of the training data. To use it:\n"
+        f"  pip install -r {quoted}/requirements.txt\n"
+        f"  python {quoted}/predict.py NEW.csv --out predictions.csv"
+    )

@@ -1,0 +1,22 @@
+"""What Ctrl-C says."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from openmle.terminal import say
+
+
+@contextmanager
+def resumable(out: Path) -> Iterator[None]:
+    from openmle_evo.folders import holds_a_run
+
+    try:
+        yield
+    except KeyboardInterrupt:
+        advice = f" To carry on: openmle resume {shlex.quote(str(out))}" if holds_a_run(out) else ""
+        say(f"Stopped.{advice}")
+        raise click.exceptions.Exit(1) from None

@@ -1,0 +1,133 @@
+"""Write a run's ensemble as a folder that runs with no OpenMLE installed."""
+
+import ast
+import json
+import os
+import re
+import shutil
+import warnings
+from importlib import metadata
+from pathlib import Path
+
+import openmle_gym
+from openmle.winner import Winner
+from openmle_gym.errors import InputError
+from openmle_gym.habits import stage_training
+
+GYM = Path(openmle_gym.__file__).parent
+PACKAGE = "runtime"
+DISTRIBUTIONS = {
+    "sklearn": "scikit-learn",
+    "skimage": "scikit-image",
+    "PIL": "pillow",
+    "cv2": "opencv-python-headless",
+}
+"""For the libraries that a sandbox may have and this machine may not, where the names differ."""
+UNDERNEATH = ("numpy", "scipy", "torch")
+"""These shape the predictions even where no program names them."""
+
+README = """\
+# An exported ensemble
+
+```sh
+pip install -r requirements.txt     # Python 3.11 or later; the search used {python}
+python predict.py NEW.csv --out predictions.csv
+```
+
+`NEW.csv` needs the feature columns that `ensemble.json` lists, and may be as untidy as the training table.
+Each call fits the members again on the training rows and blends their predictions. {estimate}
+
+| Path | Holds |
+|---|---|
+| `members/` | The programs. They run unconfined here, so read any that a language model wrote. |
+| `ensemble.json` | Their weights, and the columns and their types |
+| `input/` | **A cleaned copy of your training data** |
+| `{package}/` | The code that reads and cleans new rows |
+
+To run one program by itself, `python predict.py NEW.csv --stage DIR` writes the `DIR/input` that it expects.
+{weights}"""
+
+
+def export(winner: Winner, out: Path) -> None:
+    """The folder appears whole or not at all."""
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise InputError(f"{out} exists and would be overwritten. Choose another folder.")
+    draft = out.resolve().with_name(f".{out.resolve().name}.{os.getpid()}")
+    try:
+        (draft / "input").mkdir(parents=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to {out}: {error.strerror}.") from error
+    try:
+        stage_training(winner.dataset, draft / "input")
+        for name in ("test.csv", "sample_submission.csv"):
+            (draft / "input" / name).unlink()
+        for name, text in _texts(winner).items():
+            (draft / name).parent.mkdir(exist_ok=True)
+            (draft / name).write_text(text, "utf-8")
+        draft.rename(out.resolve())
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _texts(winner: Winner) -> dict[str, str]:
+    members = {f"members/node_{member.node.id}.py": member for member in winner.members}
+    code = _runtime() | {name: member.code for name, member in members.items()}
+    model = {
+        "members": {name: member.weight for name, member in members.items()},
+        "intake": winner.intake.model_dump(mode="json"),
+    }
+    estimate, weights = winner.result.estimate, ", ".join(winner.environment.weights)
+    readme = README.format(
+        python=winner.environment.python,
+        package=PACKAGE,
+        estimate="" if estimate is None else f"On rows that the search never saw, it scored {estimate:.4g}.",
+        weights=weights
+        and f"\nPrograms may download these pretrained models from Hugging Face: {weights}.\n",
+    )
+    return code | {
+        "ensemble.json": json.dumps(model, indent=1),
+        "requirements.txt": _requirements(list(code.values()), winner.environment.libraries),
+        "README.md": readme,
+    }
+
+
+def _runtime() -> dict[str, str]:
+    """The Gym's own reader under another name, so that an export cannot read a table differently."""
+    texts, waiting = {f"{PACKAGE}/__init__.py": ""}, ["standalone"]
+    while waiting:
+        module = waiting.pop()
+        name = "predict.py" if module == "standalone" else f"{PACKAGE}/{module}.py"
+        if name not in texts:
+            source = (GYM / f"{module}.py").read_text("utf-8")
+            texts[name] = re.sub(rf"\bfrom {GYM.name}\b", f"from {PACKAGE}", source)
+            waiting += [path[1] for path in _imports(source) if path[0] == GYM.name]
+    return texts
+
+
+def _imports(code: str) -> list[list[str]]:
+    """Each imported thing's dotted name, in parts."""
+    with warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(code)
+    found = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            found += [f"{prefix}{alias.name}".split(".") for alias in node.names]
+    return found
+
+
+def _requirements(programs: list[str], libraries: dict[str, str]) -> str:
+    """Pinned as in the sandbox. A name that nothing here provides is left out: it may be made up."""
+    installed = metadata.packages_distributions()
+    pins = {}
+    for module in {path[0] for code in programs for path in _imports(code)} - {PACKAGE}:
+        local = installed.get(module, [])
+        for name in (DISTRIBUTIONS.get(module, module), *local):
+            name = re.sub(r"[_.]", "-", name.lower())
+            if name in libraries or (local and name == local[0].lower().replace("_", "-")):
+                pins[name] = libraries.get(name) or metadata.version(name)
+                break
+    deep = pins.keys() & {"timm", "transformers", "sentence-transformers"}
+    pins |= {name: libraries[name] for name in UNDERNEATH if name in libraries and (deep or name != "torch")}
+    # A local version such as +cpu is on no public index.
+    return "".join(f"{name}=={version.partition('+')[0]}\n" for name, version in sorted(pins.items()))

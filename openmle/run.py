@@ -1,0 +1,108 @@
+"""A run's folder, as Python callers see it."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from openmle import terminal
+from openmle.account import account, summarise
+from openmle.arguments import Table
+from openmle.notebook import frame_bytes, typed_frame
+from openmle_evo import folders
+from openmle_evo.batch import Batch
+from openmle_evo.journal import Journal
+from openmle_evo.summary import of_node
+from openmle_gym.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+COLUMNS = "id operator parents proposer status score gain family plan seconds tokens finished"
+ROW = "openmle row"
+
+
+class Run:
+    """Every call reads the folder anew, so it may be a run that is under way."""
+
+    def __init__(self, folder: "str | Path") -> None:
+        self.folder = Path(folder).absolute()
+        if not folders.holds_a_run(self.folder):
+            raise InputError(f"{folder} holds no run: there is no {folders.JOURNAL} in it.")
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    def __repr__(self) -> str:
+        return account(self.folder, self.summary())
+
+    @property
+    def runs(self) -> list["Run"]:
+        """Of a batch or an ablation, those that have begun; otherwise this one alone."""
+        begun = (self.folder / order.folder for order in Batch.open(self.folder).orders)
+        return [Run(folder) for folder in begun if folders.holds_a_run(folder)]
+
+    @property
+    def estimate(self) -> float | None:
+        """The ensemble's score on the sealed rows, in the metric's own units."""
+        with Journal.read(self.folder) as journal:
+            result = journal.result
+        return result.estimate if result else None
+
+    def summary(self) -> dict[str, Any]:
+        """What `openmle show --json` prints."""
+        return summarise(self.folder)
+
+    def nodes(self) -> "pd.DataFrame":
+        """A row for each node. A batch's have their run's name in front."""
+        import pandas as pd
+
+        rows = []
+        for run in self.runs:
+            with Journal.read(run.folder) as journal:
+                rows += [
+                    dict(node, run=run.folder.name) for node in sorted(journal.nodes(), key=lambda n: n.id)
+                ]
+        columns = ["run"] * (self.folder / folders.BATCH).exists() + COLUMNS.split()
+        return pd.DataFrame(rows, columns=columns).astype({"score": float, "gain": float})
+
+    def node(self, id: int) -> dict[str, Any]:
+        """One node, with its `code` and `log`."""
+        return of_node(self.folder, id)
+
+    def predict(
+        self,
+        new: Table,
+        out: str | Path | None = None,
+        *,
+        say: Callable[[str], None] = terminal.say,
+        **options: Any,
+    ) -> "pd.DataFrame":
+        """Refit the ensemble on all labelled rows, and predict `new`. A data frame's index is kept.
+
+        `out` also gets the predictions, as CSV.
+        """
+        from openmle.winner import Winner
+        from openmle_gym.intake import check_out, save
+
+        winner = Winner.of(self.folder)
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(new) if isinstance(new, str | Path) else Path(scratch, "new.parquet")
+            if not isinstance(new, str | Path):  # The reader would skip a row that is all gaps.
+                path.write_bytes(frame_bytes(new.assign(**{ROW: 1})))
+            if out:
+                own = (self.folder / name for name in (folders.JOURNAL, folders.BEST))
+                check_out(Path(out), [path, *winner.dataset.hidden, *own])
+            table = winner.predict(path, options, say)
+        if out:
+            save(table, Path(out))
+        frame = typed_frame(table)
+        return frame if isinstance(new, str | Path) else frame.set_axis(new.index)
+
+    def export(self, folder: str | Path) -> Path:
+        """Write the ensemble, its training data and its requirements as a folder that needs no OpenMLE."""
+        from openmle.exporting import export
+        from openmle.winner import Winner
+
+        export(Winner.of(self.folder), Path(folder))
+        return Path(folder)

@@ -1,0 +1,104 @@
+"""Train a model to make a search's moves."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from openmle import terminal
+from openmle_gym.errors import InputError
+
+if TYPE_CHECKING:
+    from openmle_evo.model.prompts import Templates
+    from openmle_rl.settings import Grpo, Harvesting, Sft
+    from openmle_rl.traces import Row
+
+Say = Callable[[str], None]
+Place = str | os.PathLike[str]
+
+
+def train(
+    method: Literal["sft", "grpo"],
+    runs: Place | Sequence[Place],
+    *,
+    out: str | Path,
+    model: str | Path | None = None,
+    exclude: Place | Sequence[Place] = (),
+    config: str | Path | None = None,
+    say: Say = terminal.say,
+    **options: Any,
+) -> str:
+    """Returns what `search` takes as its `model`. Needs the rl extra. The same call resumes."""
+    from openmle.notebook import blocking
+    from openmle_rl.settings import Grpo, Sft, read
+
+    if method not in ("sft", "grpo"):
+        raise InputError(f"The method is sft or grpo, not {method!r}.")
+    flags, file = options | {"model": model and str(model)}, Path(config) if config else None
+    given = _names(runs), _names(exclude), Path(out), say
+    if method == "sft":
+        blocking(lambda: _sft(read(Sft, flags, file), *given))
+    else:
+        blocking(lambda: _grpo(read(Grpo, flags, file), *given))
+    return f"local:{out}"
+
+
+def _names(places: Place | Sequence[Place]) -> list[str]:
+    return [os.fspath(place) for place in ([places] if isinstance(places, str | os.PathLike) else places)]
+
+
+def _sft(settings: "Sft", names: list[str], exclude: list[str], out: Path, say: Say) -> None:
+    from openmle_rl import examples
+    from openmle_rl.subjects import fingerprints
+    from openmle_rl.traces import Traces
+
+    runs, excluded = list(map(Path, names)), fingerprints(exclude)
+    if any(run.is_file() for run in runs):
+        rows = examples.read(runs, excluded, settings.prompts)
+        settings = settings.model_copy(update={"prompts": rows[0]["prompts"]})
+    elif "WORLD_SIZE" in os.environ:
+        raise InputError("With several processes, train on a file: make it with `openmle traces`.")
+    else:
+        rows = []
+        Traces.gather(runs, excluded)  # Refuses useless runs before the slow imports.
+    from openmle_rl.sft import train as fit
+    from openmle_rl.student import Student
+
+    with Student(settings, out, say) as student:
+        if not rows:
+            rows, account = harvest(runs, exclude, student.profile.templates, settings, say)
+            say(account)
+        fit(student, settings, rows)
+        student.say(f"Search with it: openmle search TASK --model local:{out}")
+
+
+def _grpo(settings: "Grpo", tasks: list[str], exclude: list[str], out: Path, say: Say) -> None:
+    from openmle_gym.source import Source
+    from openmle_rl.subjects import fingerprints, subjects
+
+    excluded = fingerprints(exclude)
+    found = [
+        one
+        for one in subjects(Source(task=task) for task in tasks)
+        if one.dataset.fingerprint not in excluded
+    ]
+    if not found:
+        raise InputError("Every task is excluded. Name others to train on.")
+    from openmle_rl.grpo import train as fit
+    from openmle_rl.student import Student
+
+    with Student(settings, out, say) as student:
+        fit(student, settings, found)
+        student.say(f"Search with it: openmle search TASK --model local:{out}")
+
+
+def harvest(
+    runs: Sequence[Path], exclude: Sequence[str], templates: "Templates", settings: "Harvesting", say: Say
+) -> tuple[list["Row"], str]:
+    from openmle_rl.subjects import fingerprints
+    from openmle_rl.traces import Traces
+
+    found = Traces.gather(runs, fingerprints(exclude))
+    if settings.inject:
+        found.inject(settings, say)
+    return found.rows(templates, settings.reasoning, settings.validation), found.account()

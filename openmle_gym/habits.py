@@ -1,0 +1,57 @@
+"""Learn from a task's own tables how new rows must be read."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from openmle_gym import cells, columns
+from openmle_gym.dataset import Dataset
+from openmle_gym.definition import Material
+from openmle_gym.ids import id_name
+from openmle_gym.intake import Intake
+from openmle_gym.predictions import as_columns, constants
+from openmle_gym.question import ask
+from openmle_gym.splits import Split
+
+ORDERS: tuple[Literal["dmy", "mdy"], ...] = ("dmy", "mdy")
+
+
+def learn(material: Material, dataset: Dataset) -> Intake:
+    """`dataset` is what `material` assembles to."""
+    task, definition, question = dataset.task, material.definition, ask(material)
+    numbers, dates = ([c.name for c in task.columns if c.type == kind] for kind in ("number", "date"))
+    tables = [table for table in (material.train, material.test) if table is not None]
+    strays = {
+        name: tuple(word for table in tables for word in columns.clean(name, table[name], definition).strays)
+        for name in numbers
+    }
+    return Intake(
+        task=task,
+        id=id_name(material, question.columns),
+        header=question.asked,
+        guess=tuple(column[0].as_py() for column in as_columns(task, next(constants(task, dataset.truth)))),
+        last_id=pc.max(dataset.ids).as_py() if pa.types.is_integer(dataset.ids.type) else None,
+        files=tuple(name for name in dataset.file_columns if name in dataset.features),
+        strays={name: words for name, words in strays.items() if words},
+        widths={name: len(dataset.features[name].drop_null()[0].as_py()) for name in dates},
+        decimal=definition.decimal,
+        dates=definition.dates or _order([material.train[name] for name in dates]),
+    )
+
+
+def stage_training(dataset: Dataset, folder: Path) -> None:
+    """All labelled rows, just as a search's final refit has them. `NewRows.stage` adds the rest."""
+    dataset.stage(Split(np.arange(dataset.task.rows), np.arange(0)), folder)
+
+
+def _order(dates: list[pa.ChunkedArray]) -> Literal["dmy", "mdy"] | None:
+    """A few new rows may be ambiguous where the training rows were not."""
+    for column in dates:
+        distinct = cells.trimmed(column).unique()
+        readable = [order for order in ORDERS if cells.dates(distinct, order, "") is not None]
+        if len(readable) == 1:
+            return readable[0]
+    return None

@@ -1,0 +1,73 @@
+"""An exported model's predict.py. It runs from a copy, beside copies of the modules that it imports."""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from openmle_gym.errors import InputError, InvalidSubmission
+from openmle_gym.intake import Intake, NewRows, check_out, read_rows, save
+from openmle_gym.predictions import Predictions, blend
+
+HERE = Path(__file__).resolve().parent
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Refit the ensemble on input/, and predict new rows.")
+    parser.add_argument("new", type=Path, help="a table with the columns that the model was trained with")
+    wanted = parser.add_mutually_exclusive_group(required=True)
+    wanted.add_argument("--out", type=Path, metavar="FILE", help="write the predictions here, as CSV")
+    wanted.add_argument(
+        "--stage", type=Path, metavar="DIR", help="only write DIR/input, for any program to run on"
+    )
+    parser.add_argument("--decimal", choices=[".", ","], help="the decimal mark, where 1,234 is ambiguous")
+    parser.add_argument("--dates", choices=["dmy", "mdy"], help="day or month first, where that is ambiguous")
+    parser.add_argument("--sheet", help="the sheet to read from an Excel file")
+    given = parser.parse_args()
+    model = json.loads((HERE / "ensemble.json").read_bytes())
+    reading = {name: value for name in ("decimal", "dates", "sheet") if (value := getattr(given, name))}
+    try:
+        rows = read_rows(Intake.model_validate(model["intake"] | reading), given.new)
+        if given.stage:
+            stage(rows, given.stage)
+            return
+        check_out(given.out, [given.new, HERE / "input" / "train.csv"])
+        members = [run(HERE / name, rows) for name in model["members"]]
+        save(rows.answer(blend(rows.intake.task, members, list(model["members"].values()))), given.out)
+    except (InputError, OSError) as error:
+        parser.exit(2, f"{parser.prog}: {error}\n")
+
+
+def stage(rows: NewRows, folder: Path) -> None:
+    shutil.copytree(HERE / "input", folder / "input")
+    rows.stage(folder / "input")
+
+
+def run(program: Path, rows: NewRows) -> Predictions:
+    print(f"Fitting {program.name}", file=sys.stderr)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        stage(rows, folder)
+        shutil.copyfile(program, folder / "main.py")
+        variables = {"DATA_DIR": str(folder / "input"), "PYTHONHASHSEED": "0", "MPLBACKEND": "Agg"}
+        ended = subprocess.run(
+            [sys.executable, "main.py"],
+            cwd=folder,
+            env=os.environ | variables,
+            stdin=subprocess.DEVNULL,
+            stdout=sys.stderr,
+        )
+        if ended.returncode:
+            sys.exit(f"{program.name} failed on these rows")
+        try:
+            return rows.read((folder / "submission.csv").read_bytes())
+        except (InvalidSubmission, FileNotFoundError) as error:
+            sys.exit(f"{program.name} failed on these rows: {error}")
+
+
+if __name__ == "__main__":
+    main()
