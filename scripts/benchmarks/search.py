@@ -49,7 +49,7 @@ def busy(folder, _):
 
     with Scripted(script, delay=5) as server:
         openmle(
-            "search", *table(folder), *model(server), "--budget", "3m", "--folds", 1, "--out", folder / "run"
+            "search", *table(folder), *model(server), "--budget", "2m", "--folds", 1, "--out", folder / "run"
         )
     shown = show(folder / "run")
     nodes, workers = [node for node in shown["nodes"] if node["status"] == "ok"], min(os.cpu_count(), 8)

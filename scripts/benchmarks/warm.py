@@ -49,15 +49,17 @@ def measure(backend: str, runs: int) -> None:
         table = pd.DataFrame(np.random.default_rng(0).normal(size=(1400, 57)).round(3))
         table.assign(y=table[0] > table[1]).to_csv(inputs / "train.csv", index=False)
         for name, program in PROGRAMS.items():
-            own = float(sandbox.run(REPEATED.format(program=program, runs=runs), inputs, LIMITS).log)
-            times = []
-            for _ in range(runs):
+            owns, times = [], []
+            for number in range(runs):
+                if number % 20 == 0:  # In turns, so that a change in the machine's speed hits both alike.
+                    repeated = REPEATED.format(program=program, runs=20)
+                    owns.append(float(sandbox.run(repeated, inputs, LIMITS).log))
                 start = time.perf_counter()
                 execution = sandbox.run(program, inputs, LIMITS)
                 times.append(time.perf_counter() - start)
                 if execution.status != "ok":
                     sys.exit(execution.log)
-            whole = median(times)
+            own, whole = median(owns), median(times)
             print(
                 f"  {name}: {whole * 1e3:.1f} ms = {own * 1e3:.1f} own + {(whole - own) * 1e3:.1f} overhead"
             )
