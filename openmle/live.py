@@ -5,13 +5,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from openmle.live_reports import Refresher
-from openmle_evo.news import watching
-
 
 @contextmanager
 def watch() -> Iterator[None]:
     """Lines written to stderr meanwhile appear above the view, which vanishes at the end."""
+    from openmle.live_reports import Refresher
+    from openmle_evo.news import watching
+
     with ExitStack() as stack:
         stack.enter_context(watching(stack.enter_context(Refresher()).hear))
         # Of the processes of a distributed training, only the first speaks.

@@ -1,5 +1,6 @@
 """Rewrite the report of each long run while it goes, in a process that yields to the search."""
 
+import math
 import os
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from openmle_evo.news import Glance, News
 EVERY = 180.0
 REST = 20
 """A report that is slow to write is written again only after this many times as long."""
+LONGEST_WAIT = 300.0
+EXIT_SECONDS = 2.0
 
 
 class Refresher:
@@ -23,7 +26,7 @@ class Refresher:
         self._due: dict[Path, float] = {}
         self._unfinished: set[Path] = set()
         """The runs whose report says that they are running."""
-        self._timed = False
+        self._deadline = 0.0
         self._writer: subprocess.Popen[bytes] | None = None
         self._writing = Path(), 0.0
 
@@ -31,19 +34,21 @@ class Refresher:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        """Brings the reports up to date, unless that would keep the user past a time budget or a Ctrl-C."""
+        """Brings the reports up to date, as far as the time budget allows. Ctrl-C waits for nothing."""
         try:
-            while self._unfinished and not (failure or self._timed):
+            while self._unfinished and not failure and (left := self._deadline - time.monotonic()) > 0:
                 self._write(self._unfinished.pop())
                 if self._writer:
-                    self._writer.wait()
+                    with suppress(subprocess.TimeoutExpired):
+                        self._writer.wait(left)
         finally:
             self._stop()
 
     def hear(self, news: News) -> None:
         if not isinstance(news, Glance):
             return
-        now, self._timed = time.monotonic(), "budget" in news.budgets
+        now, left = time.monotonic(), news.budgets.get("budget", math.inf) - news.used["budget"]
+        self._deadline = now + min(left - EXIT_SECONDS, LONGEST_WAIT)
         if self._writer and self._writer.poll() is not None:
             self._writer, (folder, began) = None, self._writing
             if folder in self._due:

@@ -98,7 +98,8 @@ class Pool:
 
     async def _unless_broken(self, future: asyncio.Future[T]) -> T:
         try:
-            await asyncio.wait([future, self._keeper], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [future, self._keeper]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if future.done():
                 return future.result()
             error = self._keeper.exception()

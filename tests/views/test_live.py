@@ -91,10 +91,10 @@ def test_hostile_names_stay_text_and_inside_the_terminal(width):
     assert len(text.splitlines()) < 22 and max(map(len, text.splitlines())) <= width
 
 
-@pytest.mark.parametrize("timed", [False, True])
-def test_a_long_run_gets_a_report_and_a_last_one_unless_time_is_counted(searched, tmp_path, timed):
+@pytest.mark.parametrize("spent", [False, True])
+def test_a_long_run_gets_a_report_and_a_last_one_if_time_is_left(searched, tmp_path, spent):
     run = shutil.copytree(searched.run, tmp_path / "run", ignore=shutil.ignore_patterns("*.html"))
-    glance = replace(GLANCE, folder=run, budgets={"budget": 60} if timed else {})
+    glance = replace(GLANCE, folder=run, budgets={"budget": 600 if spent else 3600})
     with Refresher(every=0) as refresher, Journal.drive(run) as journal:
         journal.set(state="running")
         refresher.hear(glance)
@@ -102,7 +102,7 @@ def test_a_long_run_gets_a_report_and_a_last_one_unless_time_is_counted(searched
         assert "A snapshot" in (run / "report.html").read_text()
         journal.set(state="finished")
         refresher.hear(replace(glance, ended=True))
-    assert ("A snapshot" in (run / "report.html").read_text()) == timed
+    assert ("A snapshot" in (run / "report.html").read_text()) == spent
 
 
 def test_a_short_run_gets_no_report(searched, tmp_path):
