@@ -56,7 +56,7 @@ def described(
         if callable(metric := about["metric"]):
             about["metric"] = f"{keep('metric.py', metric_source(metric).encode())}:{metric.__name__}"
         about = {name: value for name, value in about.items() if value not in (None, ())}
-        tasks = task if isinstance(task, list | tuple) else [task]
+        tasks = task if isinstance(task, Sequence) and not isinstance(task, str) else [task]
         if not tasks:
             raise InputError("Name at least one task.")
         yield [_source(about | {"task": named(one, "train")}) for one in tasks], flags

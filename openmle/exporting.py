@@ -80,7 +80,9 @@ def _texts(winner: Winner) -> dict[str, str]:
     readme = README.format(
         python=winner.environment.python,
         package=PACKAGE,
-        estimate="" if estimate is None else f"On rows that the search never saw, it scored {estimate:.4g}.",
+        estimate=""
+        if estimate is None
+        else f"On unseen rows, its {winner.intake.task.metric} was {estimate:.4g}.",
         weights=weights
         and f"\nPrograms may download these pretrained models from Hugging Face: {weights}.\n",
     )

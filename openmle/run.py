@@ -59,10 +59,9 @@ class Run:
 
         rows = []
         for run in self.runs:
+            name = str(run.folder.relative_to(self.folder))
             with Journal.read(run.folder) as journal:
-                rows += [
-                    dict(node, run=run.folder.name) for node in sorted(journal.nodes(), key=lambda n: n.id)
-                ]
+                rows += [dict(node, run=name) for node in sorted(journal.nodes(), key=lambda node: node.id)]
         columns = ["run"] * (self.folder / folders.BATCH).exists() + COLUMNS.split()
         return pd.DataFrame(rows, columns=columns).astype({"score": float, "gain": float})
 

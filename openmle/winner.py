@@ -80,7 +80,7 @@ class Winner:
 
     def seconds(self, new_rows: int) -> float:
         """About how long refitting takes, from what the members took in the search."""
-        growth = ((self.dataset.task.rows + new_rows) * self.folds / self.fold_rows) ** 1.2
+        growth: float = ((self.dataset.task.rows + new_rows) * self.folds / self.fold_rows) ** 1.2
         return SET_UP_SECONDS + growth * sum(member.node.seconds for member in self.members) / self.folds
 
     def predict(self, new: Path, options: dict[str, Any], say: Callable[[str], None]) -> pa.Table:

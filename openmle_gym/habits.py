@@ -24,10 +24,10 @@ def learn(material: Material, dataset: Dataset) -> Intake:
     task, definition, question = dataset.task, material.definition, ask(material)
     numbers, dates = ([c.name for c in task.columns if c.type == kind] for kind in ("number", "date"))
     tables = [table for table in (material.train, material.test) if table is not None]
-    strays = {
-        name: tuple(word for table in tables for word in columns.clean(name, table[name], definition).strays)
-        for name in numbers
-    }
+    strays = {}
+    for name in numbers:
+        whole = pa.chunked_array([chunk for table in tables for chunk in table[name].chunks])
+        strays[name] = columns.clean(name, whole, definition).strays
     return Intake(
         task=task,
         id=id_name(material, question.columns),

@@ -94,7 +94,8 @@ def read_rows(intake: Intake, path: Path) -> NewRows:
     if missing := [name for name in names if name not in given]:
         raise InputError(f"{path} lacks {listing(missing, 30)}, which the model was trained with")
     decimal = _decimal([given[c.name] for c in task.columns if c.type == "number"]) or intake.decimal
-    features, files = {}, {}
+    features: dict[str, pa.Array] = {}
+    files: dict[str, Path] = {}
     for column in task.columns:
         if column.name in intake.files:
             found = _find(cells.trimmed(given[column.name]), path.parent, column.name)

@@ -1,0 +1,45 @@
+import json
+
+import click
+import pytest
+
+from openmle.cli import openmle as group
+from tests.command import openmle
+from tests.scripted import Scripted
+
+
+def doctor(tmp_path, *arguments, expect=0):
+    no_engine = {"DOCKER_HOST": f"unix://{tmp_path}/docker.sock"}
+    findings = json.loads(openmle("doctor", "--json", *arguments, env=no_engine, expect=expect).out)
+    return {finding["subject"]: finding for finding in findings}
+
+
+def test_what_a_search_can_do_without_is_only_a_note(tmp_path):
+    with Scripted(lambda _: "Hello") as server:
+        found = doctor(tmp_path, "--model", "scripted", "--base-url", server.url)
+    assert [found[name]["state"] for name in ("local sandbox", "Ray", "model")] == ["ok"] * 3
+    assert found["docker sandbox"]["state"] == "note" and "start Docker" in found["docker sandbox"]["cure"]
+    assert len(server.requests) == 1
+
+
+def test_each_failure_comes_with_its_cure(tmp_path):
+    with Scripted(lambda _: "Hello", key="the-right-key") as server:
+        flags = ["--sandbox", "docker", "--python", tmp_path / "python", "--ray-address", "no-port"]
+        found = doctor(tmp_path, *flags, "--base-url", server.url, expect=1)
+    for subject, cure in {
+        "docker sandbox": "Docker",
+        "Ray": "address",
+        "model server": "OPENMLE_API_KEY",
+    }.items():
+        assert found[subject]["state"] == "FAIL" and cure in found[subject]["cure"]
+
+
+def commands(command, path):
+    yield " ".join(path), command
+    for name, inner in getattr(command, "commands", {}).items():
+        yield from commands(inner, [*path, name])
+
+
+@pytest.mark.parametrize(("path", "command"), list(commands(group, ["openmle"])))
+def test_every_commands_help_has_an_example_of_it(path, command):
+    assert f"  {path} " in command.get_help(click.Context(command)).partition("Example")[2].replace("\n", " ")
