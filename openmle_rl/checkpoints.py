@@ -1,8 +1,10 @@
 """A training's output folder: what it was told, its checkpoints, and at last the model."""
 
 import json
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from typing import IO
 
 from openmle_evo import folders
 from openmle_evo.model.profile import FILE
@@ -10,22 +12,26 @@ from openmle_gym.errors import InputError
 
 ORDER = "training.json"
 CHECKPOINTS = "checkpoints"
+POOL = "pool"
+TENSORBOARD = "tensorboard"
 
 
-def claim(out: Path, order: Mapping[str, object], write: bool = True) -> None:
-    """Make `out` the folder of this order, unless it holds anything else. The same order may carry on."""
+def claim(out: Path, order: Mapping[str, object]) -> IO[str]:
+    """Lock `out` for this order. The same order may carry on, and any may replace one that got nowhere."""
     text, path = json.dumps(order, indent=2, sort_keys=True), out / ORDER
-    if path.exists():
-        before, now = json.loads(path.read_text()), json.loads(text)
-        if changed := sorted(name for name in before | now if before.get(name) != now.get(name)):
-            raise InputError(f"{out} holds a training with other {', '.join(changed)}. Choose another --out.")
-    elif not write:
-        return
-    elif out.is_file() or any(out.glob("[!.]*")):
+    if not path.exists() and (out.is_file() or any(out.glob("[!.]*"))):
         raise InputError(f"{out} is not an empty folder. Choose another --out.")
-    else:
-        out.mkdir(parents=True, exist_ok=True)
-        folders.replace(path, text.encode())
+    lock = folders.lock(out)
+    before, now = json.loads(path.read_text() if path.exists() else text), json.loads(text)
+    if changed := sorted(name for name in before | now if before.get(name) != now.get(name)):
+        leftovers = [entry for entry in out.glob("[!.]*") if entry != path]
+        if latest(out) or any(entry.name not in (CHECKPOINTS, POOL, TENSORBOARD) for entry in leftovers):
+            lock.close()
+            raise InputError(f"{out} holds a training with other {', '.join(changed)}. Choose another --out.")
+        for entry in leftovers:
+            shutil.rmtree(entry)
+    folders.replace(path, text.encode())
+    return lock
 
 
 def finished(out: Path) -> bool:

@@ -17,7 +17,7 @@ from openmle_gym.errors import InputError
 from openmle_rl import curriculum
 from openmle_rl.grounds import Grounds
 from openmle_rl.rewards import reward
-from openmle_rl.settings import Grpo
+from openmle_rl.settings import Shaping
 
 if TYPE_CHECKING:
     from openmle_rl.arena import Arena
@@ -44,7 +44,7 @@ class Coach:
     """Call `pose` and `judge` in turn. `fits` says whether a prompt leaves the model room to reply."""
 
     def __init__(
-        self, grounds: Grounds, settings: Grpo, templates: Templates, fits: Callable[[list[Message]], bool]
+        self, grounds: Grounds, settings: Shaping, templates: Templates, fits: Callable[[list[Message]], bool]
     ) -> None:
         self._grounds, self._settings, self._templates, self._fits = grounds, settings, templates, fits
         self._adopted: set[int] = set()
@@ -52,9 +52,9 @@ class Coach:
         self._groups: list[_Group] = []
         self._open = ExitStack()
 
-    def pose(self, step: int, samples: int, group: int) -> list[list[Message]]:
+    def pose(self, seed: int | str, samples: int, group: int) -> list[list[Message]]:
         """A prompt for each sample, group by group."""
-        random = Random(f"{self._settings.seed} {step}")
+        random = Random(seed)
         self._groups = [self._group(random, group) for _ in range(samples // group)]
         return [group.prompt for group in self._groups for _ in group.contexts]
 

@@ -48,10 +48,9 @@ class Cycle:
             raise InputError(
                 "A development task has the same data as a training task. Give --dev other tasks."
             )
-        order = settings.model_dump(mode="json", exclude={"rounds"})
-        checkpoints.claim(self._out, order | {"tasks": sorted(trained), "dev": sorted(self._chosen_on)})
+        order = {"model": settings.model, "tasks": sorted(trained), "dev": sorted(self._chosen_on)}
         incumbent, lines = settings.model, []
-        with folders.lock(self._out):
+        with checkpoints.claim(self._out, order):
             for number in range(1, settings.rounds + 1):
                 challenger, effect = self._round(number, incumbent)
                 if promoted := effect.verdict == "better":

@@ -26,6 +26,7 @@ class _Example(BaseModel):
     injected: bool = False
     split: Literal["train", "validation"]
     fingerprint: str
+    run: str = ""
     prompts: str
 
 

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
-from openmle_evo.model import weights
-from openmle_evo.model.prompts import Message
 from openmle_gym.errors import InputError
+from openmle_rl import checkpoints
 from openmle_rl.coach import Coach
 from openmle_rl.grounds import Grounds
 from openmle_rl.settings import Grpo
@@ -20,7 +19,6 @@ import trl  # isort: skip
 
 STEPS = 100
 OUTPUT_LIMIT = 8192
-POOL = "pool"
 
 
 def train(student: Student, settings: Grpo, subjects: Sequence[Subject]) -> None:
@@ -28,16 +26,13 @@ def train(student: Student, settings: Grpo, subjects: Sequence[Subject]) -> None
     if not student.begin(tasks):
         return
 
-    def fits(prompt: list[Message]) -> bool:
-        return bool(
-            len(weights.tokens(student.tokenizer, prompt)) + config.max_completion_length
-            <= student.context_size
-        )
-
+    fits = student.leaves_room(config.max_completion_length)
     with ExitStack() as stack:
         coach = None
         if MAIN:
-            grounds = stack.enter_context(Grounds(subjects, student.out / POOL, settings, student.say))
+            grounds = stack.enter_context(
+                Grounds(subjects, student.out / checkpoints.POOL, settings, student.say)
+            )
             coach = stack.enter_context(closing(Coach(grounds, settings, student.profile.templates, fits)))
         trainer = build(student, settings, config, coach)
         student.train(trainer)
@@ -58,7 +53,7 @@ def configure(student: Student, settings: Grpo) -> Any:
         num_generations=settings.group,
         per_device_train_batch_size=1,
         gradient_accumulation_steps=samples // at_once,
-        max_completion_length=student.profile.output_limit or min(OUTPUT_LIMIT, student.context_size // 2),
+        max_completion_length=min(student.profile.output_limit or OUTPUT_LIMIT, student.context_size // 2),
         importance_sampling_level="sequence" if settings.sequence_ratio else "token",
         loss_type="grpo",
         disable_dropout=True,

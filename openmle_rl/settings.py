@@ -77,15 +77,22 @@ class Sft(Training, Harvesting):
     """Examples in a step, on each device."""
     max_length: PositiveInt | None = None
     """Examples of more tokens are left out."""
+    probe: NonNegativeInt = 16
+    """Moves that are sampled and run, halfway and at the end."""
 
 
-class Grpo(Training, Judging):
+class Shaping(Record):
+    """The parts of the reward that plain GRPO lacks."""
+
+    adaptive_bounds: bool = True
+    gain_bonus: bool = True
+
+
+class Grpo(Training, Judging, Shaping):
     group: int = Field(default=16, ge=2)
     """Samples of each move."""
     moves: PositiveInt = 1
     """In a step."""
-    adaptive_bounds: bool = True
-    gain_bonus: bool = True
     entropic: bool = True
     sequence_ratio: bool = True
 

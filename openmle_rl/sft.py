@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from openmle_evo.model import weights
 from openmle_gym.errors import InputError
 from openmle_rl.examples import identity
+from openmle_rl.probe import Probe
 from openmle_rl.settings import Sft
 from openmle_rl.student import Student
 from openmle_rl.traces import Row
@@ -48,9 +50,13 @@ def train(student: Student, settings: Sft, rows: Sequence[Row]) -> None:
     trainer = student.trainer(
         trl.SFTTrainer, config, train_dataset=_dataset(examples), eval_dataset=held_out or None
     )
+    limit = max(SHORTEST_LIMIT, 2 * max(sum(row["completion_mask"]) for row in examples))
+    if settings.probe and trainer.accelerator.num_processes == 1:
+        unseen = [row for found in splits.values() for row in found]
+        runs = {row["fingerprint"]: Path(row["run"]) for row in unseen or examples}
+        trainer.add_callback(Probe(student, trainer, settings, list(runs.values())[: settings.probe], limit))
     student.train(trainer)
-    longest = max(sum(row["completion_mask"]) for row in examples)
-    student.save(trainer, "SFT", {row["fingerprint"] for row in examples}, max(SHORTEST_LIMIT, 2 * longest))
+    student.save(trainer, "SFT", {row["fingerprint"] for row in examples}, limit)
 
 
 def tokenised(tokenizer: Any, row: Row) -> Row:

@@ -11,6 +11,7 @@ from typing import Any
 from openmle_evo import folders
 from openmle_evo.model import profile, weights
 from openmle_evo.model.local import TEMPERATURE
+from openmle_evo.model.prompts import Message
 from openmle_evo.news import Step, announce
 from openmle_evo.settings import Compute
 from openmle_gym.errors import InputError
@@ -27,7 +28,7 @@ import transformers
 
 MAIN = os.environ.get("RANK", "0") == "0"
 """Of the processes that accelerate starts, the one that speaks, judges and saves."""
-FREE_TO_CHANGE = {*Compute.model_fields, "save_every", "report_to"}
+FREE_TO_CHANGE = {*Compute.model_fields, "save_every", "report_to", "probe"}
 
 CARD = """\
 ---
@@ -73,20 +74,22 @@ class Student:
 
     def begin(self, data: object) -> bool:
         """False if this very training has already ended. `data` identifies what it learns from."""
-        checkpoints.claim(
-            self.out, self.settings.model_dump(mode="json", exclude=FREE_TO_CHANGE) | {"data": data}, MAIN
-        )
+        if MAIN:
+            order = self.settings.model_dump(mode="json", exclude=FREE_TO_CHANGE) | {"data": data}
+            self._held.enter_context(checkpoints.claim(self.out, order))
         if checkpoints.finished(self.out):
             self.say(f"{self.out} already holds the trained model.")
             return False
-        if MAIN:
-            self._held.enter_context(folders.lock(self.out))
         return True
+
+    def leaves_room(self, reply: int) -> Callable[[list[Message]], bool]:
+        """A test of whether a prompt fits the context beside a reply of so many tokens."""
+        return lambda prompt: len(weights.tokens(self.tokenizer, prompt)) + reply <= self.context_size
 
     def config(self, kind: Any, **options: Any) -> Any:
         """TRL's config of this kind, from `options` and then the user's own."""
         settings, gpu = self.settings, torch.cuda.is_available()
-        os.environ.setdefault("TENSORBOARD_LOGGING_DIR", str(self.out / "tensorboard"))
+        os.environ.setdefault("TENSORBOARD_LOGGING_DIR", str(self.out / checkpoints.TENSORBOARD))
         shared = {
             "output_dir": str(self.out / checkpoints.CHECKPOINTS),
             "use_cpu": not gpu,

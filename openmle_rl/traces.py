@@ -123,6 +123,7 @@ class Traces:
                 "split": "validation" if trace.fingerprint in tasks[:count] else "train",
                 "task": trace.context.brief.task.name,
                 "fingerprint": trace.fingerprint,
+                "run": str(trace.run.absolute()),
                 "node": trace.node.id,
             }
             for trace in self.kept
@@ -203,13 +204,15 @@ def _chain(end: Node, nodes: dict[int, Node]) -> list[Node]:
 def _why_not(node: Node) -> str:
     if node.score is None:
         return "failed" if node.status in FAILURES else node.status.replace("_", " ")
-    return "weaker or tied draft" if node.gain is None else "no gain"
+    return "weaker or tied draft" if node.operator == "draft" else "no gain"
 
 
 def _trace(journal: Journal, fingerprint: str, node: Node) -> Trace | None:
     """A model's reply as it gave it, or else one written from the program."""
     ticket, program = journal.move(node.id), journal.program(node.id)
     context = journal.context(ticket)
+    if context.brief.private and not node.shareable:  # Its prompt would withhold the parents that it edits.
+        return None
     calls = reversed(journal.calls(ticket.redo or node.id))
     call = next((call for call in calls if gives(call.reply, context, program.code)), None)
     reply = call.reply.strip() if call else compose(program, context)

@@ -42,7 +42,7 @@ class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
 
     def _generate_and_score_completions(self, inputs: list[Any]) -> dict[str, Any]:
         samples, size = len(inputs) * self.accelerator.num_processes, self.num_generations
-        prompts = self._ask(lambda coach: coach.pose(self._step, samples, size))
+        prompts = self._ask(lambda coach: coach.pose(f"{self.args.seed} {self._step}", samples, size))
         batch: dict[str, Any] = super()._generate_and_score_completions(
             [{"prompt": p} for p in self._own(prompts)]
         )

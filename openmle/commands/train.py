@@ -45,6 +45,7 @@ def train() -> None:
 @options(
     ("--batch", "N", "Examples in a step, on each device."),
     ("--max-length", "TOKENS", "Leave out longer examples. None is ever cut."),
+    ("--probe", "N", "Moves to sample and run, halfway and at the end: 16 by default."),
 )
 @harvest_options
 @config_option

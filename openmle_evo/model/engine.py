@@ -28,15 +28,12 @@ class Request:
     abandoned: bool = False
     tokens: list[int] = field(default_factory=list)
     finish: Future[str] = field(default_factory=Future)
+    generator: Any = None
 
 
 class Engine:
-    def __init__(self, name: str) -> None:
-        self.context_size = weights.context_size(name)
-        self.tokenizer = weights.tokenizer(name)
-        self.model = weights.model(
-            name, weights.precision(), device_map="auto" if torch.cuda.is_available() else None
-        )
+    def __init__(self, model: Any, tokenizer: Any, context_size: int) -> None:
+        self.model, self.tokenizer, self.context_size = model, tokenizer, context_size
         ends = self.model.generation_config.eos_token_id
         self._ends = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         self._waiting: deque[Request] = deque()
@@ -44,6 +41,7 @@ class Engine:
 
     def submit(self, request: Request) -> None:
         request.finish.set_running_or_notify_cancel()
+        request.generator = torch.Generator(self.model.device).manual_seed(request.seed)
         self._waiting.append(request)
         self._thread.submit(self._serve)
 
@@ -58,16 +56,18 @@ class Engine:
                 for request in batch:
                     if not request.finish.done():
                         request.finish.set_exception(error)
+        self._waiting.extendleft(request for request in batch if not request.finish.done())
+        if self._waiting:
+            self._thread.submit(self._serve)
 
     def _generate(self, batch: list[Request]) -> None:
         """Each row is sampled with a generator of its own, so that its seed means the same in any batch."""
         device = self.model.device
-        generators = [torch.Generator(device).manual_seed(request.seed) for request in batch]
 
         def sample(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-            for request, generator, row in zip(batch, generators, scores, strict=True):
+            for request, row in zip(batch, scores, strict=True):
                 if not request.finish.done():
-                    request.tokens.append(_draw(row, request, generator))
+                    request.tokens.append(_draw(row, request))
                     row[request.tokens[-1]] = torch.inf
             return scores
 
@@ -78,20 +78,26 @@ class Engine:
                     ended or request.abandoned or len(request.tokens) >= request.limit
                 ):
                     request.finish.set_result("stop" if ended else "length")
-            return torch.tensor([request.finish.done() for request in batch], device=device)
+            done = [request.finish.done() for request in batch]
+            # Once as many wait as are running, it pays to start these rows again in a batch with them.
+            outnumbered = done.count(False) <= min(len(self._waiting), BATCH // 2)
+            return torch.tensor([ended or outnumbered for ended in done], device=device)
 
-        inputs = self.tokenizer.pad({"input_ids": [request.prompt for request in batch]}, return_tensors="pt")
+        inputs = self.tokenizer.pad(
+            {"input_ids": [one.prompt + one.tokens for one in batch]}, return_tensors="pt"
+        )
         self.model.generate(
             **inputs.to(device),
             do_sample=False,
-            max_new_tokens=max(request.limit for request in batch),
+            use_cache=True,
+            max_new_tokens=max(request.limit - len(request.tokens) for request in batch),
             pad_token_id=self.tokenizer.pad_token_id,
             logits_processor=[sample],
             stopping_criteria=[stop],
         )
 
 
-def _draw(logits: torch.Tensor, request: Request, generator: torch.Generator) -> int:
+def _draw(logits: torch.Tensor, request: Request) -> int:
     if not request.temperature:
         return int(logits.argmax())
     chances = (logits / request.temperature).softmax(0)
@@ -99,9 +105,13 @@ def _draw(logits: torch.Tensor, request: Request, generator: torch.Generator) ->
         ordered, order = chances.sort(descending=True)
         chances[order[ordered.cumsum(0) - ordered >= request.top_p]] = 0
     running = chances.cumsum(0)
-    point = torch.rand(1, generator=generator, device=logits.device) * running[-1]
+    point = torch.rand(1, generator=request.generator, device=logits.device) * running[-1]
     return int(torch.searchsorted(running, point))
 
 
-engine = cache(Engine)
-"""One copy of each model's weights for the process, however many runs ask for it."""
+@cache
+def engine(name: str) -> Engine:
+    """One copy of each model's weights for the process, however many runs ask for it."""
+    context_size, tokenizer = weights.context_size(name), weights.tokenizer(name)
+    devices = "auto" if torch.cuda.is_available() else None
+    return Engine(weights.model(name, weights.precision(), device_map=devices), tokenizer, context_size)

@@ -1,0 +1,63 @@
+"""During SFT, what the model's own programs are worth: a low loss does not say that they run."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from openmle_evo.model import weights
+from openmle_evo.model.engine import Engine, Request
+from openmle_evo.model.local import TEMPERATURE
+from openmle_gym.errors import InfrastructureError, InputError
+from openmle_rl.coach import Coach, Reply
+from openmle_rl.grounds import Grounds
+from openmle_rl.settings import Sft, Shaping
+from openmle_rl.student import Student
+from openmle_rl.subjects import of_run
+
+import transformers  # isort: skip  (`student` explains a missing library)
+
+
+class Probe(transformers.TrainerCallback):  # type: ignore[misc]
+    """Halfway and at the end, samples moves on the tasks of `runs`, and logs each operator's figures."""
+
+    def __init__(
+        self, student: Student, trainer: Any, settings: Sft, runs: Sequence[Path], limit: int
+    ) -> None:
+        self._student, self._trainer, self._settings, self._runs = student, trainer, settings, runs
+        self._limit = min(limit, student.context_size // 2)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.global_step not in (state.max_steps // 2, state.max_steps):
+            return
+        due = control.should_log
+        try:
+            self._trainer.log(self._figures())
+        except (InputError, InfrastructureError) as error:
+            self._student.say(f"No programs were sampled, since they cannot be run: {error}")
+        control.should_log = due  # Logging cancels the step's own entry.
+
+    def _figures(self) -> dict[str, float]:
+        student, subjects = self._student, [of_run(run) for run in self._runs]
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            Grounds(subjects, Path(folder), self._settings, lambda line: None) as grounds,
+            closing(
+                Coach(grounds, Shaping(), student.profile.templates, student.leaves_room(self._limit))
+            ) as coach,
+        ):
+            prompts = coach.pose(self._settings.seed, self._settings.probe, group=1)
+            requests = [
+                Request(
+                    weights.tokens(student.tokenizer, prompt), self._limit, TEMPERATURE, top_p=1, seed=seed
+                )
+                for seed, prompt in enumerate(prompts)
+            ]
+            engine = Engine(self._trainer.model.eval(), student.tokenizer, student.context_size)
+            for request in requests:
+                engine.submit(request)
+            cut = [request.finish.result() == "length" for request in requests]
+            self._trainer.model.train()
+            texts = student.tokenizer.batch_decode([one.tokens for one in requests], skip_special_tokens=True)
+            return coach.judge(list(map(Reply, texts, (len(one.tokens) for one in requests), cut)))[1]

@@ -1,0 +1,38 @@
+"""`openmle`, with GRPO's rewards dictated by REWARDS, noting the advantage that each reply has in the loss."""
+
+import json
+import os
+from pathlib import Path
+
+from openmle.cli import main
+from openmle_rl.coach import Coach
+from openmle_rl.trainer import Trainer
+
+judge, compute_loss = Coach.judge, Trainer._compute_loss
+
+
+def note(*values):
+    with Path(os.environ["NOTES"]).open("a") as notes:
+        notes.write(f"{json.dumps(values)}\n")
+
+
+def dictate(coach, replies):
+    note("replies", [reply.text for reply in replies])
+    return json.loads(os.environ["REWARDS"]), judge(coach, replies)[1]
+
+
+def watch(trainer, model, inputs):
+    text = trainer.processing_class.decode(inputs["completion_ids"][0], skip_special_tokens=True)
+    note(
+        "loss",
+        text,
+        inputs["advantages"].item(),
+        trainer.accelerator.process_index,
+        trainer.importance_sampling_level,
+    )
+    return compute_loss(trainer, model, inputs)
+
+
+if __name__ == "__main__":
+    Coach.judge, Trainer._compute_loss = dictate, watch
+    main()
