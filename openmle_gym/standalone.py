@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,12 @@ from openmle_gym.intake import Intake, NewRows, check_out, read_rows, save
 from openmle_gym.predictions import Predictions, blend
 
 HERE = Path(__file__).resolve().parent
+INHERITED = re.compile(
+    r"PATH|HOME|USER\w*|TMP\w*|TEMP|SYSTEMROOT|LANG|(DY)?LD_LIBRARY_PATH|(PYTHON|CUDA_|HF_|SSL_|XDG_)\w+"
+    r"|\w+_(PROXY|NUM_THREADS|CA_BUNDLE)",
+    re.IGNORECASE,
+)
+"""Programs get few variables, as in the search: others can hold keys, or change how libraries round."""
 
 
 def main() -> None:
@@ -54,10 +61,11 @@ def run(program: Path, rows: NewRows) -> Predictions:
         stage(rows, folder)
         shutil.copyfile(program, folder / "main.py")
         variables = {"DATA_DIR": str(folder / "input"), "PYTHONHASHSEED": "0", "MPLBACKEND": "Agg"}
+        inherited = {name: value for name, value in os.environ.items() if INHERITED.fullmatch(name)}
         ended = subprocess.run(
             [sys.executable, "main.py"],
             cwd=folder,
-            env=os.environ | variables,
+            env=inherited | variables,
             stdin=subprocess.DEVNULL,
             stdout=sys.stderr,
         )

@@ -1,6 +1,7 @@
 """`predict` and `export`, on one real run over an untidy table that has no id column."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -14,8 +15,10 @@ from openmle.winner import MemberError
 from tests.command import openmle
 
 OWN = """\
+import os
 import pandas as pd
 from sklearn.linear_model import Ridge
+assert "OPENMLE_API_KEY" not in os.environ
 train, test = (pd.read_csv(f"input/{name}.csv", dtype={"zone": str}) for name in ("train", "test"))
 assert (test["size"].fillna(0) < 1e6).all(), "too large"
 both = pd.concat([train, test])
@@ -49,7 +52,8 @@ def houses(count, seed):
 
 def exported(folder, *arguments):
     command = [sys.executable, "-c", WITHOUT_OPENMLE, folder / "predict.py", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, cwd=folder.parent)
+    env = os.environ | {"OPENMLE_API_KEY": "not for programs"}
+    return subprocess.run(command, capture_output=True, text=True, cwd=folder.parent, env=env)
 
 
 @pytest.fixture(scope="module")
