@@ -100,7 +100,8 @@ def read_rows(intake: Intake, path: Path) -> NewRows:
         if column.name in intake.files:
             found = _find(cells.trimmed(given[column.name]), path.parent, column.name)
             staged = [
-                file and f"test/{len(features)}-{row}{file.suffix.lower()}" for row, file in enumerate(found)
+                f"test/{len(features)}-{row}{file.suffix.lower()}" if file else None
+                for row, file in enumerate(found)
             ]
             files |= {name: file for name, file in zip(staged, found, strict=True) if name and file}
             features[column.name] = pa.array(staged, TEXT)
