@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from pathlib import Path
+from random import Random
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from openmle_gym.errors import InfrastructureError
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.splits import Plan, Split, plan, subsample
 from openmle_gym.trial import Trial
+from openmle_rl.faults import faults
 from openmle_rl.rewards import CONSTANT
 from openmle_rl.settings import Judging
 
@@ -106,6 +108,14 @@ class Arena:
                     journal.program(node.id) for node in chosen if node.digest not in self._state.digests
                 ]
             await self.add(programs)
+
+    async def sabotage(self, program: Program, random: Random) -> tuple[Node, Program] | None:
+        """Put slips into a working program until one makes it fail. Gives that failure and its repair."""
+        for broken, repair in faults(program.code, random):
+            (node,) = await self.add([Program(code=broken, plan=program.plan)])
+            if node and node.status in FAILURES and node.status != "timeout":
+                return node, repair
+        return None
 
     def original(self, node: Node) -> Node:
         return self.population.nodes[self._state.digests[node.digest]] if node.status == "duplicate" else node

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -16,14 +16,14 @@ POOL = "pool"
 TENSORBOARD = "tensorboard"
 
 
-def claim(out: Path, order: Mapping[str, object]) -> IO[str]:
+def claim(out: Path, order: Mapping[str, object], free: Collection[str] = ()) -> IO[str]:
     """Lock `out` for this order. The same order may carry on, and any may replace one that got nowhere."""
     text, path = json.dumps(order, indent=2, sort_keys=True), out / ORDER
     if not path.exists() and (out.is_file() or any(out.glob("[!.]*"))):
         raise InputError(f"{out} is not an empty folder. Choose another --out.")
     lock = folders.lock(out)
     before, now = json.loads(path.read_text() if path.exists() else text), json.loads(text)
-    if changed := sorted(name for name in before | now if before.get(name) != now.get(name)):
+    if changed := sorted(name for name in {*before, *now} - {*free} if before.get(name) != now.get(name)):
         leftovers = [entry for entry in out.glob("[!.]*") if entry != path]
         if latest(out) or any(entry.name not in (CHECKPOINTS, POOL, TENSORBOARD) for entry in leftovers):
             lock.close()

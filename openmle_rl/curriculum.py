@@ -29,7 +29,7 @@ def scale(arena: "Arena", adaptive: bool = True) -> Scale:
 
 def draw(arena: "Arena", operator: Operator, random: Random) -> Move | None:
     """None if the arena has no parents for this operator yet."""
-    nodes = arena.population.nodes.values()
+    nodes = [node for _, node in sorted(arena.population.nodes.items())]
     fit = [
         node for node in nodes if (node.status in FAILURES if operator == "debug" else node.score is not None)
     ]

@@ -3,9 +3,8 @@
 import asyncio
 import sys
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 from statistics import fmean
@@ -19,6 +18,7 @@ from openmle_evo.model.spend import Spend
 from openmle_evo.move import Move
 from openmle_evo.node import Node
 from openmle_gym.errors import InfrastructureError, InputError
+from openmle_gym.record import Record
 from openmle_rl import curriculum
 from openmle_rl.grounds import Grounds
 from openmle_rl.settings import Examining
@@ -30,82 +30,80 @@ if TYPE_CHECKING:
 MEASURES = ("valid", "beats_parent", "skill", "tokens")
 
 
-@dataclass(frozen=True)
-class Question:
-    task: int
+class Question(Record):
+    """The same whichever models sit it, if its task was given as a run. `task` is a fingerprint."""
+
+    task: str
     move: Move
     seed: int
 
 
-Marks = dict[Question, dict[str, float]]
+class Mark(Record):
+    model: str
+    question: Question
+    measures: dict[str, float]
 
 
-def examine(subjects: Sequence[Subject], settings: Examining, say: Callable[[str], None]) -> dict[str, Any]:
-    """Drafts come first. They, and the programs of any runs, are the other operators' parents."""
-    models = settings.candidates
-    profiles = [for_model(model) for model in models]
-    for model, profile in zip(models, profiles, strict=True):
+def examine(subjects: Sequence[Subject], settings: Examining, say: Callable[[str], None]) -> list[Mark]:
+    """Parents come from a task's runs. Without runs they are the models' drafts, which takes two sittings."""
+    profiles = [(model, for_model(model)) for model in settings.candidates]
+    for model, profile in profiles:
         _refuse_known(model, profile, subjects, settings.development)
-    random = Random(settings.seed)
-    marks: dict[str, Marks] = {model.name: {} for model in models}
+    marks: list[Mark] = []
     with tempfile.TemporaryDirectory() as folder, Grounds(subjects, Path(folder), settings, say) as grounds:
-        for drafting in (True, False):
-            papers = [_paper(grounds, task, drafting, settings, random) for task in range(len(subjects))]
-            for model, profile in zip(models, profiles, strict=True):
-                for subject, paper in zip(subjects, papers, strict=True):
-                    if paper:
-                        with grounds.arena(subject) as arena:
-                            found = grounds.run(_sit(model, profile, arena, paper, say))
-                        marks[model.name] |= found
-                        valid = sum(mark["valid"] for mark in found.values())
-                        say(f"{model.name}, {subject.dataset.task.name}: {valid:.0f} of {len(found)} valid")
+        for first in (True, False):
+            papers = [(subject, _paper(grounds, subject, first, settings)) for subject in subjects]
+            for model, profile in profiles:
+                for subject, paper in filter(lambda pair: pair[1], papers):
+                    with grounds.arena(subject) as arena:
+                        found = grounds.run(_sit(model, profile, arena, paper, say))
+                    marks += found
+                    valid = sum(mark.measures["valid"] for mark in found)
+                    say(f"{model.name}, {subject.dataset.task.name}: {valid:.0f} of {len(found)} valid")
                 if engines := sys.modules.get("openmle_evo.model.engine"):
                     engines.engine.cache_clear()  # Large models do not fit side by side.
-    return {"tasks": [subject.dataset.task.name for subject in subjects], **summarise(marks)}
+    return marks
 
 
-def summarise(marks: dict[str, Marks]) -> dict[str, Any]:
+def summarise(marks: Sequence[Mark]) -> dict[str, Any]:
     """Each model's means over tasks, and its effects against the one before, on moves that all made."""
-    shared = [
-        question for question in next(iter(marks.values())) if all(question in own for own in marks.values())
-    ]
+    sheets: dict[str, dict[Question, dict[str, float]]] = defaultdict(dict)
+    for mark in marks:
+        sheets[mark.model][mark.question] = mark.measures
+    names = list(sheets)
+    asked = dict.fromkeys(mark.question for mark in marks)
+    shared = [question for question in asked if all(question in sheet for sheet in sheets.values())]
     if not shared:
         raise InfrastructureError("No move could be judged for every model.")
+
+    def by_task(name: str, operator: str, measure: str) -> dict[str, list[float]]:
+        found = defaultdict(list)
+        for question in shared:
+            if question.move.operator == operator and measure in sheets[name][question]:
+                found[question.task].append(sheets[name][question][measure])
+        return found
+
     rows, overall = [], []
-    names = list(marks)
-    for operator in curriculum.MIX:
-        questions = [question for question in shared if question.move.operator == operator]
-        for name, before in zip(names, [None, *names], strict=False) if questions else ():
+    for operator, count in Counter(question.move.operator for question in shared).items():
+        for name, before in zip(names, [None, *names], strict=False):
             row: dict[str, Any] = {
                 "operator": operator,
                 "model": name,
-                "moves": len(questions),
+                "moves": count,
                 "against": before,
                 "effects": {},
             }
             for measure in MEASURES:
-                own = _by_task(marks[name], questions, measure)
+                own = by_task(name, operator, measure)
                 row[measure] = fmean(map(fmean, own.values())) if own else None
                 if own and before:
-                    row["effects"][measure] = paired(
-                        own, _by_task(marks[before], questions, measure)
-                    ).model_dump()
+                    row["effects"][measure] = paired(own, by_task(before, operator, measure)).model_dump()
             rows.append(row)
     for name, before in zip(names[1:], names, strict=False):
         # With moves as the pairs, this speaks of these tasks alone, which is enough to choose a model by.
-        treated, control = (
-            {"": [marks[who][question]["skill"] for question in shared]} for who in (name, before)
-        )
+        treated, control = ({"": [sheets[who][one]["skill"] for one in shared]} for who in (name, before))
         overall.append({"model": name, "against": before, "skill": paired(treated, control).model_dump()})
-    return {"operators": rows, "overall": overall}
-
-
-def _by_task(marks: Marks, questions: Sequence[Question], measure: str) -> dict[str, list[float]]:
-    found = defaultdict(list)
-    for question in questions:
-        if measure in marks[question]:
-            found[str(question.task)].append(marks[question][measure])
-    return found
+    return {"operators": rows, "overall": overall, "marks": [mark.model_dump() for mark in marks]}
 
 
 def _refuse_known(
@@ -121,20 +119,18 @@ def _refuse_known(
             )
 
 
-def _paper(
-    grounds: Grounds, task: int, drafting: bool, settings: Examining, random: Random
-) -> list[Question]:
-    moves: list[Move | None] = [Move(operator="draft")] * settings.drafts
-    if not drafting:
-        with grounds.arena(grounds.subjects[task]) as arena:
-            grounds.run(arena.adopt(grounds.subjects[task].runs))
-            operators = [operator for operator in curriculum.MIX if operator != "draft"]
-            moves = [
-                curriculum.draw(arena, operator, random)
-                for operator in operators
-                for _ in range(settings.moves)
-            ]
-    return [Question(task, move, random.getrandbits(31)) for move in moves if move]
+def _paper(grounds: Grounds, subject: Subject, first: bool, settings: Examining) -> list[Question]:
+    task = subject.dataset.fingerprint
+    random = Random(f"{settings.seed} {task} {first}")
+    moves: list[Move | None] = [Move(operator="draft")] * settings.drafts if first else []
+    if settings.moves and first == bool(subject.runs):
+        with grounds.arena(subject) as arena:
+            grounds.run(arena.adopt(subject.runs))
+            if (best := arena.population.incumbent) and not arena.population.errors:
+                grounds.run(arena.sabotage(arena.journal.program(best.id), random))
+            for operator in ("improve", "debug", "crossover"):
+                moves += [curriculum.draw(arena, operator, random) for _ in range(settings.moves)]
+    return [Question(task=task, move=move, seed=random.getrandbits(31)) for move in moves if move]
 
 
 async def _sit(
@@ -143,7 +139,7 @@ async def _sit(
     arena: "Arena",
     paper: Sequence[Question],
     say: Callable[[str], None],
-) -> Marks:
+) -> list[Mark]:
     proposer = ModelProposer(profile.applied(model), profile.templates, arena.journal, Spend(), say)
 
     async def answer(question: Question) -> dict[str, float] | None:
@@ -165,7 +161,11 @@ async def _sit(
         marks = await asyncio.gather(*map(answer, paper))
     finally:
         await proposer.close()
-    return {question: mark for question, mark in zip(paper, marks, strict=True) if mark}
+    return [
+        Mark(model=model.name, question=question, measures=mark)
+        for question, mark in zip(paper, marks, strict=True)
+        if mark
+    ]
 
 
 def _beats(arena: "Arena", node: Node, parent: Node) -> bool:

@@ -23,7 +23,7 @@ OUTPUT_LIMIT = 8192
 
 def train(student: Student, settings: Grpo, subjects: Sequence[Subject]) -> None:
     config, tasks = configure(student, settings), [subject.dataset.fingerprint for subject in subjects]
-    if not student.begin(tasks):
+    if not student.begin(tasks, open_ended=True):
         return
 
     fits = student.leaves_room(config.max_completion_length)
@@ -56,6 +56,7 @@ def configure(student: Student, settings: Grpo) -> Any:
         max_completion_length=min(student.profile.output_limit or OUTPUT_LIMIT, student.context_size // 2),
         importance_sampling_level="sequence" if settings.sequence_ratio else "token",
         loss_type="grpo",
+        lr_scheduler_type="constant",
         disable_dropout=True,
     )
 

@@ -72,11 +72,15 @@ class Student:
     def __exit__(self, *_: object) -> None:
         self._held.close()
 
-    def begin(self, data: object) -> bool:
-        """False if this very training has already ended. `data` identifies what it learns from."""
+    def begin(self, data: object, open_ended: bool = False) -> bool:
+        """False if this very training has already ended. `data` identifies what it learns from.
+
+        An `open_ended` one has no schedule, so its number of steps may change until it ends.
+        """
         if MAIN:
             order = self.settings.model_dump(mode="json", exclude=FREE_TO_CHANGE) | {"data": data}
-            self._held.enter_context(checkpoints.claim(self.out, order))
+            free = {"steps"} if open_ended and not checkpoints.finished(self.out) else set()
+            self._held.enter_context(checkpoints.claim(self.out, order, free))
         if checkpoints.finished(self.out):
             self.say(f"{self.out} already holds the trained model.")
             return False

@@ -4,11 +4,11 @@ import statistics
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from openmle_evo.context import Context, Parent
 from openmle_evo.journal import Journal
@@ -16,10 +16,12 @@ from openmle_evo.model.compose import compose, gives
 from openmle_evo.model.prompts import Templates, render
 from openmle_evo.node import FAILURES, Node, Program
 from openmle_gym.errors import InputError
-from openmle_rl.faults import faults
 from openmle_rl.grounds import Grounds
 from openmle_rl.settings import Judging
 from openmle_rl.subjects import of_run, runs_in
+
+if TYPE_CHECKING:
+    from openmle_rl.arena import Arena
 
 DRAFTS = 4
 DEBUG_SHARE = 0.17
@@ -93,16 +95,9 @@ class Traces:
             ):
                 for subject, traces in zip(subjects, victims.values(), strict=True):
                     with grounds.arena(subject) as arena:
-                        for trace in traces:
-                            for broken, repair in faults(trace.code, Random(f"{caps.seed} {trace.identity}")):
-                                (node,) = grounds.run(arena.add([Program(code=broken, plan=trace.node.plan)]))
-                                if node and node.status in FAILURES and node.status != "timeout":
-                                    self._mend(
-                                        trace,
-                                        Parent(node=node, code=broken, log=arena.journal.log(node.id)),
-                                        repair,
-                                    )
-                                    break
+                        self.kept += filter(
+                            None, grounds.together([_repair(arena, trace, caps.seed) for trace in traces])
+                        )
         except InputError as error:
             say(f"No faults were injected, since they cannot be run: {error}")
 
@@ -183,14 +178,19 @@ class Traces:
             else:
                 self.dropped["over its operator's share"] += 1
 
-    def _mend(self, trace: Trace, broken: Parent, repair: Program) -> None:
-        context = Context(
-            id=broken.node.id + 1, brief=trace.context.brief, operator="debug", parents=(broken,)
-        )
-        if reply := compose(repair, context):
-            self.kept.append(
-                Trace(trace.run, trace.fingerprint, context, trace.node, trace.code, reply, injected=True)
-            )
+
+async def _repair(arena: "Arena", trace: Trace, seed: int) -> Trace | None:
+    """The Debug move that turns a broken copy of the trace's program back into it."""
+    found = await arena.sabotage(
+        Program(code=trace.code, plan=trace.node.plan), Random(f"{seed} {trace.identity}")
+    )
+    if not found:
+        return None
+    node, repair = found
+    parent = Parent(node=node, code=arena.journal.code(node.id), log=arena.journal.log(node.id))
+    context = Context(id=node.id + 1, brief=trace.context.brief, operator="debug", parents=(parent,))
+    reply = compose(repair, context)
+    return replace(trace, context=context, reply=reply, reasoning="", injected=True) if reply else None
 
 
 def _chain(end: Node, nodes: dict[int, Node]) -> list[Node]:

@@ -120,7 +120,7 @@ def evaluate(tasks: tuple[str, ...], config: Path | None, as_json: bool, **flags
     Example:
       openmle train eval titanic wells penguins --model sft --model grpo
     """
-    from openmle_rl.exam import examine
+    from openmle_rl.exam import examine, summarise
     from openmle_rl.settings import Examining, read
     from openmle_rl.subjects import subjects
 
@@ -130,7 +130,7 @@ def evaluate(tasks: tuple[str, ...], config: Path | None, as_json: bool, **flags
         type(described).model_validate(described.model_dump() | {"task": task}) for task in tasks
     )
     with watch():
-        report = examine(found, settings, say)
+        report = summarise(examine(found, settings, say))
     if as_json:
         answer_json(report)
     else:

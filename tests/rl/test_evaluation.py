@@ -14,10 +14,11 @@ def test_models_get_the_same_moves_and_are_compared_operator_by_operator(runs):
             return reply(GOOD)
         return reply("oops" if request.body["seed"] % 2 else POOR)
 
+    tasks = [runs / "0", runs / "1", runs.parent / "task2", runs.parent / "task3"]
     with Scripted(script, models=("weak", "strong")) as server:
         models = ["--model", "weak", "--model", "strong", "--base-url", server.url]
         report = json.loads(
-            openmle("train", "eval", runs, *models, "--drafts", 6, "--moves", 2, *QUICK, "--json").out
+            openmle("train", "eval", *tasks, *models, "--drafts", 6, "--moves", 2, *QUICK, "--json").out
         )
     asked = {
         name: sorted(r.prompt for r in server.requests if r.body["model"] == name)

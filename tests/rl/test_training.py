@@ -56,7 +56,7 @@ def test_grpo_survives_a_kill_and_favours_the_rewarded_program_which_a_search_th
     tmp_path, taught, runs
 ):
     out = tmp_path / "grpo"
-    options = ["--steps", 14, "--group", 8, "--save-every", 2, "--learning-rate", 0.02, *QUICK]
+    options = ["--steps", 14, "--group", 8, "--save-every", 2, "--learning-rate", 0.01, *QUICK]
     command = ["train", "grpo", runs, "--model", taught, "--out", out, *options, *short(tmp_path)]
     with Started(*command) as first:
         until(lambda: list(out.glob("checkpoints/*/trainer_state.json")) or first.poll(), 300)

@@ -55,7 +55,7 @@ def make_model(folder, context=1024):
     ids = {name: getattr(tokenizer, name) for name in ("bos_token_id", "eos_token_id", "pad_token_id")}
     shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = transformers.LlamaConfig(
-        vocab_size=len(tokenizer), max_position_embeddings=context, **shape, **ids
+        vocab_size=len(tokenizer), max_position_embeddings=context, initializer_range=0.2, **shape, **ids
     )
     torch.manual_seed(0)
     transformers.LlamaForCausalLM(config).save_pretrained(folder)
