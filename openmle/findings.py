@@ -43,7 +43,7 @@ def measure(comparison: Comparison) -> str:
 def comparisons(report: Report) -> Rows:
     rows: Rows = [("contrast", "measure", "effect", "95% interval", "p", "Holm", "win/tie/loss", "verdict")]
     for one in report.comparisons:
-        figures = ("-",) * 5 + ("degenerate",)
+        figures: tuple[str, ...] = ("-",) * 5 + ("degenerate",)
         if effect := one.effect:
             ps = ["-" if p is None else f"{p:.2g}" for p in (effect.p, effect.adjusted)]
             figures = (f"{effect.difference:+.4f}", interval(effect), *ps, tally(effect), effect.conclusion)

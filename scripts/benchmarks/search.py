@@ -1,4 +1,7 @@
-"""The search's own costs, through the real command, with a scripted model: search.py busy|throughput|soak|kills."""
+"""The search's own costs, through the real command, with a scripted model.
+
+python scripts/benchmarks/search.py busy|throughput|soak|kills
+"""
 
 import argparse
 import contextlib
@@ -56,9 +59,7 @@ def busy(folder, _):
     work = sum(node["seconds"] for node in nodes) / workers
     span = max(node["finished"] for node in nodes) - min(node["finished"] - node["seconds"] for node in nodes)
     print(f"{len(nodes)} nodes from {len(server.requests)} requests on {workers} workers")
-    print(
-        f"busy {work / span:.1%} from first execution to last, {work / shown['seconds']:.1%} of the whole command"
-    )
+    print(f"busy {work / span:.1%} first to last execution, {work / shown['seconds']:.1%} overall")
 
 
 def throughput(folder, _):
@@ -127,7 +128,7 @@ def kills(folder, sandbox, count=20):
                 assert search.poll() is None, search.finish().err
                 search.kill()
                 killed = time.monotonic()
-                until(lambda: not _alive(search) and not (sandbox == "docker" and _containers()))  # noqa: B023
+                until(lambda: not _alive(search) and not (sandbox == "docker" and _containers()))
                 slowest = max(slowest, time.monotonic() - killed)
             with Journal.read(run) as journal:
                 assert journal.state == "interrupted"
@@ -138,9 +139,7 @@ def kills(folder, sandbox, count=20):
     with contextlib.closing(sqlite3.connect(run / "journal.sqlite")) as database:
         assert database.execute("PRAGMA integrity_check").fetchone() == ("ok",)
         (twice,) = database.execute("SELECT count(*) - count(DISTINCT move) FROM calls").fetchone()
-    print(
-        f"{count} kills over {len(before):,} nodes: none lost or doubled; {twice} journalled replies asked again"
-    )
+    print(f"{count} kills over {len(before):,} nodes: none lost or doubled; {twice} replies asked for twice")
     print(f"the last process or container was gone at most {slowest:.1f} s after a kill")
 
 
