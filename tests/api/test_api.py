@@ -47,6 +47,7 @@ def test_importing_loads_nothing_heavy_and_every_name_resolves():
 
 def test_a_frame_is_searched_stopped_and_resumed_inside_a_running_loop(tmp_path):
     frame = plants()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 
     def interrupt(line):
         if "node 1 " in line:
