@@ -12,7 +12,7 @@ from openmle_evo.context import Brief, Consultant, Context, Proposer
 from openmle_evo.dispatch import Dispatcher, Flight
 from openmle_evo.model.spend import Exhausted
 from openmle_evo.move import Answer, Ticket
-from openmle_evo.node import FAILURES, Node, Program
+from openmle_evo.node import Node, Program
 from openmle_evo.pool import PoolError
 from openmle_evo.primer import Primer
 from openmle_evo.race import Entry, Finish, Race
@@ -20,7 +20,6 @@ from openmle_evo.settings import FREE, USER
 from openmle_evo.state import State
 from openmle_gym.errors import InfrastructureError, InputError
 
-PLAN = 400
 ANSWER = 4000
 
 
@@ -184,30 +183,10 @@ class Loop:
         ticket, program, entry = flight.ticket, flight.program, flight.entry
         assert program is not None
         population = self._state.population
-        # A move that sees only code may build on programs that failed, over which there is no gain.
-        baseless = ticket.sees == "code" and any(population.nodes[p].score is None for p in ticket.parents)
-        node = Node(
-            id=ticket.id,
-            operator=ticket.operator,
-            parents=ticket.parents,
-            proposer=ticket.proposer,
-            status=finish.status,
-            score=finish.score,
-            gain=None if finish.score is None or baseless else population.gain(finish.score, ticket.parents),
-            family=entry.syntax.family if entry else "",
-            plan=program.plan[:PLAN].encode(errors="replace").decode(),
-            signature=syntax.signature(finish.status, finish.log) if finish.status in FAILURES else "",
-            decisions=program.decisions,
-            digest=entry.syntax.digest if entry else "",
-            seconds=entry.seconds if entry else 0.0,
-            tokens=sum(self._journal.spent(ticket.id)[:2]),
-            finished=self._clock.elapsed,
-            chance=program.chance,
-            chain=ticket.chain,
-            shareable=self._is_blind(ticket.proposer)
-            and all(population.nodes[p].shareable for p in ticket.parents),
+        blind = self._is_blind(ticket.proposer) and all(population.nodes[p].shareable for p in ticket.parents)
+        node = self._state.conclude(
+            ticket, program, entry, finish, finished=self._clock.elapsed, shareable=blind
         )
-        self._state.commit(node, program.code, finish.log, finish.predictions)
         if node is population.incumbent:
             for arm in self._state.arms.values():
                 arm.barren = 0

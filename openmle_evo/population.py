@@ -63,11 +63,9 @@ class Population:
     def gain(self, score: float, parents: Sequence[int]) -> float | None:
         """Over the best parent. A repair is measured against what its failed move started from."""
         nodes = [self.nodes[parent] for parent in parents]
-        if not nodes:
-            return None
-        if nodes[0].score is None:
-            return self.gain(score, nodes[0].parents)
-        return self.task.fitness(score) - max(map(self.fitness, nodes))
+        if working := [node for node in nodes if node.score is not None]:
+            return self.task.fitness(score) - max(map(self.fitness, working))
+        return self.gain(score, nodes[0].parents) if nodes else None
 
     def ancestors(self, node: Node, count: int) -> list[Node]:
         """Nearest first, following first parents."""

@@ -1,16 +1,22 @@
 """A run in memory. It is rebuilt from the journal, and changes only by what is committed there."""
 
 from collections import defaultdict, deque
+from typing import TYPE_CHECKING, Any
 
 from openmle_evo import syntax
 from openmle_evo.bandit import Arm
 from openmle_evo.journal import Journal
-from openmle_evo.move import Answer
-from openmle_evo.node import Node
+from openmle_evo.move import Answer, Ticket
+from openmle_evo.node import FAILURES, Node, Program
 from openmle_evo.population import Population
 from openmle_evo.strategies.choose import choose
 from openmle_gym.predictions import Predictions, pack, unpack
 from openmle_gym.task import Task
+
+if TYPE_CHECKING:
+    from openmle_evo.race import Entry, Finish
+
+PLAN = 400
 
 
 class State:
@@ -36,6 +42,35 @@ class State:
 
     def seen(self, code: str) -> bool:
         return syntax.inspect(code).digest in self.digests
+
+    def conclude(
+        self, ticket: Ticket, program: Program, entry: "Entry | None", finish: "Finish", **fields: Any
+    ) -> Node:
+        """Make the node that a move has ended in. `fields` are further ones of the node's."""
+        population = self.population
+        # A move that sees only code may build on programs that failed, over which there is no gain.
+        baseless = ticket.sees == "code" and any(population.nodes[p].score is None for p in ticket.parents)
+        node = Node(
+            id=ticket.id,
+            operator=ticket.operator,
+            parents=ticket.parents,
+            proposer=ticket.proposer,
+            status=finish.status,
+            score=finish.score,
+            gain=None if finish.score is None or baseless else population.gain(finish.score, ticket.parents),
+            family=entry.syntax.family if entry else "",
+            plan=program.plan[:PLAN].encode(errors="replace").decode(),
+            signature=syntax.signature(finish.status, finish.log) if finish.status in FAILURES else "",
+            decisions=program.decisions,
+            digest=entry.syntax.digest if entry else "",
+            seconds=entry.seconds if entry else 0.0,
+            tokens=sum(self.journal.spent(ticket.id)[:2]),
+            chance=program.chance,
+            chain=ticket.chain,
+            **fields,
+        )
+        self.commit(node, program.code, finish.log, finish.predictions)
+        return node
 
     def commit(self, node: Node, code: str, log: str, predictions: Predictions | None) -> None:
         self._take_in(node)

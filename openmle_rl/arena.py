@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -10,7 +11,6 @@ import numpy as np
 from openmle_evo import memory, syntax
 from openmle_evo.context import Board, Brief, Context
 from openmle_evo.journal import Journal
-from openmle_evo.loop import PLAN
 from openmle_evo.move import Move, Ticket
 from openmle_evo.node import FAILURES, Node, Program
 from openmle_evo.pool import Pool, PoolError
@@ -130,24 +130,10 @@ class Arena:
         )
 
     def _commit(self, context: Context, program: Program, entry: Entry | None, finish: Finish) -> Node:
-        parents = tuple(parent.node.id for parent in context.parents)
-        node = Node(
-            id=context.id,
-            operator=context.operator,
-            parents=parents,
-            proposer=self.journal.move(context.id).proposer,
-            status=finish.status,
-            score=finish.score,
-            gain=None if finish.score is None else self.population.gain(finish.score, parents),
-            family=CONSTANT if self._is_constant(finish) else entry.syntax.family if entry else "",
-            plan=program.plan[:PLAN].encode(errors="replace").decode(),
-            signature=syntax.signature(finish.status, finish.log) if finish.status in FAILURES else "",
-            digest=entry.syntax.digest if entry else "",
-            seconds=entry.seconds if entry else 0.0,
-            tokens=sum(self.journal.spent(context.id)[:2]),
-        )
-        self._state.commit(node, program.code, finish.log, None)
-        return node
+        if entry and self._is_constant(finish):
+            entry.syntax = replace(entry.syntax, family=CONSTANT)
+        ticket = self.journal.move(context.id)
+        return self._state.conclude(ticket, program, entry, replace(finish, predictions=None))
 
     def _is_constant(self, finish: Finish) -> bool:
         """Within each fold, since a guess such as the mean differs between them."""

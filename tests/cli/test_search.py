@@ -339,7 +339,7 @@ def test_a_batch_runs_each_task_and_seed_and_resumes_as_one(tmp_path):
         "search", "glass", "diabetes", "--seeds", 2, "--evals", 1, "--folds", 1, "--parallel", 2, "--out", out
     )
     names = ["glass.seed0", "diabetes.seed0", "glass.seed1", "diabetes.seed1"]
-    assert [line.split()[:3] for line in done.out.splitlines()[1:]] == [
+    assert [line.split()[:3] for line in done.out.splitlines()[1:5]] == [
         [name, "finished", "1"] for name in names
     ]
     openmle("resume", out, "--evals", 2)

@@ -34,6 +34,7 @@ def test_the_true_best_leads_whichever_way_the_metric_points():
 def test_a_repairs_gain_is_measured_from_where_its_move_began():
     found = population(node(1, 5.0), node(2, None, "improve", (1,)), node(3, None, "debug", (2,)))
     assert found.gain(4.0, (3,)) == 1.0
+    assert found.gain(4.0, (1, 2)) == 1.0
     assert found.gain(4.0, ()) is None
 
 
