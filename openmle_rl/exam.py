@@ -11,9 +11,10 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from openmle_evo.experiments.statistics import paired
+from openmle_evo.journal import Journal
 from openmle_evo.model.profile import Profile, for_model
 from openmle_evo.model.proposer import ModelProposer
-from openmle_evo.model.settings import ModelSettings
+from openmle_evo.model.settings import LOCAL, ModelSettings
 from openmle_evo.model.spend import Spend
 from openmle_evo.move import Move
 from openmle_evo.node import Node
@@ -49,6 +50,8 @@ def examine(subjects: Sequence[Subject], settings: Examining, say: Callable[[str
     profiles = [(model, for_model(model)) for model in settings.candidates]
     for model, profile in profiles:
         _refuse_known(model, profile, subjects, settings.development)
+        if not model.name.startswith(LOCAL):
+            _refuse_private(model, subjects)
     marks: list[Mark] = []
     with tempfile.TemporaryDirectory() as folder, Grounds(subjects, Path(folder), settings, say) as grounds:
         for first in (True, False):
@@ -117,6 +120,15 @@ def _refuse_known(
             raise InputError(
                 f"{model.name} was chosen on {dataset.task.name}, which flatters it. Use other tasks."
             )
+
+
+def _refuse_private(model: ModelSettings, subjects: Sequence[Subject]) -> None:
+    for run in (run for subject in subjects for run in subject.runs):
+        with Journal.read(run) as journal:
+            if journal.settings.private:
+                raise InputError(
+                    f"{run} is private, and {model.name} would see its cells. Use a local: model."
+                )
 
 
 def _paper(grounds: Grounds, subject: Subject, first: bool, settings: Examining) -> list[Question]:

@@ -2,7 +2,11 @@ import json
 
 import pytest
 
+from openmle_evo.journal import Journal
 from openmle_evo.model.profile import named
+from openmle_evo.settings import Settings
+from openmle_gym.load import load
+from openmle_gym.source import Source
 from tests.command import openmle
 from tests.rl.tiny import GOOD, POOR, QUICK, make_task, needs_extra, reply
 from tests.scripted import Scripted
@@ -65,3 +69,14 @@ def test_a_cycle_promotes_only_a_better_model_and_never_reports_on_the_tasks_tha
     for task, cause in ((tasks[0], "was trained on"), (dev, "was chosen on")):
         served = ["--model", out / "best", "--base-url", server.url]
         assert cause in openmle("train", "eval", task, *served, expect=2).err
+
+
+def test_a_private_run_is_never_put_to_a_server(tmp_path):
+    source = Source(task="penguins")
+    dataset = load(source)
+    Journal.create(tmp_path / "run", source, Settings(private=True), dataset.task, dataset.fingerprint)
+    with Scripted(lambda _: "") as server:
+        done = openmle(
+            "train", "eval", tmp_path / "run", "--model", "scripted", "--base-url", server.url, expect=2
+        )
+    assert "private" in done.err and not server.requests
