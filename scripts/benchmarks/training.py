@@ -25,7 +25,7 @@ from openmle_rl.subjects import runs_in
 from scripts.benchmarks.tables import CHECKING, Table
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MODELS = ("base", "sft", "grpo")
+MODELS = ("base", "sft", "grpo", "drill")
 ALONE = ("--folds", 3, "--no-tuning", "--no-priors")
 ROWS = 600
 OUTPUT_LIMIT = 300
@@ -111,8 +111,37 @@ def sft(folder: Path) -> None:
     openmle("train", "sft", folder / "traces.jsonl", "--model", BASE, "--out", folder / "sft", *options)
 
 
+def drill(folder: Path) -> None:
+    """One more pass over the drafts alone, from the SFT model."""
+    rows = map(json.loads, (folder / "traces.jsonl").read_text().splitlines())
+    drafts = [row for row in rows if (row["operator"], row["split"]) == ("draft", "train")]
+    (folder / "drafts.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in drafts))
+    options = (
+        "--steps",
+        len(drafts),
+        "--batch",
+        1,
+        "--learning-rate",
+        6e-4,
+        "--save-every",
+        30,
+        "--probe",
+        0,
+    )
+    openmle(
+        "train",
+        "sft",
+        folder / "drafts.jsonl",
+        "--model",
+        folder / "sft",
+        "--out",
+        folder / "drill",
+        *options,
+    )
+
+
 def grpo(folder: Path) -> None:
-    options = ("--steps", 24, "--group", 8, "--learning-rate", 2e-4, "--save-every", 1, *EXECUTION)
+    options = ("--steps", 3, "--group", 8, "--learning-rate", 2e-4, "--save-every", 1, *EXECUTION)
     openmle(
         "train", "grpo", folder / "teacher", "--model", folder / "sft", "--out", folder / "grpo", *options
     )
@@ -167,7 +196,7 @@ def report(folder: Path) -> None:
 
 
 STAGES = {
-    **{stage.__name__: stage for stage in (teach, traces, sft, grpo, parents)},
+    **{stage.__name__: stage for stage in (teach, traces, sft, grpo, drill, parents)},
     **{f"evaluate-{name}": partial(evaluate, name=name) for name in MODELS},
     **{f"search-{name}": partial(propose, name=name) for name in ("base", "grpo")},
     "report": report,

@@ -1,5 +1,7 @@
+import os
 from collections import Counter
 from random import Random
+from unittest.mock import patch
 
 import pytest
 
@@ -20,9 +22,12 @@ SETTINGS = Grpo(model="any", sandbox="local", workers=1, folds=2, rows=30, timeo
 
 @pytest.fixture(scope="module")
 def grounds(runs, tmp_path_factory):
-    with Grounds(
-        subjects([Source(task=str(runs))]), tmp_path_factory.mktemp("pool"), SETTINGS, print
-    ) as grounds:
+    with (
+        patch.dict(os.environ),
+        Grounds(
+            subjects([Source(task=str(runs))]), tmp_path_factory.mktemp("pool"), SETTINGS, print
+        ) as grounds,
+    ):
         yield grounds
 
 
