@@ -68,6 +68,17 @@ def test_a_cancelled_request_stops_generating(base):
     assert len(request.tokens) == 1
 
 
+def test_an_adapter_is_loaded_over_its_base(base, tmp_path):
+    import peft
+    import torch
+
+    from openmle_evo.model import weights
+
+    lora = peft.LoraConfig(target_modules="all-linear", lora_alpha=64, init_lora_weights=False)
+    peft.get_peft_model(weights.model(str(base), torch.float32), lora).save_pretrained(tmp_path)
+    assert ask(tmp_path, [0], temperature=0)[0].reply != ask(base, [0], temperature=0)[0].reply
+
+
 def test_a_prompt_beyond_the_context_and_a_missing_folder_are_refused(base, tmp_path):
     with pytest.raises(InputError, match="too small"):
         Model(None, name=f"local:{base}").propose(context())
