@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 from openmle import terminal
 from openmle.arguments import Table, Tasks, described
-from openmle.config import settings, validate
+from openmle.config import settings
 from openmle.notebook import blocking
 from openmle.run import Run
 from openmle_evo import folders
 from openmle_evo.batch import Batch
 from openmle_evo.cluster import Cluster
-from openmle_evo.settings import Budgets, Compute, Script
+from openmle_evo.config import validated
+from openmle_evo.settings import Budgets, Compute, Script, Settings
 from openmle_gym.errors import InputError
 from openmle_gym.sandbox.base import Limits, Status
 
@@ -87,7 +88,7 @@ def resume(
     changed = {name: value for name, value in options.items() if value is not None}
     if fixed := changed.keys() - {*Budgets.model_fields, *Compute.model_fields}:
         raise InputError(f"A resume can change the budgets and where programs run, but not {min(fixed)}.")
-    batch = batch.model_copy(update={"settings": validate(batch.settings.model_dump() | changed)})
+    batch = batch.model_copy(update={"settings": validated(Settings, batch.settings.model_dump() | changed)})
     if batch.contrasts:
         _conduct(batch, folder, say)
         return Run(folder)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from openmle.config import MODEL_FLAGS, settings, validate
+from openmle.config import MODEL_FLAGS, settings
 from openmle.terminal import say
 from openmle_evo.batch import Contrast
+from openmle_evo.config import validated
 from openmle_evo.experiments.presets import PRESETS, Changes
 from openmle_evo.model.settings import ModelSettings
 from openmle_evo.settings import Settings
@@ -73,4 +74,4 @@ def _changed(flags: Flags, config: Path | None, changes: Changes) -> Settings:
     if not found.models:
         raise InputError(f"{next(iter(of_models))} is a setting of a model, and this arm has none.")
     given = {name: getattr(found, name) for name in found.model_fields_set}
-    return validate(given | {"models": [dict(model) | of_models for model in found.models]})
+    return validated(Settings, given | {"models": [dict(model) | of_models for model in found.models]})

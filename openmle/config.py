@@ -1,13 +1,9 @@
 """Settings from a config file and the command's flags, which win."""
 
-import difflib
-import tomllib
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from openmle_evo.model.settings import ModelSettings
+from openmle_evo.config import read_toml, validated
 from openmle_evo.settings import Settings
 from openmle_gym.errors import InputError
 
@@ -37,29 +33,13 @@ def settings(flags: dict[str, Any], file: Path | None = None) -> Settings:
         | given
         | {"models": [model | shared for model in described]}
     )
-    return validate(values | {name: Path(str(values[name])).absolute() for name in PATHS if name in values})
-
-
-def validate(values: dict[str, Any]) -> Settings:
-    try:
-        return Settings.model_validate(values)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        name = ".".join(map(str, fault["loc"])) or "settings"
-        if fault["type"] != "extra_forbidden":
-            raise InputError(f"Bad {name}: {fault['msg'].removeprefix('Value error, ')}.") from error
-        names = (ModelSettings if len(fault["loc"]) > 1 else Settings).model_fields
-        near = difflib.get_close_matches(str(fault["loc"][-1]), names, n=1)
-        raise InputError(
-            f"There is no setting {name}." + "".join(f" Did you mean {n}?" for n in near)
-        ) from error
+    return validated(
+        Settings, values | {name: Path(str(values[name])).absolute() for name in PATHS if name in values}
+    )
 
 
 def _read(file: Path) -> dict[str, Any]:
-    try:
-        values = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {file}: {error}") from error
+    values = read_toml(file)
     for name in values.keys() & SCRIPTS:
         listed = isinstance(values[name], list)
         found = [_beside(file, name, text) for text in (values[name] if listed else [values[name]])]

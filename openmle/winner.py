@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from openmle.bench import bench
-from openmle.config import validate
 from openmle_evo import folders, sizing
 from openmle_evo.clock import duration
+from openmle_evo.config import validated
 from openmle_evo.journal import Journal
 from openmle_evo.node import Node
 from openmle_evo.result import Result
@@ -92,7 +92,7 @@ class Winner:
         rows = read_rows(self.intake.model_copy(update=reading), new)
         # What went with the search's sandbox may not go with another.
         reset = dict.fromkeys(("image", "python") if given.keys() & {"sandbox", "image", "python"} else ())
-        settings = validate(self.settings.model_dump() | reset | {"timeout": None} | given)
+        settings = validated(Settings, self.settings.model_dump() | reset | {"timeout": None} | given)
         task, seconds = self.dataset.task, self.seconds(len(rows.table))
         say(
             f"Refitting {len(self.members)} program(s) on {task.rows:,} rows to predict {len(rows.table):,}: "

@@ -82,9 +82,11 @@ class Cluster:
         """Starts the private node anew if it has died."""
         import ray
 
-        ray._private.worker._worker_logs_enabled = (
-            False  # Else Ray prints pages to stdout when a worker dies.
-        )
+        # Otherwise Ray prints pages to stdout when a worker dies.
+        ray._private.worker._worker_logs_enabled = False
+        if self.private:  # A caller may have imported Ray before our settings were in the environment.
+            ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
+            ray._raylet.Config.initialize("")
         if self.died:
             self.__exit__()
             self.__enter__()

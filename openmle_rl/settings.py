@@ -1,11 +1,11 @@
 """What training and evaluation are told. The names are the commands' flags and a config file's keys."""
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, Field, JsonValue, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import AfterValidator, Field, JsonValue, NonNegativeInt, PositiveInt
 
+from openmle_evo.config import read_toml, validated
 from openmle_evo.model.settings import LOCAL, ModelSettings
 from openmle_evo.primer import Primer
 from openmle_evo.settings import FREE, Compute, Duration
@@ -17,19 +17,8 @@ R = TypeVar("R", bound=Record)
 
 def read(kind: type[R], flags: dict[str, Any], file: Path | None = None) -> R:
     """Flags win over the file. Those that were not given are None or empty."""
-    try:
-        values = tomllib.loads(file.read_text(encoding="utf-8-sig")) if file else {}
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {file}: {error}") from error
-    try:
-        return kind.model_validate(
-            values | {name: value for name, value in flags.items() if value not in (None, ())}
-        )
-    except ValidationError as error:
-        fault = error.errors()[0]
-        name = ".".join(map(str, fault["loc"]))
-        causes = {"extra_forbidden": f"There is no setting {name}.", "missing": f"Give --{name}."}
-        raise InputError(causes.get(fault["type"], f"Bad {name}: {fault['msg']}.")) from error
+    given = {name: value for name, value in flags.items() if value not in (None, ())}
+    return validated(kind, (read_toml(file) if file else {}) | given)
 
 
 def _weights(name: str) -> str:

@@ -138,3 +138,12 @@ def test_a_users_script_or_proposer_is_never_trusted_to_run_unconfined():
 def test_training_refuses_bad_settings_before_loading_a_model(tmp_path):
     with pytest.raises(openmle.InputError, match="Bad steps"):
         openmle.train("sft", tmp_path, model="any", steps=0, out=tmp_path / "sft")
+
+
+def test_a_search_works_after_ray_was_imported(tmp_path):
+    code = f"import ray, openmle; print(openmle.search('penguins', evals=1, folds=1, out={str(tmp_path)!r}).summary()['state'])"
+    unset = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=unset, stdout=subprocess.PIPE, text=True, timeout=300
+    )
+    assert done.stdout == "finished\n"
