@@ -26,7 +26,10 @@ import csv, hashlib, os, shutil, sys
 
 seen = []
 for top in ["input", *PLACES]:
-    for folder, _, names in os.walk(top):
+    for folder, inner, names in os.walk(top):
+        if folder in (sys.prefix, sys.base_prefix):  # Python itself may be installed under one of the places
+            inner.clear()
+            continue
         for name in names:
             with open(os.path.join(folder, name), "rb") as file:
                 content = file.read()
