@@ -1,5 +1,6 @@
 """The `openmle` command. Its commands import what they need when they run, so that help is instant."""
 
+import io
 import signal
 import sqlite3
 import sys
@@ -54,6 +55,8 @@ def openmle() -> None:
 
 def main() -> None:
     """Exits with 2 for bad input, and with 1 for any other failure."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Names in the data may be beyond the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
