@@ -86,7 +86,7 @@ class Cluster:
         ray._private.worker._worker_logs_enabled = False
         if self.private:  # A caller may have imported Ray before our settings were in the environment.
             ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
-            ray._raylet.Config.initialize("")
+            ray._raylet.Config.initialize("")  # type: ignore[attr-defined]
         if self.died:
             self.__exit__()
             self.__enter__()
