@@ -71,13 +71,12 @@ class Dispatcher:
                 return self._issue(self._freeze(move, proposer.name, drafting, seconds_left, rng))
         return None
 
-    def spent(self, pending: int = 0) -> bool:
-        """Whether the budget of nodes or of sandbox time is used up."""
-        settings = self._state.settings
-        nodes = len(self._state.population.nodes) + pending
-        return nodes >= (settings.evals or math.inf) or self._state.sandbox_seconds >= (
-            settings.sandbox_budget or math.inf
-        )
+    def spent(self, pending: int = 0) -> str | None:
+        """The budget that is used up, if that of nodes or of sandbox time is."""
+        state, settings = self._state, self._state.settings
+        if len(state.population.nodes) + pending >= (settings.evals or math.inf):
+            return "nodes"
+        return "sandbox time" if state.sandbox_seconds >= (settings.sandbox_budget or math.inf) else None
 
     def _has_room(self, proposer: str, flights: Collection[Flight]) -> bool:
         """Aim at a little more work in flight than the sandboxes can take, so that none waits.

@@ -79,8 +79,10 @@ class Loop:
 
     def why_idle(self) -> str:
         """Why `search` ended with time left."""
-        if self._capped or self._dispatcher.spent():
-            return self._capped or "the budget of nodes or sandbox time is spent"
+        if spent := self._dispatcher.spent():
+            return f"the budget of {spent} is spent"
+        if self._capped:
+            return self._capped
         if any(arm.resting for arm in self._state.arms.values()):
             return f"no proposer has anything new to offer{self._fault}"
         return "no further reply could be judged in time"

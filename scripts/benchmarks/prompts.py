@@ -70,7 +70,8 @@ async def improves(brief: Brief) -> list[tuple[Context, str]]:
         score = random.random() if program.code and random.random() > 0.2 else None
         node = Node(
             id=number,
-            **dict(move),
+            operator=move.operator,
+            parents=move.parents,
             status="ok" if score else "error" if program.code else "no_program",
             score=score,
             gain=score and population.gain(score, move.parents),

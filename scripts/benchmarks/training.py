@@ -141,7 +141,7 @@ def drill(folder: Path) -> None:
 
 
 def grpo(folder: Path) -> None:
-    options = ("--steps", 3, "--group", 8, "--learning-rate", 2e-4, "--save-every", 1, *EXECUTION)
+    options = ("--steps", 12, "--group", 8, "--learning-rate", 2e-4, "--save-every", 1, *EXECUTION)
     openmle(
         "train", "grpo", folder / "teacher", "--model", folder / "sft", "--out", folder / "grpo", *options
     )
