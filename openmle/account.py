@@ -63,7 +63,9 @@ def _tally(nodes: dict[int, Summary], field: str) -> str:
 def _expectation(metric: str, result: Summary) -> str:
     if result["estimate"] is None:
         return f"unknown: too few rows are sealed for {metric} to have a value on them"
-    spread = " (95% interval {:.4g} to {:.4g})".format(*result["interval"]) if result["interval"] else ""
+    spread = " (no interval yet, or too few rows for one)"
+    if result["interval"]:
+        spread = " (95% interval {:.4g} to {:.4g})".format(*result["interval"])
     return f"{metric} {result['estimate']:.4g}{spread}, from sealed rows that the search never saw"
 
 
