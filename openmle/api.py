@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 Say = Callable[[str], None]
 
 FINDINGS = "report.json"
-PAGE = "report.html"
 
 
 @dataclass(frozen=True)
@@ -153,7 +152,7 @@ def ablate(
     from openmle_evo.experiments.design import design
 
     out = Path(out or new_folder())
-    for name in (FINDINGS, PAGE):
+    for name in (FINDINGS, folders.REPORT):
         if (out / name).exists() and not (out / folders.BATCH).exists():
             raise InputError(f"{out / name} exists and would be overwritten. Choose another --out.")
     with described(task, {"model": ()} | options, out) as (sources, flags):
@@ -187,5 +186,5 @@ def _conduct(batch: Batch, out: Path, say: Say) -> "Report":
     from openmle.pages import ablation
 
     folders.replace(out / FINDINGS, report.model_dump_json(indent=1).encode())
-    folders.replace(out / PAGE, ablation.page(report).encode())
+    folders.replace(out / folders.REPORT, ablation.page(report).encode())
     return report

@@ -139,6 +139,12 @@ class Journal:
         """As JSON."""
         return [text for (text,) in self._db.execute("SELECT value FROM facts WHERE name LIKE 'templates %'")]
 
+    def refuse_changed_data(self, fingerprint: str) -> None:
+        if fingerprint != self.get("fingerprint"):
+            raise InputError(
+                f"The data of {self.source.task} has changed since {self.folder} began; restore it."
+            )
+
     def add_brief(self, brief: Brief) -> int:
         text = brief.model_dump_json()
         with self._db:

@@ -15,7 +15,7 @@ from openmle_evo.journal import Journal
 from openmle_evo.news import Agenda, announce
 from openmle_evo.pool import Pool, PoolError
 from openmle_evo.run import Run
-from openmle_evo.settings import Budgets, Settings
+from openmle_evo.settings import Settings
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError
 from openmle_gym.grade import mlebench_lines
@@ -109,8 +109,7 @@ async def _drive(
             Journal.create(folder, order.source, settings, dataset.task, dataset.fingerprint)
         journal = stack.enter_context(Journal.drive(folder))
         stack.callback(pool.release, dataset)
-        if journal.get("fingerprint") != dataset.fingerprint:
-            raise InputError(f"The data of {order.source.task} has changed since {folder} began; restore it.")
+        journal.refuse_changed_data(dataset.fingerprint)
         clock = Clock(started - journal.get("elapsed"), settings.wall)
         try:
             await Run(journal, settings, dataset, pool, clock, say, share).drive()
@@ -139,8 +138,7 @@ def _over(folder: Path, settings: Settings) -> bool:
     if not (folder / folders.JOURNAL).exists():
         return False
     with Journal.read(folder) as journal:
-        before = journal.settings
-        if any(getattr(before, name) != getattr(settings, name) for name in Budgets.model_fields):
+        if journal.settings.budgets != settings.budgets:
             if journal.state == "finished" and journal.get("elapsed") > (settings.wall or float("inf")) - 2:
                 raise InputError(
                     f"{folder} has used up its time. Give a larger --budget: it is the run's total."

@@ -10,7 +10,7 @@ from openmle_evo.context import Brief
 from openmle_evo.dispatch import Flight
 from openmle_evo.news import Glance, announce
 from openmle_evo.node import Node
-from openmle_evo.settings import FREE, Budgets
+from openmle_evo.settings import FREE
 from openmle_evo.state import State
 
 BEAT = 0.5
@@ -79,8 +79,7 @@ class Progress:
     def _glance(self, ended: bool) -> Glance:
         state, flights = self._state, self.flights
         prompt, completion, dollars = state.journal.spent()
-        budgets = {name: getattr(state.settings, name) for name in Budgets.model_fields}
-        budgets["budget"] = self._clock.budget
+        budgets = state.settings.budgets | {"budget": self._clock.budget}
         awaited = (flight.ticket.proposer for flight in flights or () if flight.program is None)
         return Glance(
             folder=state.journal.folder,

@@ -79,6 +79,10 @@ class Budgets(Record):
     max_tokens: PositiveInt | None = None
     max_dollars: float | None = Field(default=None, gt=0, allow_inf_nan=False)
 
+    @property
+    def budgets(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in Budgets.model_fields}
+
 
 class Compute(Record):
     """Where programs run. What is None follows from the machines."""

@@ -7,7 +7,6 @@ from pathlib import Path
 from openmle_evo import folders
 from openmle_evo.journal import Journal
 from openmle_gym.dataset import Dataset
-from openmle_gym.errors import InputError
 from openmle_gym.load import load
 from openmle_gym.source import Source
 
@@ -40,8 +39,7 @@ def subjects(given: Iterable[Source]) -> list[Subject]:
 def of_run(run: Path) -> Subject:
     with Journal.read(run) as journal:
         dataset = load(journal.source)
-        if dataset.fingerprint != journal.get("fingerprint"):
-            raise InputError(f"The data of {journal.source.task} has changed since {run} began; restore it.")
+        journal.refuse_changed_data(dataset.fingerprint)
         return Subject(journal.source, dataset, [run])
 
 

@@ -54,10 +54,10 @@ def ablate(
 
 def conclude(report: "Report", out: Path, as_json: bool) -> int:
     from openmle import findings
-    from openmle.api import PAGE
+    from openmle_evo.folders import REPORT
 
     if as_json:
         answer_json(report.model_dump(mode="json"))
     else:
-        answer(f"{findings.account(report)}\n\nPlots: {out / PAGE}")
+        answer(f"{findings.account(report)}\n\nPlots: {out / REPORT}")
     return 1 if report.missing else 0

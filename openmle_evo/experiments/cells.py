@@ -13,9 +13,9 @@ from openmle_evo.batch import Batch, Order
 from openmle_evo.experiments import mechanisms
 from openmle_evo.journal import Journal
 from openmle_evo.population import Population
-from openmle_evo.settings import Budgets, Settings
+from openmle_evo.settings import Settings
 from openmle_gym.dataset import Dataset
-from openmle_gym.errors import InputError, Unscorable
+from openmle_gym.errors import Unscorable
 from openmle_gym.load import load
 from openmle_gym.predictions import Predictions, unpack
 from openmle_gym.record import Record
@@ -118,7 +118,7 @@ def read(batch: Batch, out: Path) -> tuple[list[Cell], dict[str, str]]:
 def _unfinished(journal: Journal, settings: Settings) -> str:
     if journal.state in ("running", "interrupted"):
         return journal.state
-    if any(getattr(journal.settings, name) != getattr(settings, name) for name in Budgets.model_fields):
+    if journal.settings.budgets != settings.budgets:
         return "not yet given the present budget"
     if journal.get("cut_short") or not any(journal.nodes()):
         return f"cut short: {journal.get('reason')}"
@@ -126,10 +126,7 @@ def _unfinished(journal: Journal, settings: Settings) -> str:
 
 
 def _cell(order: Order, journal: Journal, dataset: Dataset) -> Cell:
-    if journal.get("fingerprint") != dataset.fingerprint:
-        raise InputError(
-            f"The data of {order.source.task} has changed since {journal.folder} ran; restore it."
-        )
+    journal.refuse_changed_data(dataset.fingerprint)
     unseen = Unseen(dataset, unpack(journal.get("sealed")))
     unseen.check()
     predictions = {node: unpack(packed) for node, packed in journal.predictions().items()}
