@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from openmle.api import ablate, evaluate, first_prompt, resume, search
+    from openmle.api import ablate, evaluate, first_prompt, resume, search, tune
     from openmle.run import Run
     from openmle.training import train
     from openmle_evo.context import Context, Proposer
@@ -31,10 +31,11 @@ __all__ = [
     "resume",
     "search",
     "train",
+    "tune",
 ]
 
 _HOMES = {
-    "openmle.api": ("ablate", "evaluate", "first_prompt", "resume", "search"),
+    "openmle.api": ("ablate", "evaluate", "first_prompt", "resume", "search", "tune"),
     "openmle.run": ("Run",),
     "openmle.training": ("train",),
     "openmle_evo.context": ("Context", "Proposer"),

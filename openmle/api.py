@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from openmle import terminal
-from openmle.arguments import Table, Tasks, described
+from openmle.arguments import Table, Tasks, described, listed
 from openmle.config import settings
 from openmle.notebook import blocking
 from openmle.run import Run
@@ -27,6 +27,7 @@ from openmle_gym.sandbox.base import Limits, Status
 if TYPE_CHECKING:
     from openmle_evo.experiments.report import Report
     from openmle_evo.model.prompts import Message
+    from openmle_evo.tuning.ledger import Ledger, Plan
 
 Say = Callable[[str], None]
 
@@ -81,13 +82,23 @@ def search(
 def resume(
     run: str | Path | Run, *, say: Say = terminal.say, started: float | None = None, **options: Any
 ) -> Run:
-    """Carry on with a run, a batch or an ablation. `options` are new total budgets, or where to run."""
+    """Carry on with a run, a batch, an ablation or a tuning. `options` are new budgets, or where to run."""
     started, folder = started or time.monotonic(), Path(run)
-    batch = Batch.open(folder)
     changed = {name: value for name, value in options.items() if value is not None}
     if fixed := changed.keys() - {*Budgets.model_fields, *Compute.model_fields}:
         raise InputError(f"A resume can change the budgets and where programs run, but not {min(fixed)}.")
-    batch = batch.model_copy(update={"settings": validated(Settings, batch.settings.model_dump() | changed)})
+
+    def updated(before: Settings) -> dict[str, Settings]:
+        return {"settings": validated(Settings, before.model_dump() | changed)}
+
+    if (folder / folders.TUNING).exists():
+        from openmle_evo.tuning.tune import read
+
+        plan = read(folder).plan
+        _tune(plan.model_copy(update=updated(plan.settings)), folder, say)
+        return Run(folder)
+    batch = Batch.open(folder)
+    batch = batch.model_copy(update=updated(batch.settings))
     if batch.contrasts:
         _conduct(batch, folder, say)
         return Run(folder)
@@ -159,6 +170,33 @@ def ablate(
         return _conduct(design(sources, *arms_of(preset, arms, flags, _path(config))), out, say)
 
 
+def tune(
+    evolve: Tasks,
+    holdout: Tasks,
+    *,
+    rounds: int | None = None,
+    repeats: int | None = None,
+    gates: bool | None = None,
+    out: str | Path | None = None,
+    config: str | Path | None = None,
+    say: Say = terminal.say,
+    **options: Any,
+) -> "Ledger":
+    """Improve the harness on some tasks, and score the result once on others. The same call resumes."""
+    from openmle_evo.tuning.ledger import Plan
+    from openmle_evo.tuning.trials import resolved
+
+    out, own = Path(out or new_folder()), {"rounds": rounds, "repeats": repeats, "gates": gates}
+    evolve, holdout = listed(evolve), listed(holdout)
+    if not (evolve and holdout):
+        raise InputError("Name at least one task with --evolve, and another with --holdout.")
+    with described([*evolve, *holdout], options, out) as (sources, flags):
+        tasks = {"evolve": sources[: len(evolve)], "holdout": sources[len(evolve) :]}
+        chosen = resolved(settings(flags, _path(config)), tasks["evolve"])
+        given = {name: value for name, value in own.items() if value is not None}
+        return _tune(validated(Plan, tasks | given | {"settings": chosen}), out, say)
+
+
 def new_folder() -> Path:
     return Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
 
@@ -188,3 +226,12 @@ def _conduct(batch: Batch, out: Path, say: Say) -> "Report":
     folders.replace(out / FINDINGS, report.model_dump_json(indent=1).encode())
     folders.replace(out / folders.REPORT, ablation.page(report).encode())
     return report
+
+
+def _tune(plan: "Plan", out: Path, say: Say) -> "Ledger":
+    from openmle.pages import tuning
+    from openmle_evo.tuning.tune import tune
+
+    ledger = blocking(lambda: tune(plan, out, say))
+    folders.replace(out / folders.REPORT, tuning.page(ledger).encode())
+    return ledger

@@ -31,6 +31,10 @@ def _flags(options: dict[str, Any]) -> dict[str, Any]:
     return options | lists | lone
 
 
+def listed(task: Tasks) -> Sequence[Table]:
+    return task if isinstance(task, Sequence) and not isinstance(task, str) else [task]
+
+
 @contextmanager
 def described(
     task: Tasks, options: dict[str, Any], out: Path
@@ -56,8 +60,7 @@ def described(
         if callable(metric := about["metric"]):
             about["metric"] = f"{keep('metric.py', metric_source(metric).encode())}:{metric.__name__}"
         about = {name: value for name, value in about.items() if value not in (None, ())}
-        tasks = task if isinstance(task, Sequence) and not isinstance(task, str) else [task]
-        if not tasks:
+        if not (tasks := listed(task)):
             raise InputError("Name at least one task.")
         yield [_source(about | {"task": named(one, "train")}) for one in tasks], flags
     finally:

@@ -20,6 +20,7 @@ from openmle.commands.show import show
 from openmle.commands.task import task
 from openmle.commands.traces import traces
 from openmle.commands.train import train
+from openmle.commands.tune import tune
 from openmle.terminal import say
 from openmle_gym.errors import InfrastructureError, InputError
 
@@ -36,6 +37,7 @@ from openmle_gym.errors import InfrastructureError, InputError
         doctor,
         task,
         ablate,
+        tune,
         revisions,
         priors,
         traces,

@@ -10,6 +10,7 @@ from pydantic import Field
 from openmle_evo import folders
 from openmle_evo.journal import Journal
 from openmle_evo.settings import Budgets, Compute, Settings
+from openmle_gym.errors import InputError
 from openmle_gym.record import Record
 from openmle_gym.source import Source
 
@@ -72,6 +73,10 @@ class Batch(Record):
     def open(cls, folder: Path) -> "Batch":
         if (folder / folders.BATCH).is_file():
             return cls.model_validate_json((folder / folders.BATCH).read_bytes())
+        if (folder / folders.TUNING).is_file():
+            raise InputError(
+                f"{folder} is a tuning. Its searches are in the folders under {folder / 'runs'}."
+            )
         with Journal.read(folder) as journal:
             return cls.of([journal.source], journal.settings)
 

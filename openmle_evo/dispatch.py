@@ -14,7 +14,6 @@ from openmle_evo.race import Entry
 from openmle_evo.settings import FREE, USER
 from openmle_evo.state import State
 
-TUNER_SHARE = 0.2
 TUNER_WAITS = 10
 
 
@@ -41,7 +40,7 @@ class Dispatcher:
         state, settings = self._state, self._state.settings
         if self.spent(len(flights)):
             return None
-        rng = Random(f"{settings.seed} {self._last + 1}")
+        rng = Random(f"{settings.seed} {self._last + 1} {settings.repeat or ''}".strip())
         pending = [flight.ticket for flight in flights]
         for digest, node in state.cancelled.items():
             waiting = digest not in state.digests and all(ticket.redo != node.id for ticket in pending)
@@ -104,7 +103,7 @@ class Dispatcher:
         if proposer.name == "tuner":
             # It costs so little that it would crowd out the ideas which it needs something to work on.
             nodes = len(self._state.population.nodes)
-            return nodes >= TUNER_WAITS and arm.nodes + len(own) < TUNER_SHARE * nodes
+            return nodes >= TUNER_WAITS and arm.nodes + len(own) < self._state.settings.tuner_share * nodes
         # No tokens go to a reply that would come too late to be judged.
         return proposer.name in FREE or (arm.thinking or 0) + (arm.running or 0) < seconds_left
 
@@ -117,8 +116,10 @@ class Dispatcher:
             id=0,
             proposer=proposer,
             brief=self._brief,
-            cards=tuple(node.id for node in memory.cards(population, move)) if recalls else (),
-            board=memory.board(population, move) if recalls else Board(),
+            cards=tuple(node.id for node in memory.cards(population, move, settings.cards))
+            if recalls
+            else (),
+            board=memory.board(population, move) if recalls and settings.board else Board(),
             drafts=self._state.arms[proposer].drafts + drafting,
             seconds_left=None if math.isinf(seconds_left) else round(seconds_left),
             seed=rng.getrandbits(31),

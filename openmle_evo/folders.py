@@ -16,12 +16,14 @@ BEST = "best.py"
 SUBMISSION = "submission.csv"
 REPORT = "report.html"
 BATCH = "batch.json"
+TUNING = "tuning.json"
+HARNESS = "harness.toml"
 LOCK = ".lock"
 NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "9p", "fuse", "virtiofs")
 
 
 def holds_a_run(folder: Path) -> bool:
-    return (folder / JOURNAL).exists() or (folder / BATCH).exists()
+    return any((folder / name).exists() for name in (JOURNAL, BATCH, TUNING))
 
 
 def refuse_to_overwrite(folder: Path) -> None:

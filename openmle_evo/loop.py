@@ -14,7 +14,6 @@ from openmle_evo.model.spend import Exhausted
 from openmle_evo.move import Answer, Ticket
 from openmle_evo.node import Node, Program
 from openmle_evo.pool import PoolError
-from openmle_evo.primer import Primer
 from openmle_evo.race import Entry, Finish, Race
 from openmle_evo.settings import FREE, USER
 from openmle_evo.state import State
@@ -178,7 +177,7 @@ class Loop:
 
     def _is_blind(self, proposer: str) -> bool:
         """Whether it writes from nothing but the parents' code and a private run's prompts."""
-        models = {model.name for model in self._state.settings.models} - {Primer.name}
+        models = {model.name for model in self._state.settings.language_models}
         return self._brief.private and proposer in {*models, "tuner"}
 
     def _commit(self, flight: Flight, finish: Finish) -> None:

@@ -8,17 +8,17 @@ from openmle_evo.node import Node
 from openmle_evo.population import Population
 
 
-def cards(population: Population, move: Move) -> tuple[Node, ...]:
+def cards(population: Population, move: Move, depth: int = 3) -> tuple[Node, ...]:
     parents = [population.nodes[parent] for parent in move.parents]
     recalled: list[Node] = []
     match move.operator:
         case "draft":
-            recalled = population.elite()[:2]
+            recalled = population.elite()[: depth - 1]
         case "debug":
-            for earlier in population.failures[parents[0].signature][-4:]:
+            for earlier in population.failures[parents[0].signature][-depth - 1 :]:
                 recalled += [earlier, *population.children[earlier.id][:1]]
         case "improve" | "crossover":
-            count = 3 if move.operator == "improve" else 2
+            count = depth if move.operator == "improve" else max(1, depth - 1)
             for parent in parents:
                 recalled += population.ancestors(parent, count) + population.children[parent.id][-count:]
     return tuple({node.id: node for node in recalled if node.id not in move.parents}.values())

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from openmle_evo.context import Context
 from openmle_evo.node import Node, Operator, Program
+from openmle_evo.settings import PRIMER
 from openmle_gym.task import Task
 
 PROGRAM = """\
@@ -57,7 +58,7 @@ class Choice(NamedTuple):
 class Primer:
     """`seen` says whether a program was tried already."""
 
-    name = "primer"
+    name = PRIMER
     concurrency = 1
 
     def __init__(self, seen: Callable[[str], bool]) -> None:

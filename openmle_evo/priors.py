@@ -1,19 +1,15 @@
 """What finished runs teach about other tasks: recipes to draft early, and short notes for models."""
 
 import math
-import re
-import zlib
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
-import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
 from pydantic import NonNegativeInt, PositiveInt, ValidationError
 
 from openmle_evo.journal import Journal
+from openmle_evo.likeness import name_hashes, row_hashes
 from openmle_evo.node import Decisions, Node
 from openmle_evo.recipes.profile import FEW, Profile
 from openmle_evo.recipes.recipe import unusual
@@ -27,7 +23,7 @@ SHIPPED = Path(__file__).with_name("priors.json")
 NEAREST = 3
 STARTS = 4
 SKETCH = 128
-HASHED_CELLS = 2_000_000
+"""A prior keeps the smallest hashes of its rows, so that a sample of the rows holds that share of them."""
 
 
 class Traits(Record):
@@ -100,7 +96,7 @@ def distil(runs: Sequence[Path]) -> Priors:
 
 def retrieve(priors: Priors, dataset: Dataset) -> tuple[list[Decisions], tuple[str, ...]]:
     """Recipes and notes from the runs most like this task, leaving out any that saw the same data."""
-    traits, names, rows = Traits.of(dataset.task), _name_hashes(dataset.task), _row_hashes(dataset)
+    traits, names, rows = Traits.of(dataset.task), name_hashes(dataset.task), row_hashes(dataset)
     others = [
         prior
         for prior in priors.priors
@@ -126,10 +122,7 @@ def _distil(run: Path) -> Prior:
         brief = journal.brief(journal.move(journal.last_move()).brief)
         private = journal.settings.private
         dataset = load(journal.source)
-        if dataset.fingerprint != journal.get("fingerprint"):
-            raise InputError(
-                f"The data of {run} has changed since the run, so it could not be recognised again."
-            )
+        journal.refuse_changed_data(dataset.fingerprint)
     profile = Profile.of(brief)
     shares: dict[str, float] = {}
     recipes: dict[str, Decisions] = {}
@@ -146,8 +139,8 @@ def _distil(run: Path) -> Prior:
         traits=Traits.of(dataset.task),
         recipes=tuple(recipes.values())[:STARTS],
         note=_note(shares, [node for node in nodes.values() if node.shareable or not private]),
-        names=tuple(sorted(_name_hashes(dataset.task))),
-        rows=tuple(sorted(_row_hashes(dataset))[:SKETCH]),
+        names=tuple(sorted(name_hashes(dataset.task))),
+        rows=tuple(sorted(row_hashes(dataset))[:SKETCH]),
     )
 
 
@@ -158,34 +151,3 @@ def _note(shares: dict[str, float], nodes: list[Node]) -> str:
     best = dict.fromkeys(" ".join(node.plan.split())[:160] for node in gains)
     plans = " | ".join([plan for plan in best if not plan.endswith(": defaults")][:2])
     return f"{note} The changes that gained most: {plans}" if plans else note
-
-
-def _name_hashes(task: Task) -> set[int]:
-    names = [*task.targets, *(column.name for column in task.columns)]
-    return {zlib.crc32(re.sub(r"[\W_]", "", name.casefold()).encode()) for name in names}
-
-
-def _row_hashes(dataset: Dataset) -> set[int]:
-    """One for each row, whatever the order and names of the columns.
-
-    A prior keeps the smallest, so that a sample of its rows holds that share of them.
-    """
-    count = dataset.task.rows + dataset.task.test_rows
-    step = 1 + count // max(2000, HASHED_CELLS // len(dataset.features))
-    rows = pa.array(np.arange(0, count, step))
-    total = sum((_cell_hashes(column.take(rows)) for column in dataset.features.values()), np.uint64(0))
-    return set((np.asarray(total) >> np.uint64(16)).tolist())
-
-
-def _cell_hashes(column: pa.Array) -> NDArray[np.uint64]:
-    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        # Single precision, since saving a table again may change a number's last digits.
-        cells = column.cast(pa.float32(), safe=False).fill_null(np.inf).to_numpy().view(np.uint32)
-    else:
-        coded = column.cast(pa.large_string()).fill_null("").dictionary_encode()
-        hashes = np.array([zlib.crc32(text.encode()) for text in coded.dictionary.to_pylist()], np.uint32)
-        cells = hashes[coded.indices.to_numpy()]
-    mixed: NDArray[np.uint64] = cells.astype(np.uint64)
-    for odd in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9):
-        mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(odd)
-    return mixed

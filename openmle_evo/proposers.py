@@ -33,7 +33,7 @@ async def proposers(
                 if model.name == Primer.name:
                     found.append(Primer(state.seen))
                     continue
-                profile = await asyncio.to_thread(for_model, model)
+                profile = await asyncio.to_thread(for_model, model, settings.templates)
                 state.journal.add_templates(profile.templates)
                 proposer = ModelProposer(
                     profile.applied(model), profile.templates, state.journal, spend, say, settings.private

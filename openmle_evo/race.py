@@ -8,6 +8,7 @@ import numpy as np
 
 from openmle_evo import sizing
 from openmle_evo.node import NodeStatus
+from openmle_evo.policy import Policy
 from openmle_evo.pool import Pool
 from openmle_evo.population import Population
 from openmle_evo.syntax import Syntax
@@ -22,8 +23,6 @@ SAMPLE_ROWS = 500
 SAMPLE_SECONDS = 60.0
 CHECKED_FOLDS = 2
 BLOCKS = 8
-CLEARLY = 1.5
-"""Standard errors."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +52,10 @@ class Race:
         limits: Limits,
         population: Population,
         predictions: Mapping[int, Predictions],
-        early_stop: bool,
+        policy: Policy,
     ) -> None:
         self._pool, self._trial, self._limits = pool, trial, limits
-        self._population, self._predictions, self._early_stop = population, predictions, early_stop
+        self._population, self._predictions, self._policy = population, predictions, policy
         self._dataset = dataset = trial.dataset
         self._sample = None
         fold = trial.plan.folds[0]
@@ -77,7 +76,7 @@ class Race:
         outcomes: list[Outcome] = []
         splits = self._trial.splits
         while len(outcomes) < len(splits) and all(outcome.status == "ok" for outcome in outcomes):
-            if self._early_stop and outcomes and (rival := self._beaten_by(entry, outcomes)):
+            if self._policy.early_stop and outcomes and (rival := self._beaten_by(entry, outcomes)):
                 verdict = (
                     f"[Stopped after {len(outcomes)} of {len(splits)} folds: clearly behind node {rival}]"
                 )
@@ -137,4 +136,5 @@ class Race:
             jackknife = [lag(scores(block != left_out)) for left_out in range(BLOCKS)]
         except Unscorable:
             return None
-        return rival.id if lag(whole) > CLEARLY * np.std(jackknife) * np.sqrt(BLOCKS - 1) else None
+        error = np.std(jackknife) * np.sqrt(BLOCKS - 1)
+        return rival.id if lag(whole) > self._policy.stop_margin * error else None

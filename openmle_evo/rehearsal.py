@@ -31,7 +31,7 @@ def rehearse(
     dataset = load(source)
     for note in dataset.notes:
         say(note)
-    templates = for_model(settings.models[0]).templates
+    templates = for_model(settings.models[0], settings.templates).templates
     sandbox = prepare(settings.confinement(for_task(dataset.task), dataset.hidden), trusted=False, say=say)
 
     async def main(folder: Path) -> list[Message]:

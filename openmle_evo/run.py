@@ -118,9 +118,7 @@ class Run:
                 harvest.keep_current()
             self._progress.node(node)
 
-        race = Race(
-            self._pool, trial, brief.limits, state.population, state.predictions, self._settings.early_stop
-        )
+        race = Race(self._pool, trial, brief.limits, state.population, state.predictions, self._settings)
         loop = Loop(state, brief, team, race, self._workers, self._clock, on_node, self._say)
         self._progress.flights = loop.flights.values()
         budget = self._clock.budget or math.inf

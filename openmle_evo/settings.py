@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, ByteSize, Field, NonNegativeInt, PositiveI
 
 from openmle_evo.model.settings import ModelSettings
 from openmle_evo.plugins import reference
+from openmle_evo.policy import Policy
 from openmle_gym.errors import InputError
 from openmle_gym.record import Record
 from openmle_gym.sandbox.base import SandboxSettings
@@ -18,6 +19,8 @@ PART = r"(\d+(?:\.\d+)?) ?([smhd])"
 DEFAULT_BUDGET = 600.0
 FREE = ("recipes", "tuner")
 """The proposers that cost no tokens."""
+PRIMER = "primer"
+"""Is named as a model is, but is none."""
 USER = "user"
 """Stands as the proposer of the user's own scripts."""
 LONGEST_GOAL = 10_000
@@ -109,28 +112,22 @@ class Compute(Record):
         )
 
 
-class Settings(Budgets, Compute):
+class Settings(Budgets, Compute, Policy):
     seed: NonNegativeInt = 0
     seeds: PositiveInt = 1
+    repeat: NonNegativeInt = 0
+    """Another value gives other choices on the same split."""
     parallel: PositiveInt = 1
     folds: PositiveInt | None = None
     timeout: Duration | None = None
     in_flight: PositiveInt | None = None
     strategy: Annotated[str, BeforeValidator(_strategy)] = "evo"
-    crossover: bool = True
-    recall: bool = True
-    """Whether prompts hold cards and the board."""
-    bandit: bool = True
-    """Off, each proposer is as likely as the next to get a move."""
     forecast: bool = False
     skip_below: float | None = Field(default=None, gt=0, le=1)
     ensemble: bool = True
     refit: bool = True
     history: bool = False
     """Keep the predictions of every node that was once the best, for best-so-far curves on unseen rows."""
-    tuning: bool = True
-    early_stop: bool = True
-    priors: bool = True
     priors_file: Path | None = None
     recipes: bool = True
     models: tuple[ModelSettings, ...] = ()
@@ -156,6 +153,10 @@ class Settings(Budgets, Compute):
                 f"{self.strategy} needs a language model, not the recipes; name one with --model"
             )
         return self
+
+    @property
+    def language_models(self) -> list[ModelSettings]:
+        return [model for model in self.models if model.name != PRIMER]
 
     @property
     def refines(self) -> bool:

@@ -13,6 +13,7 @@ from openmle_evo.context import Board, Brief, Context
 from openmle_evo.journal import Journal
 from openmle_evo.move import Move, Ticket
 from openmle_evo.node import FAILURES, Node, Program
+from openmle_evo.policy import Policy
 from openmle_evo.pool import Pool, PoolError
 from openmle_evo.race import Entry, Finish, Race
 from openmle_evo.state import State
@@ -44,7 +45,7 @@ class Arena:
         self._trial = Trial(dataset, Plan(np.arange(0), tuple(folds)))
         self._trial.splits = folds  # Nothing is submitted, so the test rows need no predictions.
         limits = Limits(seconds=caps.timeout, memory=pool.shape.memory)
-        self._race = Race(pool, self._trial, limits, self.population, {}, early_stop=False)
+        self._race = Race(pool, self._trial, limits, self.population, {}, Policy(early_stop=False))
         task = dataset.task.model_copy(update={"rows": min(dataset.task.rows, caps.rows)})
         preview = dataset.preview(folds[0])
         self._brief = journal.add_brief(

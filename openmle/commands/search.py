@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from openmle.commands.ablate import conclude
+from openmle.commands import ablate, tune
 from openmle.commands.options import budget_options, cluster_options, search_options
 from openmle.commands.stopping import resumable
 from openmle.terminal import answer
@@ -57,14 +57,20 @@ def resume(run: Path, **flags: Any) -> int:
     from openmle import api
     from openmle.live import watch
     from openmle_evo.batch import Batch
+    from openmle_evo.folders import TUNING
 
     with resumable(run), watch():
         api.resume(run, started=started, **flags)
+    if (run / TUNING).exists():
+        from openmle_evo.tuning.tune import read
+
+        tune.conclude(read(run), run, as_json=False)
+        return 0
     if not Batch.open(run).contrasts:
         return _conclude(run)
     from openmle_evo.experiments.report import Report
 
-    return conclude(Report.model_validate_json((run / api.FINDINGS).read_bytes()), run, as_json=False)
+    return ablate.conclude(Report.model_validate_json((run / api.FINDINGS).read_bytes()), run, as_json=False)
 
 
 def _conclude(out: Path) -> int:

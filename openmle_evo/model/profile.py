@@ -1,5 +1,6 @@
 """A prompt profile: the templates that a model is asked through. A trained model's folder holds its own."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -58,7 +59,13 @@ def origin(name: str) -> str:
     return str(path.parent.absolute()) if path.is_file() else "full" if context >= ROOMY else "compact"
 
 
-def for_model(model: ModelSettings) -> Profile:
+def for_model(model: ModelSettings, templates: Mapping[str, str] | None = None) -> Profile:
+    """`templates` take the place of its own."""
+    own = _own(model)
+    return own.model_copy(update={"templates": own.templates.model_copy(update=templates)})
+
+
+def _own(model: ModelSettings) -> Profile:
     if model.prompts or model.weights:
         return named(model.prompts or origin(model.weights))
     # vLLM and `transformers serve` name a model after the folder that they serve it from.

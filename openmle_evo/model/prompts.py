@@ -1,13 +1,16 @@
 """From a move's context to chat messages."""
 
+import inspect
 import re
 import zlib
+from collections.abc import Mapping
 from enum import IntEnum
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Literal, TypedDict, get_args
+from typing import Any, Literal, TypedDict, get_args
 
 from jinja2 import DictLoader, StrictUndefined, TemplateError
+from jinja2.runtime import LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import Field
 
@@ -74,6 +77,17 @@ def render(
     ]
 
 
+def check(sources: Mapping[str, str]) -> None:
+    """Raises `ValueError` unless each is named after a template, and compiles."""
+    for name, source in sources.items():
+        if name not in Templates.model_fields:
+            raise ValueError(f"there is no template {name}; there are {', '.join(Templates.model_fields)}")
+        try:
+            _environment(Templates()).compile(source)
+        except TemplateError as error:
+            raise ValueError(f"the {name} template is wrong: {error}") from None
+
+
 def size(messages: list[Message]) -> int:
     """In bytes, which no byte-level tokeniser exceeds in tokens."""
     return sum(len(message["content"].encode()) for message in messages)
@@ -90,9 +104,18 @@ def _fill(templates: Templates, name: str, values: dict[str, object]) -> str:
         raise InputError(f"The {name} prompt template is wrong: {error}") from None
 
 
+class _Restricted(ImmutableSandboxedEnvironment):
+    """Jinja's sandbox allows any public method, and a record has some that read files and unpickle."""
+
+    def is_safe_callable(self, obj: Any) -> bool:
+        owner = getattr(inspect.unwrap(obj), "__self__", None)
+        plain = isinstance(owner, str | int | float | dict | list | tuple | LoopContext)
+        return plain or isinstance(obj, Macro) or any(obj is own for own in self.globals.values())
+
+
 @lru_cache(maxsize=16)
-def _environment(templates: Templates) -> ImmutableSandboxedEnvironment:
-    environment = ImmutableSandboxedEnvironment(
+def _environment(templates: Templates) -> _Restricted:
+    environment = _Restricted(
         loader=DictLoader(dict(templates)), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(

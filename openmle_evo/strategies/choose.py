@@ -27,9 +27,9 @@ def choose(settings: Settings, population: Population) -> Strategy:
         lanes = min(lanes, max(1, settings.evals // NODES_A_LANE))
     match settings.strategy:
         case "evo":
-            return Evo(population, drafts, settings.crossover)
+            return Evo(population, settings.drafts or drafts, settings)
         case "greedy":
-            return Greedy(population, drafts)
+            return Greedy(population, settings.drafts or drafts)
         case "sample":
             return Sample()
         case name if name in CHAINS:

@@ -6,24 +6,22 @@ from random import Random
 
 from openmle_evo.move import Move
 from openmle_evo.node import Node
+from openmle_evo.policy import Policy
 from openmle_evo.population import Population
 from openmle_evo.strategies.base import Accepts
 from openmle_evo.strategies.greedy import Greedy
 
-TEMPERATURE = 0.25
-
 
 class Evo(Greedy):
-    fresh_drafts = 0.1
-
-    def __init__(self, population: Population, drafts: int = 5, crossover: bool = True) -> None:
+    def __init__(self, population: Population, drafts: int = 5, policy: Policy | None = None) -> None:
         super().__init__(population, drafts)
-        self.crossover = crossover
+        self.policy = policy or Policy()
+        self.fresh_drafts = self.policy.fresh_drafts
 
     def _build(self, accepts: Accepts, rng: Random) -> Move | None:
         elite = self.population.elite()
-        mates = [node for node in elite if accepts("crossover", [node])] if self.crossover else []
-        if len(mates) > 1 and rng.random() < 0.5:
+        mates = [node for node in elite if accepts("crossover", [node])] if self.policy.crossover else []
+        if len(mates) > 1 and rng.random() < self.policy.crossover_share:
             first = self._select(mates, rng)
             second = self._select([node for node in mates if node is not first], rng, unlike=first)
             if accepts("crossover", [first, second]):
@@ -35,13 +33,14 @@ class Evo(Greedy):
     def _select(self, ranked: Sequence[Node], rng: Random, unlike: Node | None = None) -> Node:
         """Softmax over score, gain and novelty. Score enters by rank, so that no outlier flattens it."""
         gains = [max(node.gain or 0.0, 0.0) for node in ranked]
-        weights = []
+        policy, weights = self.policy, []
         for rank, (node, gain) in enumerate(zip(ranked, gains, strict=True)):
             novelty = 1 / math.sqrt(self.population.families[node.family].tried)
-            utility = 1 - rank / len(ranked) + 0.4 * gain / (max(gains) or 1) + 0.25 * novelty
+            utility = 1 - rank / len(ranked) + policy.gain_weight * gain / (max(gains) or 1)
+            utility += policy.novelty_weight * novelty
             if unlike:
-                utility += 0.5 * self._distance(node, unlike)
-            weights.append(math.exp(utility / TEMPERATURE))
+                utility += policy.distance_weight * self._distance(node, unlike)
+            weights.append(math.exp(utility / policy.selection_temperature))
         return rng.choices(ranked, weights)[0]
 
     def _distance(self, one: Node, other: Node) -> float:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
+from openmle_evo.policy import Policy
 from openmle_evo.strategies.evo import Evo
 from openmle_evo.strategies.greedy import Greedy
 from tests.evo.landscapes import BASE, TRAINED, Slots, Valleys, mean_best
@@ -15,7 +16,7 @@ STRATEGIES = {
     "published policy, no crossover": partial(Slots, crossover=False),
     "published policy": partial(Slots, crossover=True),
     "greedy": Greedy,
-    "evo, no crossover": partial(Evo, crossover=False),
+    "evo, no crossover": partial(Evo, policy=Policy(crossover=False)),
     "evo": Evo,
 }
 

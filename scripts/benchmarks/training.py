@@ -64,7 +64,24 @@ TRAINING = (
     Table("openintro", "email", "spam", "auc", ("time",)),
     Table("openintro", "hsb2", "prog", "logloss", ("id",)),
     Table("datasets", "quakes", "stations", "rmse"),
+    Table("datasets", "iris", "Species", "logloss"),
+    Table("Ecdat", "Yogurt", "choice", "logloss", ("id",)),
+    Table("Ecdat", "Cracker", "choice", "logloss", ("id",)),
+    Table("Ecdat", "Catsup", "choice", "logloss", ("id",)),
+    Table("carData", "WVS", "poverty", "logloss"),
+    Table("dslabs", "olive", "area", "logloss", ("region",)),
 )
+DEVELOPMENT = (
+    Table("ISLR", "College", "Private", "auc"),
+    Table("AER", "SmokeBan", "smoker", "auc"),
+    Table("Ecdat", "Benefits", "ui", "auc"),
+    Table("AER", "GSOEP9402", "school", "logloss"),
+    Table("AER", "NMES1988", "health", "logloss"),
+    Table("ISLR", "Wage", "wage", "rmse", ("logwage",)),
+    Table("ISLR", "Auto", "mpg", "rmse", ("name",)),
+    Table("mosaicData", "SaratogaHouses", "price", "rmse"),
+)
+"""The training settings were chosen on these."""
 HELD_OUT = CHECKING[:6]
 EXECUTION = ("--timeout", "30m", "--workers", "1", "--cpus-per-run", "1")
 """Budgets are in nodes and the time limit is out of reach, so a busy machine changes no result."""

@@ -4,6 +4,7 @@ from random import Random
 from openmle_evo import memory
 from openmle_evo.bandit import Arm
 from openmle_evo.move import Move
+from openmle_evo.policy import Policy
 from openmle_evo.strategies.evo import Evo
 from tests.evo.nodes import TASK, node, population
 
@@ -12,8 +13,8 @@ def anything(*_):
     return True
 
 
-def told(*nodes, **options):
-    evo = Evo(population(), **{"drafts": 1} | options)
+def told(*nodes, drafts=1, **policy):
+    evo = Evo(population(), drafts, Policy(**policy))
     for one in nodes:
         evo.population.add(one)
         evo.tell(one)
@@ -111,3 +112,15 @@ def test_the_bandit_favours_gain_per_cost():
     rng = Random(0)
     for better, worse in [(arm(4, 1), arm(1, 1)), (arm(2, 1), arm(2, 5))]:
         assert sum(better.promise(rng) > worse.promise(rng) for _ in range(200)) > 180
+
+
+def test_the_policy_sets_the_mix_of_moves_and_the_pressure_on_parents():
+    nodes = [node(i, float(i)) for i in range(1, 10)]
+    mix = Counter(move.operator for move in moves(told(*nodes, fresh_drafts=0.5, crossover_share=1)))
+    assert mix.keys() == {"draft", "crossover"} and 450 < mix["draft"] < 550
+
+    def best_chosen(temperature):
+        evo = told(*nodes, crossover=False, fresh_drafts=0, selection_temperature=temperature)
+        return sum(move.parents == (1,) for move in moves(evo))
+
+    assert best_chosen(0.05) > 800 and best_chosen(100) < 160

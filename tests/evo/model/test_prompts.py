@@ -90,3 +90,24 @@ def test_templates_are_data():
 def test_a_wrong_template_is_named(source):
     with pytest.raises(InputError, match="draft prompt template"):
         render(context(), Templates(draft=source))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ task.parse_file('/etc/hostname') }}",
+        "{{ brief.parse_raw('cos\\ngetpid\\n(tR.', proto='pickle', allow_pickle=True) }}",
+        "{{ task.model_dump_json() }}",
+        "{{ task.__class__.__mro__ }}",
+    ],
+)
+def test_a_template_can_call_no_method_of_what_it_is_given(source):
+    with pytest.raises(InputError, match=r"not safely callable|unsafe"):
+        render(context(), Templates(draft=source))
+
+
+def test_a_template_can_use_the_methods_of_plain_values():
+    source = "{{ '{}!'.format(task.metric.upper()) }} {{ range(2) | list }} {{ {'a': 1}.get('a') }}"
+    assert (
+        render(context(), Templates(draft=source))[1]["content"] == f"{BRIEF.task.metric.upper()}! [0, 1] 1"
+    )

@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from openmle_evo.policy import Policy
 from openmle_evo.strategies.evo import Evo
 from openmle_evo.strategies.greedy import Greedy
 from tests.evo.landscapes import BASE, PUBLISHED, Slots, Valleys, mean_best, search
@@ -27,7 +28,7 @@ def test_crossover_crosses_valleys_that_accepted_single_edits_cannot():
 
 
 def test_evo_gains_from_crossover_where_edits_seldom_work():
-    assert mean_best(Evo, BASE, 8) > mean_best(partial(Evo, crossover=False), BASE, 8) + 0.03
+    assert mean_best(Evo, BASE, 8) > mean_best(partial(Evo, policy=Policy(crossover=False)), BASE, 8) + 0.03
 
 
 def test_evo_gets_further_than_greedy_among_valleys():

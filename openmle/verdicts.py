@@ -1,0 +1,55 @@
+"""A tuning's ledger in words, which the terminal and the page share."""
+
+import textwrap
+
+from openmle.findings import UNITS, Rows
+from openmle.terminal import table
+from openmle_evo.experiments.pairs import currency
+from openmle_evo.tuning.ledger import Ledger
+
+WIDEST = 70
+
+
+def account(ledger: Ledger) -> str:
+    rows = [(*row[:-2], textwrap.shorten(row[-2], WIDEST), row[-1]) for row in candidates(ledger)]
+    return "\n\n".join([scope(ledger), table(rows), "\n".join(outcome(ledger))])
+
+
+def unit(ledger: Ledger) -> str:
+    return UNITS[currency([ledger.plan.settings])]
+
+
+def scope(ledger: Ledger) -> str:
+    start = ledger.baseline
+    return (
+        f"On {len(ledger.plan.evolve)} task(s), the starting harness has a skill of {start.skill:.4f} for "
+        f"{start.cost:,.1f} {unit(ledger)} a search. Its {len(ledger.repeats)} repeats put the noise at "
+        f"{ledger.tolerance:.4f} in skill and {ledger.cost_tolerance:.0%} in cost."
+    )
+
+
+def candidates(ledger: Ledger) -> Rows:
+    rows: Rows = [("candidate", "purpose", "skill", "gain", "cost", "verdict", "edits", "reason")]
+    for one in ledger.candidates:
+        figures = ("-",) * 3
+        if one.score:
+            figures = f"{one.score.skill:.4f}", f"{one.gain:+.4f}", f"{one.score.cost:,.1f}"
+        edits = "; ".join(map(str, one.edits)) or "-"
+        rows.append((one.name, one.purpose, *figures, one.verdict, edits, one.reason))
+    return rows
+
+
+def outcome(ledger: Ledger) -> list[str]:
+    kept = [f"{one.name} ({', '.join(sorted(one.components))})" for one in ledger.accepted]
+    lines = [f"Kept: {', '.join(kept)}." if kept else "No edit earned its place: the starting harness stays."]
+    if tokens := sum(one.tokens for one in ledger.candidates):
+        lines.append(f"Proposing edits took {tokens:,} tokens.")
+    if held := ledger.holdout:
+        lines += [
+            f"Held out, {name}: a skill of {score.skill:.4f} for {score.cost:,.1f} {unit(ledger)} a search."
+            for name, score in (("the starting harness", held.start), ("the tuned one", held.tuned))
+            if score
+        ]
+        if held.effect:
+            lines.append(f"Tuned less start, with its 95% interval: {held.effect}.")
+    return lines

@@ -1,0 +1,130 @@
+"""Who proposes edits: a model that reads the failures and the history, or else chance."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+
+from jinja2 import Environment, StrictUndefined
+from pydantic import TypeAdapter, ValidationError
+
+from openmle_evo.call import Call
+from openmle_evo.model.chat import Chat
+from openmle_evo.model.failure import Overflow
+from openmle_evo.model.prompts import Message, fenced
+from openmle_evo.model.settings import ModelSettings
+from openmle_evo.model.spend import Spend
+from openmle_evo.tuning import harness, wording
+from openmle_evo.tuning.harness import Edit, SettingEdit
+from openmle_evo.tuning.screen import Opening
+from openmle_gym.errors import InputError
+
+DRAWS = 50
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """With no edits, `fault` says why."""
+
+    edits: tuple[Edit, ...] = ()
+    fault: str = ""
+    tokens: int = 0
+
+
+Editor = Callable[[Opening], Proposal]
+
+
+def at_random(opening: Opening) -> Proposal:
+    ledger, random = opening.ledger, _random(opening)
+    knobs = harness.knobs(ledger.harness, ledger.plan.settings)
+    for _ in range(DRAWS):
+        names = random.sample(list(knobs), min(len(knobs), random.randint(1, opening.budget)))
+        edits = tuple(
+            SettingEdit(name=name, value=random.choice(knobs[name].values), hypothesis="Drawn at random.")
+            for name in names
+        )
+        with suppress(InputError):
+            opening.screen(edits)
+            return Proposal(edits)
+    return Proposal(fault="every edit that was drawn had been tried")
+
+
+@dataclass(frozen=True)
+class ByModel:
+    model: ModelSettings
+    say: Callable[[str], None]
+
+    def __call__(self, opening: Opening) -> Proposal:
+        spend = Spend()
+        try:
+            call = asyncio.run(self._ask(opening, spend))
+        except Overflow as overflow:
+            raise InputError(
+                f"The context of {self.model.name} is too small to tune with: {overflow}"
+            ) from None
+        try:
+            if call.truncated:
+                raise ValueError("it was cut off")
+            return Proposal(parse(call.reply), tokens=spend.tokens)
+        except ValueError as fault:
+            return Proposal(fault=f"the reply held no usable edits: {fault}", tokens=spend.tokens)
+
+    async def _ask(self, opening: Opening, spend: Spend) -> Call:
+        chat = Chat(self.model, _Unlogged(), spend, self.say)
+        try:
+            await chat.check()
+            messages = [Message(role="user", content=prompt(opening))]
+            return await chat.ask(messages, opening.round, _random(opening).getrandbits(31))
+        finally:
+            await chat.close()
+
+
+def prompt(opening: Opening) -> str:
+    ledger, settings = opening.ledger, opening.ledger.plan.settings
+    environment = Environment(undefined=StrictUndefined, trim_blocks=True)
+    environment.filters["fenced"] = fenced
+    return environment.from_string(Path(__file__).with_name("edit.j2").read_text(encoding="utf-8")).render(
+        opening=opening,
+        ledger=ledger,
+        standing=ledger.standings(opening.round)[-1],
+        knobs=harness.knobs(ledger.harness, settings),
+        prompts=harness.prompts(ledger.harness, settings),
+        facts=wording.FACTS,
+    )
+
+
+def parse(reply: str) -> tuple[Edit, ...]:
+    """The last JSON list of objects in the reply."""
+    found, at = None, 0
+    while (at := reply.find("[", at)) >= 0:
+        try:
+            value, at = json.JSONDecoder().raw_decode(reply, at)
+        except (ValueError, RecursionError):
+            at += 1
+            continue
+        found = value if value and isinstance(value[0], dict) else found
+    if found is None:
+        raise ValueError("it has no JSON list of them")
+    try:
+        # Through JSON again, which refuses half a surrogate pair: the ledger could not hold one.
+        return TypeAdapter(tuple[Edit, ...]).validate_json(json.dumps(found))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise ValueError(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+
+
+def _random(opening: Opening) -> Random:
+    return Random(f"{opening.ledger.plan.settings.seed} {opening.round} {opening.slot}")
+
+
+class _Unlogged:
+    """The ledger keeps the edits and their tokens instead."""
+
+    def add_call(self, call: Call) -> None:
+        pass
+
+    def calls(self, move: int) -> list[Call]:
+        return []

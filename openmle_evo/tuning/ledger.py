@@ -1,0 +1,129 @@
+"""The whole record of a tuning, from which it resumes. What is not stored here follows from what is."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from openmle_evo.experiments.statistics import Effect
+from openmle_evo.policy import Policy
+from openmle_evo.settings import Settings
+from openmle_evo.tuning import gates
+from openmle_evo.tuning.harness import Edit
+from openmle_gym.record import Record
+from openmle_gym.source import Source
+
+START = "start"
+
+
+class Plan(Record):
+    evolve: tuple[Source, ...]
+    holdout: tuple[Source, ...]
+    settings: Settings
+    rounds: PositiveInt = 10
+    repeats: int = Field(default=3, ge=2)
+    """Of the starting harness, to measure the noise."""
+    gates: bool = True
+
+
+class Score(Record):
+    """A harness on some tasks, with a skill and a cost for each run."""
+
+    skills: tuple[float, ...]
+    costs: tuple[float, ...]
+    failures: dict[str, int] = Field(default_factory=dict)
+    """The commonest, with their counts."""
+
+    @property
+    def skill(self) -> float:
+        return fmean(self.skills)
+
+    @property
+    def cost(self) -> float:
+        return fmean(self.costs)
+
+
+class Candidate(Record):
+    """`gain` and `growth` are against the incumbent of its round."""
+
+    round: int
+    slot: str
+    purpose: Literal["free", "explore", "prune"] = "free"
+    edits: tuple[Edit, ...] = ()
+    tokens: int = 0
+    """Spent on proposing it."""
+    verdict: Literal["pending", "screened", "refused", "outscored", "accepted"] = "pending"
+    reason: str = ""
+    harness: Policy | None = None
+    score: Score | None = None
+    gain: float | None = None
+    growth: float | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.round}{self.slot}"
+
+    @property
+    def components(self) -> set[str]:
+        return {edit.component for edit in self.edits}
+
+
+class Holdout(Record):
+    """Where the starting harness was kept there is nothing to compare, and `start` is all there is."""
+
+    start: Score
+    tuned: Score | None = None
+    effect: Effect | None = None
+
+
+class Ledger(Record):
+    format: Literal[1] = 1
+    plan: Plan
+    start: Policy
+    repeats: tuple[Score, ...] = ()
+    candidates: tuple[Candidate, ...] = ()
+    holdout: Holdout | None = None
+
+    @property
+    def baseline(self) -> Score:
+        """The starting harness, averaged over its repeats."""
+
+        def means(rows: Sequence[Sequence[float]]) -> tuple[float, ...]:
+            return tuple(map(fmean, zip(*rows, strict=True)))
+
+        return Score(
+            skills=means([repeat.skills for repeat in self.repeats]),
+            costs=means([repeat.costs for repeat in self.repeats]),
+            failures=self.repeats[0].failures,
+        )
+
+    @property
+    def tolerance(self) -> float:
+        return gates.tolerance([repeat.skills for repeat in self.repeats])
+
+    @property
+    def cost_tolerance(self) -> float:
+        return gates.tolerance([repeat.costs for repeat in self.repeats]) / (self.baseline.cost or 1)
+
+    @property
+    def accepted(self) -> list[Candidate]:
+        return [candidate for candidate in self.candidates if candidate.verdict == "accepted"]
+
+    @property
+    def harness(self) -> Policy:
+        """The incumbent."""
+        return next((one.harness for one in reversed(self.accepted) if one.harness), self.start)
+
+    def standings(self, rounds: int) -> list[Score]:
+        """The incumbent's score at the start, and after each of so many rounds."""
+        won = {candidate.round: candidate.score for candidate in self.accepted}
+        scores = [self.baseline]
+        for round in range(1, rounds + 1):
+            scores.append(won.get(round) or scores[-1])
+        return scores
+
+    def recording(self, *candidates: Candidate) -> "Ledger":
+        """With these added, or in place of their earlier states."""
+        latest = {candidate.name: candidate for candidate in (*self.candidates, *candidates)}
+        return self.model_copy(update={"candidates": tuple(latest.values())})

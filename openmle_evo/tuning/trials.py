@@ -1,0 +1,90 @@
+"""Score harnesses as the arms of an ablation."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from openmle_evo.batch import SHARED
+from openmle_evo.experiments import cells, pairs, runner
+from openmle_evo.experiments.design import against, design
+from openmle_evo.experiments.statistics import FEWEST
+from openmle_evo.journal import Journal
+from openmle_evo.node import FAILURES
+from openmle_evo.policy import Policy
+from openmle_evo.settings import Settings
+from openmle_evo.tuning.ledger import START, Holdout, Plan, Score
+from openmle_gym.errors import InfrastructureError
+from openmle_gym.source import Source
+
+RUNS = "runs"
+TUNED = "tuned"
+FAILURES_KEPT = 10
+
+
+def resolved(settings: Settings, sources: Sequence[Source]) -> Settings:
+    """With an experiment's defaults filled in, so that they are the same when read back. One seed will do."""
+    batch = design(sources, {START: settings.model_copy(update={"seeds": settings.seeds})})
+    return batch.arms[START].model_copy(update={name: getattr(batch.settings, name) for name in SHARED})
+
+
+@dataclass(frozen=True)
+class Trials:
+    plan: Plan
+    out: Path
+    say: Callable[[str], None]
+
+    def calibrate(self, start: Policy) -> tuple[Score, ...]:
+        arms = {f"{START}-{n + 1}": self._arm(start, repeat=n) for n in range(self.plan.repeats)}
+        return tuple(self._run("calibration", self.plan.evolve, arms)[0].values())
+
+    def measure(self, stage: str, harnesses: Mapping[str, Policy]) -> dict[str, Score]:
+        return self._run(stage, self.plan.evolve, {name: self._arm(one) for name, one in harnesses.items()})[
+            0
+        ]
+
+    def hold_out(self, start: Policy, tuned: Policy) -> Holdout:
+        """With seeds enough for an interval, should there be only one task."""
+        harnesses = {START: start} | ({TUNED: tuned} if tuned != start else {})
+        seeds = max(self.plan.settings.seeds, FEWEST)
+        arms = {name: self._arm(harness, seeds=seeds) for name, harness in harnesses.items()}
+        scores, found = self._run("holdout", self.plan.holdout, arms)
+        if tuned == start:
+            return Holdout(start=scores[START])
+        effect = pairs.effect(found, against(TUNED, START), lambda pair, arm: pair[arm].ensemble)
+        return Holdout(start=scores[START], tuned=scores[TUNED], effect=effect)
+
+    def _arm(self, harness: Policy, **changes: int) -> Settings:
+        return self.plan.settings.model_copy(update=dict(harness) | changes)
+
+    def _run(
+        self, stage: str, sources: Sequence[Source], arms: Mapping[str, Settings]
+    ) -> tuple[dict[str, Score], list[pairs.Pair]]:
+        batch, folder = design(sources, arms), self.out / RUNS / stage
+        runner.run(batch, folder, self.say)
+        found, missing = cells.read(batch, folder)
+        for name, reason in missing.items():
+            raise InfrastructureError(f"{folder / name} has no result ({reason}), so nothing can be judged.")
+        complete, unit = pairs.complete(found, arms), pairs.currency(arms.values())
+        scores = {
+            arm: Score(
+                skills=tuple(pair[arm].ensemble for pair in complete),
+                costs=tuple(getattr(pair[arm].cost, unit) for pair in complete),
+                failures=_failures([folder / pair[arm].folder for pair in complete]),
+            )
+            for arm in arms
+        }
+        return scores, complete
+
+
+def _failures(runs: Sequence[Path]) -> dict[str, int]:
+    """An error's text may quote the data, so that of a private run is left out."""
+    counts: Counter[str] = Counter()
+    for run in runs:
+        with Journal.read(run) as journal:
+            private = journal.settings.private
+            for node in journal.nodes():
+                if node.status in {*FAILURES, "no_program", "duplicate"}:
+                    cause = "" if private else node.plan if node.status == "no_program" else node.signature
+                    counts[f"{node.operator}, {node.status}: {cause}".rstrip(": ")] += 1
+    return dict(counts.most_common(FAILURES_KEPT))

@@ -1,0 +1,32 @@
+"""Tunings in which no search runs."""
+
+from openmle_evo.settings import Settings
+from openmle_evo.tuning import harness
+from openmle_evo.tuning.ledger import Ledger, Plan, Score
+from openmle_evo.tuning.screen import Opening
+from openmle_gym.task import Column
+from tests.evo.nodes import TASK
+
+COLUMNS = tuple(
+    Column(name=name, type="number", distinct=9, missing=0) for name in ("Room_Service", "model", "7")
+)
+TASKS = [TASK.model_copy(update={"name": "voyage", "columns": COLUMNS, "classes": ("Europa", "1")})]
+MODEL = {"models": [{"name": "scripted"}], "recipes": False}
+
+
+def score(skill, cost=100.0):
+    return Score(skills=(skill,), costs=(cost,))
+
+
+def ledger(repeats=(89.9, 90.1), settings=MODEL, **plan):
+    """By default the start scores 90.0, with a tolerance of 0.4."""
+    settings = Settings(**settings)
+    return Ledger(
+        plan=Plan(evolve=(), holdout=(), settings=settings, **plan),
+        start=harness.starting(settings),
+        repeats=tuple(one if isinstance(one, Score) else score(one) for one in repeats),
+    )
+
+
+def opening(round=1, **options):
+    return Opening(ledger(**options), TASKS, round, "a")
