@@ -20,6 +20,7 @@ from openmle_evo.settings import Compute, Settings
 from openmle_gym.assemble import assemble
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError, InputError, InvalidSubmission
+from openmle_gym.evaluator import with_room
 from openmle_gym.habits import learn, stage_training
 from openmle_gym.intake import Intake, read_rows
 from openmle_gym.load import gather
@@ -63,16 +64,13 @@ class Winner:
                 raise InputError(f"{folder} has no working program yet.")
             members = tuple(Member(journal.node(id), journal.code(id), w) for id, w in result.members.items())
             environment = journal.brief(journal.move(members[0].node.id).brief).environment
-            source, settings, fingerprint = journal.source, journal.settings, journal.get("fingerprint")
-            roles = unpack(journal.get("folds"))
-        try:
-            material = gather(source)
-            dataset = assemble(material)
-        except InputError as error:
-            raise InputError(f"{folder} needs the files that it was searched on: {error}") from error
-        if dataset.fingerprint != fingerprint:
-            files = " or ".join(map(str, filter(None, [source.task, source.test])))
-            raise InputError(f"The data in {files} has changed since {folder} began; restore it.")
+            settings, roles = journal.settings, unpack(journal.get("folds"))
+            try:
+                material = gather(journal.source)
+                dataset = assemble(material)
+            except InputError as error:
+                raise InputError(f"{folder} needs the files that it was searched on: {error}") from error
+            journal.refuse_changed_data(dataset.fingerprint)
         rows = int(np.count_nonzero(roles)) + len(roles) * dataset.task.test_rows
         return cls(
             dataset, learn(material, dataset), settings, environment, result, members, rows, len(roles)
@@ -80,8 +78,8 @@ class Winner:
 
     def seconds(self, new_rows: int) -> float:
         """About how long refitting takes, from what the members took in the search."""
-        growth: float = ((self.dataset.task.rows + new_rows) * self.folds / self.fold_rows) ** 1.2
-        return SET_UP_SECONDS + growth * sum(member.node.seconds for member in self.members) / self.folds
+        times = (self.dataset.task.rows + new_rows) * self.folds / self.fold_rows
+        return SET_UP_SECONDS + sum(sizing.refit_seconds(m.node, self.folds, times) for m in self.members)
 
     def predict(self, new: Path, options: dict[str, Any], say: Callable[[str], None]) -> pa.Table:
         """`options` say how to read `new`, and where to run if not as the search did."""
@@ -108,7 +106,7 @@ class Winner:
             stage_training(self.dataset, inputs)
             rows.stage(inputs)
             for member in self.members:
-                execution = sandbox.run(member.code, inputs, limits)
+                execution = sandbox.run(member.code, inputs, with_room(limits, task, len(rows.table)))
                 failed = f"Node {member.node.id} failed on these rows, so nothing was predicted"
                 if execution.submission is None:
                     last_word = execution.log.strip().rpartition("\n")[2][:300]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from openmle_evo import ensemble, folders
+from openmle_evo import ensemble, folders, sizing
 from openmle_evo.diagnostics import diagnose
 from openmle_evo.journal import Journal
 from openmle_evo.pool import Pool
@@ -63,8 +63,10 @@ class Harvest:
         elite = self._population.elite()
         choosing = self._scoring * (len(elite) * ensemble.ROUNDS * 0.7 + ensemble.RESAMPLES)
         folds = self._trial.plan.folds
-        growth = (len(self._everything.train) / len(folds[0].train)) ** 1.2 / len(folds)
-        costs = [node.seconds * growth for node in elite if node.id not in self._refits]
+        times = len(self._everything.train) / len(folds[0].train)
+        costs = [
+            sizing.refit_seconds(node, len(folds), times) for node in elite if node.id not in self._refits
+        ]
         refitting = 0.0
         if costs and len(self._dataset.test):
             members = min(len(costs), ensemble.MEMBERS)

@@ -47,6 +47,8 @@ class Journal:
         self.folder = folder
         self._db = database
         self._lock = lock
+        self._summed = (0, 0, 0, 0.0)
+        """The last call that was counted, and the totals up to it. Calls are only ever added."""
 
     @classmethod
     def create(cls, folder: Path, source: Source, settings: Settings, task: Task, fingerprint: str) -> None:
@@ -141,9 +143,8 @@ class Journal:
 
     def refuse_changed_data(self, fingerprint: str) -> None:
         if fingerprint != self.get("fingerprint"):
-            raise InputError(
-                f"The data of {self.source.task} has changed since {self.folder} began; restore it."
-            )
+            files = " or ".join(map(str, filter(None, [self.source.task, self.source.test])))
+            raise InputError(f"The data in {files} has changed since {self.folder} began; restore it.")
 
     def add_brief(self, brief: Brief) -> int:
         text = brief.model_dump_json()
@@ -215,9 +216,13 @@ class Journal:
 
     def spent(self, move: int | None = None) -> tuple[int, int, float]:
         """Prompt tokens, completion tokens and dollars, of one move or of the whole run."""
-        query = "SELECT total(prompt), total(completion), total(dollars) FROM calls"
-        prompt, completion, dollars = self._one(f"{query} WHERE move = ?", move) if move else self._one(query)
-        return int(prompt), int(completion), dollars
+        query = "SELECT max(rowid), total(prompt), total(completion), total(dollars) FROM calls WHERE "
+        last, prompt, completion, dollars = (0, 0, 0, 0.0) if move else self._summed
+        found = self._one(query + ("move = ?" if move else "rowid > ?"), move or last)
+        totals = prompt + int(found[1]), completion + int(found[2]), dollars + found[3]
+        if not move:
+            self._summed = (found[0] or last, *totals)
+        return totals
 
     # Nodes
 

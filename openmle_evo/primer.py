@@ -24,8 +24,9 @@ X = {scaling}
 X = X.fillna(0)
 model = {model}({arguments})
 model.fit(X[:len(train)], train[{target}])
+outputs = pd.read_csv("input/sample_submission.csv").columns[1:]
 guess = model.{predict}
-pd.DataFrame(guess, test.index, {outputs}).to_csv("submission.csv")
+pd.DataFrame(guess, test.index, outputs).to_csv("submission.csv")
 """
 SCALINGS = {
     "standard": "(X - X.mean()) / X.std()",
@@ -83,7 +84,9 @@ class Primer:
         for code in codes:
             if not self._seen(code):
                 choice = programs[code]
-                return Program(code=code, plan=f"{choice.model} on {choice.scaling} columns.")
+                return Program(
+                    code=code, plan=f"Predict a {task.form}: {choice.model} on {choice.scaling} columns."
+                )
         return Program(code="", plan="Every program of the primer was tried already.")
 
 
@@ -120,13 +123,11 @@ def _choices(task: Task) -> list[Choice]:
 
 
 def _program(task: Task, choice: Choice) -> str:
-    predict, outputs = "predict(X[len(train):])", f"[{_literal(task.outputs[0])}]"
-    if task.form == "probability" and task.kind == "binary":
-        predict = "predict_proba(X[len(train):])[:, 1]"
-    elif task.form == "probability":
-        predict, outputs = "predict_proba(X[len(train):])", "model.classes_"
+    # One line serves two classes and many: a small model is slow to learn which of two lines a task needs.
+    chances = "predict_proba(X[len(train):])[:, -len(outputs):]"
+    predict = chances if task.form == "probability" else "predict(X[len(train):])"
     parts = choice._asdict() | {"scaling": SCALINGS[choice.scaling], "target": _literal(task.targets[0])}
-    return PROGRAM.format(**parts, predict=predict, outputs=outputs)
+    return PROGRAM.format(**parts, predict=predict)
 
 
 def _literal(name: str) -> str:

@@ -1,5 +1,6 @@
 """Folds and time limits that suit a task's size and the budget."""
 
+from openmle_evo.node import Node
 from openmle_gym.task import Task
 
 HEAVY = 10.0
@@ -25,3 +26,8 @@ def timeout(task: Task, folds: int, budget: float | None) -> float:
     """Ample for the task, yet no one candidate can take most of the run."""
     share = budget / (3 + folds) if budget else LONGEST_UNBUDGETED
     return round(max(10.0, min(share, 300 + 300 * typical_seconds(task))))
+
+
+def refit_seconds(node: Node, folds: int, times: float) -> float:
+    """About how long its program takes on so many times the rows of a fold."""
+    return float(node.seconds / folds * times**1.2)

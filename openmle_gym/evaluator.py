@@ -11,10 +11,16 @@ from openmle_gym.errors import InvalidSubmission
 from openmle_gym.predictions import Predictions
 from openmle_gym.sandbox.base import Limits, Sandbox, Status
 from openmle_gym.splits import Split
+from openmle_gym.task import Task
 
 STAGED = 24
 BYTES_A_CELL = 40
-"""The limit on a submission's size is raised to allow this much, on tasks with very many rows."""
+
+
+def with_room(limits: Limits, task: Task, rows: int) -> Limits:
+    """With the limit on a submission's size raised, where there are very many rows to predict."""
+    ample = BYTES_A_CELL * rows * (len(task.outputs) + 1)
+    return limits.model_copy(update={"submission": max(limits.submission, ample)})
 
 
 @dataclass(frozen=True)
@@ -35,8 +41,7 @@ class Evaluator:
         self._staged: dict[tuple[str, int, bytes], Path] = {}
 
     def run(self, program: str, dataset: Dataset, split: Split, limits: Limits) -> Outcome:
-        ample = BYTES_A_CELL * len(split.query) * (len(dataset.task.outputs) + 1)
-        limits = limits.model_copy(update={"submission": max(limits.submission, ample)})
+        limits = with_room(limits, dataset.task, len(split.query))
         execution = self.sandbox.run(program, self._stage(dataset, split), limits)
         if execution.submission is None:
             return Outcome(execution.status, execution.log, execution.seconds)

@@ -1,5 +1,6 @@
 """TRL's GRPO trainer, with moves and rewards from a coach, and entropic advantages."""
 
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
         super().__init__(reward_funcs=self.gym, **options)
         self._coach, self._tilted = coach, tilted
         self._rewards: list[float | None] = []
+        self._in_the_gym = 0.0
 
     def gym(
         self, completions: list[Any], completion_ids: list[list[int]], log_metric: Any, **_: Any
@@ -41,6 +43,7 @@ class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
         return self._own(self._rewards)
 
     def _generate_and_score_completions(self, inputs: list[Any]) -> dict[str, Any]:
+        began, self._in_the_gym = time.monotonic(), 0.0
         samples, size = len(inputs) * self.accelerator.num_processes, self.num_generations
         prompts = self._ask(lambda coach: coach.pose(f"{self.args.seed} {self._step}", samples, size))
         batch: dict[str, Any] = super()._generate_and_score_completions(
@@ -54,10 +57,14 @@ class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
             shown = self._logs["advantages"]
             for back in range(1, min(samples, len(shown)) + 1):
                 shown[-back] = advantages[-back]
+        self._metrics["train"]["seconds/gym"].append(self._in_the_gym)
+        self._metrics["train"]["seconds/generation"].append(time.monotonic() - began - self._in_the_gym)
         return batch
 
     def _ask(self, question: Callable[[Coach], T]) -> T:
+        began = time.monotonic()
         answer: T = broadcast_object_list([self._coach and question(self._coach)])[0]
+        self._in_the_gym += time.monotonic() - began
         return answer
 
     def _own(self, values: list[T]) -> list[T]:

@@ -65,11 +65,12 @@ class Engine:
         device = self.model.device
 
         def sample(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-            for request, row in zip(batch, scores, strict=True):
+            # Reading a GPU's result waits for it, so all rows are read at once.
+            drawn = torch.stack([_draw(row, request) for request, row in zip(batch, scores, strict=True)])
+            for request, (token,) in zip(batch, drawn.tolist(), strict=True):
                 if not request.finish.done():
-                    request.tokens.append(_draw(row, request))
-                    row[request.tokens[-1]] = torch.inf
-            return scores
+                    request.tokens.append(token)
+            return scores.scatter_(1, drawn, torch.inf)
 
         def stop(*_: Any, **__: Any) -> torch.Tensor:
             for request in batch:
@@ -97,16 +98,16 @@ class Engine:
         )
 
 
-def _draw(logits: torch.Tensor, request: Request) -> int:
+def _draw(logits: torch.Tensor, request: Request) -> torch.Tensor:
     if not request.temperature:
-        return int(logits.argmax())
+        return logits.argmax(0, keepdim=True)
     chances = (logits / request.temperature).softmax(0)
     if request.top_p < 1:
         ordered, order = chances.sort(descending=True)
         chances[order[ordered.cumsum(0) - ordered >= request.top_p]] = 0
     running = chances.cumsum(0)
     point = torch.rand(1, generator=request.generator, device=logits.device) * running[-1]
-    return int(torch.searchsorted(running, point))
+    return torch.searchsorted(running, point)
 
 
 @cache

@@ -47,7 +47,10 @@ def tokenizer(name: str) -> Any:
 
 def model(name: str, dtype: torch.dtype, **options: Any) -> Any:
     with _loading(name):
-        return transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, **options)
+        # On a GPU it would otherwise fetch and run kernels from the Hub, and fail where there is no network.
+        return transformers.AutoModelForCausalLM.from_pretrained(
+            name, dtype=dtype, use_kernels=False, **options
+        )
 
 
 def tokens(tokenizer: Any, messages: Any, *, reply: bool = True) -> list[int]:

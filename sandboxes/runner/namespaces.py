@@ -30,7 +30,9 @@ SYSTEM = (
     *("/usr/share/zoneinfo", "/sys/devices/system"),
     *("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"),
 )
-GPU = ("dev/nvidia*", "dev/dxg", "sys/bus/pci", "sys/devices", "sys/module", "usr/local/cuda*")
+DRIVERS = ("usr/local/cuda*", "usr/local/nvidia")
+"""Besides the usual library folders. Containers and Kubernetes nodes mount the driver apart."""
+GPU = ("dev/nvidia*", "dev/dxg", "sys/bus/pci", "sys/devices", "sys/module", *DRIVERS)
 FILES = {
     "etc/passwd": f"sandbox:x:{USER}:{USER}::/tmp:/bin/sh\n",
     "etc/group": f"sandbox:x:{USER}:\n",
@@ -101,6 +103,13 @@ class Root:
         elif self.at(path).exists():
             self.bind(Path(os.devnull), path)
 
+    def open_processes(self) -> None:
+        """CUDA starts only if it can write its files in /proc. The kernel's and the runner's stay closed."""
+        self.writable = [*self.writable, "/proc"]
+        for entry in self.at("/proc").iterdir():
+            if not entry.is_symlink():
+                self.bind(entry, Path("/proc", entry.name))
+
     def enter(self) -> None:
         os.chdir(self.folder)
         call("syscall", PIVOT_ROOT[os.uname().machine], ".", ".")
@@ -158,6 +167,8 @@ def main() -> None:
         root.at(f"/dev/{name}").symlink_to(f"/proc/self/fd{descriptor}")
     root.at("/proc").mkdir()
     call("mount", "proc", str(root.at("/proc")), "proc", NO_SUID | NO_DEV | NO_EXEC, None)
+    if gpu:
+        root.open_processes()
     root.hide(Path("/proc/keys"))
     root.enter()
 

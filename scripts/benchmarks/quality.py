@@ -43,7 +43,7 @@ def measure(folder: Path, table: Table, entry: str) -> dict[str, float]:
         out.mkdir(parents=True)
         data, submission = table.write(folder / "tables"), out / "submission.csv"
         if tool != "openmle":
-            peers.python(folder, tool)
+            peers.command(folder, tool)
         began = time.monotonic()
         if tool == "openmle":
             options = [*table.arguments(data), "--budget", f"{seconds}s", "--out", out]

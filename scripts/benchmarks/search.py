@@ -1,6 +1,6 @@
 """The search's own costs, through the real command, with a scripted model.
 
-python scripts/benchmarks/search.py busy|throughput|soak|kills
+python scripts/benchmarks/search.py busy|soak|kills
 """
 
 import argparse
@@ -14,21 +14,12 @@ import time
 from pathlib import Path
 
 import psutil
-from sklearn.datasets import make_classification
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 from openmle_evo.journal import Journal
 from tests.command import Started, model, openmle, predicting, show, table, until
 from tests.scripted import Scripted, program
 
-SCIKIT = """\
-import pandas as pd
-from sklearn.linear_model import LogisticRegression
-train, test = pd.read_csv("input/train.csv"), pd.read_csv("input/test.csv")
-features = [name for name in test if name != "id"]
-fitted = LogisticRegression(C={}).fit(train[features], train["y"])
-test[["id"]].assign(y=fitted.predict_proba(test[features])[:, 1]).to_csv("submission.csv", index=False)
-"""
 LIGHT = """\
 import csv
 with open("input/test.csv") as rows, open("submission.csv", "w") as out:
@@ -60,23 +51,6 @@ def busy(folder, _):
     span = max(node["finished"] for node in nodes) - min(node["finished"] - node["seconds"] for node in nodes)
     print(f"{len(nodes)} nodes from {len(server.requests)} requests on {workers} workers")
     print(f"busy {work / span:.1%} first to last execution, {work / shown['seconds']:.1%} overall")
-
-
-def throughput(folder, _):
-    """Instant replies with short scikit-learn programs, on a table of 1,400 by 57."""
-    import pandas as pd
-
-    features, target = make_classification(1400, 57, random_state=0)
-    pd.DataFrame(features.round(3)).add_prefix("x").assign(y=target).to_csv(
-        folder / "t.csv", index_label="id"
-    )
-    with Scripted(lambda request: program(SCIKIT.format(0.01 + request.number / 500))) as server:
-        began = time.monotonic()
-        task = [folder / "t.csv", "--target", "y", "--id", "id", "--metric", "auc"]
-        openmle("search", *task, *model(server), "--evals", 500, "--folds", 1, "--out", folder / "run")
-        seconds = time.monotonic() - began
-    scored = sum(node["status"] == "ok" for node in show(folder / "run")["nodes"])
-    print(f"{scored} candidates in {seconds:.1f} s, start-up included: {scored / seconds:.1f} a second")
 
 
 def soak(folder, _, count=20_000):
@@ -156,7 +130,7 @@ def _containers():
 
 
 if __name__ == "__main__":
-    benchmarks = {function.__name__: function for function in (busy, throughput, soak, kills)}
+    benchmarks = {function.__name__: function for function in (busy, soak, kills)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--sandbox", default="local", help="for kills; docker needs an engine of its own")

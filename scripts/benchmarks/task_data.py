@@ -3,7 +3,6 @@
 Each case runs in its own process, on generated data in a temporary folder.
 """
 
-import io
 import os
 import pickle
 import resource
@@ -22,30 +21,49 @@ from openmle_gym.load import load
 from openmle_gym.source import Source
 from openmle_gym.splits import plan
 
-TABLES = {"small": (5_000, 20), "medium": (300_000, 20), "long": (3_000_000, 20), "wide": (2_000, 5_000)}
+TABLES = {
+    "small": (5_000, 20),
+    "medium": (300_000, 20),
+    "long": (3_000_000, 20),
+    "broad": (2_000, 500),
+    "wide": (2_000, 5_000),
+}
 IMAGES = {"images": 10_000, "many-images": 100_000}
 
 
-def write_table(path: Path, rows: int, width: int) -> None:
-    random = np.random.default_rng(0)
+def write_table(path: Path, rows: int, width: int, first: int = 0) -> None:
+    """A fifth of the columns are categories, and the label follows from three of the numbers."""
+    random = np.random.default_rng(first)
     words = pa.array([f"kind {n}" for n in range(50)])
     columns = {
         f"c{n}": random.normal(size=rows).round(5) if n % 5 else words.take(random.integers(0, 50, rows))
         for n in range(width)
     }
-    pyarrow.csv.write_csv(
-        pa.table({"id": np.arange(rows), **columns, "label": random.integers(0, 2, rows)}), path
-    )
+    label = columns["c1"] + columns["c2"] * columns["c3"] + random.normal(size=rows) > 0
+    table = pa.table({"id": first + np.arange(rows), **columns, "label": label.astype(int)})
+    pyarrow.csv.write_csv(table.drop_columns("label") if first else table, path)
 
 
 def write_images(folder: Path, count: int) -> None:
+    """Each class has a brighter row of its own. A tenth as many again are for testing."""
     random = np.random.default_rng(0)
-    for label in range(10):
-        (folder / f"class{label}").mkdir(parents=True)
-    for number in range(count):
-        file = io.BytesIO()
-        Image.fromarray(random.integers(0, 255, (16, 16), np.uint8)).save(file, "PNG")
-        (folder / f"class{number % 10}" / f"{number}.png").write_bytes(file.getvalue())
+    for number in range(count + count // 10):
+        pixels = random.integers(0, 200, (16, 16), np.uint8)
+        pixels[number % 10] += 40
+        place = folder / (f"train/class{number % 10}" if number < count else "test")
+        place.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(place / f"{number}.png")
+
+
+def write(case: str, folder: Path) -> list:
+    """Returns the arguments that name the task."""
+    if case in IMAGES:
+        write_images(folder / "data", IMAGES[case])
+        return [folder / "data"]
+    rows, width = TABLES[case]
+    write_table(folder / "data", rows, width)
+    write_table(folder / "test.csv", rows // 10, width, first=rows)
+    return [folder / "data", "--target", "label", "--id", "id", "--test", folder / "test.csv"]
 
 
 def measure(case: str, folder: Path) -> None:
@@ -78,8 +96,7 @@ def main() -> None:
         return measure(sys.argv[2], Path(sys.argv[3]))
     for case in sys.argv[1:] or [*TABLES, *IMAGES]:
         with tempfile.TemporaryDirectory() as folder:
-            data = Path(folder, "data")
-            write_table(data, *TABLES[case]) if case in TABLES else write_images(data, IMAGES[case])
+            write(case, Path(folder))
             environment = os.environ | {"XDG_CACHE_HOME": folder}
             subprocess.run([sys.executable, __file__, "--measure", case, folder], env=environment, check=True)
     return None

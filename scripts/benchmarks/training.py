@@ -12,6 +12,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import tomli_w
 
 from openmle.commands.train import comparison
@@ -25,7 +26,7 @@ from openmle_rl.subjects import runs_in
 from scripts.benchmarks.tables import CHECKING, Table
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MODELS = ("base", "sft", "grpo", "drill")
+MODELS = ("base", "sft", "grpo")
 ALONE = ("--folds", 3, "--no-tuning", "--no-priors")
 ROWS = 600
 OUTPUT_LIMIT = 300
@@ -81,7 +82,7 @@ DEVELOPMENT = (
     Table("ISLR", "Auto", "mpg", "rmse", ("name",)),
     Table("mosaicData", "SaratogaHouses", "price", "rmse"),
 )
-"""The training settings were chosen on these."""
+"""The programs' form and the training settings were chosen on these, which no stage below uses."""
 HELD_OUT = CHECKING[:6]
 EXECUTION = ("--timeout", "30m", "--workers", "1", "--cpus-per-run", "1")
 """Budgets are in nodes and the time limit is out of reach, so a busy machine changes no result."""
@@ -119,46 +120,17 @@ def teach(folder: Path) -> None:
 
 def traces(folder: Path) -> None:
     if not (folder / "traces.jsonl").exists():
-        options = ("--prompts", "compact", "--folds", 1, *EXECUTION)
+        options = ("--prompts", "compact", "--folds", 1, "--validation", 0, *EXECUTION)
         print(openmle("traces", folder / "teacher", "--out", folder / "traces.jsonl", *options))
 
 
 def sft(folder: Path) -> None:
-    options = ("--steps", 180, "--batch", 1, "--learning-rate", 8e-4, "--save-every", 30, "--probe", 0)
+    options = ("--steps", 240, "--batch", 1, "--learning-rate", 1.2e-3, "--save-every", 30, "--probe", 0)
     openmle("train", "sft", folder / "traces.jsonl", "--model", BASE, "--out", folder / "sft", *options)
 
 
-def drill(folder: Path) -> None:
-    """One more pass over the drafts alone, from the SFT model."""
-    rows = map(json.loads, (folder / "traces.jsonl").read_text().splitlines())
-    drafts = [row for row in rows if (row["operator"], row["split"]) == ("draft", "train")]
-    (folder / "drafts.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in drafts))
-    options = (
-        "--steps",
-        len(drafts),
-        "--batch",
-        1,
-        "--learning-rate",
-        6e-4,
-        "--save-every",
-        30,
-        "--probe",
-        0,
-    )
-    openmle(
-        "train",
-        "sft",
-        folder / "drafts.jsonl",
-        "--model",
-        folder / "sft",
-        "--out",
-        folder / "drill",
-        *options,
-    )
-
-
 def grpo(folder: Path) -> None:
-    options = ("--steps", 12, "--group", 8, "--learning-rate", 2e-4, "--save-every", 1, *EXECUTION)
+    options = ("--steps", 36, "--group", 8, "--learning-rate", 3e-5, "--save-every", 3, *EXECUTION)
     openmle(
         "train", "grpo", folder / "teacher", "--model", folder / "sft", "--out", folder / "grpo", *options
     )
@@ -184,7 +156,7 @@ def parents(folder: Path) -> None:
 
 def evaluate(folder: Path, name: str) -> None:
     if not (folder / f"{name}.json").exists():
-        options = ("--drafts", 12, "--moves", 1, "--json", *config(folder, name), *EXECUTION)
+        options = ("--drafts", 24, "--moves", 2, "--json", *config(folder, name), *EXECUTION)
         (folder / f"{name}.json").write_text(openmle("train", "eval", folder / "parents", *options))
 
 
@@ -210,10 +182,12 @@ def report(folder: Path) -> None:
             f"{name}, skill on the sealed rows:", {task: round(skill, 3) for task, (skill,) in found.items()}
         )
     print("Searches, grpo less base:", paired(skills["search-grpo"], skills["search-base"]))
+    steps = pd.DataFrame(json.loads((folder / "grpo/trainer_state.json").read_text())["log_history"])
+    print("Mean seconds of a GRPO step:", steps.filter(regex="seconds|step_time").mean().round(2).to_dict())
 
 
 STAGES = {
-    **{stage.__name__: stage for stage in (teach, traces, sft, grpo, drill, parents)},
+    **{stage.__name__: stage for stage in (teach, traces, sft, grpo, parents)},
     **{f"evaluate-{name}": partial(evaluate, name=name) for name in MODELS},
     **{f"search-{name}": partial(propose, name=name) for name in ("base", "grpo")},
     "report": report,

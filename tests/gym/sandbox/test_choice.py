@@ -153,3 +153,14 @@ def test_the_conformance_suite_passes_as_an_ordinary_user():
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "not none", *suite]
     result = subprocess.run([ROOT / "scripts/as-user", *command], cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_with_a_gpu_a_program_may_name_its_threads_and_write_nothing_else_in_proc():
+    program = """
+        import os
+        open(f"/proc/self/task/{os.getpid()}/comm", "w").write("cuda")
+        names = [name for name in os.listdir("/proc") if name != str(os.getpid()) and not os.path.islink(f"/proc/{name}")]
+        print({"1", "sys"} < set(names), [name for name in names if not os.statvfs(f"/proc/{name}").f_flag & os.ST_RDONLY])
+    """
+    with opened(prepared("local", gpus_per_run=1), gpus=["0"]) as box:
+        assert box.output(program) == "True []"
