@@ -40,7 +40,7 @@ Each call fits the members again on the training rows and blends their predictio
 | Path | Holds |
 |---|---|
 | `members/` | The programs. They run unconfined here, so read any that a language model wrote. |
-| `ensemble.json` | Their weights, and the columns and their types |
+| `ensemble.json` | Their weights and calibration, and the columns and their types |
 | `input/` | **A cleaned copy of your training data** |
 | `{package}/` | The code that reads and cleans new rows |
 
@@ -74,6 +74,7 @@ def _texts(winner: Winner) -> dict[str, str]:
     code = _runtime() | {name: member.code for name, member in members.items()}
     model = {
         "members": {name: member.weight for name, member in members.items()},
+        "calibration": winner.result.model_dump()["calibration"],
         "intake": winner.intake.model_dump(mode="json"),
     }
     estimate, weights = winner.result.estimate, ", ".join(winner.environment.weights)

@@ -115,4 +115,5 @@ class Winner:
                     predictions.append(rows.read(execution.submission))
                 except InvalidSubmission as fault:
                     raise MemberError(f"{failed}: {fault}") from fault
-        return rows.answer(blend(task, predictions, [member.weight for member in self.members]))
+        weights = [member.weight for member in self.members]
+        return rows.answer(blend(task, predictions, weights, self.result.calibration))

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from openmle_evo.calibrating import calibrate
+from openmle_gym.calibration import Calibration
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import Unscorable
 from openmle_gym.predictions import Predictions, blend
@@ -14,13 +16,29 @@ from openmle_gym.splits import Rows
 ROUNDS = 20
 MEMBERS = 8
 MOST_ROWS = 50_000
+MOST_CELLS = 200_000
 RESAMPLES = 200
 
 
 def combine(
-    dataset: Dataset, weights: Mapping[int, float], predictions: Mapping[int, Predictions]
+    dataset: Dataset,
+    weights: Mapping[int, float],
+    predictions: Mapping[int, Predictions],
+    calibration: Calibration | None = None,
 ) -> Predictions:
-    return blend(dataset.task, [predictions[node] for node in weights], list(weights.values()))
+    return blend(dataset.task, [predictions[node] for node in weights], list(weights.values()), calibration)
+
+
+def calibration_for(
+    dataset: Dataset, rows: Rows, weights: Mapping[int, float], predictions: Mapping[int, Predictions]
+) -> Calibration | None:
+    """A lone program's predictions stay as it made them."""
+    if len(weights) == 1:
+        return None
+    kept = _some(len(rows), max(MOST_CELLS // len(dataset.task.outputs), 5000))
+    return calibrate(
+        dataset, rows[kept], combine(dataset, weights, {n: predictions[n][kept] for n in weights})
+    )
 
 
 def select(

@@ -15,6 +15,7 @@ from openmle_evo.journal import Journal
 from openmle_evo.pool import Pool
 from openmle_evo.population import Population
 from openmle_evo.result import Result
+from openmle_gym.calibration import Calibration
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError, Unscorable
 from openmle_gym.predictions import Predictions
@@ -82,7 +83,8 @@ class Harvest:
         elite = self._population.elite()[: None if settings.ensemble else 1]
         oof = {node.id: self._predictions[node.id][self._trial.oof] for node in elite}
         weights = ensemble.select(self._dataset, self._trial.held_out, oof, max(seconds / 3, 0.3))
-        self._publish(weights)
+        calibration = ensemble.calibration_for(self._dataset, self._trial.held_out, weights, oof)
+        self._publish(weights, calibration)
         heaviest = sorted(weights, key=weights.__getitem__, reverse=True)
         refits = []
         if pool and limits and settings.refit and len(self._dataset.test):
@@ -91,7 +93,7 @@ class Harvest:
                 asyncio.create_task(self._refit(pool, longer, n)) for n in heaviest if n not in self._refits
             ]
         try:
-            sealed = ensemble.combine(self._dataset, weights, self._part(self._trial.sealed))
+            sealed = ensemble.combine(self._dataset, weights, self._part(self._trial.sealed), calibration)
             rows = self._trial.plan.sealed
             spread = await asyncio.to_thread(
                 ensemble.interval, self._dataset, rows, sealed, max(seconds / 3, 0.5)
@@ -102,7 +104,7 @@ class Harvest:
         finally:
             for refit in refits:
                 refit.cancel()
-        self._publish(weights, spread)
+        self._publish(weights, calibration, spread)
 
     def grade(self) -> None:
         """Score the submission on the task's test answers, if it has any. Only once the search is over."""
@@ -123,13 +125,18 @@ class Harvest:
             outcome = await pool.run(code, self._dataset, self._everything, limits, -1, f"node {node}, refit")
             self._refits[node] = outcome.predictions
 
-    def _publish(self, weights: dict[int, float], spread: tuple[float, float] | None = None) -> None:
+    def _publish(
+        self,
+        weights: dict[int, float],
+        calibration: Calibration | None = None,
+        spread: tuple[float, float] | None = None,
+    ) -> None:
         began = time.monotonic()
         dataset, trial = self._dataset, self._trial
-        blended = ensemble.combine(dataset, weights, self._predictions)
+        blended = ensemble.combine(dataset, weights, self._predictions, calibration)
         refits = {node: found for node in weights if (found := self._refits.get(node)) is not None}
         if len(dataset.test):
-            self._submitted = ensemble.combine(dataset, weights, self._part(trial.test) | refits)
+            self._submitted = ensemble.combine(dataset, weights, self._part(trial.test) | refits, calibration)
             folders.replace(self._journal.folder / folders.SUBMISSION, dataset.submission(self._submitted))
         scoring = time.monotonic()
         score = dataset.score(trial.held_out, blended[trial.oof])
@@ -140,7 +147,12 @@ class Harvest:
         except Unscorable:
             estimate = None
         result = Result(
-            members=weights, score=score, estimate=estimate, interval=spread, refitted=tuple(refits)
+            members=weights,
+            calibration=calibration,
+            score=score,
+            estimate=estimate,
+            interval=spread,
+            refitted=tuple(refits),
         )
         diagnostics = diagnose(dataset.task, dataset.truth[trial.held_out], blended[trial.oof])
         self._journal.set(result=result, diagnostics=diagnostics)

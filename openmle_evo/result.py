@@ -1,5 +1,6 @@
 """What a run has to show for itself so far."""
 
+from openmle_gym.calibration import Calibration
 from openmle_gym.record import Record
 
 
@@ -8,6 +9,7 @@ class Result(Record):
 
     members: dict[int, float]
     """The ensemble: weight by node."""
+    calibration: Calibration | None = None
     score: float
     """Out of fold. The search chose on these rows, so it flatters."""
     estimate: float | None

@@ -28,7 +28,7 @@ from openmle_gym.trial import Trial
 
 EXIT_SECONDS = 0.8
 """Kept back from the budget for shutting the workers down."""
-FINISH_SHARE = 0.2
+FINISH_SHARE = 0.3
 """Of the budget, the most that is kept back for the ensemble and its refit."""
 
 

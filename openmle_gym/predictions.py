@@ -13,20 +13,27 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from openmle_gym.calibration import Calibration
 from openmle_gym.tables import TEXT
 from openmle_gym.task import Task
 
 Predictions = NDArray[Any]
 
 
-def blend(task: Task, members: Sequence[Predictions], weights: Sequence[float]) -> Predictions:
+def blend(
+    task: Task,
+    members: Sequence[Predictions],
+    weights: Sequence[float],
+    calibration: Calibration | None = None,
+) -> Predictions:
     """The weighted mean or, for labels and strings, the weighted vote. Ties go to the first member."""
     if task.form in ("probability", "number"):
         total = np.zeros(members[0].shape)
         for member, weight in zip(members, weights, strict=True):
             total += weight * member
         total /= sum(weights)
-        return total.clip(0, 1) if task.form == "probability" else total
+        total = total.clip(0, 1) if task.form == "probability" else total
+        return calibration.apply(total) if calibration else total
     votes = np.stack(members)
     winner, lead = members[0], np.zeros(members[0].shape)
     for member in members:

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from openmle_gym.calibration import Calibration
 from openmle_gym.errors import InputError, InvalidSubmission
 from openmle_gym.intake import Intake, NewRows, check_out, read_rows, save
 from openmle_gym.predictions import Predictions, blend
@@ -44,7 +45,9 @@ def main() -> None:
             return
         check_out(given.out, [given.new, HERE / "input" / "train.csv"])
         members = [run(HERE / name, rows) for name in model["members"]]
-        save(rows.answer(blend(rows.intake.task, members, list(model["members"].values()))), given.out)
+        calibration = model["calibration"] and Calibration(**model["calibration"])
+        blended = blend(rows.intake.task, members, list(model["members"].values()), calibration)
+        save(rows.answer(blended), given.out)
     except (InputError, OSError) as error:
         parser.exit(2, f"{parser.prog}: {error}\n")
 

@@ -157,7 +157,9 @@ def _cell(order: Order, journal: Journal, dataset: Dataset) -> Cell:
         split=hashlib.blake2b(journal.get("sealed") + journal.get("folds"), digest_size=8).hexdigest(),
         rows=len(unseen.rows),
         best=steps[-1].skill if steps else FAILED,
-        ensemble=unseen.skill(ensemble.combine(dataset, result.members, predictions)) if result else FAILED,
+        ensemble=unseen.skill(ensemble.combine(dataset, result.members, predictions, result.calibration))
+        if result
+        else FAILED,
         cost=Cost(
             nodes=len(population.nodes),
             tokens=prompt + completion,

@@ -10,11 +10,21 @@ from openmle_gym.errors import InputError
 try:
     import torch
     import transformers
+    from transformers.integrations.sdpa_attention import sdpa_attention_forward
 except ModuleNotFoundError as error:
     raise InputError(
         f"Local models need {error.name}: in OpenMLE's folder, run pip install '.[rl]'."
     ) from None
 
+
+def _attend(module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any) -> Any:
+    """Given a mask, even one that hides nothing, attention for one new token is far faster on a CPU."""
+    if attention_mask is None and query.is_cpu and query.shape[2] == 1:
+        attention_mask = torch.ones(1, 1, 1, key.shape[2], dtype=torch.bool)
+    return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+
+
+transformers.AttentionInterface.register("sdpa", _attend)
 transformers.logging.disable_progress_bar()
 
 

@@ -12,13 +12,15 @@ TABLES: tuple[Decisions, ...] = (
     {"family": "lightgbm", "effort": 0.5},
     {"family": "network"},
     {"family": "linear"},
-    {"family": "lightgbm", "extra_trees": True, "num_leaves": 31, "categories": "native", "totals": True},
+    {"family": "lightgbm", "linear_tree": True, "totals": True, "dates": "levels", "path_smooth": 30.0},
     {"family": "kernel"},
-    {"family": "forest", "words": "scores and topics"},
     {"family": "network", "numbers": "splines", "optimiser": "adam", "totals": True, "target": "log"},
+    {"family": "forest", "words": "scores and topics"},
+    {"family": "lightgbm", "extra_trees": True, "num_leaves": 31, "categories": "native", "totals": True},
+    {"family": "network", "dropout": 0.0, "levels": True, "words": "scores and topics"},
     {"family": "lightgbm", "num_leaves": 4, "target": "sqrt", "pairs": "differences", "gaps": True},
     {"family": "linear", "numbers": "splines", "target": "log", "levels": True, "grams": "word pairs"},
-    {"family": "network", "layers": 3, "levels": True, "totals": True, "words": "scores and topics"},
+    {"family": "network", "layers": 3, "levels": True, "totals": True},
     {"family": "lightgbm", "num_leaves": 63, "path_smooth": 100.0, "feature_fraction": 0.75, "totals": True},
     {"family": "neighbours"},
 )
@@ -32,7 +34,7 @@ UNSTRUCTURED: tuple[Decisions, ...] = (
     {"family": "forest", "grams": "letters"},
     {"family": "neighbours"},
 )
-OWN_FIRST = 6
+OWN_FIRST = 9
 """So many of these go first; then the priors' recipes take turns with the rest."""
 
 

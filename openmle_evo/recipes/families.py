@@ -68,9 +68,11 @@ def _step_seconds(profile: Profile, units: int) -> float:
 def _network(size: Size) -> Mapping[str, float]:
     muon = size.choices["optimiser"] == "muon"
     epoch = size.rows * _step_seconds(size.profile, size.choices["units"]) * (1.3 if muon else 1) + 2e-3
-    epochs = size.count(30 if muon else 60, epoch, 6)
-    networks = size.count(4 if size.rows < 5000 else 2, epoch * epochs * 0.7, 1)
-    batch = (64 if size.rows < 2000 else 256) * (2 if muon else 1)
+    usual = 30 if muon else 60
+    # Given all their epochs, networks mostly stop early. Several of them gain more than a longer one would.
+    epochs = size.count(usual / math.sqrt(max(size.effort, 1)), epoch, 6)
+    networks = min(size.count(4, epoch * max(usual, epochs) / 4, 1), 8)
+    batch = (64 if size.rows < 2000 else 128 if size.rows < 50_000 else 256) * (2 if muon else 1)
     return {"epochs": epochs, "networks": networks, "batch": batch}
 
 
@@ -105,19 +107,27 @@ params = {
     % elif profile.classes > 1
     "objective": "multiclass",
     "num_class": int(y.max()) + 1,
-    "max_delta_step": 2.0,
+    "max_delta_step": 1.0,
+    "min_sum_hessian_in_leaf": 0.3,
     % else
     "objective": "binary",
     % endif
     % for name in family.options
     {{ name }}: {{ decisions[name] }},
     % endfor
+    % if decisions.get("linear_tree")
+    "linear_tree": True,
+    "linear_lambda": 10.0,
+    % endif
     "bagging_freq": 1,
     "max_bin": {{ 63 if profile.width > 300 else 255 }},
     "force_col_wise": True,
     "seed": SEED,
     "verbose": -1,
 }
+% if decisions.get("linear_tree")
+np.clip(X_test, np.nanmin(X, axis=0, initial=0), np.nanmax(X, axis=0, initial=0), out=X_test)
+% endif
 % if decisions.categories == "native" and has_categories
 data = lgb.Dataset(X, y, categorical_feature=list(range(categories.shape[1])), free_raw_data=False)
 % else
@@ -132,9 +142,12 @@ curve = lgb.cv(
     num_boost_round=int({{ rounds }} * learning_rate / stride) + 1,
     folds=list(KFold(min(n, 5), shuffle=True).split(X))[:{{ splits }}],
     callbacks=[lgb.early_stopping(20, verbose=False)],
+    return_cvbooster=True,
 )
+scouts = curve.pop("cvbooster")
 rounds = int(1.1 * len(next(iter(curve.values()))) * stride / learning_rate)
-prediction = lgb.train(params | {"learning_rate": learning_rate}, data, rounds).predict(X_test)
+model = lgb.train(params | {"learning_rate": learning_rate}, data, rounds)
+prediction = 0.7 * model.predict(X_test) + 0.3 * np.mean(scouts.predict(X_test), axis=0)
 % if profile.regression or profile.classes > 1
 return prediction
 % else

@@ -1,7 +1,7 @@
 """The parts of a program around its feature blocks and model."""
 
 PROGRAM = """
-SEED = {{ decisions.seed }}
+SEED = {{ seed }}
 ID = {{ task.id }}
 % if profile.targets > 1 or task.kind == "multilabel"
 TARGETS = {{ task.targets | list }}

@@ -3,6 +3,7 @@
 import ast
 import json
 import sys
+import zlib
 from functools import cache
 from typing import Any
 
@@ -99,6 +100,8 @@ def _learner(profile: Profile, decisions: Decisions, values: dict[str, Any]) -> 
     wide = len(numbers) > max(LISTED, len(others))
     values |= {
         **family.sizes(room),
+        # Recipes that shared a seed would share their luck too, which no blend could then average out.
+        "seed": zlib.crc32(json.dumps(decisions, sort_keys=True).encode()) % 10_000,
         "family": family,
         "view": family.view,
         "sparse": family.view == "linear" and bool(profile.many_valued or profile.texts),

@@ -21,7 +21,7 @@ NODES_A_LANE = 12
 
 def choose(settings: Settings, population: Population) -> Strategy:
     # Recipes cost no tokens, and the ensemble wants one of each family.
-    drafts, lanes = 10 if settings.recipes else 5, settings.in_flight or LANES
+    drafts, lanes = 12 if settings.recipes else 5, settings.in_flight or LANES
     if settings.evals:
         drafts = min(drafts, max(2, settings.evals // 3))
         lanes = min(lanes, max(1, settings.evals // NODES_A_LANE))

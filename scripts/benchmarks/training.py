@@ -130,7 +130,7 @@ def sft(folder: Path) -> None:
 
 
 def grpo(folder: Path) -> None:
-    options = ("--steps", 36, "--group", 8, "--learning-rate", 3e-5, "--save-every", 3, *EXECUTION)
+    options = ("--steps", 48, "--group", 8, "--learning-rate", 3e-5, "--save-every", 3, *EXECUTION)
     openmle(
         "train", "grpo", folder / "teacher", "--model", folder / "sft", "--out", folder / "grpo", *options
     )

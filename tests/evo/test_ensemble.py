@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
 
 from openmle_evo import ensemble
 from openmle_gym.load import load
@@ -46,3 +47,28 @@ def test_the_interval_has_the_binomial_width(tmp_path, rows):
     )
     assert low < 0.8 < high
     assert high - low == pytest.approx(2 * 1.96 * np.sqrt(0.8 * 0.2 / rows), rel=0.2)
+
+
+def test_a_blend_of_timid_numbers_is_stretched_back(tmp_path):
+    rng = np.random.default_rng(0)
+    data = dataset(tmp_path, rng.normal(size=1000), "rmse")
+    timid, weights = {id: data.truth / 2 + 1 + rng.normal(size=1000) / 100 for id in (1, 2)}, {1: 0.5, 2: 0.5}
+    calibration = ensemble.calibration_for(data, ROWS, weights, timid)
+    assert (calibration.scale, *calibration.shifts) == pytest.approx((2, -2), abs=0.01)
+    assert data.score(ROWS, ensemble.combine(data, weights, timid, calibration)) < 0.02
+    assert ensemble.calibration_for(data, ROWS, {1: 1.0}, timid) is None
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_distorted_chances_are_restored_and_true_ones_seldom_touched(tmp_path, classes):
+    def calibrated(seed, distort):
+        rng = np.random.default_rng(seed)
+        true = softmax(rng.normal(size=(1000, classes)) * 2, axis=1)
+        data = dataset(tmp_path, [f"class {rng.choice(classes, p=row)}" for row in true], "logloss")
+        given = softmax(np.log(true) / 2 + np.arange(classes) / 2, axis=1) if distort else true
+        true, given = (chances[:, 1] if classes == 2 else chances for chances in (true, given))
+        return ensemble.calibration_for(data, ROWS, {1: 0.5, 2: 0.5}, {1: given, 2: given}), given, true
+
+    calibration, given, true = calibrated(0, distort=True)
+    assert np.abs(calibration.apply(given) - true).mean() < np.abs(given - true).mean() / 4
+    assert sum(calibrated(seed, distort=False)[0] is None for seed in range(10)) >= 7

@@ -122,7 +122,8 @@ def test_the_advantage_in_the_loss_is_the_worked_one(
     subprocess.run(
         [sys.executable, *launcher * (processes > 1), "-m", "tests.rl.watched", *map(str, command)],
         env=os.environ
-        | {"NOTES": str(tmp_path / "notes"), "REWARDS": json.dumps(rewards), "GLOO_SOCKET_IFNAME": "lo"},
+        | {"NOTES": str(tmp_path / "notes"), "REWARDS": json.dumps(rewards), "GLOO_SOCKET_IFNAME": "lo"}
+        | {"CUDA_VISIBLE_DEVICES": ""},  # Each process would need a GPU of its own.
         check=True,
     )
     (_, replies), *losses = map(json.loads, (tmp_path / "notes").read_text().splitlines())
