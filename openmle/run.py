@@ -34,6 +34,8 @@ class Run:
         return str(self.folder)
 
     def __repr__(self) -> str:
+        if (self.folder / folders.TUNING).exists():
+            return f"A tuning: see {self.folder / folders.REPORT}"
         return account(self.folder, self.summary())
 
     @property

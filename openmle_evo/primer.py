@@ -75,7 +75,7 @@ class Primer:
                 code="", plan="The primer solves only tables of numbers and categories with one target."
             )
         programs = {_program(task, choice): choice for choice in _choices(task)}
-        parents = [programs[parent.code] for parent in context.parents]
+        parents = [programs[parent.code] for parent in context.parents if parent.code in programs]
         codes = list(programs)
         Random(f"{context.seed} {context.id}").shuffle(codes)
         firsts = {choice.model: choice for choice in reversed(programs.values())}

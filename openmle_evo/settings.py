@@ -159,6 +159,12 @@ class Settings(Budgets, Compute, Policy):
         return [model for model in self.models if model.name != PRIMER]
 
     @property
+    def first_drafts(self) -> int:
+        # Recipes cost no tokens, and the ensemble wants several of each kind.
+        usual = 12 if self.recipes else 5
+        return self.drafts or (min(usual, max(2, self.evals // 3)) if self.evals else usual)
+
+    @property
     def refines(self) -> bool:
         """Whether the strategy consults its proposers."""
         return self.strategy in get_args(Refinement)

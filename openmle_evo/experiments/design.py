@@ -21,8 +21,7 @@ def design(
     control, *others = arms
     if len({folder_name(name).casefold() for name in arms}) < len(arms):
         raise InputError(f"The arms need names that differ in their letters or digits: {', '.join(arms)}.")
-    if len(set(sources)) < len(sources):
-        raise InputError("A task is named twice, and would count as twice the evidence.")
+    refuse_repeats(sources)
     for name in (*SHARED, "folds"):
         if any(getattr(arms[other], name) != getattr(arms[control], name) for other in others):
             raise InputError(f"All arms share {name}, so that they can be paired; give it once, as a flag.")
@@ -39,6 +38,11 @@ def design(
         arms={name: _for_a_cell(arm, shared) for name, arm in arms.items()},
         contrasts=dict(contrasts or {f"{name} vs {control}": against(name, control) for name in others}),
     )
+
+
+def refuse_repeats(sources: Sequence[Source]) -> None:
+    if len(set(sources)) < len(sources):
+        raise InputError("A task is named twice, and would count as twice the evidence.")
 
 
 def against(treated: str, control: str) -> Contrast:

@@ -45,5 +45,5 @@ def task_of(pair: Pair) -> str:
 
 
 def currency(arms: Iterable[Settings]) -> Axis:
-    """What these arms' costs are compared in. The recipes spend no tokens."""
-    return "sandbox_seconds" if any(arm.recipes for arm in arms) else "tokens"
+    """What these arms' costs are compared in. Only language models spend tokens."""
+    return "sandbox_seconds" if any(arm.recipes or not arm.language_models for arm in arms) else "tokens"

@@ -20,16 +20,14 @@ NODES_A_LANE = 12
 
 
 def choose(settings: Settings, population: Population) -> Strategy:
-    # Recipes cost no tokens, and the ensemble wants one of each family.
-    drafts, lanes = 12 if settings.recipes else 5, settings.in_flight or LANES
+    lanes = settings.in_flight or LANES
     if settings.evals:
-        drafts = min(drafts, max(2, settings.evals // 3))
         lanes = min(lanes, max(1, settings.evals // NODES_A_LANE))
     match settings.strategy:
         case "evo":
-            return Evo(population, settings.drafts or drafts, settings)
+            return Evo(population, settings.first_drafts, settings)
         case "greedy":
-            return Greedy(population, settings.drafts or drafts)
+            return Greedy(population, settings.first_drafts)
         case "sample":
             return Sample()
         case name if name in CHAINS:

@@ -40,8 +40,11 @@ Editor = Callable[[Opening], Proposal]
 def at_random(opening: Opening) -> Proposal:
     ledger, random = opening.ledger, _random(opening)
     knobs = harness.knobs(ledger.harness, ledger.plan.settings)
+    wanted = [name for name, knob in knobs.items() if knob.component == opening.component]
     for _ in range(DRAWS):
         names = random.sample(list(knobs), min(len(knobs), random.randint(1, opening.budget)))
+        if wanted and not {*wanted} & {*names}:
+            names[0] = random.choice(wanted)
         edits = tuple(
             SettingEdit(name=name, value=random.choice(knobs[name].values), hypothesis="Drawn at random.")
             for name in names
@@ -62,9 +65,7 @@ class ByModel:
         try:
             call = asyncio.run(self._ask(opening, spend))
         except Overflow as overflow:
-            raise InputError(
-                f"The context of {self.model.name} is too small to tune with: {overflow}"
-            ) from None
+            return Proposal(fault=f"the request for it was too long for {self.model.name}: {overflow}")
         try:
             if call.truncated:
                 raise ValueError("it was cut off")
@@ -90,6 +91,7 @@ def prompt(opening: Opening) -> str:
         opening=opening,
         ledger=ledger,
         standing=ledger.standings(opening.round)[-1],
+        values=harness.in_force(ledger.harness, settings),
         knobs=harness.knobs(ledger.harness, settings),
         prompts=harness.prompts(ledger.harness, settings),
         facts=wording.FACTS,

@@ -13,7 +13,7 @@ from openmle_evo.tuning import wording
 from openmle_gym.errors import InputError
 from openmle_gym.record import Record
 
-Value = StrictBool | StrictInt | StrictFloat
+Value = StrictBool | StrictInt | Annotated[StrictFloat, Field(allow_inf_nan=False)]
 
 
 class Knob(NamedTuple):
@@ -117,6 +117,11 @@ def knobs(harness: Policy, settings: Settings) -> dict[str, Knob]:
     }
 
 
+def in_force(harness: Policy, settings: Settings) -> dict[str, object]:
+    """Each setting's value, with what is automatic worked out."""
+    return dict(harness) | {"drafts": settings.model_copy(update=dict(harness)).first_drafts}
+
+
 def prompts(harness: Policy, settings: Settings) -> list[str]:
     """The templates that may be edited."""
     in_use = [
@@ -131,7 +136,10 @@ def apply(edit: Edit, harness: Policy, start: Policy, settings: Settings) -> Pol
     changes: dict[str, object] = {}
     match edit:
         case SettingEdit(name=name, value=value) if name in live:
-            changes[name] = value
+            if isinstance(value, bool) != isinstance(live[name].values[0], bool):
+                raise InputError(f"{name} takes values such as {str(live[name].values[0]).lower()}")
+            if value != in_force(harness, settings)[name]:
+                changes[name] = value
         case TemplateEdit(name=name) if name in prompts(harness, settings):
             templates[name] = wording.reworded(templates[name], edit.search, edit.replace)
         case Deletion(component=component):

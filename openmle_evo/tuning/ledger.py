@@ -81,6 +81,7 @@ class Ledger(Record):
     format: Literal[1] = 1
     plan: Plan
     start: Policy
+    fingerprints: tuple[str, ...] = ()
     repeats: tuple[Score, ...] = ()
     candidates: tuple[Candidate, ...] = ()
     holdout: Holdout | None = None

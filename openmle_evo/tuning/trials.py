@@ -8,7 +8,7 @@ from pathlib import Path
 from openmle_evo.batch import SHARED
 from openmle_evo.experiments import cells, pairs, runner
 from openmle_evo.experiments.design import against, design
-from openmle_evo.experiments.statistics import FEWEST
+from openmle_evo.experiments.statistics import FEWEST, paired
 from openmle_evo.journal import Journal
 from openmle_evo.node import FAILURES
 from openmle_evo.policy import Policy
@@ -44,7 +44,7 @@ class Trials:
         ]
 
     def hold_out(self, start: Policy, tuned: Policy) -> Holdout:
-        """With seeds enough for an interval, should there be only one task."""
+        """With too few tasks for an interval over them, it is over their runs, and holds for them alone."""
         harnesses = {START: start} | ({TUNED: tuned} if tuned != start else {})
         seeds = max(self.plan.settings.seeds, FEWEST)
         arms = {name: self._arm(harness, seeds=seeds) for name, harness in harnesses.items()}
@@ -52,6 +52,8 @@ class Trials:
         if tuned == start:
             return Holdout(start=scores[START])
         effect = pairs.effect(found, against(TUNED, START), lambda pair, arm: pair[arm].ensemble)
+        if len(self.plan.holdout) < FEWEST:
+            effect = paired({"": scores[TUNED].skills}, {"": scores[START].skills})
         return Holdout(start=scores[START], tuned=scores[TUNED], effect=effect)
 
     def _arm(self, harness: Policy, **changes: int) -> Settings:
@@ -64,7 +66,9 @@ class Trials:
         runner.run(batch, folder, self.say)
         found, missing = cells.read(batch, folder)
         for name, reason in missing.items():
-            raise InfrastructureError(f"{folder / name} has no result ({reason}), so nothing can be judged.")
+            raise InfrastructureError(
+                f"{folder / name} has no result ({reason}). Resume, and should this recur, delete it first."
+            )
         complete, unit = pairs.complete(found, arms), pairs.currency(arms.values())
         scores = {
             arm: Score(

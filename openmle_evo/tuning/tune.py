@@ -1,5 +1,6 @@
 """Start or resume a tuning in its folder."""
 
+import shutil
 from collections.abc import Callable
 from itertools import product
 from pathlib import Path
@@ -7,6 +8,9 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from openmle_evo import folders
+from openmle_evo.experiments.design import refuse_repeats
+from openmle_evo.experiments.pairs import currency
+from openmle_evo.journal import Journal
 from openmle_evo.likeness import share_data
 from openmle_evo.settings import Compute
 from openmle_evo.tuning import harness
@@ -21,10 +25,11 @@ from openmle_gym.task import Task
 
 def tune(plan: Plan, out: Path, say: Callable[[str], None]) -> Ledger:
     """After every step the ledger is saved, and the harness file is the incumbent's."""
-    ledger = _opened(plan, out)
+    ledger = _resumed(plan, out) if (out / folders.TUNING).exists() else _begun(plan, out)
     if ledger.holdout:
         return ledger
-    tasks, trials, models = _tasks(plan), Trials(plan, out, say), plan.settings.language_models
+    ledger, tasks = _loaded(ledger)
+    trials, models = Trials(plan, out, say), plan.settings.language_models
 
     def save(ledger: Ledger) -> Ledger:
         folders.replace(out / folders.TUNING, ledger.model_dump_json(indent=1).encode())
@@ -37,9 +42,7 @@ def tune(plan: Plan, out: Path, say: Callable[[str], None]) -> Ledger:
             try:
                 ledger = save(ledger.model_copy(update={"repeats": trials.calibrate(ledger.start)}))
             except InputError:
-                if not any((out / RUNS).rglob(folders.JOURNAL)):  # The mended command can use the folder.
-                    (out / folders.TUNING).unlink()
-                    (out / folders.HARNESS).unlink()
+                _undo_if_idle(out)
                 raise
         for state in evolve(ledger, tasks, ByModel(models[0], say) if models else at_random, trials.measure):
             for one in (one for one in state.candidates if one not in ledger.candidates):
@@ -56,36 +59,50 @@ def read(out: Path) -> Ledger:
         raise InputError(f"{out / folders.TUNING} is damaged, or from a later OpenMLE.") from error
 
 
-def _opened(plan: Plan, out: Path) -> Ledger:
-    """Only where programs run may change: the schedule, the noise and the held-out score rest on the rest."""
-    if not (out / folders.TUNING).exists():
-        folders.refuse_to_overwrite(out)
-        if (out / folders.HARNESS).exists():
-            raise InputError(
-                f"{out / folders.HARNESS} exists and would be overwritten. Choose another --out."
-            )
-        if plan.settings.strategy not in ("evo", "greedy"):
-            raise InputError(
-                f"The settings that are tuned are those of evo and greedy, not {plan.settings.strategy}."
-            )
-        return Ledger(plan=plan, start=harness.starting(plan.settings))
+def _begun(plan: Plan, out: Path) -> Ledger:
+    folders.refuse_to_overwrite(out)
+    for name in (folders.HARNESS, RUNS):
+        if (out / name).exists():
+            raise InputError(f"{out / name} exists and would be overwritten. Choose another --out.")
+    if (strategy := plan.settings.strategy) not in ("evo", "greedy"):
+        raise InputError(f"The settings that are tuned are those of evo and greedy, not {strategy}.")
+    refuse_repeats(plan.holdout)
+    return Ledger(plan=plan, start=harness.starting(plan.settings))
+
+
+def _resumed(plan: Plan, out: Path) -> Ledger:
+    """Candidates are judged against earlier scores, so the machines may change only if time plays no part."""
     ledger = read(out)
+    by_time = plan.settings.timed or currency([plan.settings]) != "tokens"
+    free = () if by_time else (*Compute.model_fields, "parallel")
     before, now = (
         one.model_dump(exclude={"settings"}) | one.settings.model_dump() for one in (ledger.plan, plan)
     )
-    if changed := [
-        name for name in now if now[name] != before[name] and name not in (*Compute.model_fields, "parallel")
-    ]:
+    if changed := [name for name in now if now[name] != before[name] and name not in free]:
         raise InputError(f"{out} holds a tuning with other {changed[0]}. Choose another --out.")
     return ledger.model_copy(update={"plan": plan})
 
 
-def _tasks(plan: Plan) -> list[Task]:
-    """Those to evolve on. All are loaded now, so that a mistake in a held-out one costs no hours."""
-    evolving, held_out = ([(source, load(source)) for source in part] for part in (plan.evolve, plan.holdout))
-    for (source, dataset), (other, unseen) in product(evolving, held_out):
-        if share_data(dataset, unseen):
+def _loaded(ledger: Ledger) -> tuple[Ledger, list[Task]]:
+    """With the tasks to evolve on. All are loaded now, so that a mistake in a held-out one costs no hours."""
+    plan = ledger.plan
+    data = {source: load(source) for source in (*plan.evolve, *plan.holdout)}
+    for source, other in product(plan.evolve, plan.holdout):
+        if share_data(data[source], data[other]):
             raise InputError(f"{other.task} shares data with {source.task}, so it cannot be held out.")
-    if len(set(plan.holdout)) < len(plan.holdout):
-        raise InputError("A task is named twice, and would count as twice the evidence.")
-    return [dataset.task for _, dataset in evolving]
+    for source, fingerprint in zip(data, ledger.fingerprints, strict=False):
+        if data[source].fingerprint != fingerprint:
+            raise InputError(f"The data in {source.task} has changed since the tuning began; restore it.")
+    fingerprints = tuple(dataset.fingerprint for dataset in data.values())
+    return ledger.model_copy(update={"fingerprints": fingerprints}), [data[one].task for one in plan.evolve]
+
+
+def _undo_if_idle(out: Path) -> None:
+    """Where no search made a move nothing is lost, and the mended command can use the folder."""
+    for path in (out / RUNS).rglob(folders.JOURNAL):
+        with Journal.read(path.parent) as journal:
+            if journal.last_move():
+                return
+    shutil.rmtree(out / RUNS, ignore_errors=True)
+    for name in (folders.TUNING, folders.HARNESS):
+        (out / name).unlink()

@@ -32,7 +32,7 @@ def main(case: str, budget: str = "10m") -> None:
         worked = [node["finished"] for node in show(run)["nodes"] if node["status"] == "ok"]
         submission = pd.read_csv(run / "submission.csv").dropna()
     print(
-        f"{case}: back after {seconds:.0f} s, with {len(submission):,} rows submitted; {len(worked)} programs "
+        f"{case}: back after {seconds:.0f} s, with {len(submission):,} rows written; {len(worked)} programs "
         f"worked, the first after {min(worked):.0f} s; all processes together peaked at {peak / 1e9:.1f} GB"
     )
 

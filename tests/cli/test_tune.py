@@ -60,6 +60,11 @@ def test_a_planted_edit_is_kept_among_useless_ones_and_a_search_takes_the_result
             until((out / "runs/round-1").exists)
             first.send_signal(signal.SIGINT)
             assert first.finish().returncode == 1 and f"openmle resume {out}" in first.err
+        kept = (tmp_path / "unseen.csv").read_bytes()
+        frame(2).to_csv(tmp_path / "unseen.csv", index=False)
+        with pytest.raises(api.InputError, match="has changed"):
+            api.resume(out)
+        (tmp_path / "unseen.csv").write_bytes(kept)
         assert "Kept: 2b (system prompt)" in openmle("resume", out).out
         asked = len(server.requests)
         ledger = json.loads(openmle(*command, "--json").out)
@@ -84,6 +89,8 @@ def test_with_the_recipes_edits_are_drawn_and_cost_is_sandbox_time(tmp_path, tas
     out = tmp_path / "out"
     done = openmle("tune", *tasks, *QUICK, "--evals", 2, "--rounds", 1, "--out", out)
     assert "sandbox seconds a search" in done.out and "Held out" in done.out
+    with pytest.raises(api.InputError, match="other workers"):
+        api.resume(out, workers=1)
     assert "templates" not in tomllib.loads((out / "harness.toml").read_text())
     for one in json.loads((out / "tuning.json").read_text())["candidates"]:
         with Journal.read(out / f"runs/round-1/1{one['slot']}/evolving.seed0") as journal:
@@ -120,3 +127,10 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, tasks):
         "debug template is wrong"
         in openmle("search", "wells", "--config", out / "harness.toml", expect=2).err
     )
+
+
+def test_a_wrong_key_leaves_the_folder_free_for_the_mended_command(tmp_path, tasks):
+    with Scripted(str, key="right") as server:
+        arguments = ["tune", *tasks, *QUICK, *model(server), "--out", tmp_path / "out"]
+        assert "Check the key" in openmle(*arguments, expect=2, env={"OPENMLE_API_KEY": "wrong"}).err
+    assert not list((tmp_path / "out").glob("[!.]*"))

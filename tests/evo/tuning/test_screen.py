@@ -42,6 +42,8 @@ def replaced(search, text, name="improve"):
         (SettingEdit(name="sandbox", value=0), "not open"),
         (SettingEdit(name="crossover_share", value=1.5), "less than or equal to 1"),
         (SettingEdit(name="crossover_share", value=0.5), "changes nothing"),
+        (SettingEdit(name="drafts", value=5), "changes nothing"),
+        (SettingEdit(name="drafts", value=True), "takes values such as 3"),
         (Deletion(component="improve prompt"), "changes nothing"),
     ],
 )
@@ -94,6 +96,7 @@ def test_edits_are_read_from_the_last_list_of_a_reply():
     assert editors.parse(reply) == (SettingEdit(name="board", value=False),)
     for bad in (
         "No edits.",
+        '[{"kind": "setting", "name": "drafts", "value": NaN}]',
         '[{"kind": "shell"}]',
         '[{"kind": "template", "name": "draft", "replace": "\\ud800"}]',
     ):
