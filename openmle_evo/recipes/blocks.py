@@ -173,7 +173,8 @@ one_hot = OneHotEncoder(
     % if sparse
     handle_unknown="infrequent_if_exist", min_frequency=2, max_categories=5000, dtype=np.float32
     % else
-    handle_unknown="infrequent_if_exist", min_frequency=3, max_categories=32, sparse_output=False
+    handle_unknown="infrequent_if_exist", min_frequency=3, max_categories=32, dtype=np.float32,
+    sparse_output=False,
     % endif
 )
 encoders.append((one_hot, categories))

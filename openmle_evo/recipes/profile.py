@@ -84,18 +84,22 @@ class Profile:
     def targets(self) -> int:
         return len(self.task.targets)
 
+    @property
+    def media(self) -> int:
+        """Roughly how many numbers are made of the text, images and sound."""
+        return 32 * len(self.texts) + 400 * len(self.images + self.sounds)
+
     @cached_property
     def width(self) -> int:
         """Roughly how many columns a model sees."""
         levels = sum(min(c.distinct, FEW) for c in self.columns if c.type == "category")
         scored = len(self.many_valued + self.texts) * (self.classes + 3)
-        media = 32 * len(self.texts) + 400 * len(self.images + self.sounds)
-        return 1 + min(len(self.numbers), WIDE) + levels + scored + 6 * len(self.dates) + media
+        return 1 + min(len(self.numbers), WIDE) + levels + scored + 6 * len(self.dates) + self.media
 
     @property
     def steps(self) -> int:
         """How many columns one number may be spread over."""
-        room = min(400, self.limits.memory // (60 * self.asked))
+        room = min(400, self.limits.memory // (300 * self.asked))
         return (
             0
             if self.images or self.sounds

@@ -18,6 +18,8 @@ from openmle_evo.recipes.recipe import BLOCKS, LOOKUP
 
 LISTED = 40
 """More columns than this are not spelt out."""
+MEMORY_SHARE = 0.45
+"""Of its limit, what a program is sized for. The driver's copy of a large table needs room too."""
 
 
 class Code(str):
@@ -63,12 +65,14 @@ def size(profile: Profile, decisions: Decisions) -> Size:
     family, effort, limit = FAMILIES[choices["family"]], choices["effort"], profile.limits.seconds
     each = 1e-6 + 2e-7 * len(profile.task.columns)
     each += sum(block.seconds(profile, choices[name]) for name, block in BLOCKS.items() if choices.get(name))
-    width = profile.width if family.view in TREES else profile.inputs
+    dense = profile.width if family.view == "trees" else 0 if family.view == "boosted" else profile.inputs
+    row_bytes = 400 + 40 * (len(profile.task.columns) + profile.media) + 10 * dense
+    fitting = MEMORY_SHARE * profile.limits.memory / row_bytes
     most = limit * min(0.25 * effort, 0.5)
     rows = min(
         family.rows(profile, most / profile.targets),
         most / each,
-        profile.limits.memory * min(effort, 1) / (50 * max(width, len(profile.task.columns)) + 200),
+        max(fitting - profile.asked, fitting / 5) * min(2 * effort, 1),
     )
     seconds = limit * min(effort * min(0.6 / profile.folds, 0.25), 0.45)
     rows = max(int(float(f"{rows:.2g}")), 200)
