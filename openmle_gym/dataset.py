@@ -57,6 +57,7 @@ class Dataset:
     def stage(self, split: Split, folder: Path) -> None:
         """Fill an empty folder, which becomes the program's input/."""
         staging.stage(self, split, folder)
+        pa.default_memory_pool().release_unused()
 
     def preview(self, split: Split) -> str:
         """A bounded account of what `stage` writes."""

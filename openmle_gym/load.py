@@ -4,6 +4,8 @@ import difflib
 from dataclasses import replace
 from pathlib import Path
 
+import pyarrow as pa
+
 from openmle_gym import cells
 from openmle_gym.archives import is_archive, unpacked
 from openmle_gym.assemble import assemble
@@ -19,7 +21,9 @@ from openmle_gym.source import Source
 
 def load(source: Source) -> Dataset:
     """Raises `InputError` for whatever is wrong with the user's files or options."""
-    return assemble(gather(source))
+    dataset = assemble(gather(source))
+    pa.default_memory_pool().release_unused()  # Arrow would hold on to more than the table's size again.
+    return dataset
 
 
 def gather(source: Source) -> Material:
