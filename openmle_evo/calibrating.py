@@ -4,10 +4,11 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from openmle_gym.calibration import Array, Calibration, logarithms
+from openmle_gym.calibration import Calibration
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import Unscorable
-from openmle_gym.predictions import Predictions
+from openmle_gym.metrics import Array
+from openmle_gym.predictions import Predictions, calibrated, logarithms
 from openmle_gym.splits import Rows
 
 FEWEST_ROWS = 200
@@ -23,7 +24,7 @@ def calibrate(dataset: Dataset, rows: Rows, predictions: Predictions) -> Calibra
     odd = np.arange(len(rows)) % 2 == 1
     for half in (odd, ~odd):
         before = predictions[half]
-        after = fit(truth[~half], predictions[~half]).apply(before)
+        after = calibrated(before, fit(truth[~half], predictions[~half]))
         try:
             if task.fitness(dataset.score(rows[half], after) - dataset.score(rows[half], before)) <= 0:
                 return None

@@ -33,13 +33,27 @@ def blend(
             total += weight * member
         total /= sum(weights)
         total = total.clip(0, 1) if task.form == "probability" else total
-        return calibration.apply(total) if calibration else total
+        return calibrated(total, calibration) if calibration else total
     votes = np.stack(members)
     winner, lead = members[0], np.zeros(members[0].shape)
     for member in members:
         support = np.tensordot(np.asarray(weights) / sum(weights), votes == member, axes=1)
         winner, lead = np.where(support > lead + 1e-9, member, winner), np.maximum(support, lead)
     return winner
+
+
+def calibrated(predictions: Predictions, calibration: Calibration) -> Predictions:
+    if len(calibration.shifts) == 1:
+        return calibration.scale * predictions + calibration.shifts[0]
+    scores = calibration.scale * logarithms(predictions) + calibration.shifts
+    chances: Predictions = np.exp(scores - scores.max(axis=1, keepdims=True))
+    chances /= chances.sum(axis=1, keepdims=True)
+    return chances if predictions.ndim == 2 else chances[:, 1]
+
+
+def logarithms(chances: Predictions) -> Predictions:
+    """A column for each class, also where there are two."""
+    return np.log((chances if chances.ndim == 2 else np.column_stack([1 - chances, chances])) + 1e-9)
 
 
 def pack(predictions: Predictions) -> bytes:

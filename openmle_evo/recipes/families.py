@@ -187,7 +187,9 @@ return model.fit(X, y).set_params(n_jobs=1).{{ predict | code }}(X_test)
             "iterations": z.count(200, z.rows * 1e-9 * z.profile.inputs * (3 + z.profile.classes), 50)
         },
         """
-% if profile.regression
+% if profile.regression and not sparse and rows * profile.inputs < 1e6
+model = RidgeCV({{ decisions.penalty }} * np.logspace(-2.5, 0.5, 7))
+% elif profile.regression
 model = Ridge(alpha={{ decisions.penalty }})
 % else
 model = LogisticRegression(C={{ (1 / decisions.penalty) | round(3) }}, max_iter={{ iterations }})

@@ -182,7 +182,7 @@ IMPORTS = {
     "RandomForestClassifier RandomForestRegressor",
     "sklearn.feature_extraction.text": "TfidfVectorizer",
     "sklearn.impute": "SimpleImputer",
-    "sklearn.linear_model": "LogisticRegression Ridge",
+    "sklearn.linear_model": "LogisticRegression Ridge RidgeCV",
     "sklearn.model_selection": "KFold cross_val_predict",
     "sklearn.neighbors": "KNeighborsClassifier KNeighborsRegressor",
     "sklearn.pipeline": "make_pipeline",

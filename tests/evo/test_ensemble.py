@@ -5,6 +5,7 @@ from scipy.special import softmax
 
 from openmle_evo import ensemble
 from openmle_gym.load import load
+from openmle_gym.predictions import calibrated
 from openmle_gym.source import Source
 
 ROWS = np.arange(1000)
@@ -61,7 +62,7 @@ def test_a_blend_of_timid_numbers_is_stretched_back(tmp_path):
 
 @pytest.mark.parametrize("classes", [2, 4])
 def test_distorted_chances_are_restored_and_true_ones_seldom_touched(tmp_path, classes):
-    def calibrated(seed, distort):
+    def fitted(seed, distort):
         rng = np.random.default_rng(seed)
         true = softmax(rng.normal(size=(1000, classes)) * 2, axis=1)
         data = dataset(tmp_path, [f"class {rng.choice(classes, p=row)}" for row in true], "logloss")
@@ -69,6 +70,6 @@ def test_distorted_chances_are_restored_and_true_ones_seldom_touched(tmp_path, c
         true, given = (chances[:, 1] if classes == 2 else chances for chances in (true, given))
         return ensemble.calibration_for(data, ROWS, {1: 0.5, 2: 0.5}, {1: given, 2: given}), given, true
 
-    calibration, given, true = calibrated(0, distort=True)
-    assert np.abs(calibration.apply(given) - true).mean() < np.abs(given - true).mean() / 4
-    assert sum(calibrated(seed, distort=False)[0] is None for seed in range(10)) >= 7
+    calibration, given, true = fitted(0, distort=True)
+    assert np.abs(calibrated(given, calibration) - true).mean() < np.abs(given - true).mean() / 4
+    assert sum(fitted(seed, distort=False)[0] is None for seed in range(10)) >= 7
