@@ -4,8 +4,10 @@ import pytest
 
 from openmle_evo.context import Context, Parent
 from openmle_evo.node import Node
+from openmle_evo.recipes.drafts import TABLES
 from openmle_evo.recipes.families import FAMILIES
 from openmle_evo.recipes.proposer import Recipes
+from openmle_evo.settings import Settings
 from tests.evo.recipes.bench import LIBRARIES, brief, dataset, table
 
 
@@ -26,7 +28,7 @@ def parent(program, status="ok", log=""):
 
 
 def test_the_first_drafts_cover_the_families(task):
-    families = [ask(task, drafts=count).decisions["family"] for count in range(12)]
+    families = [ask(task, drafts=count).decisions["family"] for count in range(len(TABLES))]
     assert families[0] == "lightgbm"
     assert set(families) == set(FAMILIES)
 
@@ -42,7 +44,10 @@ def test_only_installed_libraries_are_used(task):
 
 def test_a_priors_recipe_is_drafted_early_less_what_the_task_does_not_allow(task):
     start = {"family": "forest", "splits": "best", "max_features": "os.system('x')", "images": "edges"}
-    programs = [ask(task, drafts=count, starts=[start, {"family": "unknown"}]) for count in range(8)]
+    programs = [
+        ask(task, drafts=count, starts=[start, {"family": "unknown"}])
+        for count in range(Settings().first_drafts)
+    ]
     (program,) = [program for program in programs if program.decisions.get("splits") == "best"]
     assert "os.system" not in program.code
     assert "images" not in program.decisions
