@@ -14,7 +14,6 @@ from typing import Literal
 from openmle_evo.call import Call
 from openmle_evo.cluster import Cluster
 from openmle_evo.model.settings import ModelSettings
-from openmle_evo.primer import Primer
 from openmle_evo.settings import Settings
 from openmle_evo.shape import divide
 from openmle_gym.errors import InfrastructureError, InputError
@@ -53,7 +52,7 @@ def examine(settings: Settings, server: str | None = None) -> Iterator[Finding]:
     elif not settings.models:
         cure = "To check one: openmle doctor --model NAME --base-url URL"
         yield Finding(state="note", subject="model", detail="none named; the recipes need none", cure=cure)
-    yield from (_model(model) for model in settings.models if model.name != Primer.name)
+    yield from map(_model, settings.language_models)
 
 
 def _local(settings: Settings) -> Finding:

@@ -39,9 +39,8 @@ class Trials:
         return tuple(self._run("calibration", self.plan.evolve, arms)[0].values())
 
     def measure(self, stage: str, harnesses: Mapping[str, Policy]) -> dict[str, Score]:
-        return self._run(stage, self.plan.evolve, {name: self._arm(one) for name, one in harnesses.items()})[
-            0
-        ]
+        arms = {name: self._arm(harness) for name, harness in harnesses.items()}
+        return self._run(stage, self.plan.evolve, arms)[0]
 
     def hold_out(self, start: Policy, tuned: Policy) -> Holdout:
         """With too few tasks for an interval over them, it is over their runs, and holds for them alone."""
@@ -51,9 +50,10 @@ class Trials:
         scores, found = self._run("holdout", self.plan.holdout, arms)
         if tuned == start:
             return Holdout(start=scores[START])
-        effect = pairs.effect(found, against(TUNED, START), lambda pair, arm: pair[arm].ensemble)
         if len(self.plan.holdout) < FEWEST:
             effect = paired({"": scores[TUNED].skills}, {"": scores[START].skills})
+        else:
+            effect = pairs.effect(found, against(TUNED, START), lambda pair, arm: pair[arm].ensemble)
         return Holdout(start=scores[START], tuned=scores[TUNED], effect=effect)
 
     def _arm(self, harness: Policy, **changes: int) -> Settings:
