@@ -1,8 +1,6 @@
 """Fit a blend's calibration on its out-of-fold predictions, and keep it only if it holds on other rows."""
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 
 from openmle_gym.calibration import Calibration
 from openmle_gym.dataset import Dataset
@@ -40,6 +38,9 @@ def _line(truth: Array, numbers: Array) -> Calibration:
 
 def _tilt(truth: Array, chances: Array) -> Calibration:
     """The least log loss, with a weak pull towards no change."""
+    from scipy.optimize import minimize  # A fifth of a second, which other metrics need not wait for.
+    from scipy.special import log_softmax
+
     logs = logarithms(chances)
     outcomes, unchanged = np.eye(logs.shape[1])[truth], np.eye(1 + logs.shape[1])[0]
 

@@ -46,11 +46,16 @@ def _encodings(profile: Profile, view: View) -> Options:
     return ("mixed", "one-hot", "target") if view != "trees" else ("target", "mixed", "ordinal")
 
 
+def _dates(profile: Profile, view: View) -> Options:
+    plain = ("numbers", "levels")
+    return when(profile.dates, *(plain[::-1] if view in ("linear", "smooth") else plain))
+
+
 def _scalings(profile: Profile, view: View) -> Options:
     if view in TREES:
         return ("raw",) if view == "boosted" else ("filled",)
     plain, spread = ("unskewed", "standard", "ranks"), when(profile.steps > 2, "steps", "splines")
-    return (*plain, *spread) if profile.unstructured else (*spread, *plain)
+    return (*plain, *spread) if profile.unstructured or view == "distances" else (*spread, *plain)
 
 
 FEATURES = {
@@ -65,7 +70,7 @@ numbers = numbers[NUMBERS].copy()
 """,
     ),
     "dates": Block(
-        lambda p, view: when(p.dates, *(("numbers", "levels") if view in TREES else ("levels", "numbers"))),
+        _dates,
         """
 for name in DATES:
     when = pd.to_datetime(table[name], format="ISO8601", utc=True, errors="coerce")
@@ -190,7 +195,9 @@ encoders.append(({{ target | code }}, categories.loc[:, categories.max() > {{ FE
         _scalings,
         """
 numbers = numbers.astype(float).where(numbers.abs() < 1e30)
-% if choice == "raw"
+% if decisions.get("linear_tree")
+encoders.append((StandardScaler(), numbers))  # or the leaves' equations are too ill-conditioned to solve
+% elif choice == "raw"
 encoders.append((FunctionTransformer(np.asarray), numbers))
 % else
 % if choice in ["unskewed", "splines"]

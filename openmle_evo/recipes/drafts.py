@@ -8,25 +8,36 @@ from openmle_evo.recipes.profile import Profile
 from openmle_evo.recipes.recipe import LOOKUP, complete, families
 from openmle_evo.recipes.script import size
 
+# fmt: off
 TABLES: tuple[Decisions, ...] = (
     {"family": "lightgbm", "effort": 0.5},
     {"family": "network"},
-    {"family": "linear"},
-    {"family": "lightgbm", "linear_tree": True, "totals": True, "dates": "levels", "path_smooth": 30.0},
     {"family": "kernel"},
-    {"family": "network", "numbers": "splines", "optimiser": "adam", "totals": True, "target": "log"},
-    {"family": "forest", "words": "scores and topics"},
-    {"family": "lightgbm", "extra_trees": True, "num_leaves": 31, "categories": "native", "totals": True},
-    {"family": "network", "dropout": 0.0, "levels": True, "words": "scores and topics"},
-    {"family": "lightgbm", "num_leaves": 4, "target": "sqrt", "pairs": "differences", "gaps": True},
+    {"family": "linear", "numbers": "unskewed", "penalty": 1.0, "codes": False},
+    {"family": "network", "numbers": "splines", "categories": "target", "names": "scores", "dates": "numbers",
+     "layers": 3, "units": 64, "dropout": 0.0, "learning_rate": 0.02},
+    {"family": "lightgbm", "num_leaves": 8, "min_data_in_leaf": 2, "path_smooth": 0.0, "lambda_l2": 1.0,
+     "feature_fraction": 0.3, "categories": "ordinal", "pairs": "ratios", "names": "scores"},
+    {"family": "kernel", "categories": "one-hot", "codes": False, "counts": False, "target": "sqrt",
+     "kernels": 2, "weight_decay": 0.05, "nearby": 0.95},
+    {"family": "lightgbm", "linear_tree": True, "totals": True, "dates": "levels", "path_smooth": 30.0},
+    {"family": "kernel", "categories": "target", "names": "topics", "pairs": "ratios", "totals": True,
+     "target": "log", "weight_decay": 0.5},
+    {"family": "network", "categories": "target", "names": "scores", "dates": "numbers",
+     "pairs": "differences", "weight_decay": 0.5, "learning_rate": 0.005},
+    {"family": "forest", "min_samples_leaf": 2, "max_features": 0.7, "words": "scores and topics"},
     {"family": "linear", "numbers": "splines", "target": "log", "levels": True, "grams": "word pairs"},
-    {"family": "network", "layers": 3, "levels": True, "totals": True},
+    {"family": "kernel", "numbers": "standard", "categories": "target", "levels": True, "nearby": 0.95},
+    {"family": "network", "numbers": "splines", "optimiser": "adam", "totals": True, "target": "log"},
     {"family": "lightgbm", "num_leaves": 63, "path_smooth": 100.0, "feature_fraction": 0.75, "totals": True},
+    {"family": "network", "dropout": 0.0, "levels": True, "words": "scores and topics"},
+    {"family": "lightgbm", "extra_trees": True, "num_leaves": 31, "categories": "native", "totals": True},
     {"family": "neighbours"},
 )
+# fmt: on
 UNSTRUCTURED: tuple[Decisions, ...] = (
     {"family": "linear", "penalty": 1.0},
-    {"family": "kernel", "relevance": 0.0, "words": "scores and topics"},
+    {"family": "kernel", "words": "scores and topics"},
     {"family": "linear", "grams": "word pairs", "penalty": 3.0},
     {"family": "linear", "grams": "letters", "penalty": 0.3, "images": "edges"},
     {"family": "network", "words": "scores and topics"},
@@ -34,7 +45,7 @@ UNSTRUCTURED: tuple[Decisions, ...] = (
     {"family": "forest", "grams": "letters"},
     {"family": "neighbours"},
 )
-OWN_FIRST = 9
+OWN_FIRST = 12
 """So many of these go first; then the priors' recipes take turns with the rest."""
 
 

@@ -11,8 +11,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from openmle_evo.recipes.blocks import Options, View
+from openmle_evo.recipes.kernel import KERNEL
 from openmle_evo.recipes.network import NETWORK
 from openmle_evo.recipes.profile import Profile
+
+SMALLEST_REGION = 700
 
 
 @dataclass(frozen=True)
@@ -76,9 +79,28 @@ def _network(size: Size) -> Mapping[str, float]:
     return {"epochs": epochs, "networks": networks, "batch": batch}
 
 
+def _region_seconds(profile: Profile, rows: float, region: float, kernels: int = 3) -> float:
+    """To solve each region, which holds about half as many rows of its own, and to predict from it."""
+    pair = kernels * (3e-9 + 4e-11 * profile.inputs)
+    return region * (2 * rows * (pair + 6e-12 * region) + profile.asked * pair)
+
+
 def _kernel_rows(profile: Profile, seconds: float) -> float:
-    predicting = profile.asked * (1e-8 + 5e-11 * profile.inputs)
-    return min(math.cbrt(seconds / 4e-11), seconds / predicting, math.sqrt(profile.limits.memory / 60), 15000)
+    fixed = _region_seconds(profile, 0, SMALLEST_REGION)
+    each = _region_seconds(profile, 1, SMALLEST_REGION) - fixed
+    return min((seconds - fixed) / each, 100_000)
+
+
+def _kernel(size: Size) -> Mapping[str, float]:
+    profile, kernels = size.profile, size.choices["kernels"]
+    step = 1.5e-3 + kernels * (7e-4 + 1e-5 * profile.inputs) + size.rows * (3e-8 + 1e-9 * profile.inputs)
+    affordable = (
+        region
+        for region in (6000, 4000, 3000, 2000, 1500, 1000)
+        if _region_seconds(profile, size.rows, region, kernels) < size.seconds
+        and 80 * region**2 < profile.limits.memory / 2
+    )
+    return {"iterations": size.count(70, 1.5 * step, 10), "region": next(affordable, SMALLEST_REGION)}
 
 
 FAMILIES = {
@@ -117,7 +139,7 @@ params = {
     % endfor
     % if decisions.get("linear_tree")
     "linear_tree": True,
-    "linear_lambda": 10.0,
+    "linear_lambda": 1.0,
     % endif
     "bagging_freq": 1,
     "max_bin": {{ 63 if profile.width > 300 else 255 }},
@@ -148,7 +170,9 @@ scouts = curve.pop("cvbooster")
 rounds = int(1.1 * len(next(iter(curve.values()))) * stride / learning_rate)
 model = lgb.train(params | {"learning_rate": learning_rate}, data, rounds)
 prediction = 0.7 * model.predict(X_test) + 0.3 * np.mean(scouts.predict(X_test), axis=0)
-% if profile.regression or profile.classes > 1
+% if decisions.get("linear_tree")
+return prediction.clip(y.min(), y.max())
+% elif profile.regression or profile.classes > 1
 return prediction
 % else
 return np.column_stack([1 - prediction, prediction])
@@ -213,44 +237,12 @@ return model.fit(X, y).{{ predict | code }}(X_test)
         NETWORK,
     ),
     "kernel": Family(
-        "Kernel ridge regression",
+        "A Gaussian process",
         "distances",
-        {
-            "relevance": (0.5, 0.0, 0.25, 0.75),
-            "bandwidth": (2.0, 0.5, 1.0, 5.0),
-            "smooth": (False, True),
-        },
+        {"kernels": (3, 2, 5), "weight_decay": (0.2, 0.05, 0.5, 1.5), "nearby": (0.8, 0.5, 0.95)},
         _kernel_rows,
-        lambda z: {},
-        """
-bandwidth = {{ decisions.bandwidth }}
-reach = bandwidth * np.sqrt(2 * X.var(axis=0).sum()) + 1e-6
-
-def similarity(rows):
-    distance = np.sqrt(np.abs((rows**2).sum(1)[:, None] - 2 * rows @ X.T + (X**2).sum(1))) / reach
-    % if decisions.smooth
-    return (1 + 2 * distance) * np.exp(-2 * distance)
-    % else
-    return np.exp(-distance)
-    % endif
-
-def solve(rows, ridge):
-    # The weights of the first rows, and what each would be predicted as had it been left out.
-    inverse = linalg.inv(kernel[:rows, :rows] + ridge * np.eye(rows, dtype=np.float32), assume_a="pos")
-    weights = inverse @ wanted[:rows]
-    return weights, wanted[:rows] - weights / inverse.diagonal()[:, None]
-
-wanted = {{ wanted | code }}
-wanted, kernel, few = (wanted - wanted.mean(axis=0)).astype(np.float32), similarity(X), min(n, 700)
-ridge = min([0.01, 0.05, 0.25, 1.0], key=lambda ridge: np.mean((solve(few, ridge)[1] - wanted[:few]) ** 2))
-weights, left_out = solve(n, ridge)
-scores = np.vstack([similarity(X_test[i : i + 2000]) @ weights for i in range(0, len(X_test), 2000)])
-% if profile.regression
-return scores[:, 0] + y.mean()
-% else
-return LogisticRegression(C=10.0, max_iter=200).fit(left_out, y).predict_proba(scores)
-% endif
-""",
+        _kernel,
+        KERNEL,
     ),
     "neighbours": Family(
         "Nearest neighbours",

@@ -29,6 +29,44 @@ def _image_seconds(profile: Profile, choice: JsonValue) -> float:
     return len(profile.images) * (1e-3 if choice in ("pixels", "edges") else 0.02 / _speed(profile) + 1e-3)
 
 
+def _word_seconds(profile: Profile) -> float:
+    return 4e-5 + 2e-6 * profile.classes * profile.targets
+
+
+WORDS = r"""
+for name in {{ columns | code }}:
+    text = table[name].fillna("(none)").str[:5000]
+    % set words = 'dict(token_pattern=r"\\w+|[^\\w\\s]", ngram_range=(1, %d))'
+    % set letters = 'dict(analyzer="char_wb", ngram_range=(2, 4))'
+    % if grams == "auto"
+    if text.str.len().mean() < 30:
+        grams = {{ letters | code }}
+    else:
+        grams = {{ (words % 1) | code }}
+    % elif grams == "letters"
+    grams = {{ letters | code }}
+    % else
+    grams = {{ (words % (1 if grams == "words" else 2)) | code }}
+    % endif
+    vectorizer = TfidfVectorizer(**grams, max_features={{ vocabulary }}, sublinear_tf=True, dtype=np.float32)
+    codes, texts = pd.factorize(text)
+    words = vectorizer.fit_transform(texts)[codes]
+    % if choice == "sparse"
+    encoders.append((FunctionTransformer(), words * 3))
+    % endif
+    % if "scores" in choice
+    # A training row is scored by a model that never saw its label.
+    ridge = Ridge(alpha=2.0, tol=0.01)
+    scores = [cross_val_predict(ridge, words[:n], goal, cv=KFold(min(n, 4), shuffle=True))]
+    scores.append(ridge.fit(words[:n], goal).predict(words[n:]))
+    numbers = numbers.join(pd.DataFrame(np.concatenate(scores)).add_prefix(f"{name} score "))
+    % endif
+    % if "topics" in choice
+    topics = words @ randomized_svd(words[:n], n_components=32, n_iter=2)[2].T
+    numbers = numbers.join(pd.DataFrame(topics).add_prefix(f"{name} topic "))
+    % endif
+"""
+
 MEDIA = {
     "sizes": Block(
         lambda p, view: when(p.files, *((False, True) if p.images or p.sounds else (True,))),
@@ -148,39 +186,12 @@ for name in TEXTS:
     "grams": Block(lambda p, view: when(p.texts, "auto", "words", "word pairs", "letters"), ""),
     "words": Block(
         lambda p, view: when(p.texts, *_words(p, view)),
-        r"""
-for name in TEXTS:
-    text = table[name].fillna("(none)").str[:5000]
-    % set words = 'dict(token_pattern=r"\\w+|[^\\w\\s]", ngram_range=(1, %d))'
-    % set letters = 'dict(analyzer="char_wb", ngram_range=(2, 4))'
-    % if decisions.grams == "auto"
-    if text.str.len().mean() < 30:
-        grams = {{ letters | code }}
-    else:
-        grams = {{ (words % 1) | code }}
-    % elif decisions.grams == "letters"
-    grams = {{ letters | code }}
-    % else
-    grams = {{ (words % (1 if decisions.grams == "words" else 2)) | code }}
-    % endif
-    vectorizer = TfidfVectorizer(**grams, max_features={{ vocabulary }}, sublinear_tf=True, dtype=np.float32)
-    codes, texts = pd.factorize(text)
-    words = vectorizer.fit_transform(texts)[codes]
-    % if choice == "sparse"
-    encoders.append((FunctionTransformer(), words * 3))
-    % endif
-    % if "scores" in choice
-    # A training row is scored by a model that never saw its label.
-    ridge = Ridge(alpha=2.0, tol=0.01)
-    scores = [cross_val_predict(ridge, words[:n], goal, cv=KFold(min(n, 4), shuffle=True))]
-    scores.append(ridge.fit(words[:n], goal).predict(words[n:]))
-    numbers = numbers.join(pd.DataFrame(np.concatenate(scores)).add_prefix(f"{name} score "))
-    % endif
-    % if "topics" in choice
-    topics = words @ randomized_svd(words[:n], n_components=32, n_iter=2)[2].T
-    numbers = numbers.join(pd.DataFrame(topics).add_prefix(f"{name} topic "))
-    % endif
-""",
-        lambda p, _: len(p.texts) * (4e-5 + 2e-6 * p.classes * p.targets),
+        '% set columns, grams = "TEXTS", decisions.grams' + WORDS,
+        lambda p, _: len(p.texts) * _word_seconds(p),
+    ),
+    "names": Block(
+        lambda p, view: when(p.names, False, *(c for c in _words(p, view) if c)),
+        '% set columns, grams = "NAMES", "letters"' + WORDS,
+        lambda p, _: len(p.names) * _word_seconds(p),
     ),
 }

@@ -66,6 +66,12 @@ class Profile:
     def many_valued(self) -> list[str]:
         return [c.name for c in self.columns if c.type == "category" and c.distinct > FEW]
 
+    @cached_property
+    def names(self) -> list[str]:
+        """Categories with so many values that their spelling may tell what a rare one is like."""
+        least = max(50, self.task.rows / 20)
+        return [c.name for c in self.columns if c.type == "category" and c.distinct > least]
+
     @property
     def unstructured(self) -> bool:
         """Whether text, images or sound are most of what there is."""

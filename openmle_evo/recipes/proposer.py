@@ -20,7 +20,7 @@ DRAWS = 20
 
 CULPRITS: dict[str, Decisions] = {
     r"timm|huggingface|torch": {"images": "edges", "meanings": False},
-    r"feature_extraction|randomized_svd|cross_val_predict": {"words": False},
+    r"feature_extraction|randomized_svd|cross_val_predict": {"words": False, "names": False},
     r"_target_encoder": {"categories": "one-hot"},
     r"_polynomial|_data\.py|arcsinh": {"numbers": "standard"},
     r"infinity|infinite|NaN|non-finite": {"target": "plain", "numbers": "ranks", "pairs": False},
@@ -105,7 +105,7 @@ def _debug(profile: Profile, recipe: Decisions, parent: Parent) -> Iterator[Deci
 
 def _features(recipe: Decisions) -> Decisions:
     """The decisions that mean the same under any model."""
-    shared = BLOCKS.keys() - {"numbers", "categories", "words"} | {
+    shared = BLOCKS.keys() - {"numbers", "categories", "words", "names"} | {
         "target",
         "balance",
         "ordered",

@@ -98,6 +98,7 @@ def _learner(profile: Profile, decisions: Decisions, values: dict[str, Any]) -> 
         "CATEGORIES": profile.categories,
         "DATES": profile.dates,
         "TEXTS": profile.texts,
+        "NAMES": profile.names if decisions.get("names") else [],
     }
     numbers = set(profile.numbers)
     others = [task.id, *(column.name for column in task.columns if column.name not in numbers)]
@@ -123,7 +124,7 @@ def _learner(profile: Profile, decisions: Decisions, values: dict[str, Any]) -> 
         "absolute": task.metric == "mae",
         "role": "Regressor" if profile.regression else "Classifier",
         "predict": "predict" if profile.regression else "predict_proba",
-        "vocabulary": min(100_000, 600_000 // profile.classes // max(1, len(profile.texts))),
+        "vocabulary": min(100_000, 600_000 // profile.classes // max(1, len(profile.texts + profile.names))),
         "has_categories": bool(profile.categories or decisions.get("codes") or decisions.get("levels"))
         or decisions.get("dates") == "levels",
     }

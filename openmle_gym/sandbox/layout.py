@@ -63,6 +63,9 @@ class Layout:
             "HF_HUB_OFFLINE": "1",
             "HOME": temporary,
             "LANG": "C.UTF-8",
+            # The values that glibc adapts to in a long process. Below them, arrays cost no page faults.
+            "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+            "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
             "MPLBACKEND": "Agg",
             "PYTHONHASHSEED": "0",
             "PYTHONUNBUFFERED": "1",

@@ -1,0 +1,99 @@
+"""The code of the kernel family: a Gaussian process that learns how much each column counts.
+
+It is written in NumPy because scikit-learn's keeps a matrix of every pair of rows for each column, and learns
+from all rows at once. Here a step looks at one small batch, so learning costs the same on any table.
+"""
+
+KERNEL = '''
+wanted = {{ wanted | code }}.astype(np.float32)
+wanted = (wanted - wanted.mean(axis=0)) / (wanted.std() + 1e-9)
+kernels = {{ decisions.kernels }}
+iterations = {{ iterations }}
+batch_size = 320
+learning_rate = 0.3
+weight_decay = {{ decisions.weight_decay }}
+nearby = {{ decisions.nearby }}
+region_rows = {{ region }}
+random = np.random.default_rng(SEED)
+
+def matern(rows, others):
+    """How alike each pair of rows is, and how fast that fades."""
+    rows, others = rows.astype(float), others.astype(float)
+    squares = rows @ (-2 * others.T) + (rows**2).sum(axis=1)[:, None] + (others**2).sum(axis=1)
+    distance = np.sqrt(squares.astype(np.float32).clip(0, 400))
+    fading = np.exp(-distance)
+    return (1 + distance) * fading, fading
+
+def with_noise(covariance, settings):
+    """Each kernel's settings are its height, its noise, and then a scale for each column."""
+    height, noise = settings[:, :2].sum(axis=0)
+    covariance.flat[:: len(covariance) + 1] += noise + 2e-7 * len(covariance) * height
+    return covariance
+
+def gradient(settings, rows):
+    """Of these rows' log likelihood, by the logarithms of the settings."""
+    views = [X[rows] * own[2:] for own in settings]
+    alikes, fadings = zip(*(matern(view, view) for view in views))
+    inverse = linalg.inv(with_noise(np.tensordot(settings[:, 0], alikes, 1), settings), assume_a="pos")
+    weights = inverse @ wanted[rows]
+    pull, found = weights @ weights.T / wanted.shape[1] - inverse, []
+    for own, view, alike, fading in zip(settings, views, alikes, fadings):
+        slope = pull * fading
+        by_scale = 2 * (view * (slope @ view - slope.sum(axis=1)[:, None] * view)).sum(axis=0)
+        found.append([own[0] * np.vdot(pull, alike), own[1] * pull.trace(), *own[0] * by_scale])
+    return np.array(found)
+
+def some_rows(distances, count):
+    """The nearest show the fine detail, and a sample of the rest shows the trends."""
+    order, near = np.argsort(distances), int(count * nearby)
+    return np.concatenate([order[:near], random.permutation(order[near:])[: count - near]])
+
+# The kernels start with different reaches, and come to attend to different columns.
+start = np.linspace(-1, 1, kernels)[:, None] - np.log(X.var(axis=0).sum() + 1e-6) / 2 + np.zeros(X.shape[1])
+start = np.hstack([np.log([[1 / kernels, 0.2 / kernels]] * kernels), start]).astype(np.float32)
+logs, mean, square = start.copy(), 0, 0
+for step in range(iterations):
+    scales = np.exp(logs[:, 2:].max(axis=0) + 2 * random.standard_normal(X.shape[1], np.float32))
+    rows = some_rows(np.square(X - X[random.integers(n)]) @ scales**2, batch_size)
+    climb = gradient(np.exp(logs), rows) - weight_decay * (logs - start)
+    mean += 0.3 * (climb - mean)
+    square += max(0.1, 1 / (step + 1)) * (climb**2 - square)
+    logs += learning_rate * min(1, 2 - 2 * step / iterations) * mean / (np.sqrt(square) + 0.1)
+settings = np.exp(logs)
+
+def covariances(rows, others):
+    for chunk in np.array_split(rows, len(rows) // 128 + 1):
+        yield sum(own[0] * matern(chunk * own[2:], others * own[2:])[0] for own in settings)
+
+def regions(rows):
+    """Halve along the main axis until the training rows fit among the nearby."""
+    if n < 2 * region_rows or (rows < n).sum() <= region_rows * nearby:
+        return [rows]
+    axis = randomized_svd(points[rows] - points[rows].mean(axis=0), 1, n_oversamples=2, n_iter=2)[0][:, 0]
+    return [region for half in np.array_split(rows[np.argsort(axis)], 2) for region in regions(half)]
+
+everything = np.vstack([X, X_test])
+points = everything * np.sqrt(settings[:, 0] @ settings[:, 2:].clip(0, 5) ** 2)
+scores = np.zeros((len(points), wanted.shape[1]))
+for region in regions(np.arange(len(points))):
+    own_rows, asked = region[region < n], region[region >= n]
+    distances = np.square(points[:n] - points[region].mean(axis=0)).sum(axis=1)
+    distances[own_rows] = -1
+    rows = some_rows(distances, max(region_rows, len(own_rows)))
+    covariance = with_noise(np.vstack(list(covariances(X[rows], X[rows]))), settings)
+    % if profile.regression
+    weights = linalg.cho_solve(linalg.cho_factor(covariance.T, overwrite_a=True), wanted[rows])
+    % else
+    inverse = linalg.inv(covariance, assume_a="pos")
+    weights = inverse @ wanted[rows]
+    left_out = wanted[rows] - weights / inverse.diagonal()[:, None]
+    scores[rows[distances[rows] < 0]] = left_out[distances[rows] < 0]
+    % endif
+    scores[asked] = np.vstack([part @ weights for part in covariances(everything[asked], X[rows])])
+% if profile.regression
+return scores[n:, 0] + y.mean()
+% else
+# Each training row's score is what it would have been had the row been left out.
+return LogisticRegression(C=3.0, max_iter=200).fit(scores[:n], y).predict_proba(scores[n:])
+% endif
+'''
