@@ -25,9 +25,10 @@ TABLES: tuple[Decisions, ...] = (
      "target": "log", "weight_decay": 0.5},
     {"family": "network", "categories": "target", "names": "scores", "dates": "numbers",
      "pairs": "differences", "weight_decay": 0.5, "learning_rate": 0.005},
+    {"family": "kernel", "numbers": "standard", "categories": "target", "levels": True, "nearby": 0.95,
+     "trend": True},
     {"family": "forest", "min_samples_leaf": 2, "max_features": 0.7, "words": "scores and topics"},
     {"family": "linear", "numbers": "splines", "target": "log", "levels": True, "grams": "word pairs"},
-    {"family": "kernel", "numbers": "standard", "categories": "target", "levels": True, "nearby": 0.95},
     {"family": "network", "numbers": "splines", "optimiser": "adam", "totals": True, "target": "log"},
     {"family": "lightgbm", "num_leaves": 63, "path_smooth": 100.0, "feature_fraction": 0.75, "totals": True},
     {"family": "network", "dropout": 0.0, "levels": True, "words": "scores and topics"},
@@ -45,7 +46,7 @@ UNSTRUCTURED: tuple[Decisions, ...] = (
     {"family": "forest", "grams": "letters"},
     {"family": "neighbours"},
 )
-OWN_FIRST = 12
+OWN_FIRST = 13
 """So many of these go first; then the priors' recipes take turns with the rest."""
 
 

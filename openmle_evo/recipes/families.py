@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from openmle_evo.recipes.blocks import Options, View
+from openmle_evo.recipes.blocks import Options, View, when
 from openmle_evo.recipes.kernel import KERNEL
 from openmle_evo.recipes.network import NETWORK
 from openmle_evo.recipes.profile import Profile
@@ -45,6 +45,8 @@ class Family:
     sizes: Callable[[Size], Mapping[str, float]]
     code: str
     library: str = "scikit-learn"
+    extras: Callable[[Profile], dict[str, Options]] = lambda profile: {}
+    """Options that only some tasks have."""
 
 
 def _round_seconds(profile: Profile, rows: float) -> float:
@@ -179,6 +181,7 @@ return np.column_stack([1 - prediction, prediction])
 % endif
 """,
         library="lightgbm",
+        extras=lambda p: {"linear_tree": when(p.regression and p.width <= 300, False, True)},
     ),
     "forest": Family(
         "A forest",
@@ -243,6 +246,7 @@ return model.fit(X, y).{{ predict | code }}(X_test)
         _kernel_rows,
         _kernel,
         KERNEL,
+        extras=lambda p: {"trend": when(p.regression, False, True)},
     ),
     "neighbours": Family(
         "Nearest neighbours",

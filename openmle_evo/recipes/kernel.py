@@ -5,8 +5,14 @@ from all rows at once. Here a step looks at one small batch, so learning costs t
 """
 
 KERNEL = '''
-wanted = {{ wanted | code }}.astype(np.float32)
-wanted = (wanted - wanted.mean(axis=0)) / (wanted.std() + 1e-9)
+% if decisions.get("trend")
+trend = Ridge(n / 300).fit(X, y)  # kernels alone would guess the mean far from the training rows
+wanted = (y - trend.predict(X))[:, None]
+% else
+wanted = {{ wanted | code }}
+% endif
+unit = wanted.std() + 1e-9
+wanted = ((wanted - wanted.mean(axis=0)) / unit).astype(np.float32)
 kernels = {{ decisions.kernels }}
 iterations = {{ iterations }}
 batch_size = 320
@@ -90,8 +96,10 @@ for region in regions(np.arange(len(points))):
     scores[rows[distances[rows] < 0]] = left_out[distances[rows] < 0]
     % endif
     scores[asked] = np.vstack([part @ weights for part in covariances(everything[asked], X[rows])])
-% if profile.regression
-return scores[n:, 0] + y.mean()
+% if decisions.get("trend")
+return trend.predict(X_test) + unit * scores[n:, 0]
+% elif profile.regression
+return y.mean() + unit * scores[n:, 0]
 % else
 # Each training row's score is what it would have been had the row been left out.
 return LogisticRegression(C=3.0, max_iter=200).fit(scores[:n], y).predict_proba(scores[n:])

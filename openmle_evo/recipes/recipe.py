@@ -3,7 +3,7 @@
 from pydantic import JsonValue
 
 from openmle_evo.node import Decisions
-from openmle_evo.recipes.blocks import ENCODERS, FEATURES, Options, when
+from openmle_evo.recipes.blocks import ENCODERS, FEATURES, Options
 from openmle_evo.recipes.families import FAMILIES
 from openmle_evo.recipes.media import MEDIA
 from openmle_evo.recipes.profile import Profile
@@ -25,10 +25,7 @@ def options(profile: Profile, family: str) -> dict[str, Options]:
     if family == LOOKUP:
         return {"copy_above": (0.3, 0.02, 0.9)}
     blocks = {name: block.options(profile, FAMILIES[family].view) for name, block in BLOCKS.items()}
-    every = blocks | dict(FAMILIES[family].options) | _for_metric(profile)
-    every["linear_tree"] = when(
-        family == "lightgbm" and profile.regression and profile.width <= 300, False, True
-    )
+    every = blocks | dict(FAMILIES[family].options) | FAMILIES[family].extras(profile) | _for_metric(profile)
     return {name: values for name, values in every.items() if values} | {"effort": EFFORTS, "seed": range(10)}
 
 

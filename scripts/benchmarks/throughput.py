@@ -3,6 +3,7 @@
     python -m scripts.benchmarks.throughput FOLDER [ENTRY...]
 
 A scripted model answers at once with a short scikit-learn program, for one split of a table of 1,400 by 57.
+`forks` is no harness at all: it only runs those programs, each in a fork of a warm process, on every core.
 """
 
 import json
@@ -20,7 +21,7 @@ from scripts.benchmarks import peers
 from tests.command import model, openmle, show
 from tests.scripted import Raw, Scripted, program
 
-ENTRIES = {"openmle": 500, "openevolve-inside": 500, "openevolve-subprocess": 60, "aide": 40}
+ENTRIES = {"openmle": 500, "forks": 500, "openevolve-inside": 500, "openevolve-subprocess": 60, "aide": 40}
 """How many candidates each gets. The slow ones get fewer."""
 PROGRAM = """\
 import pandas as pd
@@ -29,6 +30,21 @@ train, test = pd.read_csv("input/train.csv"), pd.read_csv("input/test.csv")
 features = [name for name in test if name != "id"]
 fitted = LogisticRegression(C={}).fit(train[features], train["y"])
 test[["id"]].assign(y=fitted.predict_proba(test[features])[:, 1]).to_csv("submission.csv", index=False)
+"""
+
+
+FORKS = """\
+import gc, os, sys
+import pandas, sklearn.linear_model
+program, worked = open("first.py").read(), 0
+exec(program)
+gc.freeze()
+for _ in range(int(sys.argv[1])):
+    if not os.fork():
+        exec(program)
+        os._exit(0)
+    worked += os.wait()[1] == 0
+print(worked)
 """
 
 
@@ -67,6 +83,12 @@ def measure(environments: Path, entry: str, folder: Path) -> None:
             openmle("search", *task, *model(server), "--evals", ENTRIES[entry], "--out", folder / "run")
             seconds = time.monotonic() - began
             worked = sum(node["status"] == "ok" for node in show(folder / "run")["nodes"])
+        elif peer == "forks":
+            command = [sys.executable, "-c", FORKS, str(ENTRIES[entry] // os.cpu_count())]
+            options = {"cwd": folder, "env": os.environ | {"OMP_NUM_THREADS": "1"}, "stdout": subprocess.PIPE}
+            forkers = [subprocess.Popen(command, **options) for _ in range(os.cpu_count())]
+            worked = sum(int(forker.communicate()[0]) for forker in forkers)
+            seconds = time.monotonic() - began
         else:
             variables = {"OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "none", "OMP_NUM_THREADS": "1"}
             command = [*peers.command(environments, peer), str(ENTRIES[entry]), mode]
@@ -82,8 +104,8 @@ if __name__ == "__main__":
             measure(environments, entries[0], Path(scratch))
     else:
         for entry in entries:
-            if entry != "openmle":
-                peers.command(environments, entry.partition("-")[0])
+            if (peer := entry.partition("-")[0]) in peers.PACKAGES:
+                peers.command(environments, peer)
             # The scripted server must be inside the peer's network, so this script goes there with it.
             itself = [sys.executable, "-m", __spec__.name, environments, entry, "--offline"]
             subprocess.run([*peers.OFFLINE, *itself], check=True)

@@ -86,6 +86,22 @@ def test_the_pieces_of_a_code_are_features(tmp_path):
     assert skill(data, {"codes": False}) < 0.5
 
 
+def test_the_spelling_of_a_name_is_a_feature(tmp_path):
+    trades = np.random.default_rng(0).choice(["bank", "mines", "foods"], 400)
+    data = dataset(tmp_path, pd.DataFrame({"firm": [f"x{i}{t}" for i, t in enumerate(trades)], "y": trades}))
+    assert data.task.columns[0].type == "category"
+    assert skill(data, {"names": "scores", "codes": False}) > 0.9
+    assert skill(data, {"names": False, "codes": False}) < 0.2
+
+
+def test_linear_leaves_survive_numbers_of_very_different_sizes(tmp_path):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(1000, 3)), columns=["a", "b", "c"])
+    frame["y"] = frame["a"] + np.sin(frame["b"]) + random.normal(0, 0.1, 1000)
+    frame = frame.assign(stamp=1.6e9 + 1000 * frame["c"].round(), again=lambda frame: frame["stamp"] * 3)
+    assert skill(dataset(tmp_path, frame), {"linear_tree": True}) > 0.8
+
+
 def test_strings_are_looked_up_or_copied(tmp_path):
     words = [["1", "NA", "2", f"word{i}", f"a\r{i}"][i % 5] for i in range(200)]
     after = [{"1": "one", "2": "two"}.get(word, word) for word in words]
