@@ -12,7 +12,7 @@ Weight = Annotated[float, Field(ge=0, le=5)]
 
 class Policy(Record):
     drafts: int | None = Field(default=None, ge=1, le=1000)
-    """Before any other move. None: five, or twelve with the recipes, and at most a third of `evals`."""
+    """Before any other move. None: five, or fourteen with the recipes, and at most a third of `evals`."""
     fresh_drafts: Share = 0.1
     """Of the later moves."""
     selection_temperature: float = Field(default=0.25, ge=0.05, le=100)

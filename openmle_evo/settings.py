@@ -161,7 +161,7 @@ class Settings(Budgets, Compute, Policy):
     @property
     def first_drafts(self) -> int:
         # Recipes cost no tokens, and the ensemble wants several of each kind.
-        usual = 12 if self.recipes else 5
+        usual = 14 if self.recipes else 5
         return self.drafts or (min(usual, max(2, self.evals // 3)) if self.evals else usual)
 
     @property

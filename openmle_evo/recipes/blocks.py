@@ -26,6 +26,8 @@ class Block:
     code: str
     seconds: Callable[[Profile, JsonValue], float] = lambda profile, choice: 0.0
     """For each row, of training and test alike."""
+    columns: int = 0
+    """How many it adds, where that is enough to matter for memory."""
 
 
 def when(condition: object, *options: JsonValue) -> Options:
@@ -134,6 +136,7 @@ for first, second in combinations(strength.nlargest(6).index, 2):
     numbers[f"{first} * {second}"] = numbers[first] * numbers[second]
     % endif
 """,
+        columns=30,
     ),
     "levels": Block(
         lambda p, view: when(0 < len(p.numbers) <= 100, False, True),
@@ -150,6 +153,7 @@ for name in NUMBERS:
 for first, second in combinations(table[CATEGORIES].nunique().nlargest(5).index, 2):
     categories[f"{first} and {second}"] = table.groupby([first, second], dropna=False).ngroup()
 """,
+        columns=10,
     ),
     "counts": Block(
         lambda p, view: when(p.many_valued, True, False),

@@ -46,7 +46,7 @@ UNSTRUCTURED: tuple[Decisions, ...] = (
     {"family": "forest", "grams": "letters"},
     {"family": "neighbours"},
 )
-OWN_FIRST = 13
+OWN_FIRST = 11
 """So many of these go first; then the priors' recipes take turns with the rest."""
 
 

@@ -98,9 +98,9 @@ def _kernel(size: Size) -> Mapping[str, float]:
     step = 1.5e-3 + kernels * (7e-4 + 1e-5 * profile.inputs) + size.rows * (3e-8 + 1e-9 * profile.inputs)
     affordable = (
         region
-        for region in (6000, 4000, 3000, 2000, 1500, 1000)
+        for region in (4000, 3000, 2000, 1500, 1000)
         if _region_seconds(profile, size.rows, region, kernels) < size.seconds
-        and 80 * region**2 < profile.limits.memory / 2
+        and 50 * region**2 < profile.limits.memory / 2
     )
     return {"iterations": size.count(70, 1.5 * step, 10), "region": next(affordable, SMALLEST_REGION)}
 

@@ -57,6 +57,9 @@ goal = y[:, None].astype(np.float32)
 
 # Features, for the training rows and then the test rows
 table = pd.concat([train[test.columns], test], ignore_index=True)
+% if large
+train, test = train.drop(columns=test.columns), test[[ID]].copy()
+% endif
 numbers = {{ ("table[NUMBERS].copy()" if profile.numbers else "table[[]].assign(constant=0.0)") | code }}
 % if has_categories
 categories = table[{{ ("CATEGORIES" if profile.categories else "[]") | code }}].copy()
@@ -73,13 +76,18 @@ encoders = [(encoder, part) for encoder, part in encoders if part.shape[1]]
 % set labels = ", y" if targets == "TARGET" else ""
 X = [encoder.fit_transform(part[:n]{{ labels | code }}) for encoder, part in encoders]
 X_test = [encoder.transform(part[n:]) for encoder, part in encoders]
+% if large
+table = numbers = categories = encoders = None  # make room
+% endif
 % if sparse
-X, X_test = (sparse.hstack([sparse.csr_array(p) for p in parts], "csr", np.float32) for parts in (X, X_test))
+X = sparse.hstack([sparse.csr_array(part, dtype=np.float32) for part in X], "csr")
+X_test = sparse.hstack([sparse.csr_array(part, dtype=np.float32) for part in X_test], "csr")
 % else
-X, X_test = np.hstack(X, dtype=np.float32), np.hstack(X_test, dtype=np.float32)
+X = np.hstack(X, dtype=np.float32)
+X_test = np.hstack(X_test, dtype=np.float32)
 % endif
 % if view not in TREES and not sparse
-X_test = X_test.clip(X.min(axis=0) - 1, X.max(axis=0) + 1)  # no wild guesses from a wild value
+X_test.clip(X.min(axis=0) - 1, X.max(axis=0) + 1, out=X_test)  # no wild guesses from a wild value
 % endif
 % if decisions.get("relevance")
 # Distance counts for more along the columns that a quick forest finds useful.

@@ -75,11 +75,13 @@ def regions(rows):
     """Halve along the main axis until the training rows fit among the nearby."""
     if n < 2 * region_rows or (rows < n).sum() <= region_rows * nearby:
         return [rows]
-    axis = randomized_svd(points[rows] - points[rows].mean(axis=0), 1, n_oversamples=2, n_iter=2)[0][:, 0]
-    return [region for half in np.array_split(rows[np.argsort(axis)], 2) for region in regions(half)]
+    some = points[random.choice(rows, 1000)]
+    axis = randomized_svd(some - some.mean(axis=0), 1)[2][0]
+    halves = np.array_split(rows[np.argsort(points[rows] @ axis)], 2)
+    return regions(halves[0]) + regions(halves[1])
 
-everything = np.vstack([X, X_test])
-points = everything * np.sqrt(settings[:, 0] @ settings[:, 2:].clip(0, 5) ** 2)
+points = np.vstack([X, X_test])
+points *= np.sqrt(settings[:, 0] @ settings[:, 2:].clip(0, 5) ** 2)
 scores = np.zeros((len(points), wanted.shape[1]))
 for region in regions(np.arange(len(points))):
     own_rows, asked = region[region < n], region[region >= n]
@@ -95,7 +97,7 @@ for region in regions(np.arange(len(points))):
     left_out = wanted[rows] - weights / inverse.diagonal()[:, None]
     scores[rows[distances[rows] < 0]] = left_out[distances[rows] < 0]
     % endif
-    scores[asked] = np.vstack([part @ weights for part in covariances(everything[asked], X[rows])])
+    scores[asked] = np.vstack([part @ weights for part in covariances(X_test[asked - n], X[rows])])
 % if decisions.get("trend")
 return trend.predict(X_test) + unit * scores[n:, 0]
 % elif profile.regression

@@ -18,6 +18,8 @@ from openmle_evo.recipes.recipe import BLOCKS, LOOKUP
 
 LISTED = 40
 """More columns than this are not spelt out."""
+LARGE = 5e6
+"""With more cells than this, a program lets go of each table once it has served."""
 MEMORY_SHARE = 0.45
 """Of its limit, what a program is sized for. The driver's copy of a large table needs room too."""
 
@@ -64,9 +66,11 @@ def size(profile: Profile, decisions: Decisions) -> Size:
     choices: dict[str, Any] = decisions
     family, effort, limit = FAMILIES[choices["family"]], choices["effort"], profile.limits.seconds
     each = 1e-6 + 2e-7 * len(profile.task.columns)
-    each += sum(block.seconds(profile, choices[name]) for name, block in BLOCKS.items() if choices.get(name))
+    blocks = {name: block for name, block in BLOCKS.items() if choices.get(name)}
+    each += sum(block.seconds(profile, choices[name]) for name, block in blocks.items())
+    columns = len(profile.task.columns) + profile.media + sum(block.columns for block in blocks.values())
     dense = profile.width if family.view == "trees" else 0 if family.view == "boosted" else profile.inputs
-    row_bytes = 400 + 40 * (len(profile.task.columns) + profile.media) + 10 * dense
+    row_bytes = 400 + 40 * columns + 10 * dense
     fitting = MEMORY_SHARE * profile.limits.memory / row_bytes
     most = limit * min(0.25 * effort, 0.5)
     rows = min(
@@ -114,6 +118,7 @@ def _learner(profile: Profile, decisions: Decisions, values: dict[str, Any]) -> 
         "one_thread": profile.environment.cores > 1
         and not (profile.images or decisions.get("meanings"))
         and (room.rows * profile.width < 2e6 or decisions["family"] == "network"),
+        "large": task.rows * len(task.columns) > LARGE,
         "FEW": FEW,
         "TREES": TREES,
         "lists": {name: names for name, names in lists.items() if names and not (wide and name == "NUMBERS")},
