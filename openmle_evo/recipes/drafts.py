@@ -19,7 +19,7 @@ TABLES: tuple[Decisions, ...] = (
     {"family": "lightgbm", "num_leaves": 8, "min_data_in_leaf": 2, "path_smooth": 0.0, "lambda_l2": 1.0,
      "feature_fraction": 0.3, "categories": "ordinal", "pairs": "ratios", "names": "scores"},
     {"family": "kernel", "categories": "one-hot", "codes": False, "counts": False, "target": "sqrt",
-     "kernels": 2, "weight_decay": 0.05, "nearby": 0.95},
+     "kernels": 3, "weight_decay": 0.05, "nearby": 0.95},
     {"family": "lightgbm", "linear_tree": True, "totals": True, "dates": "levels", "path_smooth": 30.0},
     {"family": "kernel", "categories": "target", "names": "topics", "pairs": "ratios", "totals": True,
      "target": "log", "weight_decay": 0.5},

@@ -81,7 +81,7 @@ def _network(size: Size) -> Mapping[str, float]:
     return {"epochs": epochs, "networks": networks, "batch": batch}
 
 
-def _region_seconds(profile: Profile, rows: float, region: float, kernels: int = 3) -> float:
+def _region_seconds(profile: Profile, rows: float, region: float, kernels: int = 5) -> float:
     """To solve each region, which holds about half as many rows of its own, and to predict from it."""
     pair = kernels * (3e-9 + 4e-11 * profile.inputs)
     return region * (2 * rows * (pair + 6e-12 * region) + profile.asked * pair)
@@ -90,6 +90,7 @@ def _region_seconds(profile: Profile, rows: float, region: float, kernels: int =
 def _kernel_rows(profile: Profile, seconds: float) -> float:
     fixed = _region_seconds(profile, 0, SMALLEST_REGION)
     each = _region_seconds(profile, 1, SMALLEST_REGION) - fixed
+    each += 5e-9 * profile.inputs * profile.classes
     return min((seconds - fixed) / each, 100_000)
 
 
@@ -242,7 +243,7 @@ return model.fit(X, y).{{ predict | code }}(X_test)
     "kernel": Family(
         "A Gaussian process",
         "distances",
-        {"kernels": (3, 2, 5), "weight_decay": (0.2, 0.05, 0.5, 1.5), "nearby": (0.8, 0.5, 0.95)},
+        {"kernels": (5, 3, 8), "weight_decay": (0.2, 0.05, 0.5, 1.5), "nearby": (0.8, 0.5, 0.95)},
         _kernel_rows,
         _kernel,
         KERNEL,

@@ -77,7 +77,7 @@ encoders = [(encoder, part) for encoder, part in encoders if part.shape[1]]
 X = [encoder.fit_transform(part[:n]{{ labels | code }}) for encoder, part in encoders]
 X_test = [encoder.transform(part[n:]) for encoder, part in encoders]
 % if large
-table = numbers = categories = encoders = None  # make room
+del table, numbers, encoders  # make room
 % endif
 % if sparse
 X = sparse.hstack([sparse.csr_array(part, dtype=np.float32) for part in X], "csr")

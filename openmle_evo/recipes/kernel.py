@@ -55,7 +55,8 @@ def some_rows(distances, count):
     return np.concatenate([order[:near], random.permutation(order[near:])[: count - near]])
 
 # The kernels start with different reaches, and come to attend to different columns.
-start = np.linspace(-1, 1, kernels)[:, None] - np.log(X.var(axis=0).sum() + 1e-6) / 2 + np.zeros(X.shape[1])
+reaches = np.linspace(-1, 1, kernels) - np.log(X.var(axis=0).sum() + 1e-6) / 2
+start = random.normal(reaches[:, None], 0.7, (kernels, X.shape[1]))
 start = np.hstack([np.log([[1 / kernels, 0.2 / kernels]] * kernels), start]).astype(np.float32)
 logs, mean, square = start.copy(), 0, 0
 for step in range(iterations):
@@ -82,7 +83,7 @@ def regions(rows):
 
 points = np.vstack([X, X_test])
 points *= np.sqrt(settings[:, 0] @ settings[:, 2:].clip(0, 5) ** 2)
-scores = np.zeros((len(points), wanted.shape[1]))
+scores = np.zeros((len(points), wanted.shape[1]), np.float32)
 for region in regions(np.arange(len(points))):
     own_rows, asked = region[region < n], region[region >= n]
     distances = np.square(points[:n] - points[region].mean(axis=0)).sum(axis=1)
@@ -104,6 +105,7 @@ return trend.predict(X_test) + unit * scores[n:, 0]
 return y.mean() + unit * scores[n:, 0]
 % else
 # Each training row's score is what it would have been had the row been left out.
-return LogisticRegression(C=3.0, max_iter=200).fit(scores[:n], y).predict_proba(scores[n:])
+scores = np.hstack([scores, 0.6 * points / np.sqrt(points[:n].var(axis=0).sum() + 1e-9)])
+return LogisticRegression(C=3.0, max_iter=60).fit(scores[:n], y).predict_proba(scores[n:])
 % endif
 '''

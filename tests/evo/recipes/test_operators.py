@@ -65,7 +65,8 @@ def test_improve_changes_a_few_decisions_and_names_them(task):
 
 
 def test_crossover_takes_decisions_from_both_parents(task):
-    one, two = (ask(task, drafts=count) for count in (0, 3))
+    drafted = (ask(task, drafts=count) for count in range(Settings().first_drafts))
+    one, two, *_ = (program for program in drafted if program.decisions["family"] == "lightgbm")
     child = ask(task, "crossover", (parent(one), parent(two)))
     assert child.code not in (one.code, two.code, "")
     assert all(value in (one.decisions[name], two.decisions[name]) for name, value in child.decisions.items())

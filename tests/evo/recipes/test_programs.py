@@ -75,10 +75,11 @@ def test_a_tiny_table_of_one_column_is_survived(tmp_path, column):
 @pytest.mark.parametrize("kind", ["multiclass", "several"])
 def test_letting_go_of_a_large_table_changes_no_prediction(tmp_path, monkeypatch, kind):
     data = made(tmp_path, kind, metric="qwk" if kind == "multiclass" else "rmse")
-    before = program(data.task, {}), skill(data, {"effort": 0.1})
+    recipes = [{"family": family, "effort": 0.1} for family in FAMILIES]
+    before = program(data.task, {}), [skill(data, recipe) for recipe in recipes]
     monkeypatch.setattr("openmle_evo.recipes.script.LARGE", 0)
     assert program(data.task, {}) != before[0]
-    assert skill(data, {"effort": 0.1}) == before[1]
+    assert [skill(data, recipe) for recipe in recipes] == before[1]
 
 
 def test_a_wide_table_gets_a_short_program(tmp_path):
