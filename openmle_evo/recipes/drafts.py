@@ -8,16 +8,17 @@ from openmle_evo.recipes.profile import Profile
 from openmle_evo.recipes.recipe import LOOKUP, complete, families
 from openmle_evo.recipes.script import size
 
+ODDS = "scores and odds"
 # fmt: off
 TABLES: tuple[Decisions, ...] = (
     {"family": "lightgbm", "effort": 0.5},
     {"family": "network"},
     {"family": "kernel"},
     {"family": "linear", "numbers": "unskewed", "penalty": 1.0, "codes": False},
-    {"family": "network", "numbers": "splines", "categories": "target", "names": "scores", "dates": "numbers",
-     "layers": 3, "units": 64, "dropout": 0.0, "learning_rate": 0.02},
+    {"family": "network", "numbers": "splines", "categories": "target", "dates": "numbers", "layers": 3,
+     "units": 64, "dropout": 0.0, "learning_rate": 0.02, "words": ODDS, "names": ODDS},
     {"family": "lightgbm", "num_leaves": 8, "min_data_in_leaf": 2, "path_smooth": 0.0, "lambda_l2": 1.0,
-     "feature_fraction": 0.3, "categories": "ordinal", "pairs": "ratios", "names": "scores"},
+     "feature_fraction": 0.3, "categories": "ordinal", "pairs": "ratios", "words": ODDS, "names": ODDS},
     {"family": "kernel", "categories": "one-hot", "codes": False, "counts": False, "target": "sqrt",
      "kernels": 3, "weight_decay": 0.05, "nearby": 0.95},
     {"family": "lightgbm", "linear_tree": True, "totals": True, "dates": "levels", "path_smooth": 30.0},
@@ -42,7 +43,7 @@ UNSTRUCTURED: tuple[Decisions, ...] = (
     {"family": "linear", "grams": "word pairs", "penalty": 3.0},
     {"family": "linear", "grams": "letters", "penalty": 0.3, "images": "edges"},
     {"family": "network", "words": "scores and topics"},
-    {"family": "lightgbm", "grams": "word pairs", "words": "scores and topics"},
+    {"family": "lightgbm", "grams": "word pairs", "words": ODDS},
     {"family": "forest", "grams": "letters"},
     {"family": "neighbours"},
 )

@@ -192,6 +192,7 @@ IMPORTS = {
     "sklearn.impute": "SimpleImputer",
     "sklearn.linear_model": "LogisticRegression Ridge RidgeCV",
     "sklearn.model_selection": "KFold cross_val_predict",
+    "sklearn.naive_bayes": "MultinomialNB",
     "sklearn.neighbors": "KNeighborsClassifier KNeighborsRegressor",
     "sklearn.pipeline": "make_pipeline",
     "sklearn.preprocessing": "FunctionTransformer OneHotEncoder QuantileTransformer SplineTransformer "

@@ -7,7 +7,8 @@ from openmle_evo.recipes.profile import Profile
 
 
 def _words(profile: Profile, view: View) -> Options:
-    return ("sparse", False) if view == "linear" else ("scores", "topics", "scores and topics", False)
+    dense = ("scores", "scores and odds", "topics", "scores and topics")
+    return ("sparse", False) if view == "linear" else (*dense, False)
 
 
 def _pretrained(profile: Profile, image: bool, seconds: float) -> Options:
@@ -39,7 +40,7 @@ for name in {{ columns | code }}:
     % set words = 'dict(token_pattern=r"\\w+|[^\\w\\s]", ngram_range=(1, %d))'
     % set letters = 'dict(analyzer="char_wb", ngram_range=(2, 4))'
     % if grams == "auto"
-    if text.str.len().mean() < 30:
+    if text.str.len().mean() < 30 or text.str.len().sum() < 300_000:
         grams = {{ letters | code }}
     else:
         grams = {{ (words % 1) | code }}
@@ -60,6 +61,12 @@ for name in {{ columns | code }}:
     scores = [cross_val_predict(ridge, words[:n], goal, cv=KFold(min(n, 4), shuffle=True))]
     scores.append(ridge.fit(words[:n], goal).predict(words[n:]))
     numbers = numbers.join(pd.DataFrame(np.concatenate(scores)).add_prefix(f"{name} score "))
+    % endif
+    % if "odds" in choice and single_class
+    bayes = MultinomialNB(alpha=0.1, fit_prior=False)
+    odds = [cross_val_predict(bayes, words[:n], y, cv=KFold(min(n, 8), shuffle=True), method="predict_proba")]
+    odds.append(bayes.fit(words[:n], y).predict_proba(words[n:]))
+    numbers = numbers.join(pd.DataFrame(np.log(np.concatenate(odds) + 1e-3)).add_prefix(f"{name} odds "))
     % endif
     % if "topics" in choice
     topics = words @ randomized_svd(words[:n], n_components=32, n_iter=2)[2].T

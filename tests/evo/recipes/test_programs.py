@@ -61,7 +61,8 @@ def test_classes_missing_from_the_training_rows_are_survived(tmp_path, family):
     rows = np.arange(data.task.rows)
     for kept in ([0, 2], [1]):
         train = rows[np.isin(data.truth, kept) & (rows >= 30)]
-        assert np.isfinite(skill(data, {"family": family, "effort": 0.1}, Split(train, rows[:30])))
+        wanted = {"family": family, "effort": 0.1, "words": "scores and odds"}
+        assert np.isfinite(skill(data, wanted, Split(train, rows[:30])))
 
 
 @pytest.mark.parametrize("column", [AWKWARD, "colour", "opened", "remark", "same"])
