@@ -20,6 +20,9 @@ import psutil
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._private.node import Node
 from ray._private.parameter import RayParams
+from ray._private.utils import get_num_cpus
+
+from openmle_gym.sandbox.cores import available
 
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -35,6 +38,8 @@ def serve(options: dict[str, Any]) -> None:
     if sys.platform == "linux":  # Adopt orphans, so that the end finds every process.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     folder = tempfile.mkdtemp(prefix="openmle-", dir="/tmp")  # Ray's socket paths must be short.
+    # Ray heeds a container's quota, but not the cores that taskset or a batch scheduler allows.
+    options.setdefault("num_cpus", min(int(get_num_cpus()), len(available())))
     try:
         ensure_token_if_auth_enabled()
         parameters = RayParams(

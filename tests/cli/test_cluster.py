@@ -10,7 +10,7 @@ import psutil
 from PIL import Image
 
 from openmle_evo.cluster import PRIVATE, start_node, stop_node
-from tests.command import Started, model, show, until
+from tests.command import Started, model, openmle, show, until
 from tests.scripted import Scripted, program
 
 BRIGHTNESS = """\
@@ -78,3 +78,10 @@ def test_a_run_outlives_a_node_and_uses_one_that_joins(tmp_path):
     assert len(server.requests) == 6
     for name in ("first", "second"):
         assert len(list((tmp_path / name / "openmle/shipped").glob("*/*"))) == 40
+
+
+def test_a_private_node_offers_only_the_cores_that_the_command_may_use(tmp_path):
+    one = {min(os.sched_getaffinity(0))}
+    options = ["--evals", 1, "--folds", 1, "--out", tmp_path / "run"]
+    search = openmle("search", "wells", *options, preexec_fn=lambda: os.sched_setaffinity(0, one))
+    assert "on 1 worker(s)" in search.err
