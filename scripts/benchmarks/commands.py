@@ -77,7 +77,8 @@ def measure(case: str, folder: Path, train: bool) -> dict[str, float]:
         timed("env.step", env.step, f"{PROGRAM}again = True")
     if train:
         taught, sft, grpo = folder / "taught", folder / "sft", folder / "grpo"
-        openmle("search", *task, "--model", "primer", "--evals", 2, "--folds", 1, "--out", taught)
+        limits = ["--evals", 2, "--folds", 1, "--timeout", "10s"]
+        openmle("search", *task, "--model", "primer", *limits, "--out", taught)
         steps = ["--steps", 2, "--batch", 1, "--probe", 0]
         timed("train sft", openmle, "train", "sft", taught, "--model", BASE, *steps, "--out", sft)
         steps = ["--steps", 1, "--group", 2]
