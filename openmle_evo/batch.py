@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pydantic import Field
@@ -84,3 +84,19 @@ class Batch(Record):
         shared = {name: getattr(self.settings, name) for name in SHARED}
         own = {"seed": order.seed, "seeds": 1, "parallel": 1, "evals": order.evals or self.settings.evals}
         return self.arms.get(order.arm, self.settings).model_copy(update=shared | own)
+
+
+def runs_in(paths: Iterable[Path]) -> list[Path]:
+    """The runs that these folders stand for, each once: a run itself, or all that have begun in a batch,
+    an ablation or a tuning.
+    """
+    runs: list[Path] = []
+    for path in paths:
+        if (path / folders.TUNING).is_file():
+            runs += runs_in(stage.parent for stage in sorted(path.glob(f"{folders.RUNS}/*/{folders.BATCH}")))
+        elif (path / folders.BATCH).is_file():
+            ordered = (path / order.folder for order in Batch.open(path).orders)
+            runs += filter(folders.holds_a_run, ordered)
+        else:
+            runs.append(path)
+    return list({run.resolve(): run for run in runs}.values())

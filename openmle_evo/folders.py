@@ -18,6 +18,8 @@ REPORT = "report.html"
 BATCH = "batch.json"
 TUNING = "tuning.json"
 HARNESS = "harness.toml"
+RUNS = "runs"
+"""In a tuning: holds a batch for each stage."""
 LOCK = ".lock"
 NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "9p", "fuse", "virtiofs")
 

@@ -56,7 +56,8 @@ def assemble(material: Material) -> Dataset:
     if answers and definition.leaderboard:
         answers = replace(answers, leaderboard=read_leaderboard(material.folder / definition.leaderboard))
     # The name is left out of the fingerprint, which a renamed file should keep.
-    settings = f"{shown} {task.model_dump_json(exclude={'name'})} {extras} {question.metric.source}"
+    stated = task.model_dump_json(exclude={"name"}, exclude_none=True)
+    settings = f"{shown} {stated} {extras} {question.metric.source}"
     dataset = Dataset(
         task=task,
         fingerprint=_digest([ids, *features.training_only.values(), *rest], settings),

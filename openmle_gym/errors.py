@@ -9,6 +9,10 @@ class InfrastructureError(Exception):
     """Something around the program failed. Retry or report it; it must never become a score."""
 
 
+class PermanentError(InfrastructureError):
+    """Trying again cannot help until the user acts, as when an account has no credit left."""
+
+
 class SandboxError(InfrastructureError):
     """The sandbox itself died or could not start."""
 

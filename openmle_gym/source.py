@@ -2,9 +2,9 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ValidationInfo, field_validator
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo, field_validator, model_validator
 
 from openmle_gym.record import Record
 from openmle_gym.task import Form, Kind
@@ -27,10 +27,16 @@ class Options(Record):
     kind: Kind | None = None
     group: str | None = None
     time: str | None = None
+    weight: str | None = None
+    """The column that says how much each row counts."""
+    positive: str | None = None
+    """Of two classes, the one that F1 and average precision are about."""
     drop: Names = ()
     decimal: Literal[".", ","] | None = None
     dates: Literal["dmy", "mdy"] | None = None
     sheet: str | None = None
+    reading_version: Literal[1, 2] = 2
+    """The rules by which tables are read. A stored run keeps those that it began with, and so its data."""
 
 
 class Source(Options):
@@ -40,6 +46,12 @@ class Source(Options):
     sample: AbsolutePath | None = None
     answers: AbsolutePath | None = None
     leaderboard: AbsolutePath | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _stored_version(cls, values: Any, info: ValidationInfo) -> Any:
+        """Version 1 was stored without its number."""
+        return {"reading_version": 1} | values if info.mode == "json" else values
 
     @field_validator("task")
     @classmethod

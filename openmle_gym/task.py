@@ -40,6 +40,9 @@ class Task(Record):
     rows: int
     test_rows: int
     weights: tuple[str, ...] = ()
+    """The pretrained models that programs may load."""
+    sample_weight: str | None = None
+    """The column of train.csv that says how much each row counts. It is no feature, and test.csv lacks it."""
 
     def fitness(self, score: float) -> float:
         """The score, signed so that more is better."""

@@ -9,6 +9,7 @@ from openmle_evo.batch import SHARED
 from openmle_evo.experiments import cells, pairs, runner
 from openmle_evo.experiments.design import against, design
 from openmle_evo.experiments.statistics import FEWEST, paired
+from openmle_evo.folders import RUNS
 from openmle_evo.journal import Journal
 from openmle_evo.node import FAILURES
 from openmle_evo.policy import Policy
@@ -17,7 +18,6 @@ from openmle_evo.tuning.ledger import START, Holdout, Plan, Score
 from openmle_gym.errors import InfrastructureError
 from openmle_gym.source import Source
 
-RUNS = "runs"
 TUNED = "tuned"
 FAILURES_KEPT = 10
 

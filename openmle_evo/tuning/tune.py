@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from openmle_evo import folders
 from openmle_evo.experiments.design import refuse_repeats
 from openmle_evo.experiments.pairs import currency
+from openmle_evo.folders import RUNS
 from openmle_evo.journal import Journal
 from openmle_evo.likeness import share_data
 from openmle_evo.settings import Compute
@@ -17,7 +18,7 @@ from openmle_evo.tuning import harness
 from openmle_evo.tuning.editors import ByModel, at_random
 from openmle_evo.tuning.ledger import Ledger, Plan
 from openmle_evo.tuning.rounds import evolve
-from openmle_evo.tuning.trials import RUNS, Trials
+from openmle_evo.tuning.trials import Trials
 from openmle_gym.errors import InputError
 from openmle_gym.load import load
 from openmle_gym.task import Task
