@@ -21,3 +21,5 @@ class Result(Record):
     """On the task's own test answers, if it has any. Taken only after the search has ended."""
     medal: str | None = None
     rank: int | None = None
+    warnings: tuple[str, ...] = ()
+    """What the scores do not tell, a sentence or two each, such as why a refit was not used."""
