@@ -1,6 +1,7 @@
 """Turns any importer's material into a dataset."""
 
 import hashlib
+import shlex
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -13,13 +14,15 @@ from openmle_gym.dataset import Dataset
 from openmle_gym.definition import Material
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.features import Features, read_features
-from openmle_gym.grade import read_leaderboard
-from openmle_gym.graders import Function, MetricFailure
+from openmle_gym.grade import Answers, read_leaderboard
+from openmle_gym.graders import Function, MetricFailure, PackageGrader
 from openmle_gym.ids import deal, id_name
 from openmle_gym.leaks import warnings
+from openmle_gym.metrics import Weights
 from openmle_gym.names import listing
 from openmle_gym.predictions import perfect
 from openmle_gym.question import Question, ask, read_answers
+from openmle_gym.sample_weights import likely_weights, read_weights, weight_name
 from openmle_gym.splits import Rows, Split, subsample
 from openmle_gym.structure import read_structure
 from openmle_gym.task import Task
@@ -47,10 +50,9 @@ def assemble(material: Material) -> Dataset:
     # Seeded by the rows in their first order, which no program sees, so that none can undo the shuffle.
     places = np.random.default_rng(int(shown, 16)).permutation(task.rows + task.test_rows)
     ids = _ids(material, features, task.id, places)
-    truth = question.targets.truth
-    rest = [
-        pa.array(array.ravel()) for array in (truth, structure.units, structure.times) if array is not None
-    ]
+    truth, weights = question.targets.truth, _weights(material, question)
+    arrays = (truth, structure.units, structure.times, weights)
+    rest = [pa.array(array.ravel()) for array in arrays if array is not None]
     extras = {name: material.files[name].name for name in definition.extras}
     answers = read_answers(material, question, id)
     if answers and definition.leaderboard:
@@ -61,7 +63,7 @@ def assemble(material: Material) -> Dataset:
     dataset = Dataset(
         task=task,
         fingerprint=_digest([ids, *features.training_only.values(), *rest], settings),
-        notes=(*notes, *features.notes, *structure.notes),
+        notes=(*notes, *features.notes, *_weight_notes(material, question, answers), *structure.notes),
         files=material.files,
         hidden=tuple(dict.fromkeys(map(Path.resolve, material.originals))),
         competition=material.competition,
@@ -79,6 +81,7 @@ def assemble(material: Material) -> Dataset:
         times=structure.times,
         template=make_template(material, id, question.asked, by_class=task.outputs != task.targets),
         answers=answers,
+        sample_weight=weights,
     )
     if question.metric.source:
         _try_metric(dataset)
@@ -87,7 +90,8 @@ def assemble(material: Material) -> Dataset:
 
 def _task(material: Material, question: Question, features: Features, id: str | None) -> Task:
     definition, metric, targets = material.definition, question.metric, question.targets
-    taken = {*features.values, *features.training_only, *question.names, *question.outputs}
+    weight = weight_name(material)
+    taken = {weight, *features.values, *features.training_only, *question.names, *question.outputs}
     if id in features.values and _can_name_rows(features.values[id]):
         taken.remove(id)
     staged_id = id or "id"
@@ -119,7 +123,30 @@ def _task(material: Material, question: Question, features: Features, id: str | 
         rows=rows,
         test_rows=0 if material.test is None else len(material.test),
         weights=definition.weights,
+        sample_weight=weight,
     )
+
+
+def _weights(material: Material, question: Question) -> Weights:
+    if (name := weight_name(material)) is None:
+        return None
+    if name in question.columns:
+        raise InputError(f"{name!r} cannot be both the target and the weight column")
+    if isinstance(question.metric.function, PackageGrader):
+        raise InputError("the package's grader takes no weights; leave out --weight, or give --metric")
+    return read_weights(material, material.train[name], "the training table")
+
+
+def _weight_notes(material: Material, question: Question, answers: Answers | None) -> list[str]:
+    if name := weight_name(material):
+        unweighted = answers is not None and answers.sample_weight is None
+        but = " The test answers have no such column, so their score is not." if unweighted else ""
+        return [f"Scores are weighted by {name!r}.{but}"]
+    return [
+        f"{name!r} looks like a sample weight, but all rows count alike. To weight fits and scores by it, "
+        f"give --weight {shlex.quote(name)}."
+        for name in likely_weights(material, question.columns)
+    ]
 
 
 def _can_name_rows(times: pa.Array) -> bool:
@@ -144,6 +171,11 @@ def _try_metric(dataset: Dataset) -> None:
         guess = dataset.score(rows, dataset.constant(Split(rows, rows)))
     except Unscorable as error:
         cause = " ".join(error.detail.split())[:200] if isinstance(error, MetricFailure) else error
+        if task.sample_weight and "argument 'sample_weight'" in str(cause):
+            raise InputError(
+                f"--weight needs the metric {task.metric!r} to take the weights, "
+                f"as in {task.metric}(y_true, y_pred, sample_weight)"
+            ) from error
         raise InputError(
             f"the metric {task.metric!r} fails when given {task.form} predictions ({cause}); "
             "mend it, or change --form or --metric"

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from openmle_gym import staging
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.grade import Answers, Grade, place
-from openmle_gym.metrics import Metric
+from openmle_gym.metrics import Metric, Weights
 from openmle_gym.predictions import Predictions, as_columns, constants, perfect
 from openmle_gym.splits import Rows, Split
 from openmle_gym.submission import read_submission
@@ -49,10 +49,16 @@ class Dataset:
     times: Rows | None
     template: Template | None
     answers: Answers | None
+    sample_weight: Weights = None
+    """How much each labelled row counts, in every score."""
 
     @property
     def test(self) -> Rows:
         return np.arange(self.task.rows, self.task.rows + self.task.test_rows)
+
+    def weights(self, rows: Rows) -> Weights:
+        """The sample weights of these labelled rows."""
+        return None if self.sample_weight is None else self.sample_weight[rows]
 
     def stage(self, split: Split, folder: Path) -> None:
         """Fill an empty folder, which becomes the program's input/."""
@@ -69,7 +75,7 @@ class Dataset:
 
     def score(self, rows: Rows, predictions: Predictions) -> float:
         """In the metric's own units. Raises `Unscorable` where there is no finite score."""
-        return self._score(self.truth[rows], predictions)
+        return self._score(self.truth[rows], predictions, self.weights(rows))
 
     def skill(self, rows: Rows, score: float | None) -> float:
         """1 for no error, 0 for that of the best constant guess on these rows, and at least -1."""
@@ -84,15 +90,15 @@ class Dataset:
 
     def constant(self, split: Split) -> Predictions:
         """The best constant guess on `split.train`, for each row of `split.query`."""
-        truth = self.truth[split.train]
+        truth, weights = self.truth[split.train], self.weights(split.train)
 
         def fitness(guess: Predictions) -> float:
             try:
-                return self.task.fitness(self._score(truth, guess.repeat(len(truth), axis=0)))
+                return self.task.fitness(self._score(truth, guess.repeat(len(truth), axis=0), weights))
             except Unscorable:
                 return -math.inf
 
-        guesses = list(constants(self.task, truth))
+        guesses = list(constants(self.task, truth, weights))
         return (max(guesses, key=fitness) if len(guesses) > 1 else guesses[0]).repeat(
             len(split.query), axis=0
         )
@@ -107,15 +113,17 @@ class Dataset:
         """From predictions for `test`; None if the task has no test answers."""
         if self.answers is None:
             return None
-        score = self._score(self.answers.truth, predictions[self.answers.places])
+        score = self._score(self.answers.truth, predictions[self.answers.places], self.answers.sample_weight)
         return place(self.task, score, self.answers.leaderboard)
 
-    def _score(self, truth: NDArray[Any], predictions: Predictions) -> float:
+    def _score(self, truth: NDArray[Any], predictions: Predictions, weights: Weights) -> float:
         if len(truth) != len(predictions):
             raise ValueError(f"{len(predictions)} predictions for {len(truth)} rows")
         if not len(truth):
             raise Unscorable("there are no rows to score")
-        score = self.metric.function(self.task, truth, predictions)
+        if weights is not None and not weights.any():
+            raise Unscorable("all of these rows have a weight of 0")
+        score = self.metric.function(self.task, truth, predictions, weights)
         if not math.isfinite(score):
             raise Unscorable(f"{self.task.metric} is {score} on these rows")
         return score

@@ -10,6 +10,7 @@ from openmle_gym.errors import InputError
 from openmle_gym.files import column_type
 from openmle_gym.ids import names_rows
 from openmle_gym.names import find, listing, match
+from openmle_gym.sample_weights import weight_name
 from openmle_gym.source import Options
 from openmle_gym.tables import TEXT
 from openmle_gym.task import ColumnType
@@ -31,7 +32,11 @@ def read_features(material: Material, targets: tuple[str, ...], id: str | None) 
     features = Features()
     names = train.column_names
     time, group = (match(name or "", names) for name in (definition.time, definition.group))
-    dropped = {*targets, *(find(name, names, "column to drop") for name in definition.drop)}
+    dropped = {
+        *targets,
+        weight_name(material),
+        *(find(name, names, "column to drop") for name in definition.drop),
+    }
     chosen = [find(name, names, "feature") for name in definition.features] or names
     training_only = {find(name, names, "training-only column") for name in definition.training_only}
     in_test = set(names if test is None else test.column_names)

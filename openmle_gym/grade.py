@@ -35,6 +35,7 @@ class Answers:
     places: NDArray[np.int64]
     truth: NDArray[Any]
     leaderboard: tuple[float, ...] = ()
+    sample_weight: NDArray[np.float64] | None = None
 
 
 def place(task: Task, score: float, leaderboard: Sequence[float]) -> Grade:

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from openmle_gym import cells
 from openmle_gym.errors import InputError, SandboxError, Unscorable
-from openmle_gym.metrics import Array, Metric
+from openmle_gym.metrics import Array, Metric, Weights
 from openmle_gym.predictions import as_columns, perfect
 from openmle_gym.record import Record
 from openmle_gym.sandbox.base import Limits, Sandbox, SandboxSettings
@@ -45,22 +45,24 @@ class MetricFailure(Unscorable):
 
 @dataclass(frozen=True)
 class Function:
-    """A function of (y_true, y_pred), in the manner of scikit-learn's."""
+    """A function of (y_true, y_pred) and, where rows have weights, sample_weight, as scikit-learn's are."""
 
     code: str
     name: str
     confined: bool
 
-    def __call__(self, task: Task, truth: Array, predictions: Array) -> float:
+    def __call__(self, task: Task, truth: Array, predictions: Array, weights: Weights) -> float:
         if task.form == "label":
             labels = pa.array(_labels(task, truth), TEXT)
             numbers = cells.plain_numbers(labels)
             spelled = (labels if numbers is None else numbers).to_numpy(zero_copy_only=False)
             truth, predictions = spelled[truth], spelled[predictions]
         if self.confined:
-            return consult(self.code, self.name, truth.tolist(), predictions.tolist()).score
+            listed = None if weights is None else weights.tolist()
+            return consult(self.code, self.name, truth.tolist(), predictions.tolist(), listed).score
+        keywords = {} if weights is None else {"sample_weight": weights.copy()}
         try:
-            return float(_compiled(self.code, self.name)(truth.copy(), predictions.copy()))
+            return float(_compiled(self.code, self.name)(truth.copy(), predictions.copy(), **keywords))
         except Exception as error:
             raise MetricFailure(f"{type(error).__name__}: {error}") from error
 
@@ -74,7 +76,7 @@ class PackageGrader:
     answers: tuple[str, ...]
     outputs: tuple[str, ...]
 
-    def __call__(self, task: Task, truth: Array, predictions: Array) -> float:
+    def __call__(self, task: Task, truth: Array, predictions: Array, weights: Weights) -> float:
         if len(self.answers) > len(task.targets):
             known = [column.cast(pa.int8()) for column in as_columns(task, perfect(task, truth))]
         else:
@@ -110,9 +112,13 @@ def read_code(path: Path) -> str:
         raise InputError(f"cannot read the metric in {path}: {error}") from error
 
 
-def consult(code: str, function: str | None, truth: object, predictions: object) -> Reply:
+def consult(
+    code: str, function: str | None, truth: object, predictions: object, weights: object = None
+) -> Reply:
     """Runs the metric in a sandbox, which stays open for this process's later scores."""
-    request = json.dumps({"function": function, "truth": truth, "predictions": predictions})
+    request = json.dumps(
+        {"function": function, "truth": truth, "predictions": predictions, "weights": weights}
+    )
     program = Path(__file__).with_name("referee.py").read_text()
     with _turn:
         sandbox = _sandbox()
@@ -155,10 +161,10 @@ def _sandbox() -> Sandbox:
 
 
 @functools.cache
-def _compiled(code: str, name: str) -> Callable[[Array, Array], float]:
+def _compiled(code: str, name: str) -> Callable[..., float]:
     module = sys.modules["openmle_metric"] = types.ModuleType("openmle_metric")
     exec(compile(code, "metric.py", "exec"), module.__dict__)
-    function: Callable[[Array, Array], float] = getattr(module, name)
+    function: Callable[..., float] = getattr(module, name)
     return function
 
 

@@ -11,6 +11,7 @@ from openmle_gym import cells
 from openmle_gym.columns import Cleaned
 from openmle_gym.definition import Material
 from openmle_gym.names import find
+from openmle_gym.sample_weights import weight_name
 
 ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|key|uid|uuid)|id[\W_].*|index|row_?(names|id)?|Unnamed: 0)|.*[a-z](Id|ID)"
@@ -24,7 +25,8 @@ TIME_NAME = re.compile(r"(?i)(.*[\W_])?(year|date|time|timestamp|month|week|day|
 def id_name(material: Material, targets: tuple[str, ...]) -> str | None:
     """The one given, or the sample's, or a column of distinct cells that is named or placed as an id."""
     train, test, definition = material.train, material.test, material.definition
-    shared = [name for name in (train if test is None else test).column_names if name not in targets]
+    taken = (*targets, weight_name(material))
+    shared = [name for name in (train if test is None else test).column_names if name not in taken]
     if definition.id is not None:
         return find(definition.id, shared, "id column")
     if material.sample is not None and material.sample.column_names[0] in shared:

@@ -79,27 +79,31 @@ def perfect(task: Task, truth: NDArray[Any]) -> Predictions:
     )
 
 
-def constants(task: Task, truth: NDArray[Any]) -> Iterator[Predictions]:
+def constants(task: Task, truth: NDArray[Any], weights: NDArray[Any] | None = None) -> Iterator[Predictions]:
     """Predictions for one row, among which is the best constant guess under every named metric."""
-    if task.form == "probability":
-        many = task.kind == "multiclass"
-        yield (np.bincount(truth, minlength=len(task.classes)) / len(truth) if many else truth.mean(axis=0))[
-            None
-        ]
+    weights = weights if weights is not None and weights.any() else None
+    if task.form == "probability" and task.kind == "multiclass":
+        counts = np.bincount(truth, weights, minlength=len(task.classes))
+        yield (counts / counts.sum())[None]
+    elif task.form == "probability":
+        yield np.average(truth, 0, weights, keepdims=True)
     elif task.form == "number":
-        yield truth.mean(axis=0, keepdims=True)
-        yield np.median(truth, axis=0, keepdims=True)
+        yield np.average(truth, 0, weights, keepdims=True)
+        if weights is None:
+            yield np.median(truth, axis=0, keepdims=True)
+        else:
+            yield np.quantile(truth, 0.5, axis=0, keepdims=True, weights=weights, method="inverted_cdf")
         if truth.min() >= 0:
-            yield np.expm1(np.log1p(truth).mean(axis=0, keepdims=True))
+            yield np.expm1(np.average(np.log1p(truth), 0, weights, keepdims=True))
     elif task.form == "string":
-        counts = pa.array(truth, TEXT).value_counts()
-        yield np.array([counts[int(np.argmax(counts.field("counts")))]["values"].as_py()], dtype=object)
+        strings = pa.array(truth, TEXT).dictionary_encode()
+        yield np.array([strings.dictionary[np.bincount(strings.indices, weights).argmax()].as_py()], object)
     elif task.kind == "multilabel":
-        patterns, counts = np.unique(truth, axis=0, return_counts=True)
-        yield patterns[[counts.argmax()]]
+        patterns, which = np.unique(truth, axis=0, return_inverse=True)
+        yield patterns[[np.bincount(which.ravel(), weights).argmax()]]
         yield np.ones_like(truth[:1])
     else:
-        yield from np.argsort(-np.bincount(truth), kind="stable")[:2, None].astype(truth.dtype)
+        yield from np.argsort(-np.bincount(truth, weights), kind="stable")[:2, None].astype(truth.dtype)
 
 
 def as_columns(task: Task, predictions: Predictions) -> list[pa.Array]:

@@ -11,7 +11,8 @@ from openmle_gym.definition import Material
 from openmle_gym.errors import InputError
 from openmle_gym.grade import Answers
 from openmle_gym.metrics import Metric
-from openmle_gym.names import listing
+from openmle_gym.names import listing, match
+from openmle_gym.sample_weights import read_weights, weight_name
 from openmle_gym.submission import class_indices
 from openmle_gym.targets import Targets, class_columns, encode, read_targets, target_names
 from openmle_gym.task import Form, Kind
@@ -92,10 +93,16 @@ def read_answers(material: Material, question: Question, id: str | None) -> Answ
     names = question.columns if set(question.columns) <= set(table.column_names) else question.asked
     if lacking := [name for name in names if name not in table.column_names]:
         raise InputError(f"the table of answers lacks the column {listing(lacking)}")
+    weight = weight_name(material)
+    if weight and (weighted := match(weight, table.column_names)):
+        weights = table[weighted]
+    else:
+        weights = test[weight].take(places) if weight in test.column_names else None
     table = table.select(names)
     if unscored := material.definition.unscored:
         scored = pc.not_equal(table.column(0), unscored).fill_null(True).to_numpy()
         table, places = table.filter(scored), places[scored]
+        weights = None if weights is None else weights.filter(scored)
     if len(names) > len(question.names):
         chances, known = encode(table, "regression", (), material.definition)
         truth = np.where(chances.max(axis=1) > 0, chances.argmax(axis=1), len(targets.classes))
@@ -109,7 +116,13 @@ def read_answers(material: Material, question: Question, id: str | None) -> Answ
         truth = np.where(truth < 0, len(targets.classes), truth).reshape(len(table), *targets.truth.shape[1:])
     else:
         truth, known = encode(table, targets.kind, (), material.definition)
-    return Answers(places[known], truth[known])
+    if weights is None or weights.null_count == len(weights):
+        return Answers(places[known], truth[known])
+    return Answers(
+        places[known],
+        truth[known],
+        sample_weight=read_weights(material, weights.filter(known), "the test rows"),
+    )
 
 
 def _shows_labels(material: Material, names: tuple[str, ...], targets: Targets) -> bool:

@@ -15,17 +15,19 @@ def main() -> None:
     module = runpy.run_path("input/metric.py", run_name="metric")
     reply: dict[str, Any] = {}
     if request["function"]:
-        score = module[request["function"]](np.array(request["truth"]), np.array(request["predictions"]))
+        keywords = {} if request["weights"] is None else {"sample_weight": np.array(request["weights"])}
+        truth, predictions = np.array(request["truth"]), np.array(request["predictions"])
+        score = module[request["function"]](truth, predictions, **keywords)
     else:
         own = [
             value for name, value in module.items() if name.endswith("Metrics") and isinstance(value, type)
         ]
         grader = [value for value in own if value.__module__ == "metric"][-1]()
         reply["higher_is_better"] = getattr(grader, "higher_is_better", None)
-        truth, predictions = (pd.read_csv(io.StringIO(request[part])) for part in ("truth", "predictions"))
+        answers, submitted = (pd.read_csv(io.StringIO(request[part])) for part in ("truth", "predictions"))
         if hasattr(grader, "validate_submission"):
-            grader.validate_submission(predictions.copy(), truth.copy())
-        score = grader.evaluate(y_true=truth, y_pred=predictions)
+            grader.validate_submission(submitted.copy(), answers.copy())
+        score = grader.evaluate(y_true=answers, y_pred=submitted)
     Path("submission.csv").write_text(json.dumps({**reply, "score": float(score)}))
 
 

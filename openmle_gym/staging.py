@@ -26,7 +26,7 @@ SHOWN_FILES = 20
 def stage(dataset: "Dataset", split: Split, folder: Path) -> None:
     train, query = _shuffled(dataset, split.train), _shuffled(dataset, split.query)
     task = dataset.task
-    guess = next(constants(task, dataset.truth[train])).repeat(len(query), axis=0)
+    guess = next(constants(task, dataset.truth[train], dataset.weights(train))).repeat(len(query), axis=0)
     tables = {
         "train": _table(dataset, train, "train"),
         "test": _table(dataset, query, "test"),
@@ -62,6 +62,8 @@ def preview(dataset: "Dataset", split: Split) -> str:
     ]
     lines.append(f"- {task.id!r} (id): {examples(task.id)}")
     lines += [f"- {name!r} (target): {examples(name)}" for name in task.targets[:SHOWN_COLUMNS]]
+    if task.sample_weight:
+        lines.append(f"- {task.sample_weight!r} (sample weight): {examples(task.sample_weight)}")
     lines += [f"- {name!r} (not in test.csv): {examples(name)}" for name in dataset.training_only]
     # Numbers are the ones left out of a wide table: they need the least explaining.
     shown = {c.name for c in sorted(task.columns, key=lambda column: column.type == "number")[:SHOWN_COLUMNS]}
@@ -84,6 +86,8 @@ def _table(dataset: "Dataset", rows: Rows, part: str) -> pa.Table:
             pa.scalar(part, TEXT), columns[name], pa.scalar("/", TEXT)
         )
     if part == "train":
+        if task.sample_weight:
+            columns[task.sample_weight] = pa.array(dataset.weights(rows))
         for name, truth in zip(task.targets, dataset.truth[rows].reshape(len(rows), -1).T, strict=True):
             strings = TEXT if task.kind == "string" else None
             columns[name] = (
@@ -121,6 +125,11 @@ def _layout(dataset: "Dataset") -> str:
         lines.append(f"- {parts}: the files whose paths, relative to input/, are in column {name!r}")
     if dataset.extras:
         lines.append(f"- {listing(dataset.extras, SHOWN_FILES)}")
+    if task.sample_weight:
+        lines.append(
+            f"train.csv also has {task.sample_weight!r}, each row's sample weight. It is no feature, and "
+            "test.csv lacks it. The score is weighted likewise, so fit with these weights."
+        )
     if task.id in dataset.features:
         lines.append("Rows are shuffled.")
     else:

@@ -15,6 +15,7 @@ from openmle_gym.definition import Material
 from openmle_gym.errors import InputError
 from openmle_gym.metrics import Metric
 from openmle_gym.names import find, listing, match
+from openmle_gym.sample_weights import weight_name
 from openmle_gym.source import Options
 from openmle_gym.tables import TEXT
 from openmle_gym.task import Kind
@@ -42,6 +43,7 @@ def target_names(material: Material) -> tuple[str, ...]:
             dict.fromkeys(find(name, train.column_names, "target") for name in material.definition.target)
         )
     lacking = [name for name in train.column_names if test is not None and name not in test.column_names]
+    lacking = [name for name in lacking if name != weight_name(material)]
     if sample is not None:
         asked = set(sample.column_names[1:])
         candidates = lacking if test is not None else train.column_names

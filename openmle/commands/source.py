@@ -33,6 +33,10 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     "group": {"metavar": "COL", "help": "Keep rows that share this column's value in one fold."},
     "time": {"metavar": "COL", "help": "Train only on earlier rows by this column; `none` for never."},
+    "weight": {
+        "metavar": "COL",
+        "help": "The column that says how much each row counts, in fits and scores.",
+    },
     "drop": {"metavar": "COL", "multiple": True, "help": "Keep a column from the programs. Repeatable."},
     "sample": FILE | {"help": "A sample submission to follow."},
     "answers": FILE | {"help": "The test rows' answers, scored only after a search has ended."},

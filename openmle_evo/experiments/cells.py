@@ -65,16 +65,22 @@ class Cell(Record):
 
 
 class Unseen:
-    """A run's sealed rows, together with the test rows whose answers the task has."""
+    """A run's sealed rows, together with the test rows whose answers the task has.
+
+    Where rows have weights, answers that come without any are left out: they would ask another question.
+    """
 
     def __init__(self, dataset: Dataset, sealed: Rows) -> None:
         # Stored predictions end with those for the sealed rows and then the test rows.
-        places, truth = np.arange(len(sealed)), dataset.truth[sealed]
-        if answers := dataset.answers:
+        places, truth, weights = np.arange(len(sealed)), dataset.truth[sealed], dataset.weights(sealed)
+        answers = dataset.answers
+        if answers and (weights is None or answers.sample_weight is not None):
             places = np.concatenate([places, len(sealed) + answers.places])
             truth = np.concatenate([truth, answers.truth])
+            if weights is not None and answers.sample_weight is not None:
+                weights = np.concatenate([weights, answers.sample_weight])
         self._places = places - len(sealed) - dataset.task.test_rows
-        self._dataset = dataclasses.replace(dataset, truth=truth)
+        self._dataset = dataclasses.replace(dataset, truth=truth, sample_weight=weights)
         self.rows = np.arange(len(truth))
 
     def check(self) -> None:

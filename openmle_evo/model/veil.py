@@ -96,6 +96,7 @@ def _brief(brief: Brief) -> Brief:
     classes = tuple(f"<class {number}>" for number in range(1, len(task.classes) + 1))
     task = Task(
         **_only(task, "name kind id targets columns form metric higher_is_better rows test_rows weights"),
+        sample_weight=task.sample_weight,
         description=DESCRIPTION,
         classes=classes,
         outputs=task.targets if task.outputs == task.targets else classes,
