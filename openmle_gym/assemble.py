@@ -15,7 +15,7 @@ from openmle_gym.definition import Material
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.features import Features, read_features
 from openmle_gym.grade import Answers, read_leaderboard
-from openmle_gym.graders import Function, MetricFailure, PackageGrader
+from openmle_gym.graders import Function, MetricFailure
 from openmle_gym.ids import deal, id_name
 from openmle_gym.leaks import warnings
 from openmle_gym.metrics import Weights
@@ -57,6 +57,12 @@ def assemble(material: Material) -> Dataset:
     answers = read_answers(material, question, id)
     if answers and definition.leaderboard:
         answers = replace(answers, leaderboard=read_leaderboard(material.folder / definition.leaderboard))
+    if answers and answers.unseen:
+        notes.append(
+            f"Warning: {np.count_nonzero(answers.truth == len(task.classes)):,} of the test answers are "
+            f"{listing(answers.unseen)}, which no training row has. No program can predict that, so the test "
+            "score will be worse for it."
+        )
     # The name is left out of the fingerprint, which a renamed file should keep.
     stated = task.model_dump_json(exclude={"name"}, exclude_none=True)
     settings = f"{shown} {stated} {extras} {question.metric.source}"
@@ -132,8 +138,6 @@ def _weights(material: Material, question: Question) -> Weights:
         return None
     if name in question.columns:
         raise InputError(f"{name!r} cannot be both the target and the weight column")
-    if isinstance(question.metric.function, PackageGrader):
-        raise InputError("the package's grader takes no weights; leave out --weight, or give --metric")
     return read_weights(material, material.train[name], "the training table")
 
 

@@ -36,6 +36,8 @@ class Answers:
     truth: NDArray[Any]
     leaderboard: tuple[float, ...] = ()
     sample_weight: NDArray[np.float64] | None = None
+    unseen: tuple[str, ...] = ()
+    """The classes that no training row has. In `truth` they are all one more class, after the task's."""
 
 
 def place(task: Task, score: float, leaderboard: Sequence[float]) -> Grade:

@@ -1,10 +1,12 @@
 """Points out what makes a task look easier than it is."""
 
 import re
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from openmle_gym.dataset import Dataset
 from openmle_gym.ids import ID_NAME
@@ -15,6 +17,8 @@ SAMPLE = 2000
 MAX_TARGETS = 20
 UNEXPLAINED = 0.01
 """A column that leaves less than this share of the target unexplained gives it away."""
+BEYOND_TIME = 0.25
+"""In a time split, it must also leave less than this share of what time leaves."""
 ENTITY = re.compile(r"(?i)patient|subject|participant|customer|user|session|household|speaker|account|group")
 
 
@@ -33,10 +37,20 @@ def warnings(dataset: Dataset) -> list[str]:
     return notes
 
 
-def giveaways(dataset: Dataset) -> list[str]:
-    """The columns that, when rows are sorted by them, leave each row with its neighbour's target."""
+def giveaways(
+    dataset: Dataset,
+    columns: Mapping[str, pa.Array] | None = None,
+    *,
+    among: NDArray[np.bool_] | None = None,
+    unexplained: float = UNEXPLAINED,
+) -> list[str]:
+    """The columns that, when rows are sorted by them, leave each row with its neighbour's target.
+
+    `columns` are the features unless given, and `among` marks the labelled rows to judge by. Where folds go
+    forward in time, a column must also tell far more than time does: a trend is no leak.
+    """
     task = dataset.task
-    rows = _sample(dataset)
+    rows = _sample(dataset, among)
     if task.kind == "string" or len(rows) < 20:
         return []
     truth = dataset.truth[rows].reshape(len(rows), -1)[:, :MAX_TARGETS]
@@ -48,16 +62,22 @@ def giveaways(dataset: Dataset) -> list[str]:
             (np.diff(ordered, axis=0) != 0 if task.classes else np.diff(ordered, axis=0) ** 2).sum(0)
         )
 
-    least = steps(np.sort(truth, axis=0))
+    least, indices = steps(np.sort(truth, axis=0)), pa.array(rows)
+
+    def left_by(column: pa.Array) -> np.ndarray:
+        return np.asarray(steps(truth[pc.sort_indices(column.take(indices))]) - least)
+
     chance = steps(truth) - least
-    indices = pa.array(rows)
+    by_time = np.inf if dataset.times is None else left_by(pa.array(dataset.times))
+
+    def gives_away(column: pa.Array) -> bool:
+        left = left_by(column)
+        return bool(((chance >= 8) & (left <= unexplained * chance) & (left < BEYOND_TIME * by_time)).any())
+
     return [
         name
-        for name, column in dataset.features.items()
-        if (
-            (chance >= 8)
-            & (steps(truth[pc.sort_indices(column.take(indices))]) - least <= UNEXPLAINED * chance)
-        ).any()
+        for name, column in (dataset.features if columns is None else columns).items()
+        if gives_away(column)
     ]
 
 
@@ -89,9 +109,10 @@ def _kept_together(dataset: Dataset, values: pa.Array, distinct: int) -> bool:
     return len(pairs.group_by(["value", "unit"]).aggregate([])) == distinct
 
 
-def _sample(dataset: Dataset) -> Rows:
+def _sample(dataset: Dataset, among: NDArray[np.bool_] | None) -> Rows:
     """In random order, with the rare classes well represented. Copies would be each other's neighbours."""
     rows = np.argsort(dataset.places[: dataset.task.rows])
+    rows = rows if among is None else rows[among[rows]]
     if dataset.units is not None:
         firsts = np.sort(np.unique(dataset.units[rows], return_index=True)[1])
         rows = rows[firsts] if len(firsts) >= 20 else rows

@@ -12,6 +12,7 @@ from openmle_gym.errors import InputError
 from openmle_gym.grade import Answers
 from openmle_gym.metrics import Metric
 from openmle_gym.names import listing, match
+from openmle_gym.positive import with_positive
 from openmle_gym.sample_weights import read_weights, weight_name
 from openmle_gym.submission import class_indices
 from openmle_gym.targets import Targets, class_columns, encode, read_targets, target_names
@@ -72,9 +73,10 @@ def ask(material: Material) -> Question:
     form = "string" if targets.kind == "string" else metric.form or definition.form or natural
     if form not in FORMS[targets.kind]:
         raise InputError(f"a {targets.kind} task has no {form} predictions; change --form or --kind")
+    targets, positive = with_positive(material, targets, metric.name, form)
     outputs = targets.classes if form == "probability" and targets.kind == "multiclass" else names
     asked = tuple(by_class) if by_class and outputs != names else _asked(material, outputs, metric)
-    return Question(columns, names, targets, metric, form, outputs, asked, tuple(notes))
+    return Question(columns, names, targets, metric, form, outputs, asked, (*notes, *positive))
 
 
 def read_answers(material: Material, question: Question, id: str | None) -> Answers | None:
@@ -98,31 +100,40 @@ def read_answers(material: Material, question: Question, id: str | None) -> Answ
         weights = table[weighted]
     else:
         weights = test[weight].take(places) if weight in test.column_names else None
-    table = table.select(names)
+    if len(names) > len(question.names) and material.sample is not None:
+        # The sample may have columns for classes that no training row has.
+        others = set(material.sample.column_names[1:]) - {*names, *test.column_names}
+        names = (*names, *(name for name in table.column_names if name in others))
+    table, unseen = table.select(names), []
     if unscored := material.definition.unscored:
         scored = pc.not_equal(table.column(0), unscored).fill_null(True).to_numpy()
         table, places = table.filter(scored), places[scored]
         weights = None if weights is None else weights.filter(scored)
     if len(names) > len(question.names):
         chances, known = encode(table, "regression", (), material.definition)
-        truth = np.where(chances.max(axis=1) > 0, chances.argmax(axis=1), len(targets.classes))
+        truth = np.where(chances.max(axis=1) > 0, chances.argmax(axis=1), len(names))
+        unseen = [
+            names[index] for index in np.unique(truth[known]) if len(targets.classes) <= index < len(names)
+        ]
+        truth = np.minimum(truth, len(targets.classes))
     elif targets.classes:
         text = [trimmed(column) for column in table.columns]
         truth = np.column_stack([class_indices(targets.classes, column) for column in text])
         known = np.all([np.asarray(column.is_valid()) for column in text], axis=0)
-        if targets.kind != "multiclass" and (truth[known] < 0).any():
-            raise InputError("the table of answers holds labels other than " + listing(targets.classes))
+        strangers = (column.filter(known & (found < 0)) for column, found in zip(text, truth.T, strict=True))
+        unseen = sorted({label for column in strangers for label in column.unique().to_pylist()})
+        if targets.kind != "multiclass" and unseen:
+            raise InputError(
+                f"the table of answers holds labels other than {listing(targets.classes)}: {listing(unseen)}"
+            )
         # A class that training lacks is one more class, which is always missed.
         truth = np.where(truth < 0, len(targets.classes), truth).reshape(len(table), *targets.truth.shape[1:])
     else:
         truth, known = encode(table, targets.kind, (), material.definition)
+    answers = Answers(places[known], truth[known], unseen=tuple(unseen))
     if weights is None or weights.null_count == len(weights):
-        return Answers(places[known], truth[known])
-    return Answers(
-        places[known],
-        truth[known],
-        sample_weight=read_weights(material, weights.filter(known), "the test rows"),
-    )
+        return answers
+    return replace(answers, sample_weight=read_weights(material, weights.filter(known), "the test rows"))
 
 
 def _shows_labels(material: Material, names: tuple[str, ...], targets: Targets) -> bool:

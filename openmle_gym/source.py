@@ -1,6 +1,7 @@
 """What the user said about a task. It is journalled, so that a resumed run can load the task again."""
 
 import os
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,6 +13,7 @@ from openmle_gym.task import Form, Kind
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
 ]
+Label = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Real) else value)]
 AbsolutePath = Annotated[Path, AfterValidator(Path.absolute)]
 
 
@@ -29,7 +31,7 @@ class Options(Record):
     time: str | None = None
     weight: str | None = None
     """The column that says how much each row counts."""
-    positive: str | None = None
+    positive: Label | None = None
     """Of two classes, the one that F1 and average precision are about."""
     drop: Names = ()
     decimal: Literal[".", ","] | None = None

@@ -9,6 +9,13 @@ Form = Literal["probability", "label", "number", "string"]
 ColumnType = Literal["number", "category", "date", "text", "image", "audio", "file"]
 
 
+def is_one_sided(metric: str, kind: Kind) -> bool:
+    """Whether the score depends on which of two classes is the positive one."""
+    if kind == "multilabel" and metric.startswith("f1_"):
+        return True
+    return kind in ("binary", "multilabel") and metric in ("f1", "average_precision")
+
+
 class Column(Record):
     """A feature column as programs see it. Dates are ISO 8601; files are paths relative to `input/`."""
 
@@ -23,7 +30,8 @@ class Task(Record):
 
     `outputs` are the columns of the sample submission after `id`, and `form` is what their cells hold.
     Probabilities are one column for the last of `classes` (binary), one for each of `classes` in order
-    (multiclass), or one for each of `targets` (multilabel).
+    (multiclass), or one for each of `targets` (multilabel). `classes` are sorted, except that of two the
+    positive class comes last.
     """
 
     name: str
@@ -43,6 +51,12 @@ class Task(Record):
     """The pretrained models that programs may load."""
     sample_weight: str | None = None
     """The column of train.csv that says how much each row counts. It is no feature, and test.csv lacks it."""
+
+    @property
+    def positive(self) -> str | None:
+        """The class that the metric is about or whose probability is asked for, if there is one such."""
+        chance = self.form == "probability" and self.kind != "multiclass"
+        return self.classes[-1] if self.classes and (chance or is_one_sided(self.metric, self.kind)) else None
 
     def fitness(self, score: float) -> float:
         """The score, signed so that more is better."""

@@ -19,6 +19,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "NAME",
         "help": "auc, logloss, accuracy, f1, qwk, rmse, rmsle, mae, r2, ... or your own as FILE.py:FUNCTION.",
     },
+    "positive": {"metavar": "CLASS", "help": "Of two classes, the one that f1 and probabilities are about."},
     "direction": {
         "type": click.Choice(["maximize", "minimize"]),
         "help": "Which way your own metric improves.",

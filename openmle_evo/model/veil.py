@@ -94,6 +94,8 @@ def _brief(brief: Brief) -> Brief:
     """The description may quote rows, and so may notes from other runs."""
     task = brief.task
     classes = tuple(f"<class {number}>" for number in range(1, len(task.classes) + 1))
+    if task.kind != "multiclass" and not _is_sorted(task.classes):
+        classes = classes[::-1]  # The positive class is last, wherever it sorts.
     task = Task(
         **_only(task, "name kind id targets columns form metric higher_is_better rows test_rows weights"),
         sample_weight=task.sample_weight,
@@ -102,6 +104,14 @@ def _brief(brief: Brief) -> Brief:
         outputs=task.targets if task.outputs == task.targets else classes,
     )
     return Brief(**_only(brief, "environment limits folds goal private"), task=task, preview=_preview(task))
+
+
+def _is_sorted(labels: tuple[str, ...]) -> bool:
+    """As a program would sort them, having read train.csv with pandas."""
+    try:
+        return list(labels) == sorted(labels, key=float)
+    except ValueError:
+        return list(labels) == sorted(labels)
 
 
 def _preview(task: Task) -> str:

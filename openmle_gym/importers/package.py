@@ -41,6 +41,10 @@ def _graded(material: Material, code: str) -> Material:
     """The grader does not say what it expects, so it is tried on training labels and near misses."""
     if material.sample is None:
         raise InputError(f"{material.folder} has no sample submission")
+    if material.definition.weight or material.definition.positive:
+        raise InputError(
+            "the package's grader takes neither --weight nor --positive; give a --metric with them"
+        )
     question = ask(material)
     id = next((name for name in material.sample.column_names if name not in question.asked), "id")
     own_names = material.answers is not None and set(question.names) <= set(material.answers.column_names)

@@ -61,3 +61,11 @@ def test_a_column_that_gives_the_target_away_is_named(y, column, warned, tmp_pat
         note for note in load_table(tmp_path, frame(400, y=y, odd=column)).notes if "target away" in note
     ]
     assert ["'odd' alone" in note for note in warnings] == [True] * warned
+
+
+def test_a_trend_is_no_leak_but_a_copy_of_the_target_in_it_is(tmp_path):
+    y = ROWS / 4 + NOISE
+    days = np.datetime64("2022-01-01") + ROWS
+    table = frame(400, date=days, odometer=ROWS**2 + 9 * NOISE[::-1], y=y, invoiced=1.2 * y)
+    (warning,) = (note for note in load_table(tmp_path, table).notes if "target away" in note)
+    assert warning.startswith("Warning: 'invoiced' alone")

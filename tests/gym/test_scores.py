@@ -150,3 +150,16 @@ def test_a_failing_metric_does_not_quote_the_labels(tmp_path):
     with pytest.raises(Unscorable) as caught:
         dataset.score(ROWS, -np.ones(120))
     assert "777" not in str(pickle.loads(pickle.dumps(caught.value)))
+
+
+@pytest.mark.parametrize("by_class", [False, True])
+def test_a_class_that_only_the_answers_have_is_named(by_class, tmp_path):
+    test = frame(3, id=[1, 2, 3]).drop(columns=["y", "colour"])
+    answers = test[["id"]].assign(colour=["red", "mauve", "blue"])
+    tables = {"test": test, "answers": answers}
+    if by_class:
+        chances = {name: (answers.colour == name) * 1 for name in ("blue", "green", "mauve", "red")}
+        tables["answers"] = tables["sample"] = test[["id"]].assign(**chances)
+    dataset = load_table(tmp_path, frame(id=ROWS + 9), target="colour", **tables)
+    assert any("1 of the test answers are 'mauve'" in note for note in dataset.notes)
+    assert dataset.answers.truth.tolist() == [2, 3, 0]
