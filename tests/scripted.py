@@ -7,6 +7,7 @@ with Scripted(lambda request: program(CODE[request.operator])) as server:
 import json
 import re
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -35,7 +36,10 @@ class Request:
 
 @dataclass
 class Reply:
-    """`fault` strikes after the content: "hang" goes silent, and "drop" cuts the connection."""
+    """`fault` strikes after the content: "hang" goes silent, and "drop" cuts the connection.
+
+    Before the content come `hidden` seconds in which a stream holds only keep-alive comments.
+    """
 
     content: object
     reasoning: str = ""
@@ -43,6 +47,7 @@ class Reply:
     usage: bool = True
     stream: bool = True
     fault: str = ""
+    hidden: float = 0.0
 
 
 @dataclass
@@ -69,8 +74,8 @@ def edit(search, replace):
 class Scripted(ThreadingHTTPServer):
     """`script` turns a Request into text, a Reply or a Raw, on that request's own thread.
 
-    `models=None` leaves out /models, and `key` is demanded where given. A token is four characters, and
-    `tokens` sums the usage that was reported.
+    `models=None` leaves out /models, and a Raw is sent as its answer. `key` is demanded where given.
+    A token is four characters, and `tokens` sums the usage that was reported.
     """
 
     request_queue_size = 256
@@ -108,6 +113,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if self.server.models is None:
             self.send(error(404, "Not found"))
+        elif isinstance(self.server.models, Raw):
+            self.send(self.server.models)
         elif self.admitted("/v1/models"):
             self.send(Raw(200, {"object": "list", "data": [{"id": name} for name in self.server.models]}))
 
@@ -165,6 +172,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
+        shown = time.monotonic() + reply.hidden
+        while time.monotonic() < shown and not self.server.closing.wait(0.01):
+            self.chunk(b": thinking\n\n")
         text = reply.content
         pieces = [text[i : i + 200] for i in range(0, len(text), 200)] if isinstance(text, str) else [text]
         deltas = [{"role": "assistant", "reasoning_content": reply.reasoning}]
@@ -179,7 +189,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.events([])
 
     def events(self, events):
-        data = "".join(f"data: {event}\n\n" for event in events).encode()
+        self.chunk("".join(f"data: {event}\n\n" for event in events).encode())
+
+    def chunk(self, data):
         self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
 
     def send(self, raw):

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel, JsonValue, NonNegativeInt
 
+CHARACTERS_A_TOKEN = 3
+
 
 class _Part(BaseModel):
     type: str = "text"
@@ -34,14 +36,18 @@ class Chunk(BaseModel):
     error: JsonValue = None
 
 
-@dataclass
+@dataclass(eq=False)
 class Completion:
     """Filled as the response arrives, so that a request which fails part-way can still be accounted for."""
 
     billed: bool = False
     """Whether the server may have worked on the request."""
+    streaming: bool = False
     finish: str = ""
+    ignored_limit: bool = False
     usage: Usage = field(default_factory=Usage)
+    usage_is_final: bool = False
+    """Whether `usage` is all of it although the reply did not finish."""
     characters: int = 0
     _content: list[str] = field(default_factory=list)
     _reasoning: list[str] = field(default_factory=list)
@@ -53,6 +59,22 @@ class Completion:
     @property
     def reasoning(self) -> str:
         return _joined(self._reasoning)
+
+    @property
+    def reported(self) -> int | None:
+        """The completion tokens that the server billed, reasoning included; None if it has not said."""
+        usage = self.usage
+        counts = [] if usage.completion_tokens is None else [usage.completion_tokens]
+        if usage.prompt_tokens and usage.total_tokens:
+            # Some servers bill reasoning but show it only in the total.
+            counts.append(max(usage.total_tokens - usage.prompt_tokens, 0))
+        final = self.usage_is_final or (self.finish and not self.ignored_limit)
+        return max(counts) if final and counts and (any(counts) or not self.characters) else None
+
+    @property
+    def estimated(self) -> int:
+        """The completion tokens that were seen."""
+        return max(self.usage.completion_tokens or 0, -(-self.characters // CHARACTERS_A_TOKEN))
 
     def add(self, chunk: Chunk) -> None:
         self.usage = chunk.usage or self.usage

@@ -50,6 +50,7 @@ class LocalClient:
         finally:
             request.abandoned, completion.billed = True, bool(request.tokens)
             completion.usage = Usage(prompt_tokens=len(prompt), completion_tokens=len(request.tokens))
+            completion.usage_is_final = True
         message = {"content": engine.tokenizer.decode(request.tokens, skip_special_tokens=True)}
         completion.add(Chunk.model_validate({"choices": [{"message": message, "finish_reason": finish}]}))
 

@@ -16,7 +16,7 @@ class Notices:
     def __init__(self, who: str, say: Callable[[str], None]) -> None:
         self.who = who
         self.trouble = ""
-        self.answered = False
+        self.answers = 0
         self._say = say
         self._said: set[str] = set()
         self._announced = False
@@ -28,28 +28,24 @@ class Notices:
         self.trouble = f"{self.who}: {cause.rstrip('.')}."
         if not self._announced and time.monotonic() >= self._quiet_until:
             self._announced, self._quiet_until = True, time.monotonic() + QUIET_SECONDS
-            self._say(f"{self.trouble} Retrying until it answers.")
+            self._say(f"{self.trouble} Retrying.")
 
     def abandoned(self, seconds: float) -> None:
         """A run can end before the idle timeout does, and should still name a server that hangs."""
-        if not self.trouble and seconds > (max(3 * self._slowest, 5) if self.answered else 0):
+        if not self.trouble and seconds > (max(3 * self._slowest, 5) if self.answers else 0):
             self.trouble = f"{self.who}: no complete reply after {seconds:.0f} s of waiting."
 
-    def answer(self, call: Call, prompt_bytes: int) -> None:
+    def answer(self, call: Call) -> None:
         if self._announced:
             self._say(f"{self.who} answers again.")
-        self.trouble, self.answered, self._announced = "", True, False
+        self.trouble, self._announced = "", False
+        self.answers += 1
         self._slowest = max(self._slowest, call.seconds)
         self._truncated.append(call.truncated)
         if sum(self._truncated) >= 3:
             self.once(
                 "often has its reply cut off, which wastes it: "
                 "raise output_limit or the server's context, or lower reasoning_effort"
-            )
-        # Ollama cuts a long prompt to its context without an error. No real text has tokens this long.
-        if 1000 < call.prompt_tokens < prompt_bytes / 7:
-            self.once(
-                "seems to read only part of each prompt: raise the server's context, or set context_size"
             )
 
     def once(self, predicate: str) -> None:

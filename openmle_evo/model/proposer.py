@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from openmle_evo.call import Call, CallLog
 from openmle_evo.context import Context
 from openmle_evo.model.chat import Chat
-from openmle_evo.model.failure import Overflow
+from openmle_evo.model.failure import Cramped, Overflow
 from openmle_evo.model.prompts import Detail, Templates, render
 from openmle_evo.model.replies import parse
 from openmle_evo.model.settings import ModelSettings
@@ -15,7 +15,7 @@ from openmle_gym.errors import InputError
 
 
 class ModelProposer:
-    """`propose` raises what `Chat.ask` does, but for `Overflow`."""
+    """`propose` raises what `Chat.ask` does. A prompt that is too long is first shortened."""
 
     def __init__(
         self,
@@ -28,9 +28,17 @@ class ModelProposer:
     ) -> None:
         self._private = private
         self.name = settings.name
-        self.concurrency = settings.concurrency
         self.chat = Chat(settings, log, spend, say)
         self._edits, self._templates, self._log = settings.edits, templates, log
+
+    @property
+    def concurrency(self) -> int:
+        """The requests that may be in flight now. It follows the server's throughput."""
+        return self.chat.throttle.limit
+
+    @concurrency.setter
+    def concurrency(self, most: int) -> None:
+        self.chat.throttle.most = most
 
     @property
     def trouble(self) -> str:
@@ -46,11 +54,13 @@ class ModelProposer:
         try:
             call = await self._ask(context)
         except Overflow as overflow:
-            if not context.parents:
-                raise InputError(
-                    f"The context of {self.name} is too small for this task's shortest prompt: {overflow}"
-                ) from None
-            return Program(code="", plan="The parents are too long for the model's context.")
+            if context.parents:
+                return Program(code="", plan="The parents are too long for the model's context.")
+            if self.chat.has_answered:
+                raise
+            raise InputError(
+                f"The context of {self.name} is too small for this task's shortest prompt: {overflow}"
+            ) from None
         return parse(call.reply, context, truncated=call.truncated)
 
     async def consult(self, context: Context) -> str:
@@ -63,16 +73,23 @@ class ModelProposer:
         await self.chat.close()
 
     async def _ask(self, context: Context) -> Call:
-        """With as much detail as fits. A reply that was paid for before a resume is not asked for again."""
+        """Ask with as much detail as leaves ample room for the reply.
+
+        A reply that was paid for before a resume is not asked for again.
+        """
         for call in self._log.calls(context.id):
             if call.model == self.name and not call.error:
                 return call
-        refused, reason = None, ""
+        refused, reason, cool = None, "", context.question == "vote"
         for detail in sorted(Detail, reverse=True):
             messages = render(context, self._templates, edits=self._edits, detail=detail)
             if messages != refused:
                 try:
-                    return await self.chat.ask(messages, context.id, context.seed, context.question == "vote")
+                    return await self.chat.ask(
+                        messages, context.id, context.seed, cool, detail > Detail.LEAST
+                    )
+                except Cramped:
+                    continue
                 except Overflow as overflow:
                     refused, reason = messages, str(overflow)
         raise Overflow(reason)

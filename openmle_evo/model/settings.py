@@ -33,8 +33,9 @@ class ModelSettings(Record):
     extra: dict[str, JsonValue] = Field(default_factory=dict)
     """Further fields of each request."""
     concurrency: int = Field(default=32, gt=0)
+    """The most requests at once. Fewer are sent to a server that gains nothing from more."""
     idle_timeout: float = Field(default=600.0, gt=0)
-    """Seconds of silence after which a request is given up. Hidden reasoning is silent for minutes."""
+    """Seconds of silence after which a request is given up. Keep-alive comments break a silence."""
     input_price: float | None = Field(default=None, ge=0)
     """Dollars per million tokens, like `output_price`."""
     output_price: float | None = Field(default=None, ge=0)

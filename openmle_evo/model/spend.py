@@ -28,9 +28,9 @@ class Spend:
     _released: asyncio.Event = field(default_factory=asyncio.Event, init=False, repr=False)
     _turn: asyncio.Lock = field(default_factory=asyncio.Lock, init=False, repr=False)
 
-    @property
-    def capped(self) -> bool:
-        return self.max_tokens is not None or self.max_dollars is not None
+    def caps(self, model: ModelSettings) -> bool:
+        """Whether this model's calls count against a cap."""
+        return self.max_tokens is not None or (self.max_dollars is not None and model.dollars(1, 1) > 0)
 
     def admit(self, model: ModelSettings) -> None:
         if self.max_dollars is not None and None in (model.input_price, model.output_price):
@@ -44,19 +44,23 @@ class Spend:
         self.dollars += dollars
 
     @asynccontextmanager
-    async def reserve(self, model: ModelSettings, prompt: int, output: int) -> AsyncIterator[int]:
-        """Hold a call's worst case, and give the output limit to send. Charge the call inside the block.
+    async def reserve(
+        self, model: ModelSettings, prompt: int, output: int, overrun: int = 0
+    ) -> AsyncIterator[int]:
+        """Hold a call's worst case, and give the reply limit to send. Charge the call inside the block.
 
         While other calls are in flight it waits for room for all of `output`; only a call that has the
-        rest of the cap to itself is cut down.
+        rest of the cap to itself is cut down. `overrun` is held too, for a server that goes past its limit.
         """
         async with self._turn:
-            while (granted := self._affordable(model, prompt, output)) < output and self._held:
+            while (granted := self._affordable(model, prompt, output + overrun) - overrun) < output:
+                if not self._held:
+                    break
                 self._released.clear()
                 await self._released.wait()
         if granted < min(output, SHORTEST_REPLY):
             raise Exhausted(f"the cap leaves no room for another call to {model.name}")
-        hold = (prompt + granted, model.dollars(prompt, granted))
+        hold = (prompt + granted + overrun, model.dollars(prompt, granted + overrun))
         self._held.append(hold)
         try:
             yield granted

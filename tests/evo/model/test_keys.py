@@ -46,7 +46,7 @@ def test_neither_a_url_nor_a_key_is_bad_input():
 def test_a_key_that_the_server_echoes_is_written_nowhere(monkeypatch, place):
     def script(request):
         echo = f"{request.path} {request.headers['authorization']} {KEY}"
-        return [error(500, echo), Reply(program(CODE, echo), echo), error(401, echo)][request.number]
+        return [error(500, echo), Reply(program(CODE, echo), echo), error(401, echo)][min(request.number, 2)]
 
     with Scripted(script) as server:
         urls = {"query": f"{server.url}?key={KEY}", "password": server.url.replace("//", f"//me:{KEY}@")}

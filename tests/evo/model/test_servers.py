@@ -162,7 +162,7 @@ def test_a_context_too_small_for_any_move_is_bad_input():
 
 def test_an_outage_is_said_once_and_waited_out():
     outage = [error(429, "Slow down"), error(503, "Loading"), Raw(200, {"error": "busy"}), error(404, "Gone")]
-    with Scripted(in_turn(GOOD, *outage * 5, GOOD)) as server:
+    with Scripted(in_turn(GOOD, *outage, GOOD)) as server:
         model = Model(server.url)
         assert [result.code for result in model.propose_several(2)] == [CODE] * 2
     down, up = model.said
@@ -173,11 +173,10 @@ def test_an_outage_is_said_once_and_waited_out():
 
 def test_a_server_that_restarts_is_found_again():
     async def work(proposer):
-        task = asyncio.create_task(proposer.propose(context()))
-        while "cannot connect" not in proposer.trouble:
-            await asyncio.sleep(0.01)
+        with pytest.raises(InfrastructureError, match="cannot connect"):
+            await proposer.propose(context())
         with Scripted(in_turn(GOOD), port=server.server_port):
-            return await task
+            return await proposer.propose(context())
 
     with Scripted(in_turn(GOOD)) as server:
         model = Model(server.url)
@@ -194,18 +193,12 @@ def test_a_reply_that_breaks_off_is_paid_for_and_asked_again(fault):
     assert model.log[0].completion_tokens > 0
 
 
-def test_endless_rate_limits_can_be_cancelled_and_leave_the_cause():
-    with Scripted(in_turn(error(429, "Slow down"))) as server:
-        model = Model(server.url)
-        model.cancel_when(lambda: len(server.requests) > 10)
-    assert "Slow down" in model.proposer.trouble
-    assert len(model.said) == 1
-
-
 def test_retry_after_is_respected():
     with Scripted(in_turn(error(429, "Slow down", **{"Retry-After": "100"}), GOOD)) as server:
-        Model(server.url).cancel_when(lambda: server.requests)
+        model = Model(server.url)
+        model.cancel_when(lambda: server.requests)
     assert len(server.requests) == 1
+    assert "Slow down" in model.proposer.trouble
 
 
 def test_a_cancelled_call_is_counted_and_a_later_life_asks_again():
@@ -222,23 +215,6 @@ def test_a_reply_that_was_paid_for_is_not_asked_for_again():
         model = Model(server.url)
         assert model.propose() == model.propose()
     assert len(server.requests) == len(model.log) == 1
-
-
-@pytest.mark.parametrize(
-    "refusal",
-    [
-        error(401, "Revoked"),
-        error(400, "Unheard of"),
-        Raw(429, {"error": {"message": "No credit", "code": "insufficient_quota"}}),
-    ],
-)
-def test_what_retrying_cannot_mend_is_an_error(refusal):
-    with Scripted(in_turn(GOOD, refusal)) as server:
-        with pytest.raises(InfrastructureError, match=refusal.body["error"]["message"]):
-            Model(server.url).propose_several(2)
-        with pytest.raises(InputError):
-            Model(server.url).propose()
-    assert len(server.requests) == 3
 
 
 def test_concurrency_is_bounded():

@@ -1,10 +1,13 @@
 import asyncio
 import itertools
+import random
+import time
+from contextlib import suppress
 
 import pytest
 
 from openmle_evo.model.spend import Exhausted, Spend
-from openmle_gym.errors import InputError
+from openmle_gym.errors import InfrastructureError, InputError
 from tests.evo.model.examples import CODE, Model, context, in_turn
 from tests.scripted import Raw, Reply, Scripted, error, program
 
@@ -24,7 +27,8 @@ def spend_all(model):
     async def until_exhausted(proposer):
         with pytest.raises(Exhausted):
             while True:
-                await proposer.propose(context(id=next(ids)))
+                with suppress(InfrastructureError):
+                    await proposer.propose(context(id=next(ids)))
 
     model.run(lambda proposer: asyncio.gather(*(until_exhausted(proposer) for _ in range(16))))
 
@@ -47,7 +51,58 @@ def test_a_token_cap_below_the_output_limit_is_hard_and_still_used(script):
     assert 16_000 < model.spend.tokens <= 20_000
 
 
-def test_a_cancelled_call_gives_back_its_reservation():
+@pytest.mark.parametrize("seed", range(3))
+def test_the_cap_holds_against_a_server_that_bills_all_that_it_does_not_report(seed):
+    billed = []
+    unreported = [Reply("x", fault="drop"), Reply("", fault="drop"), Reply(program(CODE), usage=False)]
+    free = [error(500, "Oops"), error(429, "Slow down")]
+
+    def script(request):
+        reply = random.Random(f"{seed} {request.number}").choice([*unreported, *free, costliest(request)])
+        if reply not in free:
+            billed.append(3 * len(request.prompt.encode()) + 15 * request.body["max_tokens"])
+        return reply
+
+    with Scripted(script) as server:
+        spend_all(Model(server.url, Spend(None, 0.5), output_limit=2000, **PRICES))
+    assert 0.45 < sum(billed) / 1e6 <= 0.5
+
+
+def test_a_call_given_up_in_silence_is_charged_its_reservation():
+    with Scripted(in_turn(Reply("", fault="hang"), program(CODE))) as server:
+        model = Model(server.url, Spend(10**6, None), idle_timeout=0.5)
+        model.propose()
+    assert model.log[0].completion_tokens == server.requests[0].body["max_tokens"]
+
+
+def test_a_gateway_that_times_out_late_is_charged_for(monkeypatch):
+    monkeypatch.setattr("openmle_evo.model.chat.REFUSAL_SECONDS", 0.05, raising=False)
+    with Scripted(lambda r: program(CODE) if r.number else time.sleep(0.1) or error(504, "Late")) as server:
+        model = Model(server.url, Spend(10**6, None))
+        model.propose()
+    assert model.log[0].completion_tokens == server.requests[0].body["max_tokens"]
+
+
+def test_with_no_cap_a_broken_call_is_reported_at_what_was_seen():
+    with Scripted(in_turn(Reply("x" * 300, fault="drop"), program(CODE))) as server:
+        model = Model(server.url, **PRICES)
+        model.propose()
+    assert model.log[0].completion_tokens == 100
+
+
+def test_room_is_kept_for_a_server_that_reasons_beyond_the_reply_limit():
+    def script(request):
+        usage = {"prompt_tokens": 600, "completion_tokens": request.body["max_tokens"] + 9000}
+        return Raw(200, {"choices": [{"message": {"content": program(CODE)}}], "usage": usage})
+
+    with Scripted(script) as server:
+        model = Model(server.url, Spend(50_000, None), output_limit=1000)
+        with pytest.raises(Exhausted):
+            model.propose_several(10)
+    assert 40_000 < model.spend.tokens <= 50_000
+
+
+def test_a_cancelled_call_is_charged_for_its_time_and_gives_back_the_rest():
     async def work(proposer):
         hanging = asyncio.create_task(proposer.propose(context(id=0)))
         while not server.requests:
@@ -59,7 +114,9 @@ def test_a_cancelled_call_gives_back_its_reservation():
         return await waiting
 
     with Scripted(in_turn(Reply("x", fault="hang"), program(CODE))) as server:
-        assert Model(server.url, Spend(20_000, None)).run(work).code == CODE
+        model = Model(server.url, Spend(30_000, None))
+        assert model.run(work).code == CODE
+    assert 100 < model.log[0].completion_tokens < server.requests[0].body["max_tokens"]
 
 
 def test_a_free_model_goes_on_when_the_money_is_spent():
