@@ -25,6 +25,7 @@ from openmle_gym.sandbox.cores import available
 TROUBLE = (InputError, InfrastructureError, OSError)
 SECONDS = 60
 PROBE = "import numpy, pandas, sklearn\nopen('submission.csv', 'w').write('id')\n"
+GREETING = "Answer with the one word OK."
 
 
 class Finding(Record):
@@ -165,25 +166,26 @@ def _model(model: ModelSettings) -> Finding:
 
 
 async def _ask(model: ModelSettings) -> Finding:
-    """A listing does not prove that the model answers, so it is asked for a few tokens."""
+    """A listing does not prove that the model answers, so it is asked for one word.
+
+    The request has a search's own reply limit, which some servers refuse.
+    """
     from openmle_evo.model.chat import NO_MOVE, Chat
     from openmle_evo.model.spend import Spend
 
     said: list[str] = []
     try:
-        chat = Chat(
-            model.model_copy(update={"output_limit": 16}), _Unrecorded(), Spend(None, None, 0, 0), said.append
-        )
+        chat = Chat(model, _Unrecorded(), Spend(), said.append)
         try:
             await chat.check()
-            await asyncio.wait_for(chat.ask([{"role": "user", "content": "Hi"}], NO_MOVE), SECONDS / 2)
+            await asyncio.wait_for(chat.ask([{"role": "user", "content": GREETING}], NO_MOVE), SECONDS / 2)
         finally:
             await chat.close()
     except TROUBLE as error:
         cure = f"Check the server, its URL (most end in /v1), the model's name, and {model.key_variable}."
         detail = str(error) or "; ".join(said) or f"{model.name} gave no answer in {SECONDS // 2} s"
         return Finding(state="FAIL", subject="model", detail=detail, cure=cure)
-    return Finding(state="ok", subject="model", detail=f"{model.name} answers")
+    return Finding(state="ok", subject="model", detail=f"{model.name} answers", cure=" ".join(said))
 
 
 async def _server(url: str) -> Finding:

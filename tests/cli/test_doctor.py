@@ -1,11 +1,14 @@
+import asyncio
 import json
 
 import click
 import pytest
 
+from openmle import checkup
 from openmle.cli import openmle as group
+from openmle_evo.model.settings import ModelSettings
 from tests.command import openmle
-from tests.scripted import Scripted
+from tests.scripted import Scripted, error
 
 
 def doctor(tmp_path, *arguments, expect=0):
@@ -32,6 +35,19 @@ def test_each_failure_comes_with_its_cure(tmp_path):
         "model server": "OPENMLE_API_KEY",
     }.items():
         assert found[subject]["state"] == "FAIL" and cure in found[subject]["cure"]
+
+
+def test_the_real_reply_limit_is_sent_and_a_lower_one_is_named():
+    refusal = error(400, "`max_tokens` must be less than or equal to `16384`")
+    with Scripted(lambda request: refusal if request.body["max_tokens"] > 16384 else "OK") as server:
+        found = checkup._model(ModelSettings(name="scripted", base_url=server.url))
+    assert [request.body["max_tokens"] for request in server.requests] == [32768, 16384]
+    assert found.state == "ok" and "16384" in found.cure
+
+
+def test_a_server_whose_listing_refuses_the_key_is_sound():
+    with Scripted(lambda _: "OK", models=error(401, "Invalid bearer token")) as server:
+        assert asyncio.run(checkup._server(server.url)).state == "ok"
 
 
 def commands(command, path):
