@@ -3,6 +3,7 @@
 import ast
 import asyncio
 import inspect
+import json
 import sys
 import textwrap
 import threading
@@ -64,17 +65,33 @@ def frame_bytes(frame: "pd.DataFrame") -> bytes:
     if len(twice := frame.columns[frame.columns.duplicated()]):
         raise InputError(f"The data frame has two columns named {twice[0]!r}; rename one.")
     words = [name for name, kind in frame.dtypes.items() if kind.kind not in "biufM"]
+    for name in words:
+        if frame[name].dtype == object or "list" in str(frame[name].dtype):
+            frame[name] = pd.Series(list(map(_listed, frame[name])), frame.index, object)
     return frame.astype(dict.fromkeys(words, "string")).to_parquet(index=False)
+
+
+def _listed(cell: Any) -> Any:
+    """A list, tuple, set or array as JSON. NumPy's own spelling rounds, and leaves out the middle."""
+    if isinstance(cell, set | frozenset):
+        cell = sorted(cell, key=str)
+    if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0):
+        return json.dumps(
+            cell, ensure_ascii=False, default=lambda item: getattr(item, "tolist", item.__str__)()
+        )
+    return cell
 
 
 def typed_frame(table: "pa.Table") -> "pd.DataFrame":
     """Ids and labels are text to the Gym. They become whole numbers or booleans where that loses nothing."""
     frame: pd.DataFrame = table.to_pandas()
     for name in frame.select_dtypes(exclude="number").columns:
-        if frame[name].isin(["True", "False"]).all():
-            frame[name] = frame[name] == "True"
-        elif frame[name].str.fullmatch(r"0|-?[1-9][0-9]{0,17}", na=False).all():
-            frame[name] = frame[name].astype(int)
+        present = frame[name].dropna()
+        whole = len(present) == len(frame)
+        if present.isin(["True", "False"]).all():
+            frame[name] = frame[name].map({"True": True, "False": False}).astype(bool if whole else "boolean")
+        elif present.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
+            frame[name] = frame[name].astype(int if whole else "Int64")
     return frame
 
 

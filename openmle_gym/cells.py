@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from openmle_gym.errors import InputError
 from openmle_gym.tables import NULL, TEXT
+from openmle_gym.task import ColumnType
 
 PANDAS_GAPS = frozenset(
     {"#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>", "N/A"}
@@ -70,6 +71,20 @@ def numbers(cells: pa.Array, decimal: str | None, name: str) -> pa.Array | None:
     return comma if decimal == "," else point
 
 
+def read_as(
+    kind: ColumnType, cells: pa.Array, name: str, decimal: str | None, order: str | None
+) -> pa.Array | None:
+    """Trimmed cells in the one spelling that programs get for this type, or None if some are not of it."""
+    if kind == "number":
+        values = numbers(cells, decimal, name)
+        return None if values is None else _narrow(values)
+    if kind == "date":
+        return dates(cells, order, name)
+    if kind == "category" and pc.string_is_ascii(cells).false_count:
+        return pc.utf8_normalize(pc.replace_substring(cells, "\u00a0", " "), "NFC")
+    return cells
+
+
 def strays(cells: pa.Array) -> pa.Array:
     """The cells that are neither a number nor a gap."""
     present = without(cells, GAPS).drop_null()
@@ -88,6 +103,20 @@ def decimal_mark(table: pa.Table) -> str | None:
             readable = [mark for mark in ".," if _spelled(cells, mark) is not None]
             marks.update(readable if len(readable) == 1 else [])
     return marks.pop() if len(marks) == 1 else None
+
+
+def _narrow(values: pa.Array) -> pa.Array:
+    if values.null_count == len(values):
+        return values
+    low, high = (end.as_py() for end in pc.min_max(values).values())
+    for kind in (pa.int8(), pa.int16(), pa.int32(), pa.int64()):
+        if max(-low, high) < 2 ** (kind.bit_width - 1):
+            try:
+                values[:20].cast(kind)
+                return values.cast(kind)
+            except pa.ArrowInvalid:
+                break
+    return values
 
 
 def _look_numeric(cells: pa.Array) -> bool:

@@ -11,8 +11,9 @@ from openmle_gym import cells
 from openmle_gym.source import Options
 from openmle_gym.task import Column, ColumnType
 
-CODE = re.compile(r"0[\dxX]\w*|\d{19,}")
-"""Digits that are a name: as a number they would lose some."""
+PADDED = re.compile(r"0[\dxX]\w*")
+TOO_LONG = re.compile(r"\d{19,}")
+LONG = re.compile(r"\d{12,}")
 
 
 @dataclass(frozen=True)
@@ -29,18 +30,20 @@ def clean(name: str, column: pa.ChunkedArray, options: Options) -> Cleaned:
         values = cells.plain_numbers(text)
         return Cleaned(text, _words(text)) if values is None else Cleaned(values, "number")
     text = cells.trimmed(column)
-    if not any(map(CODE.fullmatch, text.drop_null()[:100].to_pylist())):
-        if (values := cells.numbers(text, options.decimal, name)) is not None:
-            return Cleaned(_narrow(values), "number")
-        if strays := _few_strays(text):
-            values = cells.numbers(cells.without(text, frozenset(strays)), options.decimal, name)
-            if values is not None:
-                return Cleaned(_narrow(values), "number", strays)
-    if (stamps := cells.dates(text, options.dates, name)) is not None:
-        return Cleaned(stamps, "date")
-    if (kind := _words(text)) == "category" and pc.string_is_ascii(text).false_count:
-        text = pc.utf8_normalize(pc.replace_substring(text, "\u00a0", " "), "NFC")
-    return Cleaned(text, kind)
+
+    def read(kind: ColumnType, strays: tuple[str, ...] = ()) -> Cleaned | None:
+        present = cells.without(text, frozenset(strays)) if strays else text
+        values = cells.read_as(kind, present, name, options.decimal, options.dates)
+        return None if values is None else Cleaned(values, kind, strays)
+
+    cleaned = None
+    if not _are_codes(text, options.reading_version):
+        cleaned = read("number")
+        if cleaned is None and (strays := _few_strays(text)):
+            cleaned = read("number", strays)
+    cleaned = cleaned or read("date") or read(_words(text))
+    assert cleaned
+    return cleaned
 
 
 def describe(name: str, values: pa.Array, kind: ColumnType) -> Column:
@@ -53,18 +56,12 @@ def codes(values: pa.Array) -> np.ndarray:
     return np.asarray(values.dictionary_encode(null_encoding="encode").indices)
 
 
-def _narrow(values: pa.Array) -> pa.Array:
-    if values.null_count == len(values):
-        return values
-    low, high = (end.as_py() for end in pc.min_max(values).values())
-    for kind in (pa.int8(), pa.int16(), pa.int32(), pa.int64()):
-        if max(-low, high) < 2 ** (kind.bit_width - 1):
-            try:
-                values[:20].cast(kind)
-                return values.cast(kind)
-            except pa.ArrowInvalid:
-                break
-    return values
+def _are_codes(text: pa.Array, version: int) -> bool:
+    """Whether these digits are names, which as numbers would lose some. A few long ones are outliers."""
+    head = text.drop_null()[:100].unique().to_pylist()
+    long = sum(bool(LONG.fullmatch(cell)) for cell in head)
+    outliers = version > 1 and 4 * long < len(head)
+    return any(map(PADDED.fullmatch, head)) or (any(map(TOO_LONG.fullmatch, head)) and not outliers)
 
 
 def _words(text: pa.Array) -> ColumnType:

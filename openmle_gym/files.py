@@ -7,7 +7,7 @@ import random
 import re
 import shutil
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -15,13 +15,16 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from openmle_gym.archives import cached, check_room, locate
+from openmle_gym import damage
+from openmle_gym.archives import cached, locate
 from openmle_gym.cells import trimmed
-from openmle_gym.definition import Material
+from openmle_gym.definition import FileColumn, Material
 from openmle_gym.errors import InputError
-from openmle_gym.names import find
+from openmle_gym.names import find, match
+from openmle_gym.source import Source
 from openmle_gym.tables import TEXT, with_column
 from openmle_gym.task import ColumnType
+from openmle_gym.unpacking import check_room
 
 TYPES: dict[str, ColumnType] = {
     **dict.fromkeys(
@@ -34,6 +37,13 @@ TYPES: dict[str, ColumnType] = {
 RESERVED = {"train.csv", "test.csv", "sample_submission.csv", "description.md", "train", "test"}
 
 
+class Copies(dict[str, Path]):
+    """The copy of each side file, by name, and where the originals are."""
+
+    def __init__(self, source: Source, patterns: Mapping[str, FileColumn]) -> None:
+        self.source, self.patterns = source, patterns
+
+
 def suffix(path: str) -> str:
     return "." + path.rpartition(".")[2].lower()
 
@@ -43,10 +53,10 @@ def column_type(paths: Sequence[str]) -> ColumnType:
     return types.most_common(1)[0][0] if types else "file"
 
 
-def attach(material: Material) -> Material:
+def attach(material: Material, source: Source) -> Material:
     """Puts in each file column the names of the copies or, for text files, their text."""
     definition = material.definition
-    files: dict[str, Path] = {}
+    files, notes = Copies(source, definition.files), []
     tables = {"train": material.train, **({} if material.test is None else {"test": material.test})}
     filled, stored = dict(tables), {}
     for name, column in definition.files.items():
@@ -56,11 +66,16 @@ def attach(material: Material) -> Material:
         distinct = pa.concat_arrays(list(paths.values())).unique().drop_null()
         originals = distinct.to_pylist()
         try:
-            if column_type(originals) == "text":
+            if (kind := column_type(originals)) == "text":
                 cells = [Path(path).read_text("utf-8-sig", errors="replace") for path in originals]
             else:
                 folder, cells = _store(originals)
                 files |= {cell: folder / cell for cell in cells}
+                if (kind == "image" or kind == "audio") and not any(
+                    match(d, [name]) for d in definition.drop
+                ):
+                    copies = dict(zip(originals, map(files.__getitem__, cells), strict=True))
+                    notes += damage.notes(material, name, kind, copies)
                 stored[name] = column
         except OSError as error:
             raise InputError(f"column {name!r}: {error.filename}: {error.strerror}") from error
@@ -70,11 +85,16 @@ def attach(material: Material) -> Material:
             )
     extras = _extras(material)
     if extras:
-        folder, copies = _store([str(path) for path in extras.values()])
-        files |= {name: folder / copy for name, copy in zip(extras, copies, strict=True)}
+        folder, names = _store([str(path) for path in extras.values()])
+        files |= {name: folder / copy for name, copy in zip(extras, names, strict=True)}
     definition = definition.model_copy(update={"files": stored, "extras": tuple(extras)})
     return replace(
-        material, definition=definition, train=filled["train"], test=filled.get("test"), files=files
+        material,
+        definition=definition,
+        train=filled["train"],
+        test=filled.get("test"),
+        files=files,
+        notes=(*material.notes, *notes),
     )
 
 
@@ -134,8 +154,15 @@ def _store(paths: Sequence[str]) -> tuple[Path, list[str]]:
         (folder / "names.json").write_text(json.dumps(names))
 
     identity = json.dumps([paths, [(stat.st_size, stat.st_mtime_ns, stat.st_ino) for stat in stats]])
-    folder = cached("files", identity, fill)
+    folder = cached("files", identity, fill, _is_whole)
     return folder, json.loads((folder / "names.json").read_text())
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        return set(json.loads((folder / "names.json").read_text())) <= set(os.listdir(folder))  # noqa: PTH208
+    except FileNotFoundError:
+        return False
 
 
 def _copy(original: Path, partial: Path) -> str:

@@ -10,10 +10,13 @@ import pyarrow.compute as pc
 from openmle_gym import cells, columns
 from openmle_gym.dataset import Dataset
 from openmle_gym.definition import Material
+from openmle_gym.files import Copies, suffix
 from openmle_gym.ids import id_name
 from openmle_gym.intake import Intake
+from openmle_gym.lookup import Whereabouts
 from openmle_gym.predictions import as_columns, constants
 from openmle_gym.question import ask
+from openmle_gym.reshaping import expansions
 from openmle_gym.splits import Split
 
 ORDERS: tuple[Literal["dmy", "mdy"], ...] = ("dmy", "mdy")
@@ -28,6 +31,7 @@ def learn(material: Material, dataset: Dataset) -> Intake:
     for name in numbers:
         whole = pa.chunked_array([chunk for table in tables for chunk in table[name].chunks])
         strays[name] = columns.clean(name, whole, definition).strays
+    whereabouts = _whereabouts(material, dataset)
     return Intake(
         task=task,
         id=id_name(material, question.columns),
@@ -39,12 +43,31 @@ def learn(material: Material, dataset: Dataset) -> Intake:
         widths={name: len(dataset.features[name].drop_null()[0].as_py()) for name in dates},
         decimal=definition.decimal,
         dates=definition.dates or _order([material.train[name] for name in dates]),
+        expansions=tuple(each for each, _ in expansions(material) if dataset.features.keys() & each.names),
+        whereabouts=whereabouts,
+        folder=material.folder if whereabouts and material.folder.is_absolute() else None,
     )
 
 
 def stage_training(dataset: Dataset, folder: Path) -> None:
     """All labelled rows, just as a search's final refit has them. `NewRows.stage` adds the rest."""
     dataset.stage(Split(np.arange(dataset.task.rows), np.arange(0)), folder)
+
+
+def _whereabouts(material: Material, dataset: Dataset) -> dict[str, Whereabouts]:
+    patterns = material.files.patterns if isinstance(material.files, Copies) else {}
+    found = {}
+    for name in patterns.keys() & dataset.features.keys():
+        copies = (
+            dataset.features[name].drop_null()[:1000].to_pylist()
+            if name in dataset.file_columns
+            else [".txt"]
+        )
+        pattern = patterns[name]
+        found[name] = Whereabouts(
+            train=pattern.train, test=pattern.test, suffixes=tuple(sorted(set(map(suffix, copies))))
+        )
+    return dict(sorted(found.items()))
 
 
 def _order(dates: list[pa.ChunkedArray]) -> Literal["dmy", "mdy"] | None:

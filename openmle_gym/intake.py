@@ -5,22 +5,28 @@ An exported model carries a copy of this module and of those that it imports, so
 
 import os
 import shutil
-from collections import defaultdict
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pydantic import Field
 
-from openmle_gym import cells
+from openmle_gym import cells, media, totals
 from openmle_gym.errors import InputError
+from openmle_gym.expansions import Expansion, expand
+from openmle_gym.lookup import Lookup, NoFiles, Paths, Whereabouts, role
 from openmle_gym.names import listing, respell
 from openmle_gym.predictions import Predictions, as_columns
 from openmle_gym.record import Record
 from openmle_gym.submission import read_submission
 from openmle_gym.tables import TEXT, csv_bytes, read_table, to_csv
 from openmle_gym.task import Column, Task
+from openmle_gym.unpacking import is_archive, is_visible, members
 
 
 class Intake(Record):
@@ -43,15 +49,26 @@ class Intake(Record):
     decimal: Literal[".", ","] | None
     dates: Literal["dmy", "mdy"] | None
     sheet: str | None = None
+    expansions: tuple[Expansion, ...] = ()
+    whereabouts: dict[str, Whereabouts] = Field(default_factory=dict)
+    """For each column that came from files, text files included."""
+    folder: Path | None = Field(None, exclude=True)
+    """The task's own, where files are looked for last. An export does not know it."""
 
 
 @dataclass(frozen=True)
 class NewRows:
     intake: Intake
     table: pa.Table
-    """As test.csv holds them."""
+    """Those that get a prediction, as test.csv holds them."""
     own_ids: pa.Array | None
     files: dict[str, Path]
+    places: pa.Array
+    """For each of the user's rows, its row in `table`, or a gap."""
+    notes: tuple[str, ...]
+    """For the user, a line each: which rows get no prediction and why, and what looks amiss."""
+    lookup: Lookup = field(repr=False)
+    """Owns those of `files` that came out of archives."""
 
     def stage(self, folder: Path) -> None:
         """Add to a folder that has the training rows."""
@@ -78,36 +95,34 @@ class NewRows:
         return read_submission(task, self.table[task.id].combine_chunks(), submission)
 
     def answer(self, predictions: Predictions) -> pa.Table:
-        """In the rows' own order, after their ids if they came with any."""
-        table = pa.table(as_columns(self.intake.task, predictions), self.intake.header)
+        """In the rows' own order, after their ids if they came with any. Rows set aside are empty."""
+        table = pa.table(as_columns(self.intake.task, predictions), self.intake.header).take(self.places)
         return table if self.own_ids is None else table.add_column(0, self.intake.id, self.own_ids)
 
 
 def read_rows(intake: Intake, path: Path) -> NewRows:
-    task = intake.task
-    names = [column.name for column in task.columns]
-    table = respell(read_table(path, intake.sheet), [*names, *filter(None, [intake.id])])
+    task, lookup = intake.task, Lookup()
+    table = _table(intake, path, lookup)
     own_ids = cells.trimmed(table[intake.id]) if intake.id in table.column_names else None
-    given = dict(zip(table.column_names, table.columns, strict=True))
-    if own_ids is not None:  # Files are often named after their row's id.
-        given = dict.fromkeys(intake.files, table[intake.id]) | given
-    if missing := [name for name in names if name not in given]:
-        raise InputError(f"{path} lacks {listing(missing, 30)}, which the model was trained with")
-    decimal = _decimal([given[c.name] for c in task.columns if c.type == "number"]) or intake.decimal
-    features: dict[str, pa.Array] = {}
-    files: dict[str, Path] = {}
-    for column in task.columns:
-        if column.name in intake.files:
-            found = _find(cells.trimmed(given[column.name]), path.parent, column.name)
-            staged = [
-                f"test/{len(features)}-{row}{file.suffix.lower()}" if file else None
-                for row, file in enumerate(found)
-            ]
-            files |= {name: file for name, file in zip(staged, found, strict=True) if name and file}
-            features[column.name] = pa.array(staged, TEXT)
-        else:
-            features[column.name] = _clean(intake, column, given[column.name], decimal, path)
-    return NewRows(intake, pa.table({task.id: _ids(intake, features, len(table))} | features), own_ids, files)
+    numbers = [c.name for c in task.columns if c.type == "number" and c.name in table.schema.names]
+    decimal = _decimal(table.select(numbers).columns) or intake.decimal
+    kept, notes = np.ones(len(table), bool), []
+    if rows := totals.total_rows(table, decimal):
+        notes.append(f"No prediction for {totals.describe(table, rows, 'row')}.")
+        kept[rows] = False
+    given = _expanded(intake, totals.without(table, rows), decimal, path)
+    features, files, usable = _features(intake, given, decimal, path, lookup, notes)
+    if not usable.any():
+        raise InputError(f"{path}: no row can be predicted. {' '.join(notes)}")
+    if empty := [
+        c.name for c in task.columns if c.missing < 0.5 and features[c.name].null_count == len(usable)
+    ]:
+        notes.append(f"Warning: {_own_names(intake, empty)} is empty in every row, unlike in training.")
+    kept[np.flatnonzero(kept)] = usable
+    features = {name: values.filter(usable) for name, values in features.items()}
+    ids = _ids(intake, features, int(kept.sum()))
+    places = pa.array(kept.cumsum() - 1, mask=~kept)
+    return NewRows(intake, pa.table({task.id: ids} | features), own_ids, files, places, tuple(notes), lookup)
 
 
 def check_out(out: Path, kept: list[Path]) -> None:
@@ -131,37 +146,142 @@ def save(table: pa.Table, out: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
+def _table(intake: Intake, path: Path, lookup: Lookup) -> pa.Table:
+    """With its columns spelled as in training. It may be zipped by itself."""
+    if is_archive(path):
+        inside: Paths = [path / name for name in members(path) if all(map(is_visible, name.split("/")))]
+        if len(inside) != 1:
+            raise InputError(f"{path} must hold one table, but holds {len(inside):,} files")
+        path = lookup.fetch(inside)[0] or path
+    names = [column.name for column in intake.task.columns] + [each.column for each in intake.expansions]
+    return respell(read_table(path, intake.sheet), [*names, *filter(None, [intake.id])])
+
+
+def _features(
+    intake: Intake,
+    given: dict[str, pa.ChunkedArray],
+    decimal: str | None,
+    path: Path,
+    lookup: Lookup,
+    notes: list[str],
+) -> tuple[dict[str, pa.Array], dict[str, Path], NDArray[np.bool_]]:
+    """The staged columns, the file for each staged path, and whether each row's files can be read."""
+    columns = intake.task.columns
+    found = {column.name: _find(intake, column, given, path, lookup, notes) for column in columns}
+    if missing := [name for name, paths in found.items() if paths is None and name not in given]:
+        raise InputError(f"{path} lacks {_own_names(intake, missing)}, which the model was trained with")
+    features, files = {}, {}
+    usable = np.ones(len(next(iter(given.values()))), bool)
+    for number, column in enumerate(columns):
+        name = column.name
+        if (paths := found[name]) is None:
+            features[name] = _clean(intake, column, given[name], decimal, path)
+        elif name not in intake.files:
+            texts = [file and file.read_text("utf-8-sig", errors="replace") for file in lookup.fetch(paths)]
+            features[name] = _clean(intake, column, pa.chunked_array([texts], TEXT), decimal, path)
+        else:
+            fetched = lookup.fetch(paths)
+            distinct = enumerate(dict.fromkeys(filter(None, fetched)))
+            staged = {file: f"test/{number}-{place}{file.suffix.lower()}" for place, file in distinct}
+            files |= {copy: file for file, copy in staged.items()}
+            features[name] = pa.array([file and staged[file] for file in fetched], TEXT)
+            usable &= _readable(column, paths, fetched, path, notes)
+    return features, files, usable
+
+
+def _own_names(intake: Intake, names: list[str]) -> str:
+    """A listing of the user's columns that these come from."""
+    origins = {name: expansion.column for expansion in intake.expansions for name in expansion.names}
+    return listing(dict.fromkeys(origins.get(name, name) for name in names), 30)
+
+
+def _expanded(intake: Intake, table: pa.Table, decimal: str | None, path: Path) -> dict[str, pa.ChunkedArray]:
+    given = dict(zip(table.column_names, table.columns, strict=True))
+    for expansion in intake.expansions:
+        if expansion.column in given:
+            try:
+                parts = expand(expansion, given[expansion.column], decimal, intake.dates)
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from error
+            given |= {
+                name: pa.chunked_array([part]) for name, part in zip(expansion.names, parts, strict=True)
+            }
+    return given
+
+
+def _find(
+    intake: Intake,
+    column: Column,
+    given: dict[str, pa.ChunkedArray],
+    path: Path,
+    lookup: Lookup,
+    notes: list[str],
+) -> Paths | None:
+    """None if the column does not stand for files, or the table has nothing to find them by."""
+    name, where = column.name, intake.whereabouts.get(column.name, Whereabouts())
+    if name not in intake.files and not (
+        _names_texts(column, where, given[name]) if name in given else name in intake.whereabouts
+    ):
+        return None
+    try:
+        return lookup.find(name, where, given, intake.id, path)
+    except NoFiles:
+        # A data frame has no folder, and a table may have been saved away from its files.
+        if intake.folder and intake.folder.resolve() != path.parent.resolve():
+            with suppress(InputError):
+                table = intake.folder / ("train" if role(path) == "train" else "test")
+                found = lookup.find(name, where, given, intake.id, table)
+                example = next(filter(None, found or ()), intake.folder)
+                notes.append(f"Taking the files for {name!r} from the task's own folder, such as {example}.")
+                return found
+        raise
+
+
+def _names_texts(column: Column, where: Whereabouts, given: pa.ChunkedArray) -> bool:
+    """Whether the cells name text files, as opposed to holding the text."""
+    if column.type != "text" and where.train is None:
+        return False
+    text, field = cells.trimmed(given), f"{{{column.name}}}"
+    if field in (where.train or "") and where.train != field and not pc.match_substring(text, " ").true_count:
+        return True
+    return bool(pc.all(pc.ends_with(text, ".txt", ignore_case=True)).as_py())
+
+
+def _readable(column: Column, found: Paths, fetched: Paths, path: Path, notes: list[str]) -> list[bool]:
+    """Whether each row's file can be decoded. A row may lack one only if training rows did."""
+    bad: set[Path | None] = set() if column.missing else {None}
+    if column.type == "image" or column.type == "audio":
+        bad.update(media.unreadable(dict.fromkeys(filter(None, fetched)), column.type))
+    if failed := [own for own, file in zip(found, fetched, strict=True) if file in bad]:
+        names = dict.fromkeys(os.path.relpath(own, path.parent)[-60:] if own else "(none)" for own in failed)
+        notes.append(
+            f"No prediction for {len(failed):,} of {len(found):,} rows, whose file in {column.name!r} "
+            f"cannot be read or is cut off: {listing(names)}."
+        )
+    return [file not in bad for file in fetched]
+
+
 def _clean(
     intake: Intake, column: Column, given: pa.ChunkedArray, decimal: str | None, path: Path
 ) -> pa.Array:
-    name, text = column.name, cells.trimmed(given)
-    if column.type == "number":
+    name, kind, text = column.name, column.type, cells.trimmed(given)
+    if kind in ("number", "date"):
         text = cells.without(text, cells.GAPS | set(intake.strays.get(name, ())))
-        if (numbers := cells.numbers(text, decimal, name)) is None:
-            example = listing(
-                (cells.strays(text) if len(cells.strays(text)) else text.drop_null())[:1].to_pylist()
-            )
-            raise InputError(f"{path}: column {name!r} held numbers in training, but here holds {example}")
-        return numbers
-    if column.type == "date":
-        text = cells.without(text, cells.GAPS)
-        if text.null_count == len(text):
-            return text
-        if (dates := cells.dates(text, intake.dates, name) or cells.dates(text, None, name)) is None:
+    elif intake.task.kind == "string":
+        return given.combine_chunks()
+    if text.null_count == len(text):
+        return text
+    values = cells.read_as(kind, text, name, decimal, intake.dates)
+    if kind == "date":
+        if (values := values or cells.dates(text, None, name)) is None:
             raise InputError(
                 f"{path}: column {name!r} held dates in training; give it dates, all spelled one way"
             )
-        return pc.utf8_slice_codeunits(dates.cast(pa.timestamp("us")).cast(TEXT), 0, intake.widths[name])
-    if intake.task.kind == "string":
-        return given.combine_chunks()
-    if column.type == "category":
-        return pc.utf8_normalize(pc.replace_substring(text, "\u00a0", " "), "NFC")
-    if pc.all(pc.ends_with(text, ".txt")).as_py():
-        texts = (
-            file and file.read_text("utf-8-sig", errors="replace") for file in _find(text, path.parent, name)
-        )
-        return cells.trimmed(pa.array(texts, TEXT))
-    return text
+        return pc.utf8_slice_codeunits(values.cast(pa.timestamp("us")).cast(TEXT), 0, intake.widths[name])
+    if values is None:
+        example = listing((cells.strays(text) or text.drop_null())[:1].to_pylist())
+        raise InputError(f"{path}: column {name!r} held numbers in training, but here holds {example}")
+    return values
 
 
 def _decimal(columns: list[pa.ChunkedArray]) -> str | None:
@@ -183,24 +303,3 @@ def _ids(intake: Intake, features: dict[str, pa.Array], count: int) -> pa.Array:
     if intake.last_id is None:
         return pa.array([f"new-row-{row}" for row in range(count)], TEXT)
     return pa.array(range(intake.last_id + 1, intake.last_id + 1 + count))
-
-
-def _find(names: pa.Array, folder: Path, column: str) -> list[Path | None]:
-    """Each is a path from the table's folder, or the name or stem of just one file beneath it."""
-    index: dict[str, list[Path]] = defaultdict(list)
-    found: list[Path | None] = []
-    for name in names.to_pylist():
-        if name is None or (folder / name).is_file():
-            found.append(name and folder / name)
-            continue
-        if not index:
-            for file in folder.rglob("*.*"):
-                index[file.name].append(file)
-                index[file.stem].append(file)
-        if len(matches := index[name]) != 1:
-            raise InputError(
-                f"{len(matches)} files under {folder} are named {name!r}; "
-                f"give each row's path in a column {column!r}"
-            )
-        found.append(matches[0])
-    return found

@@ -1,22 +1,25 @@
 """From what the user typed to a dataset."""
 
 import difflib
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 
 from openmle_gym import cells
-from openmle_gym.archives import is_archive, unpacked
+from openmle_gym.archives import unpacked
 from openmle_gym.assemble import assemble
 from openmle_gym.dataset import Dataset
 from openmle_gym.definition import Definition, Material
 from openmle_gym.errors import InputError
-from openmle_gym.files import attach
+from openmle_gym.files import Copies, attach
 from openmle_gym.graders import own_metric
 from openmle_gym.importers import builtin, classes, declared, kaggle, mlebench, package
 from openmle_gym.importers.listing import enclosing, entries, innermost, is_table
+from openmle_gym.reshaping import with_expansions, without_totals
 from openmle_gym.source import Source
+from openmle_gym.unpacking import is_archive
 
 
 def load(source: Source) -> Dataset:
@@ -27,9 +30,12 @@ def load(source: Source) -> Dataset:
 
 
 def gather(source: Source) -> Material:
-    """The task's tables, with its side files attached and its own metric read."""
+    """The task's tables, reshaped, with its side files attached and its own metric read."""
     try:
-        material = attach(_import(source))
+        material = _import(source)
+        if material.definition.reading_version > 1:
+            material = without_totals(material, _decimal(material))
+        material = attach(material, source)
     except OSError as error:
         raise InputError(f"cannot read {error.filename or source.task}: {error.strerror or error}") from error
     definition = material.definition
@@ -37,13 +43,35 @@ def gather(source: Source) -> Material:
         material = replace(
             material, grader=own_metric(definition, material.folder, confined=not source.metric)
         )
-    decimal = definition.decimal or cells.decimal_mark(material.train)
     named = (Path(source.task), source.test, source.sample, source.answers)
-    return replace(
+    material = replace(
         material,
-        definition=definition.model_copy(update={"decimal": decimal}),
+        definition=definition.model_copy(update={"decimal": _decimal(material)}),
         originals=(*material.originals, *(path for path in named if path and path.is_absolute())),
     )
+    return with_expansions(material)
+
+
+def restore(dataset: Dataset) -> None:
+    """Make again, in their places, the copies of side files that have been deleted from the cache."""
+    files = dataset.files
+    if not isinstance(files, Copies) or all(path.exists() for path in files.values()):
+        return
+    cause = "the cache was deleted, and the side files cannot be copied again"
+    try:
+        fresh = load(files.source).files
+    except InputError as error:
+        raise InputError(f"{cause}: {error}") from error
+    for name, path in files.items():
+        if name not in fresh or fresh[name].name != path.name:
+            raise InputError(f"{cause}: those of {files.source.task} have changed")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            path.hardlink_to(fresh[name])
+
+
+def _decimal(material: Material) -> str | None:
+    return material.definition.decimal or cells.decimal_mark(material.train)
 
 
 def _import(source: Source) -> Material:

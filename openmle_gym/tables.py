@@ -82,8 +82,11 @@ def to_csv(table: pa.Table, sink: Any) -> None:
     header = io.StringIO()
     csv.writer(header).writerow(table.column_names)
     sink.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+    # A blank line is no row to most readers.
+    if blank := table.num_columns == 1 and table.column(0).null_count > 0:
+        table = pa.table([table.column(0).cast(TEXT).fill_null("")], table.column_names)
     texts = (column for column in table.columns if column.type == TEXT)
-    quoted = any(pc.any(pc.match_substring_regex(column, '[,"\r\n]')).as_py() for column in texts)
+    quoted = blank or any(pc.any(pc.match_substring_regex(column, '[,"\r\n]')).as_py() for column in texts)
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if quoted else "none")
     pyarrow.csv.write_csv(table, sink, options)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from openmle_gym.archives import is_archive, unpacked
+from openmle_gym.archives import unpacked
 from openmle_gym.definition import Definition, FileColumn, Material
 from openmle_gym.errors import InputError
 from openmle_gym.files import TYPES, column_type, suffix
@@ -12,6 +12,7 @@ from openmle_gym.importers import declared, kaggle
 from openmle_gym.importers.listing import entries, innermost, open_table, side_files
 from openmle_gym.source import Source
 from openmle_gym.tables import from_columns
+from openmle_gym.unpacking import is_archive
 
 TRAINING = ("train", "training")
 VALIDATION = ("val", "valid", "validation")

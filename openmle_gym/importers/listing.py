@@ -7,15 +7,16 @@ from pathlib import Path
 import pyarrow as pa
 
 from openmle_gym import tables
-from openmle_gym.archives import is_archive, unpacked
+from openmle_gym.archives import unpacked
 from openmle_gym.errors import InputError
 from openmle_gym.files import TYPES, suffix
+from openmle_gym.unpacking import is_archive, is_visible
 
 MAX_FILES = 5_000_000
 
 
 def entries(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if _visible(path.name))
+    return sorted(path for path in folder.iterdir() if is_visible(path.name))
 
 
 def innermost(folder: Path) -> Path:
@@ -52,15 +53,11 @@ def side_files(folder: Path) -> Iterator[str]:
     seen, count = set(), 0
     for parent, children, names in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
-        children[:] = [] if real in seen else sorted(filter(_visible, children))
+        children[:] = [] if real in seen else sorted(filter(is_visible, children))
         if real not in seen:
             prefix = f"{parent}/".removeprefix(f"{folder}/")
-            yield from (prefix + name for name in sorted(names) if suffix(name) in TYPES and _visible(name))
+            yield from (prefix + name for name in sorted(names) if suffix(name) in TYPES and is_visible(name))
         seen.add(real)
         count += len(names)
         if count > MAX_FILES:
             raise InputError(f"{folder} holds more than the limit of {MAX_FILES:,} files")
-
-
-def _visible(name: str) -> bool:
-    return not name.startswith((".", "__MACOSX", "~$"))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from openmle_gym.archives import is_archive, unpacked
+from openmle_gym.archives import unpacked
 from openmle_gym.cells import trimmed
 from openmle_gym.definition import FileColumn, Material
 from openmle_gym.errors import InputError
@@ -15,6 +15,7 @@ from openmle_gym.ids import ID_NAME
 from openmle_gym.importers.listing import entries, is_table, side_files
 from openmle_gym.names import match
 from openmle_gym.tables import TEXT, with_column
+from openmle_gym.unpacking import is_archive
 
 SAMPLE = 20
 
