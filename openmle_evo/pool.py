@@ -22,6 +22,7 @@ from openmle_evo.worker import Worker
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError, InputError
 from openmle_gym.evaluator import Outcome
+from openmle_gym.load import restore
 from openmle_gym.sandbox.base import Environment, Limits, SandboxSettings
 from openmle_gym.splits import Split
 
@@ -64,7 +65,7 @@ class Pool:
         self._workers: set[asyncio.Task[None]] = set()
         self._parcels: dict[str, shipping.Parcel] = {}
         self._deliveries: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._delivered: set[tuple[str, str]] = set()
+        self._restoring = asyncio.Lock()
         self._busy: dict[tuple[float, int], tuple[str, float]] = {}
         self.size = 0
         self.trouble = ""
@@ -169,7 +170,7 @@ class Pool:
         self._busy[job.priority] = f"{job.dataset.task.name} {job.name}", time.monotonic()
         self._announce()
         try:
-            parcel = await self._deliver(actor, node, job.dataset)
+            parcel = await self._deliver(actor, node, job.dataset, thorough=job.attempts > 0)
             running = asyncio.ensure_future(actor.run.remote(job.program, parcel, job.split, job.limits))
             running.add_done_callback(lambda done: done.cancelled() or done.exception())
             await asyncio.wait([running, job.outcome], return_when=asyncio.FIRST_COMPLETED)
@@ -179,11 +180,12 @@ class Pool:
             outcome = running.result()
             if not job.outcome.done():
                 job.outcome.set_result(outcome)
-        except RayError as error:
+        except (RayError, OSError) as error:  # The latter if side files are deleted while being sent.
             job.attempts += 1
             if job.attempts == ATTEMPTS and not job.outcome.done():
                 job.outcome.set_exception(InfrastructureError(f"{ATTEMPTS} workers failed: {_cause(error)}"))
-            raise
+            if isinstance(error, RayError):
+                raise
         finally:
             del self._busy[job.priority]
             self._announce()
@@ -193,22 +195,31 @@ class Pool:
     def _announce(self) -> None:
         announce(Workers(self.size, tuple(self._busy.values())))
 
-    async def _deliver(self, actor: Any, node: str, dataset: Dataset) -> shipping.Parcel:
+    async def _deliver(self, actor: Any, node: str, dataset: Dataset, *, thorough: bool) -> shipping.Parcel:
+        """Side files lie in caches, which may be deleted at any time. `thorough` looks for every one."""
         name = dataset.fingerprint
         if name not in self._parcels:
             shipped = bool(dataset.files) and not self._cluster.private
             self._parcels[name] = shipping.Parcel(name, ray.put(dataset), shipped)
         parcel = self._parcels[name]
-        if parcel.shipped and (node, name) not in self._delivered:
+        count = len(dataset.files) if thorough else None
+        if not parcel.shipped:
+            if thorough or not all(path.exists() for path in itertools.islice(dataset.files.values(), 1)):
+                await self._restore(dataset)
+        elif not await actor.has_files.remote(name, count):
             async with self._deliveries[node]:
-                if not await actor.has_files.remote(name):
+                if not await actor.has_files.remote(name, count):
+                    await self._restore(dataset)
                     delivery, batches = uuid.uuid4().hex, shipping.batches(dataset)
                     while (batch := await asyncio.to_thread(next, batches, None)) is not None:
                         await actor.take_files.remote(name, delivery, batch)
-            self._delivered.add((node, name))
         return parcel
 
+    async def _restore(self, dataset: Dataset) -> None:
+        async with self._restoring:
+            await asyncio.to_thread(restore, dataset)
 
-def _cause(error: RayError) -> str:
+
+def _cause(error: Exception) -> str:
     cause = getattr(error, "cause", None) or error
     return (str(cause).strip() or type(cause).__name__).splitlines()[0]

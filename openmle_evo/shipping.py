@@ -60,8 +60,12 @@ def receive(fingerprint: str, delivery: str, pieces: list[Piece]) -> None:
             folder.rename(_folder(fingerprint))
 
 
-def arrived(fingerprint: str) -> bool:
-    return _folder(fingerprint).is_dir()
+def arrived(fingerprint: str, count: int | None = None) -> bool:
+    """Given the `count` of files, a folder that has lost some is removed, to be delivered again."""
+    folder = _folder(fingerprint)
+    if count is not None and sum(1 for _ in folder.glob("*")) < count:
+        shutil.rmtree(folder, ignore_errors=True)
+    return folder.is_dir()
 
 
 def copies(dataset: Dataset) -> dict[str, Path]:

@@ -18,25 +18,30 @@ DATASETS = 4
 class Worker:
     def start(self, settings: SandboxSettings, cores: int) -> tuple[str, Environment]:
         """Returns the id of the node that it is on, and what programs will find."""
-        self._claims = claim(cores)
-        gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
-        self._evaluator = Evaluator(open_sandbox(settings, sorted(self._claims), gpus))
+        self._settings, self._cores = settings, cores
+        self._gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
+        self._open()
         self._datasets: dict[str, Dataset] = {}
         return ray.get_runtime_context().get_node_id(), self._evaluator.sandbox.environment
 
     def run(self, program: str, data: shipping.Parcel, split: Split, limits: Limits) -> Outcome:
+        if not self._evaluator.sandbox.scratch.is_dir():  # The cache has been deleted.
+            self.close()
+            self._open()
         dataset = self._datasets.pop(data.fingerprint, None)
         if dataset is None:
             dataset = ray.get(data.dataset)
-            if data.shipped:
-                dataset = replace(dataset, files=shipping.copies(dataset))
+            # Without their origin: it is for the driver to make lost copies again.
+            dataset = replace(
+                dataset, files=shipping.copies(dataset) if data.shipped else dict(dataset.files)
+            )
             if len(self._datasets) == DATASETS:
                 del self._datasets[next(iter(self._datasets))]
         self._datasets[data.fingerprint] = dataset
         return self._evaluator.run(program, dataset, split, limits)
 
-    def has_files(self, fingerprint: str) -> bool:
-        return shipping.arrived(fingerprint)
+    def has_files(self, fingerprint: str, count: int | None) -> bool:
+        return shipping.arrived(fingerprint, count)
 
     def take_files(self, fingerprint: str, delivery: str, pieces: list[shipping.Piece]) -> None:
         shipping.receive(fingerprint, delivery, pieces)
@@ -46,3 +51,9 @@ class Worker:
 
     def close(self) -> None:
         self._evaluator.sandbox.close()
+        for file in self._claims.values():
+            file.close()
+
+    def _open(self) -> None:
+        self._claims = claim(self._cores)
+        self._evaluator = Evaluator(open_sandbox(self._settings, sorted(self._claims), self._gpus))

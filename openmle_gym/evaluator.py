@@ -1,5 +1,6 @@
 """The Gym's one primitive: run a program on these training rows, and get its predictions for those."""
 
+import os
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -7,9 +8,9 @@ from hashlib import blake2b
 from pathlib import Path
 
 from openmle_gym.dataset import Dataset
-from openmle_gym.errors import InvalidSubmission
+from openmle_gym.errors import InvalidSubmission, SandboxError
 from openmle_gym.predictions import Predictions
-from openmle_gym.sandbox.base import Limits, Sandbox, Status
+from openmle_gym.sandbox.base import Execution, Limits, Sandbox, Status
 from openmle_gym.splits import Split
 from openmle_gym.task import Task
 
@@ -38,11 +39,12 @@ class Evaluator:
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
-        self._staged: dict[tuple[str, int, bytes], Path] = {}
+        self._staged: dict[tuple[str, int, bytes], tuple[Path, int]] = {}
+        """Each folder, and how many files it had."""
 
     def run(self, program: str, dataset: Dataset, split: Split, limits: Limits) -> Outcome:
         limits = with_room(limits, dataset.task, len(split.query))
-        execution = self.sandbox.run(program, self._stage(dataset, split), limits)
+        execution = self._execute(program, dataset, split, limits)
         if execution.submission is None:
             return Outcome(execution.status, execution.log, execution.seconds)
         try:
@@ -52,15 +54,47 @@ class Evaluator:
             return Outcome("invalid_submission", log, execution.seconds)
         return Outcome("ok", execution.log, execution.seconds, predictions)
 
-    def _stage(self, dataset: Dataset, split: Split) -> Path:
+    def _execute(self, program: str, dataset: Dataset, split: Split, limits: Limits) -> Execution:
+        """Runs once more if the input was deleted under the program, whose result then means nothing."""
+        folder, files = self._staged_for(dataset, split)
+        execution = self.sandbox.run(program, folder, limits)
+        if _count(folder) < files:
+            return self.sandbox.run(program, self._staged_for(dataset, split)[0], limits)
+        return execution
+
+    def _staged_for(self, dataset: Dataset, split: Split) -> tuple[Path, int]:
         rows = blake2b(split.train.tobytes() + split.query.tobytes()).digest()
         key = (dataset.fingerprint, len(split.train), rows)
-        folder = self._staged.pop(key, None)
-        if folder is None:
+        staged = self._staged.pop(key, None)
+        if staged and _count(staged[0]) < staged[1]:
+            shutil.rmtree(staged[0], ignore_errors=True)
+            staged = None
+        if staged is None:
             if len(self._staged) == STAGED:
-                shutil.rmtree(self._staged.pop(next(iter(self._staged))))
-            folder = Path(tempfile.mkdtemp(dir=self.sandbox.scratch))
+                shutil.rmtree(self._staged.pop(next(iter(self._staged)))[0], ignore_errors=True)
+            try:
+                folder = self._stage(dataset, split)
+            except OSError as error:
+                raise SandboxError(f"the program's input could not be written: {error}") from error
+            staged = folder, _count(folder)
+        self._staged[key] = staged
+        return staged
+
+    def _stage(self, dataset: Dataset, split: Split) -> Path:
+        folder = Path(tempfile.mkdtemp(dir=self.sandbox.scratch))
+        folder.chmod(0o755)
+        try:
+            dataset.stage(split, folder)
+        except FileNotFoundError:
+            from openmle_gym.load import restore  # A worker seldom needs the importers.
+
+            restore(dataset)
+            shutil.rmtree(folder)
+            folder.mkdir()
             folder.chmod(0o755)
             dataset.stage(split, folder)
-        self._staged[key] = folder
         return folder
+
+
+def _count(folder: Path) -> int:
+    return sum(len(names) for _, _, names in os.walk(folder))
