@@ -75,7 +75,7 @@ def _listed(cell: Any) -> Any:
     """A list, tuple, set or array as JSON. NumPy's own spelling rounds, and leaves out the middle."""
     if isinstance(cell, set | frozenset):
         cell = sorted(cell, key=str)
-    if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0):
+    if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0:
         return json.dumps(
             cell, ensure_ascii=False, default=lambda item: getattr(item, "tolist", item.__str__)()
         )

@@ -106,9 +106,9 @@ def _plan_lists(name: str, text: pa.Array) -> Expansion | None:
             complete = usual == lengths.max()
             return Expansion(column=name, kind="numbers", positions=usual, varying=varying, complete=complete)
         # Whole numbers that no list repeats are likely to be ids.
-        words = _word_lists(text) or []
-        ids = words if all(len(set(each or ())) == len(each or ()) for each in words) else []
-        return Expansion(column=name, kind="numbers", varying=True, tags=_commonest(ids))
+        ids = _word_lists(text) or []
+        sets = all(len(set(each)) == len(each) for each in ids if each)
+        return Expansion(column=name, kind="numbers", varying=True, tags=_commonest(ids) if sets else ())
     if (words := _word_lists(text)) is None or not any(words):
         return None
     tags = _commonest(words)
@@ -145,7 +145,8 @@ def _word_lists(text: pa.Array) -> list[list[str] | None] | None:
         cell = cell and re.sub(rf"np\.\w+\(({WORD.pattern})\)", r"\1", cell)
         if cell and not WORDS.fullmatch(cell):
             return None
-        lists.append(cell and [_word(item) for item in WORD.findall(cell) if item not in cells.PANDAS_GAPS])
+        items = (item for item in WORD.findall(cell or "") if item not in cells.PANDAS_GAPS)
+        lists.append(list(map(_word, items)) if cell else None)
     return lists
 
 

@@ -170,7 +170,8 @@ def _features(
     found = {column.name: _find(intake, column, given, path, lookup, notes) for column in columns}
     if missing := [name for name, paths in found.items() if paths is None and name not in given]:
         raise InputError(f"{path} lacks {_own_names(intake, missing)}, which the model was trained with")
-    features, files = {}, {}
+    features: dict[str, pa.Array] = {}
+    files: dict[str, Path] = {}
     usable = np.ones(len(next(iter(given.values()))), bool)
     for number, column in enumerate(columns):
         name = column.name

@@ -67,7 +67,7 @@ class Lookup:
             if not (missing := [path for path in wanted if not self._exists(path)]):
                 return paths
         key = column if column in given else fields[0] if len(fields) == 1 and fields[0] else id
-        names = cells.trimmed(given[key]).to_pylist() if key in given else []
+        names = cells.trimmed(given[key]).to_pylist() if key and key in given else []
         matches = self._by_name(filter(None, names), folder, part, where.suffixes)
         unclear = [name for name, files in matches.items() if len(files) != 1]
         if not unclear and (names or not missing):
@@ -85,7 +85,7 @@ class Lookup:
         for path in set(paths):
             if path and (inside := _split(path)):
                 wanted[inside[0]].add(inside[1])
-        copies = {}
+        copies: dict[Path, Path] = {}
         for archive, names in wanted.items():
             if self._scratch is None:
                 self._scratch = Path(tempfile.mkdtemp())
