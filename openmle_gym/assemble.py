@@ -2,28 +2,32 @@
 
 import hashlib
 import shlex
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from openmle_gym import cells, columns
+from openmle_gym import columns
+from openmle_gym.aliases import Aliases
 from openmle_gym.dataset import Dataset
 from openmle_gym.definition import Material
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.features import Features, read_features
 from openmle_gym.grade import Answers, read_leaderboard
 from openmle_gym.graders import Function, MetricFailure
-from openmle_gym.ids import deal, id_name
+from openmle_gym.id_parts import with_id_parts
+from openmle_gym.ids import deal, free_name, id_name, whole_column
+from openmle_gym.joins import with_side_tables
 from openmle_gym.leaks import warnings
 from openmle_gym.metrics import Weights
 from openmle_gym.names import listing
 from openmle_gym.predictions import perfect
 from openmle_gym.question import Question, ask, read_answers
 from openmle_gym.sample_weights import likely_weights, read_weights, weight_name
-from openmle_gym.splits import Rows, Split, subsample
+from openmle_gym.side_tables import read_extras
+from openmle_gym.splits import Split, subsample
 from openmle_gym.structure import read_structure
 from openmle_gym.task import Task
 from openmle_gym.template import make_template
@@ -44,16 +48,19 @@ def assemble(material: Material) -> Dataset:
     if definition.id is None and id is not None:
         notes.append(f"Taking {id!r} as the id column (--id changes it).")
     features = read_features(material, question.columns, id)
-    structure = read_structure(material, features, id)
+    extras = read_extras(material, id)
+    structure = read_structure(material, features, id, extras)
     task = _task(material, question, features, id)
-    shown = _digest(features.values.values(), "")
+    copies = [material.files[name].name for name in definition.extras]
+    own = whole_column(material, task.id)
+    shown = (
+        _digest(features.values.values(), "")
+        if features.values
+        else _digest([own] if own else [], f"{copies}")
+    )
     # Seeded by the rows in their first order, which no program sees, so that none can undo the shuffle.
     places = np.random.default_rng(int(shown, 16)).permutation(task.rows + task.test_rows)
-    ids = _ids(material, features, task.id, places)
-    truth, weights = question.targets.truth, _weights(material, question)
-    arrays = (truth, structure.units, structure.times, weights)
-    rest = [pa.array(array.ravel()) for array in arrays if array is not None]
-    extras = {name: material.files[name].name for name in definition.extras}
+    ids = features.values[task.id] if task.id in features.values else deal(own, places)
     answers = read_answers(material, question, id)
     if answers and definition.leaderboard:
         answers = replace(answers, leaderboard=read_leaderboard(material.folder / definition.leaderboard))
@@ -63,12 +70,9 @@ def assemble(material: Material) -> Dataset:
             f"{listing(answers.unseen)}, which no training row has. No program can predict that, so the test "
             "score will be worse for it."
         )
-    # The name is left out of the fingerprint, which a renamed file should keep.
-    stated = task.model_dump_json(exclude={"name"}, exclude_none=True)
-    settings = f"{shown} {stated} {extras} {question.metric.source}"
     dataset = Dataset(
         task=task,
-        fingerprint=_digest([ids, *features.training_only.values(), *rest], settings),
+        fingerprint="",
         notes=(*notes, *features.notes, *_weight_notes(material, question, answers), *structure.notes),
         files=material.files,
         hidden=tuple(dict.fromkeys(map(Path.resolve, material.originals))),
@@ -76,22 +80,32 @@ def assemble(material: Material) -> Dataset:
         metric=question.metric,
         ids=ids,
         places=places,
+        aliases=Aliases(salt=_digest([], shown)),
         features=features.values,
         training_only=features.training_only,
         file_columns=tuple(
             name for name in definition.files if name in features.values | features.training_only
         ),
         extras=definition.extras,
-        truth=truth,
+        truth=question.targets.truth,
         units=structure.units,
         times=structure.times,
         template=make_template(material, id, question.asked, by_class=task.outputs != task.targets),
         answers=answers,
-        sample_weight=weights,
+        sample_weight=_weights(material, question),
     )
+    if id and definition.reading_version > 1:
+        dataset = with_id_parts(dataset, material, id)
+    dataset = with_side_tables(dataset, material, id, extras)
+    if not dataset.features:
+        raise InputError(" ".join(["no column is left to predict from.", *features.notes]))
     if question.metric.source:
         _try_metric(dataset)
-    return replace(dataset, notes=(*dataset.notes, *warnings(dataset)))
+    return replace(
+        dataset,
+        fingerprint=_fingerprint(dataset, shown, features.values),
+        notes=(*dataset.notes, *_id_notes(dataset, id), *warnings(dataset)),
+    )
 
 
 def _task(material: Material, question: Question, features: Features, id: str | None) -> Task:
@@ -100,9 +114,6 @@ def _task(material: Material, question: Question, features: Features, id: str | 
     taken = {weight, *features.values, *features.training_only, *question.names, *question.outputs}
     if id in features.values and _can_name_rows(features.values[id]):
         taken.remove(id)
-    staged_id = id or "id"
-    while staged_id in taken:
-        staged_id = f"row_{staged_id}"
     description = (
         definition.description.strip() or f"Predict {listing(question.names)} from the other columns."
     )
@@ -115,7 +126,7 @@ def _task(material: Material, question: Question, features: Features, id: str | 
         name=definition.name,
         description=description,
         kind=targets.kind,
-        id=staged_id,
+        id=free_name(id or "id", taken),
         targets=question.names,
         classes=targets.classes,
         columns=tuple(
@@ -157,13 +168,25 @@ def _can_name_rows(times: pa.Array) -> bool:
     return not pa.types.is_floating(times.type) and not times.null_count and len(times.unique()) == len(times)
 
 
-def _ids(material: Material, features: Features, name: str, places: Rows) -> pa.Array:
-    if name in features.values:
-        return features.values[name]
-    tables = [table for table in (material.train, material.test) if table is not None]
-    if all(name in table.column_names for table in tables):
-        return deal(pa.concat_arrays([cells.trimmed(table[name]) for table in tables]), places)
-    return deal(None, places)
+def _id_notes(dataset: Dataset, id: str | None) -> list[str]:
+    if id is None or id in dataset.features or id == dataset.aliases.key:
+        return []
+    return [f"Programs get the ids in {id!r} dealt out at random, so that none tells a label."]
+
+
+def _fingerprint(dataset: Dataset, shown: str, read: Container[str]) -> str:
+    """`shown` is a hash of the features that were `read` from the user's columns."""
+    # The name is left out, since a renamed file should keep its fingerprint. Side tables count as files.
+    stated = dataset.task.model_dump_json(exclude={"name", "side_tables"}, exclude_none=True)
+    extras = {name: dataset.files[name].name for name in dataset.extras}
+    numbers = (dataset.truth, dataset.units, dataset.times, dataset.sample_weight)
+    arrays = [
+        dataset.ids,
+        *dataset.training_only.values(),
+        *(pa.array(array.ravel()) for array in numbers if array is not None),
+        *(values for name, values in dataset.features.items() if name not in read),
+    ]
+    return _digest(arrays, f"{shown} {stated} {extras} {dataset.metric.source}")
 
 
 def _try_metric(dataset: Dataset) -> None:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from openmle_gym import staging
+from openmle_gym.aliases import Aliases
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.grade import Answers, Grade, place
 from openmle_gym.metrics import Metric, Weights
@@ -39,6 +40,7 @@ class Dataset:
     """What programs know each row by."""
     places: Rows
     """A random rank for each row, by which staged rows are ordered."""
+    aliases: Aliases
     features: Mapping[str, pa.Array]
     training_only: Mapping[str, pa.Array]
     file_columns: tuple[str, ...]

@@ -37,7 +37,7 @@ class Definition(Options):
     """The only columns that programs get, if not all."""
     files: dict[str, FileColumn] = Field(default_factory=dict)
     extras: Names = ()
-    """Files that every program gets as they are."""
+    """Files that every program gets. Tables among them that are keyed by id get aliases for the ids."""
     training_only: Names = ()
     """Columns that programs get for their training rows alone."""
     unscored: str | None = None

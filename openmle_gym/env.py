@@ -138,12 +138,13 @@ class ProgramEnv(gymnasium.Env[Observation, str]):
         libraries = ", ".join(f"{name} {version}" for name, version in machine.libraries.items())
         better = "higher" if task.higher_is_better else "lower"
         positive = "" if task.positive is None else f" The positive class is {task.positive!r}."
+        sides = "".join(f"\nSide table {table.summary}" for table in task.side_tables)
         return (
             f"{task.description}\n\n"
             "Write one Python script that learns from input/train.csv, predicts each row of input/test.csv, "
             "and writes submission.csv with the columns of input/sample_submission.csv. "
             f"Each prediction is a {task.form}. The metric is {task.metric}, and {better} is better."
-            f"{positive}\n\n{self.dataset.preview(self._trial.splits[0])}\n\n"
+            f"{positive}\n\n{self.dataset.preview(self._trial.splits[0])}{sides}\n\n"
             f"Limits: {self._limits.seconds:g} s, {self._limits.memory >> 20} MB, {machine.cores} CPU cores, "
             f"{machine.gpus} GPUs, no network.\nPython {machine.python} with {libraries}.\n"
             f"Pretrained models: {', '.join(machine.weights) or 'none'}."

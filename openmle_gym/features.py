@@ -1,12 +1,12 @@
 """Chooses the columns that programs get, and cleans them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
 from openmle_gym import cells, columns
+from openmle_gym.dataset import Dataset
 from openmle_gym.definition import Material
-from openmle_gym.errors import InputError
 from openmle_gym.files import column_type
 from openmle_gym.ids import names_rows
 from openmle_gym.names import find, listing, match
@@ -65,9 +65,15 @@ def read_features(material: Material, targets: tuple[str, ...], id: str | None) 
         features.notes.append(f"Left out {listing(lacking)}, which the test rows lack.")
     if counters:
         features.notes.append(f"Left out {listing(counters)}, which only counts or names the rows.")
-    if not features.values:
-        raise InputError(" ".join(["no column is left to predict from.", *features.notes]))
     return features
+
+
+def with_categories(dataset: Dataset, values: dict[str, pa.Array]) -> Dataset:
+    """With more features, whose values cover the labelled rows and then the test rows."""
+    task = dataset.task
+    added = (columns.describe(name, column[: task.rows], "category") for name, column in values.items())
+    task = task.model_copy(update={"columns": (*task.columns, *added)})
+    return replace(dataset, task=task, features={**dataset.features, **values})
 
 
 def _clean(material: Material, name: str, tables: list[pa.Table]) -> columns.Cleaned:

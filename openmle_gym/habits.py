@@ -36,7 +36,10 @@ def learn(material: Material, dataset: Dataset) -> Intake:
         task=task,
         id=id_name(material, question.columns),
         header=question.asked,
-        guess=tuple(column[0].as_py() for column in as_columns(task, next(constants(task, dataset.truth)))),
+        guess=tuple(
+            column[0].as_py()
+            for column in as_columns(task, next(constants(task, dataset.truth, dataset.sample_weight)))
+        ),
         last_id=pc.max(dataset.ids).as_py() if pa.types.is_integer(dataset.ids.type) else None,
         files=tuple(name for name in dataset.file_columns if name in dataset.features),
         strays={name: words for name, words in strays.items() if words},
@@ -45,6 +48,7 @@ def learn(material: Material, dataset: Dataset) -> Intake:
         dates=definition.dates or _order([material.train[name] for name in dates]),
         expansions=tuple(each for each, _ in expansions(material) if dataset.features.keys() & each.names),
         whereabouts=whereabouts,
+        aliases=dataset.aliases,
         folder=material.folder if whereabouts and material.folder.is_absolute() else None,
     )
 

@@ -1,6 +1,7 @@
 """Finds the id column, and gives programs ids that tell nothing about their rows."""
 
 import re
+from collections.abc import Container
 
 import numpy as np
 import pyarrow as pa
@@ -74,13 +75,38 @@ def _looks_like_ids(name: str, text: pa.Array) -> bool:
     return coded and len(text) >= 10
 
 
+def whole_column(material: Material, name: str) -> pa.Array | None:
+    """Its cells for the labelled rows and then the test rows; None unless both have it."""
+    tables = [table for table in (material.train, material.test) if table is not None]
+    if any(name not in table.column_names for table in tables):
+        return None
+    return pa.concat_arrays([cells.trimmed(table[name]) for table in tables])
+
+
+def free_name(name: str, taken: Container[str | None]) -> str:
+    while name in taken:
+        name = f"row_{name}"
+    return name
+
+
 def deal(ids: pa.Array | None, places: NDArray[np.int64]) -> pa.Array:
     """The user's ids, dealt out at random: they keep their form and lose their meaning.
 
     Ids that collide, or that pandas would not write back as it read them, give way to plain numbers.
     """
-    if ids is not None and not ids.null_count and len(ids.unique()) == len(ids):
-        numeric = pc.match_substring_regex(ids, cells.NUMBER).true_count
-        if numeric < len(ids) / 2 and not cells.without(ids, cells.PANDAS_GAPS).null_count:
-            return ids.take(places)
-    return pa.array(places + 1)
+    return ids.take(places) if ids is not None and _are_distinct_words(ids) else pa.array(places + 1)
+
+
+def as_staged(ids: pa.Array) -> pa.Array | None:
+    """The ids as they can name staged rows; None if they collide, or pandas would respell them."""
+    if _are_distinct_words(ids):
+        return ids
+    whole = pc.match_substring_regex(ids, r"^(0|[1-9]\d{0,14})$").true_count
+    return ids.cast(pa.int64()) if whole == len(ids) == len(ids.unique()) else None
+
+
+def _are_distinct_words(ids: pa.Array) -> bool:
+    if ids.null_count or len(ids.unique()) < len(ids):
+        return False
+    numeric = pc.match_substring_regex(ids, cells.NUMBER).true_count
+    return bool(numeric < len(ids) / 2 and not cells.without(ids, cells.PANDAS_GAPS).null_count)

@@ -17,12 +17,14 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from openmle_gym import cells, media, totals
+from openmle_gym.aliases import Aliases
 from openmle_gym.errors import InputError
 from openmle_gym.expansions import Expansion, expand
 from openmle_gym.lookup import Lookup, NoFiles, Paths, Whereabouts, role
 from openmle_gym.names import listing, respell
 from openmle_gym.predictions import Predictions, as_columns
 from openmle_gym.record import Record
+from openmle_gym.side_rows import SideRows, side_rows
 from openmle_gym.submission import read_submission
 from openmle_gym.tables import TEXT, csv_bytes, read_table, to_csv
 from openmle_gym.task import Column, Task
@@ -52,6 +54,7 @@ class Intake(Record):
     expansions: tuple[Expansion, ...] = ()
     whereabouts: dict[str, Whereabouts] = Field(default_factory=dict)
     """For each column that came from files, text files included."""
+    aliases: Aliases = Aliases(salt="")
     folder: Path | None = Field(None, exclude=True)
     """The task's own, where files are looked for last. An export does not know it."""
 
@@ -69,6 +72,7 @@ class NewRows:
     """For the user, a line each: which rows get no prediction and why, and what looks amiss."""
     lookup: Lookup = field(repr=False)
     """Owns those of `files` that came out of archives."""
+    sides: tuple[SideRows, ...] = ()
 
     def stage(self, folder: Path) -> None:
         """Add to a folder that has the training rows."""
@@ -82,6 +86,8 @@ class NewRows:
             with (folder / name).open("wb") as file:
                 to_csv(table, file)
             (folder / name).chmod(0o644)
+        for side in self.sides:
+            side.stage(folder)
         if self.files:
             (folder / "test").mkdir(exist_ok=True)
             (folder / "test").chmod(0o755)
@@ -110,7 +116,10 @@ def read_rows(intake: Intake, path: Path) -> NewRows:
     if rows := totals.total_rows(table, decimal):
         notes.append(f"No prediction for {totals.describe(table, rows, 'row')}.")
         kept[rows] = False
-    given = _expanded(intake, totals.without(table, rows), decimal, path)
+    table, key = totals.without(table, rows), intake.aliases.key
+    aliased = intake.aliases.of_rows(table, intake.id)
+    made = {c.name: pa.chunked_array([aliased[c.name]]) for c in task.columns if c.name in aliased}
+    given = _expanded(intake, table, decimal, path) | made
     features, files, usable = _features(intake, given, decimal, path, lookup, notes)
     if not usable.any():
         raise InputError(f"{path}: no row can be predicted. {' '.join(notes)}")
@@ -120,9 +129,13 @@ def read_rows(intake: Intake, path: Path) -> NewRows:
         notes.append(f"Warning: {_own_names(intake, empty)} is empty in every row, unlike in training.")
     kept[np.flatnonzero(kept)] = usable
     features = {name: values.filter(usable) for name, values in features.items()}
-    ids = _ids(intake, features, int(kept.sum()))
+    known = {key: aliased[key].filter(usable)} if key else {}
+    ids = _ids(intake, features if intake.aliases.key_aliased else features | known, int(kept.sum()))
+    staged = pa.table({task.id: ids} | features)
+    sides = side_rows(task, intake.aliases, known[key], staged[key], path.parent) if key else []
+    notes += [side.note for side in sides]
     places = pa.array(kept.cumsum() - 1, mask=~kept)
-    return NewRows(intake, pa.table({task.id: ids} | features), own_ids, files, places, tuple(notes), lookup)
+    return NewRows(intake, staged, own_ids, files, places, tuple(notes), lookup, tuple(sides))
 
 
 def check_out(out: Path, kept: list[Path]) -> None:
@@ -154,7 +167,7 @@ def _table(intake: Intake, path: Path, lookup: Lookup) -> pa.Table:
             raise InputError(f"{path} must hold one table, but holds {len(inside):,} files")
         path = lookup.fetch(inside)[0] or path
     names = [column.name for column in intake.task.columns] + [each.column for each in intake.expansions]
-    return respell(read_table(path, intake.sheet), [*names, *filter(None, [intake.id])])
+    return respell(read_table(path, intake.sheet), [*names, *filter(None, [intake.id, intake.aliases.key])])
 
 
 def _features(
@@ -296,7 +309,7 @@ def _decimal(columns: list[pa.ChunkedArray]) -> str | None:
 
 
 def _ids(intake: Intake, features: dict[str, pa.Array], count: int) -> pa.Array:
-    """Of the training rows' form, and none of theirs. A time that names the rows is its own id."""
+    """Of the training rows' form, and none of theirs. A time or a real id that names the rows stays."""
     if (times := features.get(intake.task.id)) is not None:
         if times.null_count or len(times.unique()) < count:
             raise InputError(f"{intake.task.id!r} names the rows, so it must be filled and differ in each")

@@ -12,6 +12,7 @@ from openmle_gym.dataset import Dataset
 from openmle_gym.ids import ID_NAME
 from openmle_gym.names import listing
 from openmle_gym.splits import Rows
+from openmle_gym.task import Task
 
 SAMPLE = 2000
 MAX_TARGETS = 20
@@ -50,7 +51,7 @@ def giveaways(
     forward in time, a column must also tell far more than time does: a trend is no leak.
     """
     task = dataset.task
-    rows = _sample(dataset, among)
+    rows = sample(dataset, among)
     if task.kind == "string" or len(rows) < 20:
         return []
     truth = dataset.truth[rows].reshape(len(rows), -1)[:, :MAX_TARGETS]
@@ -84,22 +85,29 @@ def giveaways(
 def likely_groups(dataset: Dataset) -> list[str]:
     """Columns of many repeated values, which the test rows do not share or which are named as entities."""
     task, names = dataset.task, []
+    made = {dataset.aliases.key, *(part.name for part in dataset.aliases.parts)}
     for column in task.columns if dataset.times is None else ():
         values = dataset.features[column.name]
         if (
-            column.type == "date"
+            column.name in made
+            or column.type == "date"
             or pa.types.is_floating(values.type)
             or not 10 <= column.distinct <= task.rows / 1.5
         ):
             continue
         if task.test_rows:
-            tested = values[task.rows :][:SAMPLE].drop_null()
-            likely = pc.is_in(tested, values[: task.rows]).true_count < 0.05 * len(tested)
+            likely = is_new_in_test(task, values)
         else:
             likely = bool(ID_NAME.fullmatch(column.name) or ENTITY.search(column.name))
         if likely and not _kept_together(dataset, values[: task.rows], column.distinct):
             names.append(column.name)
     return names
+
+
+def is_new_in_test(task: Task, values: pa.Array) -> bool:
+    """Whether next to no test row has a value that a labelled row has."""
+    tested = values[task.rows :][:SAMPLE].drop_null()
+    return bool(pc.is_in(tested, values[: task.rows]).true_count < 0.05 * len(tested))
 
 
 def _kept_together(dataset: Dataset, values: pa.Array, distinct: int) -> bool:
@@ -109,7 +117,7 @@ def _kept_together(dataset: Dataset, values: pa.Array, distinct: int) -> bool:
     return len(pairs.group_by(["value", "unit"]).aggregate([])) == distinct
 
 
-def _sample(dataset: Dataset, among: NDArray[np.bool_] | None) -> Rows:
+def sample(dataset: Dataset, among: NDArray[np.bool_] | None) -> Rows:
     """In random order, with the rare classes well represented. Copies would be each other's neighbours."""
     rows = np.argsort(dataset.places[: dataset.task.rows])
     rows = rows if among is None else rows[among[rows]]

@@ -37,7 +37,10 @@ def stage(dataset: "Dataset", split: Split, folder: Path) -> None:
     for name, table in tables.items():
         with (folder / f"{name}.csv").open("wb") as file:
             to_csv(table, file)
-    (folder / "description.md").write_text(f"{task.description}\n\n## Files\n\n{_layout(dataset)}\n", "utf-8")
+    text = f"{task.description}\n\n## Files\n\n{_layout(dataset)}\n"
+    if task.side_tables:
+        text += "\n## Side tables\n\n" + "".join(f"- {table.summary}\n" for table in task.side_tables)
+    (folder / "description.md").write_text(text, "utf-8")
     for path in folder.iterdir():
         path.chmod(0o644)
     links = {name: name for name in dataset.extras}
@@ -130,7 +133,11 @@ def _layout(dataset: "Dataset") -> str:
             f"train.csv also has {task.sample_weight!r}, each row's sample weight. It is no feature, and "
             "test.csv lacks it. The score is weighted likewise, so fit with these weights."
         )
-    if task.id in dataset.features:
+    if made := [part.name for part in dataset.aliases.parts]:
+        lines.append(
+            f"{listing(made)} were parts of the original ids: rows that have the same value shared that part."
+        )
+    if task.id in dataset.features or task.id == dataset.aliases.key:
         lines.append("Rows are shuffled.")
     else:
         lines.append(

@@ -12,6 +12,7 @@ from openmle_gym.definition import Material
 from openmle_gym.errors import InputError
 from openmle_gym.features import Features
 from openmle_gym.names import find
+from openmle_gym.side_tables import Extras
 from openmle_gym.splits import Rows
 
 CALENDAR = re.compile(r"(?i)year|date|timestamp")
@@ -25,7 +26,7 @@ class Structure:
     notes: tuple[str, ...] = ()
 
 
-def read_structure(material: Material, features: Features, id: str | None) -> Structure:
+def read_structure(material: Material, features: Features, id: str | None, extras: Extras) -> Structure:
     definition, train = material.definition, material.train
     if definition.time not in (None, "none"):
         if definition.group:
@@ -37,7 +38,8 @@ def read_structure(material: Material, features: Features, id: str | None) -> St
         note = f"Folds go forward in time by {name!r} (--time none turns that off)."
         return Structure(times=_ranks(features.values[name][: len(train)]), notes=(note,))
     notes, groups = [], None
-    copies = units.copies([values[: len(train)] for values in features.values.values()], len(train))
+    known = [values[: len(train)] for values in features.values.values()]
+    copies = units.copies([*known, *extras.first_cells(len(train))], len(train))
     if copies is not None:
         repeats = len(train) - copies.max() - 1
         notes.append(f"Copies stay in one fold: {repeats:,} of {len(train):,} rows repeat another.")

@@ -7,6 +7,7 @@ from openmle_gym.record import Record
 Kind = Literal["binary", "multiclass", "multilabel", "regression", "string"]
 Form = Literal["probability", "label", "number", "string"]
 ColumnType = Literal["number", "category", "date", "text", "image", "audio", "file"]
+SHOWN_COLUMNS = 30
 
 
 def is_one_sided(metric: str, kind: Kind) -> bool:
@@ -23,6 +24,29 @@ class Column(Record):
     type: ColumnType
     distinct: int
     missing: float
+
+
+class SideTable(Record):
+    """A table in `input/` that programs can join to the rows."""
+
+    name: str
+    columns: tuple[str, ...]
+    keys: dict[str, str]
+    """For each of its key columns, the matching column of `joins`."""
+    joins: str = "train.csv"
+    repeats: bool
+    """Whether a key may have several rows."""
+    coverage: float | None = None
+    """The share of the task's rows that it has rows for, if it is keyed by their ids."""
+
+    @property
+    def summary(self) -> str:
+        more = f" and {len(self.columns) - SHOWN_COLUMNS:,} more" if len(self.columns) > SHOWN_COLUMNS else ""
+        other = "train.csv and test.csv" if self.joins == "train.csv" else self.joins
+        keys = ", ".join(f"its {own!r} matches {theirs!r}" for own, theirs in self.keys.items())
+        rows = "A key may have several rows, or none" if self.repeats else "A key has at most one row"
+        columns = ", ".join(map(repr, self.columns[:SHOWN_COLUMNS]))
+        return f"input/{self.name}: {keys} of {other}. {rows}. Columns: {columns}{more}"
 
 
 class Task(Record):
@@ -51,6 +75,7 @@ class Task(Record):
     """The pretrained models that programs may load."""
     sample_weight: str | None = None
     """The column of train.csv that says how much each row counts. It is no feature, and test.csv lacks it."""
+    side_tables: tuple[SideTable, ...] = ()
 
     @property
     def positive(self) -> str | None:

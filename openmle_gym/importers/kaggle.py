@@ -14,6 +14,7 @@ from openmle_gym.importers import declared
 from openmle_gym.importers.listing import entries, is_table, open_table
 from openmle_gym.importers.matching import find_files
 from openmle_gym.names import listing, match, respell
+from openmle_gym.side_tables import admit
 from openmle_gym.source import Source
 
 ROLES = {
@@ -52,8 +53,9 @@ def gather(folder: Path, source: Source, name: str, answers: Path | None = None)
         found["train"] = others.pop().name
     found |= {"answers": str(answers)} if answers else {}
     definition = declared.described(folder, Definition.model_validate(found), name)
-    material = _with_others(declared.read(folder, definition, source), others)
-    return replace(find_files(material, by_id=True), originals=(folder, *material.originals))
+    material, rest = _with_others(declared.read(folder, definition, source), others)
+    material = _with_keyed(find_files(material, by_id=True), rest)
+    return replace(material, originals=(folder, *material.originals))
 
 
 def tables(folder: Path) -> tuple[dict[str, str], list[Path]]:
@@ -79,9 +81,9 @@ def _stem(path: Path) -> str:
     return re.sub(r"[- ]|(?<=[a-z])(?=[A-Z\d])", "_", path.name.partition(".")[0]).lower()
 
 
-def _with_others(material: Material, others: list[Path]) -> Material:
-    """Labels in a table of their own are joined, look-up tables are passed on, and the rest are withheld."""
-    extras, withheld = [], []
+def _with_others(material: Material, others: list[Path]) -> tuple[Material, list[str]]:
+    """Labels in a table of their own are joined, and look-up tables are passed on. Also gives the rest."""
+    extras, rest = [], []
     for path in others:
         table = _peek(path, material.train)
         if table is not None and (train := _with_labels(material, table, path)) is not None:
@@ -89,13 +91,24 @@ def _with_others(material: Material, others: list[Path]) -> Material:
         elif table is not None and _is_lookup(material, table):
             extras.append(path.name)
         else:
-            withheld.append(path.name)
-    note = f"Withheld {listing(withheld)}, which may repeat labels; `extras` in a task.toml passes files on."
-    return replace(
-        material,
-        definition=material.definition.model_copy(update={"extras": tuple(extras)}),
-        notes=(note,) if withheld else (),
-    )
+            rest.append(path.name)
+    return _with_extras(material, extras), rest
+
+
+def _with_keyed(material: Material, names: list[str]) -> Material:
+    """Tables keyed by the rows' ids are passed on, and the rest are withheld."""
+    keyed = admit(material, names) if material.definition.reading_version > 1 else []
+    if withheld := [name for name in names if name not in keyed]:
+        note = (
+            f"Withheld {listing(withheld)}, which may repeat labels; `extras` in a task.toml passes files on."
+        )
+        material = replace(material, notes=(*material.notes, note))
+    return _with_extras(material, keyed)
+
+
+def _with_extras(material: Material, names: list[str]) -> Material:
+    extras = (*material.definition.extras, *names)
+    return replace(material, definition=material.definition.model_copy(update={"extras": extras}))
 
 
 def _peek(path: Path, train: pa.Table) -> pa.Table | None:

@@ -74,7 +74,8 @@ def test_look_up_tables_are_passed_on_and_copies_of_labels_withheld(tmp_path):
         "test.csv",
         "train.csv",
     ]
-    assert any("Withheld 'annotations.csv', 'train_folds.csv'" in note for note in dataset.notes)
+    for name in ("annotations.csv", "train_folds.csv"):
+        assert any(f"Withheld {name!r}" in note for note in dataset.notes)
 
 
 def test_labels_in_a_table_of_their_own_are_joined(tmp_path):
