@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from . import channel, processes, program
-from .channel import Log, Request
+from .channel import Request
 from .folders import INPUT, SCRIPT, SUBMISSION, Folders
 from .libc import PR_SET_DUMPABLE, prctl
+from .log import Log
 from .owner import Owner
 from .processes import LINUX
 
