@@ -11,7 +11,7 @@ from openmle_gym.errors import InputError
 if TYPE_CHECKING:
     from openmle_evo.model.prompts import Templates
     from openmle_rl.settings import Grpo, Harvesting, Sft
-    from openmle_rl.traces import Row
+    from openmle_rl.traces import Row, Traces
 
 Say = Callable[[str], None]
 Place = str | os.PathLike[str]
@@ -49,38 +49,35 @@ def _names(places: Place | Sequence[Place]) -> list[str]:
 
 def _sft(settings: "Sft", names: list[str], exclude: list[str], out: Path, say: Say) -> None:
     from openmle_rl import examples
-    from openmle_rl.subjects import fingerprints
+    from openmle_rl.subjects import sketches
     from openmle_rl.traces import Traces
 
-    runs, excluded = list(map(Path, names)), fingerprints(exclude)
+    runs, excluded = list(map(Path, names)), sketches(exclude)
     if any(run.is_file() for run in runs):
         rows = examples.read(runs, excluded, settings.prompts)
         settings = settings.model_copy(update={"prompts": rows[0]["prompts"]})
     elif "WORLD_SIZE" in os.environ:
         raise InputError("With several processes, train on a file: make it with `openmle traces`.")
     else:
-        rows = []
-        Traces.gather(runs, excluded)  # Refuses useless runs before the slow imports.
+        rows, found = [], Traces.gather(runs, excluded)  # Refuses useless runs before the slow imports.
     from openmle_rl.sft import train as fit
     from openmle_rl.student import Student
 
     with Student(settings, out, say) as student:
         if not rows:
-            rows, account = harvest(runs, exclude, student.profile.templates, settings, say)
-            say(account)
+            rows = harvest(found, student.profile.templates, settings, say)
+            say(found.account())
         fit(student, settings, rows)
         student.say(f"Search with it: openmle search TASK --model local:{out}")
 
 
 def _grpo(settings: "Grpo", tasks: list[str], exclude: list[str], out: Path, say: Say) -> None:
     from openmle_gym.source import Source
-    from openmle_rl.subjects import fingerprints, subjects
+    from openmle_rl.subjects import sketches, subjects
 
-    excluded = fingerprints(exclude)
+    excluded = sketches(exclude)
     found = [
-        one
-        for one in subjects(Source(task=task) for task in tasks)
-        if one.dataset.fingerprint not in excluded
+        one for one in subjects(Source(task=task) for task in tasks) if not one.sketch.shares_data(*excluded)
     ]
     if not found:
         raise InputError("Every task is excluded. Name others to train on.")
@@ -92,13 +89,7 @@ def _grpo(settings: "Grpo", tasks: list[str], exclude: list[str], out: Path, say
         student.say(f"Search with it: openmle search TASK --model local:{out}")
 
 
-def harvest(
-    runs: Sequence[Path], exclude: Sequence[str], templates: "Templates", settings: "Harvesting", say: Say
-) -> tuple[list["Row"], str]:
-    from openmle_rl.subjects import fingerprints
-    from openmle_rl.traces import Traces
-
-    found = Traces.gather(runs, fingerprints(exclude))
+def harvest(found: "Traces", templates: "Templates", settings: "Harvesting", say: Say) -> list["Row"]:
     if settings.inject:
         found.inject(settings, say)
-    return found.rows(templates, settings.reasoning, settings.validation), found.account()
+    return found.rows(templates, settings.reasoning, settings.validation)

@@ -2,28 +2,27 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import NonNegativeInt, PositiveInt, ValidationError
 
+from openmle_evo.batch import runs_in
 from openmle_evo.journal import Journal
-from openmle_evo.likeness import name_hashes, row_hashes
+from openmle_evo.likeness import Hashes, Sketch
 from openmle_evo.node import Decisions, Node
 from openmle_evo.recipes.profile import FEW, Profile
 from openmle_evo.recipes.recipe import unusual
+from openmle_evo.reopening import reopen
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError
-from openmle_gym.load import load
 from openmle_gym.record import Record
 from openmle_gym.task import Kind, Task
 
 SHIPPED = Path(__file__).with_name("priors.json")
 NEAREST = 3
 STARTS = 4
-SKETCH = 128
-"""A prior keeps the smallest hashes of its rows, so that a sample of the rows holds that share of them."""
 
 
 class Traits(Record):
@@ -65,13 +64,18 @@ class Traits(Record):
 
 
 class Prior(Record):
-    """One run's lessons. `names` and `rows` are hashes, by which its data is recognised."""
+    """One run's lessons. `names`, `rows` and `columns` are those of its data's sketch."""
 
     traits: Traits
     recipes: tuple[Decisions, ...]
     note: str
-    names: tuple[int, ...]
-    rows: tuple[int, ...]
+    names: Hashes
+    rows: Hashes
+    columns: Hashes = ()
+
+    @property
+    def sketch(self) -> Sketch:
+        return Sketch(names=self.names, rows=self.rows, columns=self.columns)
 
 
 class Priors(Record):
@@ -89,20 +93,28 @@ def read(path: Path | None = None) -> Priors:
         raise InputError(f"{path} is not a file of priors; make one with `openmle priors`.") from error
 
 
-def distil(runs: Sequence[Path]) -> Priors:
-    """Each run must be finished, and its data still where it was."""
-    return Priors(priors=tuple(_distil(run) for run in dict.fromkeys(run.resolve() for run in runs)))
+def distil(folders: Sequence[Path], say: Callable[[str], None] = lambda line: None) -> Priors:
+    """A run must be finished, and its data at hand. A batch's other runs are left out, and named."""
+    priors = []
+    for run in runs_in(folders):
+        try:
+            priors.append(_distil(run))
+        except InputError as error:
+            if run in folders:
+                raise
+            say(f"Left out: {error}")
+    if not priors:
+        raise InputError("There is no finished run to learn from in these folders.")
+    return Priors(priors=tuple(priors))
 
 
 def retrieve(priors: Priors, dataset: Dataset) -> tuple[list[Decisions], tuple[str, ...]]:
     """Recipes and notes from the runs most like this task, leaving out any that saw the same data."""
-    traits, names, rows = Traits.of(dataset.task), name_hashes(dataset.task), row_hashes(dataset)
+    traits, sketch = Traits.of(dataset.task), Sketch.of(dataset, whole=True)
     others = [
         prior
         for prior in priors.priors
-        if traits.distance(prior.traits) < math.inf
-        and len(names.intersection(prior.names)) < 0.7 * min(len(names), len(prior.names))
-        and rows.isdisjoint(prior.rows)
+        if traits.distance(prior.traits) < math.inf and not sketch.shares_data(prior.sketch)
     ]
     nearest = sorted(others, key=lambda prior: traits.distance(prior.traits))[:NEAREST]
     starts: list[Decisions] = []
@@ -121,26 +133,27 @@ def _distil(run: Path) -> Prior:
             raise InputError(f"{run} found no working program, so there is nothing to learn from it.")
         brief = journal.brief(journal.move(journal.last_move()).brief)
         private = journal.settings.private
-        dataset = load(journal.source)
-        journal.refuse_changed_data(dataset.fingerprint)
-    profile = Profile.of(brief)
+        dataset = reopen(journal).dataset
+    profile, sketch = Profile.of(brief), Sketch.of(dataset)
     shares: dict[str, float] = {}
     recipes: dict[str, Decisions] = {}
     for member, weight in sorted(result.members.items(), key=lambda item: -item[1]):
         node = nodes[member]
-        while node.decisions is None and node.proposer == "tuner":
+        while node.proposer == "tuner":
             node = nodes[node.parents[0]]
-        family = str(node.decisions["family"]) if node.decisions else node.family
+        decisions = node.decisions if node.proposer == "recipes" else None  # Another's mean something else.
+        family = str(decisions["family"]) if decisions else node.family
         shares[family] = shares.get(family, 0) + weight
         # A family's defaults are drafted in any case.
-        if node.decisions and len(recipe := unusual(profile, node.decisions)) > 1:
+        if decisions and len(recipe := unusual(profile, decisions)) > 1:
             recipes.setdefault(family, recipe)
     return Prior(
         traits=Traits.of(dataset.task),
         recipes=tuple(recipes.values())[:STARTS],
         note=_note(shares, [node for node in nodes.values() if node.shareable or not private]),
-        names=tuple(sorted(name_hashes(dataset.task))),
-        rows=tuple(sorted(row_hashes(dataset))[:SKETCH]),
+        names=sketch.names,
+        rows=sketch.rows,
+        columns=sketch.columns,
     )
 
 

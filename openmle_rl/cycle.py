@@ -18,7 +18,7 @@ from openmle_gym.errors import InfrastructureError, InputError
 from openmle_gym.source import Source
 from openmle_rl import checkpoints
 from openmle_rl.settings import Cycling, Examining, Grpo, Sft, read
-from openmle_rl.subjects import fingerprints
+from openmle_rl.subjects import sketches
 
 BEST = "best"
 
@@ -43,12 +43,14 @@ class Cycle:
         read(Sft, settings.sft | {"model": settings.model})
         read(Grpo, settings.grpo | {"model": settings.model})
         read(Examining, settings.eval | {"model": [LOCAL + settings.model]})
-        trained, self._chosen_on = fingerprints(self._tasks), fingerprints(self._dev)
-        if self._chosen_on & {*trained, *profile.named(profile.origin(settings.model)).trained_on}:
+        trained, self._chosen_on = sketches(self._tasks), sketches(self._dev)
+        start = profile.named(profile.origin(settings.model))
+        if any(task.shares_data(*trained, *start.data(start.trained_on)) for task in self._chosen_on):
             raise InputError(
                 "A development task has the same data as a training task. Give --dev other tasks."
             )
-        order = {"model": settings.model, "tasks": sorted(trained), "dev": sorted(self._chosen_on)}
+        tasks, dev = (sorted({task.key for task in given}) for given in (trained, self._chosen_on))
+        order = {"model": settings.model, "tasks": tasks, "dev": dev}
         incumbent, lines = settings.model, []
         with checkpoints.claim(self._out, order):
             for number in range(1, settings.rounds + 1):
@@ -93,8 +95,7 @@ class Cycle:
         return grpo, Effect.model_validate(json.loads(verdict.read_bytes())["overall"][0]["skill"])
 
     def _promote(self, model: Path) -> str:
-        own = profile.named(str(model))
-        own = own.model_copy(update={"chosen_on": tuple(sorted({*own.chosen_on, *self._chosen_on}))})
+        own = profile.named(str(model)).noting("chosen_on", self._chosen_on)
         folders.replace(model / profile.FILE, own.model_dump_json(indent=2).encode())
         link = self._out / f".{BEST}.new"
         link.unlink(missing_ok=True)

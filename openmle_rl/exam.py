@@ -11,7 +11,6 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from openmle_evo.experiments.statistics import paired
-from openmle_evo.journal import Journal
 from openmle_evo.model.profile import Profile, for_model
 from openmle_evo.model.proposer import ModelProposer
 from openmle_evo.model.settings import LOCAL, ModelSettings
@@ -114,21 +113,21 @@ def _refuse_known(
 ) -> None:
     for subject in subjects:
         dataset = subject.dataset
-        if dataset.fingerprint in profile.trained_on:
+        if subject.sketch.shares_data(*profile.data(profile.trained_on)):
             raise InputError(f"{model.name} was trained on {dataset.task.name}. Evaluate it on other tasks.")
-        if dataset.fingerprint in profile.chosen_on and not development:
+        if not development and subject.sketch.shares_data(*profile.data(profile.chosen_on)):
             raise InputError(
                 f"{model.name} was chosen on {dataset.task.name}, which flatters it. Use other tasks."
             )
 
 
 def _refuse_private(model: ModelSettings, subjects: Sequence[Subject]) -> None:
-    for run in (run for subject in subjects for run in subject.runs):
-        with Journal.read(run) as journal:
-            if journal.settings.private:
-                raise InputError(
-                    f"{run} is private, and {model.name} would see its cells. Use a local: model."
-                )
+    for subject in subjects:
+        if subject.private:
+            raise InputError(
+                f"A run on {subject.dataset.task.name} is private, and {model.name} would see its cells. "
+                "Use a local: model."
+            )
 
 
 def _paper(grounds: Grounds, subject: Subject, first: bool, settings: Examining) -> list[Question]:

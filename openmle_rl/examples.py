@@ -1,13 +1,15 @@
 """Read back the files that `openmle traces` writes."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from openmle_evo.likeness import Sketch
 from openmle_evo.node import Operator
 from openmle_gym.errors import InputError
 from openmle_rl.traces import Row
@@ -26,11 +28,12 @@ class _Example(BaseModel):
     injected: bool = False
     split: Literal["train", "validation"]
     fingerprint: str
+    sketch: Sketch | None = None
     run: str = ""
     prompts: str
 
 
-def read(files: Sequence[Path], excluded: Collection[str], prompts: str | None) -> list[Row]:
+def read(files: Sequence[Path], excluded: Sequence[Sketch], prompts: str | None) -> list[Row]:
     """All of one profile, which must be `prompts` if that is given."""
     rows = []
     for file in files:
@@ -43,7 +46,9 @@ def read(files: Sequence[Path], excluded: Collection[str], prompts: str | None) 
                 raise InputError(
                     f"Line {number} of {file} is not a trace. Make the file with `openmle traces`."
                 ) from None
-    rows = [row for row in rows if row["fingerprint"] not in excluded]
+    known = {sketch.fingerprint: sketch for sketch in sketches(rows)}
+    kept = {name: sketch.model_dump() for name, sketch in known.items() if not sketch.shares_data(*excluded)}
+    rows = [row | {"sketch": kept[row["fingerprint"]]} for row in rows if row["fingerprint"] in kept]
     if not rows:
         raise InputError(
             "These files hold no usable traces. Make them with `openmle traces`, from other tasks."
@@ -53,6 +58,21 @@ def read(files: Sequence[Path], excluded: Collection[str], prompts: str | None) 
             f"A model learns one kind of prompts, not {' and '.join(sorted(profiles))}. Remake the traces."
         )
     return rows
+
+
+def sketches(rows: Sequence[Row]) -> list[Sketch]:
+    """One for each task."""
+    return [_sketch(row) for row in {row["fingerprint"]: row for row in rows}.values()]
+
+
+def _sketch(row: Row) -> Sketch:
+    """The earliest files hold only a fingerprint, but name a run that may still be there."""
+    if row["sketch"]:
+        return Sketch.model_validate(row["sketch"])
+    with suppress(InputError):
+        if (found := Sketch.of_run(Path(row["run"]))).fingerprint == row["fingerprint"]:
+            return found
+    return Sketch(fingerprint=row["fingerprint"])
 
 
 def identity(rows: Sequence[Row]) -> str:

@@ -66,7 +66,8 @@ class Grounds:
         dataset = subject.dataset
         folder = self._folder / dataset.fingerprint[:16]
         if not folders.holds_a_run(folder):
-            Journal.create(folder, subject.source, Settings(), dataset.task, dataset.fingerprint)
+            settings = Settings(private=subject.private)
+            Journal.create(folder, subject.source, settings, dataset.task, dataset.fingerprint)
         with Journal.drive(folder) as journal:
             yield Arena(journal, dataset, self._pool, self._environment, self._caps)
         self._pool.release(dataset)

@@ -22,8 +22,8 @@ OUTPUT_LIMIT = 8192
 
 
 def train(student: Student, settings: Grpo, subjects: Sequence[Subject]) -> None:
-    config, tasks = configure(student, settings), [subject.dataset.fingerprint for subject in subjects]
-    if not student.begin(tasks, open_ended=True):
+    config, tasks = configure(student, settings), [subject.sketch for subject in subjects]
+    if not student.begin([task.key for task in tasks], open_ended=True):
         return
 
     fits = student.leaves_room(config.max_completion_length)

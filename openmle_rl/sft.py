@@ -7,7 +7,7 @@ from typing import Any
 
 from openmle_evo.model import weights
 from openmle_gym.errors import InputError
-from openmle_rl.examples import identity
+from openmle_rl.examples import identity, sketches
 from openmle_rl.probe import Probe
 from openmle_rl.settings import Sft
 from openmle_rl.student import Student
@@ -56,7 +56,7 @@ def train(student: Student, settings: Sft, rows: Sequence[Row]) -> None:
         runs = {row["fingerprint"]: Path(row["run"]) for row in unseen or examples}
         trainer.add_callback(Probe(student, trainer, settings, list(runs.values())[: settings.probe], limit))
     student.train(trainer)
-    student.save(trainer, "SFT", {row["fingerprint"] for row in examples}, limit)
+    student.save(trainer, "SFT", sketches(examples), limit)
 
 
 def tokenised(tokenizer: Any, row: Row) -> Row:

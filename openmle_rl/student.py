@@ -2,13 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from openmle_evo import folders
+from openmle_evo.likeness import Sketch
 from openmle_evo.model import profile, weights
 from openmle_evo.model.local import TEMPERATURE
 from openmle_evo.model.prompts import Message
@@ -46,9 +47,9 @@ machine-learning programs. The licence of the base model applies.
 openmle search TASK --model local:THIS_FOLDER
 ```
 
-`{file}` holds the prompts that it was trained on, which a search uses by itself, and the fingerprints of its
-training data. Its programs are untrusted code: run them only in a sandbox. `openmle train eval` measures
-its worth on other tasks.
+`{file}` holds the prompts that it was trained on, which a search uses by itself, and hashes by which its
+training data is recognised. Its programs are untrusted code: run them only in a sandbox. `openmle train eval`
+measures its worth on other tasks.
 """
 
 
@@ -141,8 +142,8 @@ class Student:
             self.say(f"Carrying on from {checkpoint}.")
         trainer.train(resume_from_checkpoint=checkpoint)
 
-    def save(self, trainer: Any, method: str, tasks: Iterable[str], output_limit: int) -> None:
-        """Whole weights, with any adapter merged in. `tasks` are the fingerprints of those it learnt from."""
+    def save(self, trainer: Any, method: str, tasks: Sequence[Sketch], output_limit: int) -> None:
+        """Whole weights, with any adapter merged in. `tasks` are those that it learnt from."""
         last = self.out / checkpoints.CHECKPOINTS / "last"
         trainer.save_model(str(last))
         trainer.accelerator.wait_for_everyone()
@@ -158,21 +159,17 @@ class Student:
         model.save_pretrained(self.out)
         self.tokenizer.save_pretrained(self.out)
         trainer.state.save_to_json(str(self.out / "trainer_state.json"))
-        base, learnt = self.settings.model, sorted({*self.ancestry.trained_on, *tasks})
+        base = self.settings.model
         facts = {
             "method": method,
             "steps": trainer.state.global_step,
-            "tasks": len(set(tasks)),
+            "tasks": len(tasks),
             "file": profile.FILE,
         }
         card = CARD.format(base=Path(base).name if Path(base).is_dir() else base, **facts)
         (self.out / "README.md").write_text(card, encoding="utf-8")
-        own = self.ancestry.model_copy(
-            update={
-                "templates": self.profile.templates,
-                "output_limit": output_limit,
-                "trained_on": tuple(learnt),
-            }
+        own = self.ancestry.noting("trained_on", tasks).model_copy(
+            update={"templates": self.profile.templates, "output_limit": output_limit}
         )
         folders.replace(self.out / profile.FILE, own.model_dump_json(indent=2).encode())
         shutil.rmtree(last.parent)

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from openmle_evo import folders
+from openmle_evo.batch import runs_in
 from openmle_evo.journal import Journal
+from openmle_evo.likeness import Sketch
+from openmle_evo.reopening import reopen
 from openmle_gym.dataset import Dataset
 from openmle_gym.load import load
 from openmle_gym.source import Source
@@ -16,41 +20,56 @@ class Subject:
     source: Source
     dataset: Dataset
     runs: list[Path] = field(default_factory=list)
+    private: bool = False
+    """Whether any of the runs is."""
+
+    @cached_property
+    def sketch(self) -> Sketch:
+        return Sketch.of_task(self.source, self.dataset)
 
 
-def runs_in(folder: Path) -> list[Path]:
-    """The folder if it is a run, or else the runs that it holds, as a batch does."""
-    if (folder / folders.JOURNAL).is_file():
-        return [folder]
-    return sorted(path.parent for path in folder.glob(f"*/{folders.JOURNAL}"))
+def runs_named(path: Path) -> list[Path]:
+    """Those of a run, a batch, an ablation or a tuning, or of a folder of such. A task names none."""
+    if folders.holds_a_run(path):
+        return runs_in([path])
+    return (
+        [] if (path / "task.toml").exists() else runs_in(filter(folders.holds_a_run, sorted(path.glob("*"))))
+    )
 
 
 def subjects(given: Iterable[Source]) -> list[Subject]:
-    """One for each distinct dataset. A source that names a run or a batch stands for its tasks."""
+    """One for each distinct dataset. A source that names runs stands for their tasks."""
     found: dict[str, Subject] = {}
     for source in given:
-        runs = runs_in(Path(source.task))
+        runs = runs_named(Path(source.task))
         for subject in map(of_run, runs) if runs else [Subject(source, load(source))]:
             known = found.setdefault(subject.dataset.fingerprint, subject)
             known.runs = list(dict.fromkeys(known.runs + subject.runs))
+            known.private |= subject.private
     return list(found.values())
 
 
 def of_run(run: Path) -> Subject:
     with Journal.read(run) as journal:
-        dataset = load(journal.source)
-        journal.refuse_changed_data(dataset.fingerprint)
-        return Subject(journal.source, dataset, [run])
+        found = reopen(journal)
+        return Subject(found.source, found.dataset, [run], journal.settings.private)
 
 
-def fingerprints(tasks: Sequence[str]) -> set[str]:
-    """A run's is read from its journal, so its data need not be at hand."""
-    found = set()
+def by_fingerprint(runs: Iterable[Path]) -> dict[str, list[Path]]:
+    found: dict[str, list[Path]] = {}
+    for run in runs:
+        with Journal.read(run) as journal:
+            found.setdefault(journal.get("fingerprint"), []).append(run)
+    return found
+
+
+def sketches(tasks: Sequence[str]) -> list[Sketch]:
+    """Of tasks or runs. A run's data need not be at hand."""
+    found = []
     for task in tasks:
-        runs = runs_in(Path(task))
-        for run in runs:
-            with Journal.read(run) as journal:
-                found.add(journal.get("fingerprint"))
-        if not runs:
-            found.add(load(Source(task=task)).fingerprint)
+        if runs := runs_named(Path(task)):
+            found += [Sketch.of_run(first) for first, *_ in by_fingerprint(runs).values()]
+        else:
+            source = Source(task=task)
+            found.append(Sketch.of_task(source, load(source)))
     return found

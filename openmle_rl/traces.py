@@ -3,22 +3,24 @@
 import statistics
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING, Any
 
+from openmle_evo.batch import runs_in
 from openmle_evo.context import Context, Parent
 from openmle_evo.journal import Journal
+from openmle_evo.likeness import Sketch
 from openmle_evo.model.compose import compose, gives
 from openmle_evo.model.prompts import Templates, render
 from openmle_evo.node import FAILURES, Node, Program
 from openmle_gym.errors import InputError
 from openmle_rl.grounds import Grounds
 from openmle_rl.settings import Judging
-from openmle_rl.subjects import of_run, runs_in
+from openmle_rl.subjects import by_fingerprint, of_run, runs_named
 
 if TYPE_CHECKING:
     from openmle_rl.arena import Arena
@@ -54,20 +56,23 @@ class Traces:
     kept: list[Trace] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
     """Nodes, by reason."""
+    sketches: dict[str, Sketch] = field(default_factory=dict)
+    """By fingerprint."""
 
     @classmethod
-    def gather(cls, folders: Sequence[Path], excluded: Collection[str] = ()) -> "Traces":
-        """`excluded` are the fingerprints of the tasks that are kept for evaluation."""
+    def gather(cls, folders: Sequence[Path], excluded: Sequence[Sketch] = ()) -> "Traces":
+        """`excluded` are the tasks that are kept for evaluation."""
         traces = cls()
-        tasks: dict[str, list[Path]] = defaultdict(list)
-        for folder in folders:
-            for run in runs_in(folder) or [folder]:
-                with Journal.read(run) as journal:
-                    if journal.get("fingerprint") in excluded:
+        by_task = []
+        named = (run for folder in folders for run in runs_named(folder) or runs_in([folder]))
+        for fingerprint, runs in by_fingerprint(named).items():
+            traces.sketches[fingerprint] = sketch = Sketch.of_run(runs[0])
+            if sketch.shares_data(*excluded):
+                for run in runs:
+                    with Journal.read(run) as journal:
                         traces.dropped["evaluation task"] += sum(1 for _ in journal.nodes())
-                    else:
-                        tasks[journal.get("fingerprint")].append(run)
-        by_task = [traces._of_task(fingerprint, runs) for fingerprint, runs in tasks.items()]
+            else:
+                by_task.append(traces._of_task(fingerprint, runs))
         # Turn by turn, so that what balancing cuts is spread over the tasks.
         traces._balance([trace for turn in zip_longest(*by_task) for trace in turn if trace])
         if not traces.kept:
@@ -102,9 +107,8 @@ class Traces:
             say(f"No faults were injected, since they cannot be run: {error}")
 
     def rows(self, templates: Templates, reasoning: bool, validation: float) -> list[Row]:
-        """In TRL's conversational prompt-completion form. A task lies wholly in one split."""
-        tasks = sorted({trace.fingerprint for trace in self.kept})
-        count = max(1, int(validation * len(tasks))) if validation and len(tasks) >= FEWEST_TO_SPLIT else 0
+        """In TRL's conversational prompt-completion form. Tasks that share data lie in one split."""
+        held_out = self._held_out(validation)
         return [
             {
                 "prompt": render(trace.context, templates),
@@ -115,9 +119,10 @@ class Traces:
                 "operator": trace.context.operator,
                 "status": trace.node.status,
                 "injected": trace.injected,
-                "split": "validation" if trace.fingerprint in tasks[:count] else "train",
+                "split": "validation" if trace.fingerprint in held_out else "train",
                 "task": trace.context.brief.task.name,
                 "fingerprint": trace.fingerprint,
+                "sketch": self.sketches[trace.fingerprint].model_dump(mode="json"),
                 "run": str(trace.run.absolute()),
                 "node": trace.node.id,
             }
@@ -128,6 +133,18 @@ class Traces:
         counts = Counter(f"{trace.context.operator}{' (injected)' * trace.injected}" for trace in self.kept)
         kept = ", ".join(f"{count} {name}" for name, count in sorted(counts.items()))
         return f"Kept {len(self.kept)}: {kept}.\nDropped {self.dropped.total()}: {self._reasons() or 'none'}."
+
+    def _held_out(self, share: float) -> set[str]:
+        """The fingerprints of the validation split."""
+        groups: list[list[Sketch]] = []
+        for fingerprint in sorted({trace.fingerprint for trace in self.kept}):
+            sketch = self.sketches[fingerprint]
+            alike = [group for group in groups if sketch.shares_data(*group)]
+            groups = [group for group in groups if group not in alike] + [
+                [sketch, *(one for group in alike for one in group)]
+            ]
+        count = max(1, int(share * len(groups))) if share and len(groups) >= FEWEST_TO_SPLIT else 0
+        return {sketch.fingerprint for group in groups[:count] for sketch in group}
 
     def _reasons(self) -> str:
         return ", ".join(f"{count} {reason}" for reason, count in (+self.dropped).most_common())
@@ -187,7 +204,9 @@ async def _repair(arena: "Arena", trace: Trace, seed: int) -> Trace | None:
     if not found:
         return None
     node, repair = found
-    parent = Parent(node=node, code=arena.journal.code(node.id), log=arena.journal.log(node.id))
+    # A slip adds no data to a program, so a private run's prompt may show what the reply repairs.
+    shown = node.model_copy(update={"shareable": trace.node.shareable})
+    parent = Parent(node=shown, code=arena.journal.code(node.id), log=arena.journal.log(node.id))
     context = Context(id=node.id + 1, brief=trace.context.brief, operator="debug", parents=(parent,))
     reply = compose(repair, context)
     return replace(trace, context=context, reply=reply, reasoning="", injected=True) if reply else None

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from openmle.terminal import say
+
 
 @click.command()
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=click.Path(path_type=Path))
@@ -12,6 +14,8 @@ import click
 )
 def priors(runs: tuple[Path, ...], out: Path) -> None:
     """Distil finished runs into starting recipes and notes for searches on other data.
+
+    RUN is a run, a batch, an ablation or a tuning.
 
     \b
     Example:
@@ -23,10 +27,10 @@ def priors(runs: tuple[Path, ...], out: Path) -> None:
 
     if out.exists():
         raise InputError(f"{out} exists and would be overwritten. Choose another --out.")
-    distilled = distil(runs)
+    distilled = distil(runs, say)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         replace(out, f"{distilled.model_dump_json()}\n".encode())
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror}.") from error
-    click.echo(f"Wrote the priors of {len(distilled.priors)} run(s) to {out}.", err=True)
+    say(f"Wrote the priors of {len(distilled.priors)} run(s) to {out}.")

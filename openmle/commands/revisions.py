@@ -29,20 +29,21 @@ CUTS_SHOWN = 10
 def revisions(runs: tuple[Path, ...], final: tuple[Path, ...], max_risk: float, as_json: bool) -> None:
     """Count what each operator mended and broke, and score the chances that Improve stated.
 
-    RUN is a run, a batch or an ablation. Where its search had --forecast, this also chooses a value for
-    --skip-below, and tries it on the --final runs, which must be on other data.
+    RUN is a run, a batch, an ablation or a tuning. Where its search had --forecast, this also chooses a
+    value for --skip-below, and tries it on the --final runs, which must be on other data.
 
     \b
     Example:
       openmle revisions run1 run2 --final run3
     """
-    from openmle_evo.experiments.forecasts import assess
+    from openmle_evo.experiments.forecasts import assess, refuse_shared_data
     from openmle_evo.experiments.revisions import read, transitions
 
     if not 0 <= max_risk <= 1:  # NaN passes click's range.
         raise click.BadParameter("it must be from 0 to 1.", param_hint="--max-risk")
-    histories = read(runs)
-    counted, forecasts = transitions(histories), assess(histories, read(final), max_risk)
+    histories, held_out = read(runs), read(final)
+    refuse_shared_data(histories, held_out)
+    counted, forecasts = transitions(histories), assess(histories, held_out, max_risk)
     if as_json:
         rows = [row.model_dump() for row in counted]
         answer_json({"transitions": rows, "forecasts": forecasts and forecasts.model_dump()})

@@ -47,10 +47,14 @@ def traces(runs: tuple[Path, ...], out: Path, prompts: str, exclude: tuple[str, 
     from openmle_evo import folders
     from openmle_evo.model.profile import named
     from openmle_rl.settings import Harvesting, read
+    from openmle_rl.subjects import sketches
+    from openmle_rl.traces import Traces
 
     if out.is_dir() or not out.parent.is_dir() or (out.exists() and out.suffix not in (".jsonl", ".json")):
         raise InputError(f"Cannot write traces to {out}: --out takes a .jsonl file in a folder that exists.")
-    rows, account = harvest(runs, exclude, named(prompts).templates, read(Harvesting, flags), say)
+    templates, settings = named(prompts).templates, read(Harvesting, flags)
+    found = Traces.gather(runs, sketches(exclude))
+    rows = harvest(found, templates, settings, say)
     origin = prompts if prompts in ("full", "compact") else str(Path(prompts).absolute())
     folders.replace(out, "".join(f"{json.dumps(row | {'prompts': origin})}\n" for row in rows).encode())
-    answer(account)
+    answer(found.account())

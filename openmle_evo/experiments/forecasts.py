@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from itertools import product
 from statistics import fmean
 
 from openmle_evo.experiments.revisions import RAN, History
+from openmle_evo.likeness import Sketch
 from openmle_gym.errors import InputError
 from openmle_gym.record import Record
 
@@ -47,13 +49,17 @@ class Forecasts(Record):
     on_final: Cut | None
 
 
-def assess(development: Sequence[History], final: Sequence[History], max_risk: float) -> Forecasts | None:
-    """Chooses the threshold that runs the most programs within `max_risk`. None if no chance was stated."""
+def refuse_shared_data(development: Sequence[History], final: Sequence[History]) -> None:
+    sketch = cache(Sketch.of_run)
     for one, other in product(development, final):
-        if _same_data(one, other):
+        if sketch(one.folder).shares_data(sketch(other.folder)):
             raise InputError(
                 f"{one.folder} and {other.folder} share data; --final needs runs on other tasks."
             )
+
+
+def assess(development: Sequence[History], final: Sequence[History], max_risk: float) -> Forecasts | None:
+    """Chooses the threshold that runs the most programs within `max_risk`. None if no chance was stated."""
     stated, held_out = _forecasts(development), _forecasts(final)
     if final and not (stated and held_out):
         raise InputError("Both sets of runs need stated chances: search with a model and --forecast.")
@@ -69,12 +75,6 @@ def assess(development: Sequence[History], final: Sequence[History], max_risk: f
         final=_calibration(held_out) if final else None,
         on_final=_cut(Counter(held_out), frozen.threshold) if final and frozen else None,
     )
-
-
-def _same_data(one: History, other: History) -> bool:
-    """A table that was sampled or split anew keeps its columns, though not its fingerprint."""
-    names = [{*h.task.targets, *(column.name for column in h.task.columns)} for h in (one, other)]
-    return one.fingerprint == other.fingerprint or names[0] == names[1]
 
 
 def _forecasts(histories: Sequence[History]) -> list[Forecast]:

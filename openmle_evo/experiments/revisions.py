@@ -7,8 +7,7 @@ from pathlib import Path
 from statistics import median
 from typing import Literal
 
-from openmle_evo import folders
-from openmle_evo.batch import Batch
+from openmle_evo.batch import runs_in
 from openmle_evo.journal import Journal
 from openmle_evo.node import FAILURES, Node
 from openmle_gym.record import Record
@@ -26,7 +25,6 @@ class History:
 
     folder: Path
     task: Task
-    fingerprint: str
     nodes: dict[int, Node]
 
 
@@ -47,19 +45,11 @@ class Transitions(Record):
 
 
 def read(paths: Sequence[Path]) -> list[History]:
-    """Each path is a run, or a batch or ablation that stands for all its runs."""
-    runs = []
-    for path in paths:
-        if (path / folders.BATCH).is_file():
-            begun = (path / order.folder for order in Batch.open(path).orders)
-            runs += [run for run in begun if folders.holds_a_run(run)]
-        else:
-            runs.append(path)
+    """Each path is a run, or a folder that stands for all its runs."""
     histories = []
-    for run in {run.resolve(): run for run in runs}.values():
+    for run in runs_in(paths):
         with Journal.read(run) as journal:
-            nodes = {node.id: node for node in journal.nodes()}
-            histories.append(History(run, journal.task, journal.get("fingerprint"), nodes))
+            histories.append(History(run, journal.task, {node.id: node for node in journal.nodes()}))
     return histories
 
 

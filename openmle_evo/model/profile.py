@@ -1,11 +1,13 @@
 """A prompt profile: the templates that a model is asked through. A trained model's folder holds its own."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 from pydantic import PositiveInt, ValidationError
 
+from openmle_evo.likeness import Sketch
 from openmle_evo.model.prompts import Templates
 from openmle_evo.model.settings import ModelSettings
 from openmle_gym.errors import InputError
@@ -24,6 +26,20 @@ class Profile(Record):
     """The fingerprints of the tasks that it and its ancestors learnt from."""
     chosen_on: tuple[str, ...] = ()
     """Of the development tasks on which it or an ancestor was preferred to another model."""
+    sketches: tuple[Sketch, ...] = ()
+    """Of the data of both kinds of task. The earliest models have none."""
+
+    def data(self, fingerprints: Iterable[str]) -> list[Sketch]:
+        """What is known of the data of `trained_on` or `chosen_on`."""
+        known = {sketch.fingerprint: sketch for sketch in self.sketches}
+        return [known.get(one) or Sketch(fingerprint=one) for one in fingerprints]
+
+    def noting(self, use: Literal["trained_on", "chosen_on"], tasks: Sequence[Sketch]) -> "Profile":
+        """With these tasks added."""
+        fingerprints = sorted({*getattr(self, use), *(task.fingerprint for task in tasks)})
+        # An earlier sketch stands: a later one may have been made when the data was gone.
+        sketches = {sketch.fingerprint: sketch for sketch in (*tasks, *self.sketches)}
+        return self.model_copy(update={use: tuple(fingerprints), "sketches": tuple(sketches.values())})
 
     def applied(self, model: ModelSettings) -> ModelSettings:
         """An output limit that the user chose stands."""

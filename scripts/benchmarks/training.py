@@ -16,13 +16,13 @@ import pandas as pd
 import tomli_w
 
 from openmle.commands.train import comparison
+from openmle_evo.batch import runs_in
 from openmle_evo.experiments.statistics import Effect, paired
 from openmle_evo.folders import holds_a_run
 from openmle_evo.journal import Journal
 from openmle_gym.load import load
 from openmle_gym.predictions import unpack
 from openmle_rl.exam import Mark, summarise
-from openmle_rl.subjects import runs_in
 from scripts.benchmarks.tables import CHECKING, Table
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -174,7 +174,7 @@ def report(folder: Path) -> None:
         print(f"All moves, {row['model']} less {row['against']}:", Effect.model_validate(row["skill"]))
     skills: dict[str, dict[str, list[float]]] = {"search-base": {}, "search-grpo": {}, "parents": {}}
     for name, found in skills.items():
-        for run in runs_in(folder / name):
+        for run in runs_in([folder / name]):
             with Journal.read(run) as journal:
                 sealed, result = unpack(journal.get("sealed")), journal.result
                 found[journal.task.name] = [load(journal.source).skill(sealed, result and result.estimate)]

@@ -73,17 +73,24 @@ def make_task(folder, rows=100):
 class Record:
     """Writes a run whose nodes a test dictates. Lower scores are better."""
 
-    def __init__(self, folder, task):
-        source = Source(task=str(task))
+    def __init__(self, folder, task, private=False, **options):
+        source = Source(task=str(task), **options)
         dataset = load(source)
-        Journal.create(folder, source, Settings(), dataset.task, dataset.fingerprint)
+        Journal.create(folder, source, Settings(private=private), dataset.task, dataset.fingerprint)
         self.folder, self._journal, self._population = folder, Journal.drive(folder), Population(dataset.task)
         environment, limits = (
             Environment(python="3", libraries={}, cores=1),
             Limits(seconds=9, memory=1 << 30),
         )
         self._brief = self._journal.add_brief(
-            Brief(task=dataset.task, preview="", environment=environment, limits=limits, folds=1)
+            Brief(
+                task=dataset.task,
+                preview="",
+                environment=environment,
+                limits=limits,
+                folds=1,
+                private=private,
+            )
         )
 
     def __enter__(self):
@@ -104,6 +111,7 @@ class Record:
             score=score,
             gain=None if score is None else self._population.gain(score, parents),
             digest=syntax.inspect(code).digest,
+            shareable=journal.settings.private,
         )
         self._population.add(node)
         journal.add_node(node, code, "", b"", ())

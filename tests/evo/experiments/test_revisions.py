@@ -5,15 +5,14 @@ import pytest
 from openmle_evo.experiments.forecasts import assess
 from openmle_evo.experiments.revisions import History, transitions
 from openmle_evo.model.replies import parse
-from openmle_gym.errors import InputError
 from tests.evo.model.examples import CODE, context
 from tests.evo.nodes import TASK, node
 from tests.scripted import program
 
 
-def history(*nodes, target="y", fingerprint=None):
+def history(*nodes, target="y"):
     task = TASK.model_copy(update={"targets": (target,)})
-    return History(Path(target), task, fingerprint or target, {one.id: one for one in nodes})
+    return History(Path(target), task, {one.id: one for one in nodes})
 
 
 def stated(*groups, **options):
@@ -68,12 +67,6 @@ def test_the_threshold_is_frozen_however_badly_it_suits_the_final_runs():
 
 def test_no_threshold_qualifies_on_a_lucky_few():
     assert assess([stated((0.9, 3, 0), (0.5, 2, 20))], [], 0.5).threshold is None
-
-
-@pytest.mark.parametrize("same", [{"target": "z", "fingerprint": "y"}, {"fingerprint": "resampled"}])
-def test_final_runs_on_development_data_are_refused(same):
-    with pytest.raises(InputError, match="share data"):
-        assess([DEVELOPMENT], [stated((0.5, 1, 1), **same)], 0.5)
 
 
 @pytest.mark.parametrize(
