@@ -22,6 +22,7 @@ from openmle.commands.traces import traces
 from openmle.commands.train import train
 from openmle.commands.tune import tune
 from openmle.terminal import say
+from openmle_gym.environ import library_environment
 from openmle_gym.errors import InfrastructureError, InputError
 
 
@@ -62,7 +63,8 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        sys.exit(openmle(standalone_mode=False))
+        with library_environment():
+            sys.exit(openmle(standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
     except click.ClickException as error:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from openmle import terminal
+from openmle_gym.environ import library_environment
 from openmle_gym.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,10 +37,11 @@ def train(
         raise InputError(f"The method is sft or grpo, not {method!r}.")
     flags, file = options | {"model": model and str(model)}, Path(config) if config else None
     given = _names(runs), _names(exclude), Path(out), say
-    if method == "sft":
-        blocking(lambda: _sft(read(Sft, flags, file), *given))
-    else:
-        blocking(lambda: _grpo(read(Grpo, flags, file), *given))
+    with library_environment():
+        if method == "sft":
+            blocking(lambda: _sft(read(Sft, flags, file), *given))
+        else:
+            blocking(lambda: _grpo(read(Grpo, flags, file), *given))
     return f"local:{out}"
 
 

@@ -6,13 +6,14 @@ import logging
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 from typing import Any
 
+from openmle_gym.environ import NO_TELEMETRY, library_environment
 from openmle_gym.errors import InfrastructureError, InputError
 
 # Ray reads these when it is imported.
 EVERYWHERE = {
-    "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }
@@ -37,7 +38,7 @@ def start_node(**options: Any) -> subprocess.Popen[bytes]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        env=os.environ | EVERYWHERE | PRIVATE,
+        env=os.environ | NO_TELEMETRY | EVERYWHERE | PRIVATE,
         start_new_session=True,
     )
 
@@ -50,7 +51,7 @@ def stop_node(node: subprocess.Popen[bytes]) -> None:
 class Cluster:
     """Entering returns at once, so that a private node starts while the caller does other work.
 
-    Ray allows a process one connection at a time.
+    Ray allows a process one connection at a time. Leaving restores the process's environment.
     """
 
     def __init__(self, address: str | None = None) -> None:
@@ -58,17 +59,16 @@ class Cluster:
         self._node: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> "Cluster":
-        os.environ.update(EVERYWHERE)
-        if self.private:
-            os.environ.update(PRIVATE)
-            self._node = start_node()
+        with ExitStack() as stack:
+            stack.callback(_reconfigure_ray)
+            stack.enter_context(library_environment(**EVERYWHERE, **(PRIVATE if self.private else {})))
+            self._node = start_node() if self.private else None
+            stack.callback(self._stop)
+            self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if "ray" in sys.modules:
-            sys.modules["ray"].shutdown()
-        if self._node:
-            stop_node(self._node)
+        self._stack.close()
 
     @property
     def private(self) -> bool:
@@ -84,12 +84,10 @@ class Cluster:
 
         # Otherwise Ray prints pages to stdout when a worker dies.
         ray._private.worker._worker_logs_enabled = False
-        if self.private:  # A caller may have imported Ray before our settings were in the environment.
-            ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
-            ray._raylet.Config.initialize("")  # type: ignore[attr-defined]
+        _reconfigure_ray()
         if self.died:
-            self.__exit__()
-            self.__enter__()
+            self._stop()
+            self._node = start_node()
         address = await (self._private_address() if self.address is None else _reachable(self.address))
         try:
             await asyncio.to_thread(ray.init, address, log_to_driver=False, logging_level=logging.ERROR)
@@ -109,6 +107,12 @@ class Cluster:
             if offer.get("CPU", 0) >= 1
         ]
 
+    def _stop(self) -> None:
+        if "ray" in sys.modules:
+            sys.modules["ray"].shutdown()
+        if self._node:
+            stop_node(self._node)
+
     async def _private_address(self) -> str:
         assert self._node and self._node.stdout and self._node.stderr
         printed = asyncio.Event()
@@ -121,6 +125,16 @@ class Cluster:
             return address
         lines = self._node.stderr.read().decode(errors="replace").strip().splitlines()
         raise InfrastructureError(f"Ray did not start: {lines[-1] if lines else 'it was killed'}")
+
+
+def _reconfigure_ray() -> None:
+    """Have Ray read the environment again, which it does by itself only when it is imported."""
+    if ray := sys.modules.get("ray"):
+        constants = ray._private.ray_constants
+        constants.ENABLE_RAY_CLUSTER = constants.env_bool(
+            constants.ENABLE_RAY_CLUSTERS_ENV_VAR, not constants.IS_WINDOWS_OR_OSX
+        )
+        ray._raylet.Config.initialize("")
 
 
 async def _reachable(address: str) -> str:
