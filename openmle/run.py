@@ -10,7 +10,7 @@ from openmle.account import account, summarise
 from openmle.arguments import Table
 from openmle.notebook import frame_bytes, typed_frame
 from openmle_evo import folders
-from openmle_evo.batch import Batch
+from openmle_evo.batch import Batch, runs_in
 from openmle_evo.journal import Journal
 from openmle_evo.summary import of_node
 from openmle_gym.errors import InputError
@@ -20,6 +20,27 @@ if TYPE_CHECKING:
 
 COLUMNS = "id operator parents proposer status score gain family plan seconds tokens finished"
 ROW = "openmle row"
+
+
+def one_run(folder: Path) -> Path:
+    """The folder, unless it holds several runs."""
+    if not any((folder / name).exists() for name in (folders.BATCH, folders.TUNING)):
+        return folder
+    kind = "a tuning"
+    if (folder / folders.BATCH).exists():
+        kind = "an ablation" if Batch.open(folder).contrasts else "a batch"
+    example = next((f", such as {run}" for run in runs_in([folder])), ", once one has begun")
+    raise InputError(f"{folder} is {kind}; name one of the runs inside it{example}.")
+
+
+def describe(folder: Path) -> str:
+    """What `openmle show` prints."""
+    if not (folder / folders.TUNING).exists():
+        return account(folder, summarise(folder))
+    from openmle.verdicts import standing
+    from openmle_evo.tuning.tune import read
+
+    return standing(read(folder), folder)
 
 
 class Run:
@@ -34,29 +55,30 @@ class Run:
         return str(self.folder)
 
     def __repr__(self) -> str:
-        if (self.folder / folders.TUNING).exists():
-            return f"A tuning: see {self.folder / folders.REPORT}"
-        return account(self.folder, self.summary())
+        return describe(self.folder)
 
     @property
     def runs(self) -> list["Run"]:
-        """Of a batch or an ablation, those that have begun; otherwise this one alone."""
-        begun = (self.folder / order.folder for order in Batch.open(self.folder).orders)
-        return [Run(folder) for folder in begun if folders.holds_a_run(folder)]
+        """Of a batch, an ablation or a tuning, those that have begun; otherwise this one alone."""
+        return list(map(Run, runs_in([self.folder])))
 
     @property
     def estimate(self) -> float | None:
         """The ensemble's score on the sealed rows, in the metric's own units."""
-        with Journal.read(self.folder) as journal:
+        with Journal.read(one_run(self.folder)) as journal:
             result = journal.result
         return result.estimate if result else None
 
     def summary(self) -> dict[str, Any]:
         """What `openmle show --json` prints."""
+        if (self.folder / folders.TUNING).exists():
+            from openmle_evo.tuning.tune import read
+
+            return read(self.folder).model_dump(mode="json")
         return summarise(self.folder)
 
     def nodes(self) -> "pd.DataFrame":
-        """A row for each node. A batch's have their run's name in front."""
+        """A row for each node. Those of several runs have their run's name in front."""
         import pandas as pd
 
         rows = []
@@ -64,12 +86,12 @@ class Run:
             name = str(run.folder.relative_to(self.folder))
             with Journal.read(run.folder) as journal:
                 rows += [dict(node, run=name) for node in sorted(journal.nodes(), key=lambda node: node.id)]
-        columns = ["run"] * (self.folder / folders.BATCH).exists() + COLUMNS.split()
+        columns = ["run"] * (not (self.folder / folders.JOURNAL).exists()) + COLUMNS.split()
         return pd.DataFrame(rows, columns=columns).astype({"score": float, "gain": float})
 
     def node(self, id: int) -> dict[str, Any]:
         """One node, with its `code` and `log`."""
-        return of_node(self.folder, id)
+        return of_node(one_run(self.folder), id)
 
     def predict(
         self,

@@ -1,13 +1,26 @@
 """A tuning's ledger in words, which the terminal and the page share."""
 
+import shlex
 import textwrap
+from pathlib import Path
 
 from openmle.findings import UNITS, Rows
 from openmle.terminal import table
+from openmle_evo import folders
 from openmle_evo.experiments.pairs import currency
 from openmle_evo.tuning.ledger import Ledger
 
 WIDEST = 70
+UNMEASURED = "The tuning has not yet measured the starting harness."
+
+
+def standing(ledger: Ledger, folder: Path) -> str:
+    """The account of a tuning that may not have ended."""
+    parts = [account(ledger) if ledger.repeats else UNMEASURED]
+    if not ledger.holdout:
+        carry_on = f"It was interrupted. To carry on: openmle resume {shlex.quote(str(folder))}"
+        parts.append("It is under way." if folders.is_locked(folder) else carry_on)
+    return "\n\n".join(parts)
 
 
 def account(ledger: Ledger) -> str:
@@ -41,7 +54,10 @@ def candidates(ledger: Ledger) -> Rows:
 
 def outcome(ledger: Ledger) -> list[str]:
     kept = [f"{one.name} ({', '.join(sorted(one.components))})" for one in ledger.accepted]
-    lines = [f"Kept: {', '.join(kept)}." if kept else "No edit earned its place: the starting harness stays."]
+    none = (
+        "No edit earned its place: the starting harness stays." if ledger.holdout else "No edit is kept yet."
+    )
+    lines = [f"Kept: {', '.join(kept)}." if kept else none]
     if tokens := sum(one.tokens for one in ledger.candidates):
         lines.append(f"Proposing edits took {tokens:,} tokens.")
     if held := ledger.holdout:

@@ -13,7 +13,8 @@ from openmle.terminal import answer
 def report(run: Path, nodes: tuple[int, ...]) -> None:
     """Write RUN/report.html: the story of a run, as one page that works offline.
 
-    It works while the run is under way. A batch gets a page for each run, and an index.
+    It works while the run is under way. A batch gets a page for each run, and an index. An ablation and
+    a tuning have pages of their own.
 
     \b
     Example:

@@ -11,20 +11,18 @@ from openmle.terminal import answer, answer_json
 @click.option("--node", type=int, metavar="ID", help="Print one node's plan, code and log.")
 @json_option
 def show(run: Path, node: int | None, as_json: bool) -> None:
-    """Say how a run or batch stands, while it runs or after.
+    """Say how a run, a batch, an ablation or a tuning stands, while it runs or after.
 
     \b
     Example:
       openmle show run --json
     """
-    from openmle.account import account, summarise
-    from openmle_evo.summary import of_node
+    from openmle.run import Run, describe
 
-    summary = summarise(run) if node is None else of_node(run, node)
     if as_json:
-        answer_json(summary)
+        answer_json(Run(run).summary() if node is None else Run(run).node(node))
     elif node is None:
-        answer(account(run, summary))
+        answer(describe(run))
     else:
         heading = "Node {id}: {operator} by {proposer}, parents {parents}, {status}, score {score}"
-        answer((heading + "\n\n{plan}\n\n{code}\n{log}").format_map(summary))
+        answer((heading + "\n\n{plan}\n\n{code}\n{log}").format_map(Run(run).node(node)))

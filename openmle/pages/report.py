@@ -1,4 +1,4 @@
-"""Write the page that suits a folder: a run's, a batch's or an ablation's."""
+"""Write the page that suits a folder: a run's, a batch's, an ablation's or a tuning's."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from openmle import account
 from openmle.pages import run
 from openmle.pages.base import render
+from openmle.run import one_run
 from openmle_evo import folders, summary
 from openmle_evo.batch import Batch
 from openmle_evo.journal import Journal
@@ -14,11 +15,11 @@ from openmle_gym.errors import InputError
 
 def write(folder: Path, nodes: Collection[int] = ()) -> Path:
     """Returns the page's path. See `run.page` for `nodes`."""
-    if not (folder / folders.BATCH).is_file():
-        with Journal.read(folder) as journal:
+    if nodes or not any((folder / name).is_file() for name in (folders.BATCH, folders.TUNING)):
+        with Journal.read(one_run(folder)) as journal:
             page = run.page(journal, nodes)
-    elif nodes:
-        raise InputError(f"{folder} is a batch; --node needs one of the runs in it.")
+    elif (folder / folders.TUNING).is_file():
+        page = _tuning(folder)
     else:
         page = _ablation(folder) if Batch.open(folder).contrasts else _batch(folder)
     folders.replace(folder / folders.REPORT, page.encode())
@@ -34,11 +35,22 @@ def _batch(folder: Path) -> str:
     return render("batch.html", folder.resolve().name, rows=rows, begun=begun, medals=medals)
 
 
+def _tuning(folder: Path) -> str:
+    from openmle import verdicts
+    from openmle.pages import tuning
+    from openmle_evo.tuning.tune import read
+
+    if not (ledger := read(folder)).repeats:
+        raise InputError(f"{verdicts.UNMEASURED} Until then, name a folder under {folder / folders.RUNS}.")
+    return tuning.page(ledger)
+
+
 def _ablation(folder: Path) -> str:
+    """Until it has findings, an index of its runs."""
     from openmle.api import FINDINGS as JSON
     from openmle.pages import ablation
     from openmle_evo.experiments.report import Report
 
     if not (folder / JSON).is_file():
-        raise InputError(f"{folder} is an ablation with no findings yet. Name one of the runs in it.")
+        return _batch(folder)
     return ablation.page(Report.model_validate_json((folder / JSON).read_bytes()))
