@@ -4,13 +4,16 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
 from openmle_evo import folders
+from openmle_evo.batch import Batch
 from openmle_evo.experiments.statistics import Effect
+from openmle_evo.journal import Journal
 from openmle_evo.model import profile
 from openmle_evo.model.settings import LOCAL
 from openmle_evo.settings import Settings
@@ -18,7 +21,7 @@ from openmle_gym.errors import InfrastructureError, InputError
 from openmle_gym.source import Source
 from openmle_rl import checkpoints
 from openmle_rl.settings import Cycling, Examining, Grpo, Sft, read
-from openmle_rl.subjects import sketches
+from openmle_rl.subjects import runs_named, sketches
 
 BEST = "best"
 
@@ -65,27 +68,12 @@ class Cycle:
         return "\n".join([*lines, f"The best model is {best}."])
 
     def _round(self, number: int, incumbent: str) -> tuple[Path, Effect]:
-        settings, folder = self._settings, self._out / f"round-{number}"
+        folder, config = self._folder(number), partial(self._config, number)
         runs, sft, grpo, verdict = (folder / name for name in ("runs", "sft", "grpo", "development.json"))
         folder.mkdir(exist_ok=True)
-
-        def config(stage: str, **defaults: Any) -> list[object]:
-            values = defaults | getattr(settings, stage) | {"seed": settings.seed + number - 1}
-            folders.replace(folder / f"{stage}.toml", tomli_w.dumps(values).encode())
-            return ["--config", folder / f"{stage}.toml"]
-
         if not verdict.exists():
             if not (sft / checkpoints.ORDER).exists():
-                team = [word for name in (LOCAL + incumbent, *settings.teacher) for word in ("--model", name)]
-                search = [
-                    "search",
-                    *self._tasks,
-                    *team,
-                    "--out",
-                    runs,
-                    *config("search", evals=settings.evals),
-                ]
-                self._openmle(*(["resume", runs] if folders.holds_a_run(runs) else search), tolerant=True)
+                self._search(number, incumbent)
             if not checkpoints.finished(sft):
                 self._openmle("train", "sft", runs, "--model", incumbent, "--out", sft, *config("sft"))
             if not checkpoints.finished(grpo):
@@ -93,6 +81,54 @@ class Cycle:
             rivals = ["--model", LOCAL + incumbent, "--model", grpo, "--development", "--json"]
             folders.replace(verdict, self._openmle("train", "eval", *self._dev, *rivals, *config("eval")))
         return grpo, Effect.model_validate(json.loads(verdict.read_bytes())["overall"][0]["skill"])
+
+    def _folder(self, number: int) -> Path:
+        return self._out / f"round-{number}"
+
+    def _config(self, number: int, stage: str, **changes: Any) -> list[object]:
+        path, settings = self._folder(number) / f"{stage}.toml", self._settings
+        values = getattr(settings, stage) | changes | {"seed": settings.seed + number - 1}
+        folders.replace(path, tomli_w.dumps(values).encode())
+        return ["--config", path]
+
+    def _search(self, number: int, incumbent: str) -> None:
+        """It may leave tasks with no working program, but not end in errors."""
+        settings, runs, own = self._settings, self._folder(number) / "runs", LOCAL + incumbent
+        if folders.holds_a_run(runs):
+            words: list[object] = ["resume", runs]
+        else:
+            described: Any = settings.search.get("models", [])
+            # A money cap needs every model's prices. Of two descriptions the later counts.
+            models = [{"name": own, "input_price": 0, "output_price": 0}, *described]
+            evals = settings.search.get("evals", settings.evals)
+            words = ["search", *self._tasks, "--out", runs]
+            words += [word for name in (own, *settings.teacher) for word in ("--model", name)]
+            words += self._config(number, "search", evals=evals, models=models)
+        try:
+            self._openmle(*words, *self._caps(number))
+        except InfrastructureError:
+            if not _only_lacks_programs(runs):
+                raise
+
+    def _caps(self, number: int) -> list[object]:
+        """As flags, an equal share of what the earlier rounds' searches left."""
+        tokens, dollars = 0, 0.0
+        for run in (
+            run for earlier in range(1, number) for run in runs_named(self._folder(earlier) / "runs")
+        ):
+            with Journal.read(run) as journal:
+                prompt, completion, cost = journal.spent()
+            tokens, dollars = tokens + prompt + completion, dollars + cost
+        search, rounds = read(Settings, self._settings.search), self._settings.rounds - number + 1
+        shares: dict[str, float] = {}
+        if cap := self._settings.max_tokens or search.max_tokens:
+            shares["--max-tokens"] = (cap - tokens) // rounds
+        if money := self._settings.max_dollars or search.max_dollars:
+            shares["--max-dollars"] = (money - dollars) / rounds
+        for flag, share in shares.items():
+            if share <= 0:
+                raise InputError(f"{flag} leaves nothing for round {number}. Raise it: it is the total.")
+        return [word for pair in shares.items() for word in pair]
 
     def _promote(self, model: Path) -> str:
         own = profile.named(str(model)).noting("chosen_on", self._chosen_on)
@@ -103,8 +139,7 @@ class Cycle:
         link.replace(self._out / BEST)
         return str(model)
 
-    def _openmle(self, *arguments: object, tolerant: bool = False) -> bytes:
-        """`tolerant` accepts a search that ran to its end and says that some task had no working program."""
+    def _openmle(self, *arguments: object) -> bytes:
         words = [str(argument) for argument in arguments]
         with subprocess.Popen(
             [sys.executable, "-P", "-m", "openmle", *words], stdout=subprocess.PIPE
@@ -113,7 +148,21 @@ class Cycle:
                 printed, _ = stage.communicate()
             finally:
                 stage.terminate()
-        if stage.returncode and not (tolerant and printed):
+                stage.wait()
+        if stage.returncode:
             kind = InputError if stage.returncode == 2 else InfrastructureError
             raise kind(f"The cycle stopped at `openmle {' '.join(words[:2])}`, for the reason above.")
         return printed
+
+
+def _only_lacks_programs(runs: Path) -> bool:
+    """Whether a search that exited with 1 ran to its end, and some task had no working program."""
+    states = []
+    for order in Batch.open(runs).orders if folders.holds_a_run(runs) else ():
+        if not folders.holds_a_run(runs / order.folder):
+            return False
+        with Journal.read(runs / order.folder) as journal:
+            if journal.get("cut_short") or journal.state not in ("finished", "failed"):
+                return False
+            states.append(journal.state)
+    return "failed" in states

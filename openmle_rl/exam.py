@@ -1,10 +1,9 @@
 """Put the same moves to several models, and compare what their programs are worth."""
 
-import asyncio
-import sys
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from random import Random
 from statistics import fmean
@@ -12,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 from openmle_evo.experiments.statistics import paired
 from openmle_evo.model.profile import Profile, for_model
-from openmle_evo.model.proposer import ModelProposer
 from openmle_evo.model.settings import LOCAL, ModelSettings
-from openmle_evo.model.spend import Spend
+from openmle_evo.model.spend import Exhausted, Spend
 from openmle_evo.move import Move
 from openmle_evo.node import Node
-from openmle_gym.errors import InfrastructureError, InputError
+from openmle_gym.errors import InfrastructureError, InputError, PermanentError
 from openmle_gym.record import Record
 from openmle_rl import curriculum
-from openmle_rl.grounds import Grounds
+from openmle_rl.candidate import Candidate
+from openmle_rl.grounds import Grounds, gather
 from openmle_rl.settings import Examining
 from openmle_rl.subjects import Subject
 
@@ -51,19 +50,28 @@ def examine(subjects: Sequence[Subject], settings: Examining, say: Callable[[str
         _refuse_known(model, profile, subjects, settings.development)
         if not model.name.startswith(LOCAL):
             _refuse_private(model, subjects)
+    candidates = [Candidate(model, profile, _share(model, settings), say) for model, profile in profiles]
     marks: list[Mark] = []
-    with tempfile.TemporaryDirectory() as folder, Grounds(subjects, Path(folder), settings, say) as grounds:
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        grounds = stack.enter_context(Grounds(subjects, folder, settings, say))
+        stack.callback(lambda: grounds.together([candidate.close() for candidate in candidates]))
         for first in (True, False):
             papers = [(subject, _paper(grounds, subject, first, settings)) for subject in subjects]
-            for model, profile in profiles:
+            for candidate in candidates:
                 for subject, paper in filter(lambda pair: pair[1], papers):
                     with grounds.arena(subject) as arena:
-                        found = grounds.run(_sit(model, profile, arena, paper, say))
+                        found = grounds.run(_sit(candidate, arena, paper, say))
                     marks += found
-                    valid = sum(mark.measures["valid"] for mark in found)
-                    say(f"{model.name}, {subject.dataset.task.name}: {valid:.0f} of {len(found)} valid")
-                if engines := sys.modules.get("openmle_evo.model.engine"):
-                    engines.engine.cache_clear()  # Large models do not fit side by side.
+                    name, valid = candidate.model.name, sum(mark.measures["valid"] for mark in found)
+                    say(f"{name}, {subject.dataset.task.name}: {valid:.0f} of {len(found)} valid")
+                if candidate.model.weights:  # Large models do not fit side by side.
+                    from openmle_evo.model.engine import engine
+
+                    grounds.run(candidate.close())
+                    engine.cache_clear()
+    if silent := {candidate.model.name for candidate in candidates} - {mark.model for mark in marks}:
+        raise InfrastructureError(f"No move could be judged for {min(silent)}, for the reasons above.")
     return marks
 
 
@@ -76,7 +84,7 @@ def summarise(marks: Sequence[Mark]) -> dict[str, Any]:
     asked = dict.fromkeys(mark.question for mark in marks)
     shared = [question for question in asked if all(question in sheet for sheet in sheets.values())]
     if not shared:
-        raise InfrastructureError("No move could be judged for every model.")
+        raise InfrastructureError("No move could be judged for every model, for the reasons above.")
 
     def by_task(name: str, operator: str, measure: str) -> dict[str, list[float]]:
         found = defaultdict(list)
@@ -106,6 +114,13 @@ def summarise(marks: Sequence[Mark]) -> dict[str, Any]:
         treated, control = ({"": [sheets[who][one]["skill"] for one in shared]} for who in (name, before))
         overall.append({"model": name, "against": before, "skill": paired(treated, control).model_dump()})
     return {"operators": rows, "overall": overall, "marks": [mark.model_dump() for mark in marks]}
+
+
+def _share(model: ModelSettings, settings: Examining) -> Spend:
+    """An equal part of the caps, so that no model leaves the next without. Local ones cost no money."""
+    models, tokens, dollars = settings.candidates, settings.max_tokens, settings.max_dollars
+    money = dollars / sum(not one.weights for one in models) if dollars and not model.weights else None
+    return Spend(tokens and tokens // len(models), money)
 
 
 def _refuse_known(
@@ -145,18 +160,26 @@ def _paper(grounds: Grounds, subject: Subject, first: bool, settings: Examining)
 
 
 async def _sit(
-    model: ModelSettings,
-    profile: Profile,
-    arena: "Arena",
-    paper: Sequence[Question],
-    say: Callable[[str], None],
+    candidate: Candidate, arena: "Arena", paper: Sequence[Question], say: Callable[[str], None]
 ) -> list[Mark]:
-    proposer = ModelProposer(profile.applied(model), profile.templates, arena.journal, Spend(), say)
+    """A move that the model cannot afford or answer gets no mark. Raises if its server fails for most."""
+    model = candidate.model
+    unaffordable: list[Exception] = []
+    failures: list[Exception] = []
 
     async def answer(question: Question) -> dict[str, float] | None:
         context = arena.pose(question.move, model.name, question.seed, recall=False)
-        node = await arena.judge(context, await proposer.propose(context))
-        if node is None:
+        try:
+            program = await candidate.propose(context)
+        except Exhausted as error:
+            unaffordable.append(error)
+            return None
+        except PermanentError:
+            raise
+        except InfrastructureError as error:
+            failures.append(error)
+            return None
+        if (node := await arena.judge(context, program)) is None:
             return None
         mark = {
             "valid": float(node.score is not None),
@@ -167,11 +190,12 @@ async def _sit(
             mark["beats_parent"] = float(all(_beats(arena, node, parent.node) for parent in context.parents))
         return mark
 
-    try:
-        await proposer.check()
-        marks = await asyncio.gather(*map(answer, paper))
-    finally:
-        await proposer.close()
+    await candidate.begin(arena.journal)
+    marks = await gather(map(answer, paper))
+    if 2 * len(failures) > len(paper):
+        raise failures[-1]
+    for errors in (found for found in (unaffordable, failures) if found):
+        say(f"Left out {len(errors)} move(s) on {arena.dataset.task.name}, for every model: {errors[-1]}")
     return [
         Mark(model=model.name, question=question, measures=mark)
         for question, mark in zip(paper, marks, strict=True)

@@ -1,7 +1,7 @@
 """The workers that judge samples, lent to code that is not asynchronous, such as a trainer."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -19,6 +19,17 @@ if TYPE_CHECKING:
     from openmle_rl.arena import Arena
 
 T = TypeVar("T")
+
+
+async def gather(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """As `asyncio.gather`, but a failure ends the others, which would outlive their journal."""
+    tasks = [asyncio.create_task(work) for work in works]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 class Grounds:
@@ -54,10 +65,7 @@ class Grounds:
         return self._runner.run(work)
 
     def together(self, works: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
-        async def gather() -> list[T]:
-            return await asyncio.gather(*works)
-
-        return self.run(gather())
+        return self.run(gather(works))
 
     @contextmanager
     def arena(self, subject: Subject) -> Iterator["Arena"]:

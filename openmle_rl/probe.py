@@ -55,9 +55,13 @@ class Probe(transformers.TrainerCallback):  # type: ignore[misc]
                 for seed, prompt in enumerate(prompts)
             ]
             engine = Engine(self._trainer.model.eval(), student.tokenizer, student.context_size)
-            for request in requests:
-                engine.submit(request)
-            cut = [request.finish.result() == "length" for request in requests]
+            try:
+                for request in requests:
+                    engine.submit(request)
+                cut = [request.finish.result() == "length" for request in requests]
+            finally:
+                for request in requests:  # After an interrupt, the engine's thread would write them all.
+                    request.abandoned = True
             self._trainer.model.train()
             texts = student.tokenizer.batch_decode([one.tokens for one in requests], skip_special_tokens=True)
             return coach.judge(list(map(Reply, texts, (len(one.tokens) for one in requests), cut)))[1]

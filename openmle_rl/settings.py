@@ -86,11 +86,21 @@ class Grpo(Training, Judging, Shaping):
     sequence_ratio: bool = True
 
 
-class Examining(Judging):
+class Caps(Record):
+    """On all that a command's models use."""
+
+    max_tokens: PositiveInt | None = None
+    max_dollars: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+
+
+class Examining(Judging, Caps):
     model: tuple[str, ...] = ()
     """Names, which `models` may describe. With none, all those described take part."""
     models: tuple[ModelSettings, ...] = ()
     base_url: str | None = None
+    input_price: float | None = Field(default=None, ge=0)
+    output_price: float | None = Field(default=None, ge=0)
+    """These three are for the models that `models` does not describe."""
     drafts: PositiveInt = 16
     """For each task and model."""
     moves: NonNegativeInt = 4
@@ -101,17 +111,17 @@ class Examining(Judging):
     @property
     def candidates(self) -> list[ModelSettings]:
         known = {model.name: model for model in self.models}
-        found = {}
+        found, server = {}, self.model_dump(include={"base_url", "input_price", "output_price"})
         for name in self.model or known:
             served = name in known or self.base_url or not Path(name).is_dir()
-            model = ModelSettings(name=name if served else LOCAL + name, base_url=self.base_url)
+            model = ModelSettings(name=name if served else LOCAL + name, **server)
             found[model.name] = known.get(model.name, model)
         if not found or found.keys() & {*FREE, Primer.name}:
             raise InputError("Name the language models to evaluate with --model.")
         return list(found.values())
 
 
-class Cycling(Record):
+class Cycling(Caps):
     """The four tables are the config files of the commands that a round runs."""
 
     model: Annotated[str, AfterValidator(_weights)] = Field(min_length=1)

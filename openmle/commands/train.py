@@ -1,3 +1,6 @@
+import os
+import signal
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +13,9 @@ from openmle.commands.traces import harvest_options, switches
 from openmle.live import watch
 from openmle.terminal import answer, answer_json, say, table
 
+STOP_SECONDS = 10
+"""After SIGTERM, how long a command may take to clear up."""
+
 config_option = click.option(
     "--config", type=Path, metavar="FILE.toml", help="Settings, which the flags override."
 )
@@ -17,6 +23,10 @@ out_option = click.option(
     "--out", type=Path, required=True, metavar="DIR", help="Given again, it is resumed."
 )
 rows_option = options(("--rows", "N", "The most rows that a fold trains on: 5000 by default."))
+cap_options = options(
+    ("--max-tokens", "N", "Prompt and completion tokens. A hard cap on the whole command."),
+    ("--max-dollars", "N", "Money. A hard cap on the whole command, which needs the served models' prices."),
+)
 training_options = options(
     ("--model", "NAME_OR_DIR", "The Hugging Face model to start from."),
     ("--steps", "N", "Optimiser steps."),
@@ -36,6 +46,19 @@ def train() -> None:
     Example:
       openmle train sft runs/* --model HuggingFaceTB/SmolLM2-135M-Instruct --out sft
     """
+    before = signal.signal(signal.SIGTERM, _stop)
+    click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))
+
+
+def _stop(*_: object) -> None:
+    """Interrupt, but wait only so long for a thread that is loading a model or reading long prompts.
+
+    Checkpoints and journals are made to survive that, and the workers end with their owner.
+    """
+    deadline = threading.Timer(STOP_SECONDS, os._exit, [1])
+    deadline.daemon = True
+    deadline.start()
+    signal.raise_signal(signal.SIGINT)
 
 
 @train.command()
@@ -105,7 +128,10 @@ def grpo(
     ("--base-url", "URL", "The server of the models that are not local."),
     ("--drafts", "N", "For each task and model: 16 by default."),
     ("--moves", "N", "Likewise, of each other operator: 4 by default."),
+    ("--input-price", "DOLLARS", "For a million prompt tokens on --base-url."),
+    ("--output-price", "DOLLARS", "For a million completion tokens."),
 )
+@cap_options
 @click.option("--development", is_flag=True, default=None, hidden=True)
 @rows_option
 @source_options
@@ -148,6 +174,7 @@ def evaluate(tasks: tuple[str, ...], config: Path | None, as_json: bool, **flags
     ("--evals", "N", "Nodes in each search: 40 by default."),
     ("--seed", "N", "The first round's."),
 )
+@cap_options
 @config_option
 def cycle(tasks: tuple[str, ...], dev: tuple[str, ...], out: Path, config: Path | None, **flags: Any) -> None:
     """Search, SFT, GRPO and evaluate, round after round. DIR/best is the last model that was promoted.

@@ -4,12 +4,15 @@ import pytest
 
 from openmle_evo import priors
 from openmle_evo.journal import Journal
+from openmle_evo.result import Result
 from openmle_evo.settings import Settings
 from openmle_gym.errors import InputError
 from openmle_gym.load import load
 from openmle_gym.source import Source
 from scripts.benchmarks.tables import TUNING
 from tests.command import openmle
+from tests.evo.nodes import node
+from tests.rl.tiny import Record, make_task
 
 
 def frame(seed, names=("size", "weight", "colour", "y")):
@@ -89,3 +92,24 @@ def test_bad_input_is_refused_and_nothing_is_overwritten(folder, tmp_path):
     Journal.create(tmp_path, Source(task="x"), Settings(), saved(tmp_path, frame(0)).task, "")
     with pytest.raises(InputError, match="not finished"):
         priors.distil([tmp_path])
+
+
+@pytest.mark.parametrize("decisions", [{"count": 3}, {"family": "linear", "count": 3}])
+def test_another_proposers_decisions_are_no_recipe(tmp_path, decisions):
+    with Record(tmp_path / "run", make_task(tmp_path / "task")) as run:
+        run.add("draft", "test.a", 2)
+    with Journal.drive(run.folder) as journal:
+        own = node(2, 1.0, proposer="neighbours", decisions=decisions, family="knn")
+        for one in (own, node(3, 0.5, "improve", (2,), proposer="tuner", family="knn")):
+            journal.add_node(one, "", "", b"", ())
+        journal.set(state="finished", result=Result(members={2: 0.5, 3: 0.5}, score=0.5, estimate=None))
+    (prior,) = priors.distil([run.folder]).priors
+    assert prior.recipes == () and "100% knn" in prior.note
+
+
+def test_generic_names_do_not_keep_a_prior_from_other_data(tmp_path):
+    with Record(tmp_path / "run", make_task(tmp_path / "task")) as run:
+        run.add("draft", "test.a", 2)
+    with Journal.drive(run.folder) as journal:
+        journal.set(state="finished", result=Result(members={1: 1}, score=2, estimate=None))
+    assert priors.retrieve(priors.distil([run.folder]), saved(tmp_path, frame(1, "abcy")))[1]

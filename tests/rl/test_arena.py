@@ -1,8 +1,8 @@
-import os
 from collections import Counter
 from random import Random
-from unittest.mock import patch
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from openmle_evo.model.prompts import Templates
@@ -15,19 +15,15 @@ from openmle_rl.grounds import Grounds
 from openmle_rl.settings import Grpo
 from openmle_rl.subjects import subjects
 from tests.command import predicting
-from tests.rl.tiny import GOOD, POOR, reply
+from tests.rl.tiny import GOOD, POOR, Record, make_task, reply
 
 SETTINGS = Grpo(model="any", sandbox="local", workers=1, folds=2, rows=30, timeout=300)
 
 
 @pytest.fixture(scope="module")
 def grounds(runs, tmp_path_factory):
-    with (
-        patch.dict(os.environ),
-        Grounds(
-            subjects([Source(task=str(runs))]), tmp_path_factory.mktemp("pool"), SETTINGS, print
-        ) as grounds,
-    ):
+    found = subjects([Source(task=str(runs))])
+    with Grounds(found, tmp_path_factory.mktemp("pool"), SETTINGS, print) as grounds:
         yield grounds
 
 
@@ -121,3 +117,27 @@ def test_a_prompt_that_cannot_fit_is_refused_rather_than_cut(grounds):
     with pytest.raises(InputError, match="longer than the model's context"):
         coach.pose(0, 2, 2)
     coach.close()
+
+
+@pytest.mark.slow
+def test_a_sample_of_rows_keeps_every_class_and_the_order_of_time(grounds, tmp_path):
+    days = pd.date_range("2020-01-01", periods=600)
+    labels = ["rare", *["up", "down"] * 299, "up"]
+    table = pd.DataFrame({"day": days, "a": np.sin(np.arange(600)), "y": labels})
+    table.sample(frac=1, random_state=0).to_csv(tmp_path / "days.csv", index=False)
+    (subject,) = subjects(
+        [Source(task=str(tmp_path / "days.csv"), target="y", time="day", metric="accuracy")]
+    )
+    checks = "assert len(train) == 30 and train.y.nunique() == 3 and train.day.max() < test.day.min()"
+    code = predicting("'up'", checks)
+    with grounds.arena(subject) as arena:
+        (node,) = grounds.run(arena.add([Program(code=code.replace('"id"', repr(subject.dataset.task.id)))]))
+        assert node.status == "ok", arena.journal.log(node.id)
+
+
+@pytest.mark.slow
+def test_the_pool_of_a_private_run_is_private(grounds, tmp_path):
+    with Record(tmp_path / "run", make_task(tmp_path / "task", 130), private=True) as run:
+        (subject,) = subjects([Source(task=str(run.folder))])
+    with grounds.arena(subject) as arena:
+        assert arena.journal.settings.private

@@ -138,3 +138,13 @@ def test_any_change_becomes_a_reply_that_parses_back(before, after):
     parent, code = (predicting("1", "\n".join(lines)) for lines in (before, after))
     move = context("improve", code=parent)
     assert parse(compose(Program(code=code, plan="A plan."), move), move).code == code
+
+
+@pytest.mark.slow
+def test_a_private_runs_injected_faults_show_the_program_that_is_repaired(tmp_path, task):
+    with Record(tmp_path / "run", task, private=True) as run:
+        for n in range(4):
+            run.add("draft", f"test.a * {n}", n)
+    (row,) = (row for row in exported(tmp_path, run.folder, *QUICK)[1] if row["injected"])
+    prompt = row["prompt"][1]["content"]
+    assert "test.a *" in prompt and "program is withheld" not in prompt
