@@ -21,6 +21,9 @@ GAPS = PANDAS_GAPS | {"na", "n.a.", "none", "NaT", "?", "-", "--", "\u2013", "\u
 GAPS |= {"#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NULL!", "#NAME?"}
 """What stands for a gap among numbers or dates."""
 
+MAX_CATEGORIES = 10_000
+"""Of a column with more, the spellings are not compared between tables."""
+
 NUMBER = r"^[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?$"
 UNITS = r"[\p{Sc}%]"
 DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}\b|\d{4}[-/.]\d\d?[-/.]\d|.*\b[A-Za-z]{3,9}\b.*\d\d")
@@ -83,6 +86,23 @@ def read_as(
     if kind == "category" and pc.string_is_ascii(cells).false_count:
         return pc.utf8_normalize(pc.replace_substring(cells, "\u00a0", " "), "NFC")
     return cells
+
+
+def spelled_as(cells: pa.Array, known: pa.Array) -> pa.Array:
+    """With `known` categories restored that another program has respelled: TRUE for true, 501 for 00501.
+
+    Nothing changes where those differences tell known categories apart, or the cells use both spellings.
+    """
+
+    def keys(text: pa.Array) -> pa.Array:
+        return pc.replace_substring_regex(pc.utf8_lower(text), r"^0*(\d+)(\.0)?$", r"\1")
+
+    if len(keys(known).unique()) < len(known):
+        return cells
+    distinct = cells.unique()
+    unused = known.filter(pc.invert(pc.is_in(known, distinct)))
+    restored = pc.coalesce(unused.take(pc.index_in(keys(distinct), keys(unused))), distinct)
+    return restored.take(pc.index_in(cells, distinct))
 
 
 def strays(cells: pa.Array) -> pa.Array:

@@ -46,6 +46,7 @@ def learn(material: Material, dataset: Dataset) -> Intake:
         widths={name: len(dataset.features[name].drop_null()[0].as_py()) for name in dates},
         decimal=definition.decimal,
         dates=definition.dates or _order([material.train[name] for name in dates]),
+        categories=_categories(dataset) if definition.reading_version > 1 and task.kind != "string" else {},
         expansions=tuple(each for each, _ in expansions(material) if dataset.features.keys() & each.names),
         whereabouts=whereabouts,
         aliases=dataset.aliases,
@@ -56,6 +57,14 @@ def learn(material: Material, dataset: Dataset) -> Intake:
 def stage_training(dataset: Dataset, folder: Path) -> None:
     """All labelled rows, just as a search's final refit has them. `NewRows.stage` adds the rest."""
     dataset.stage(Split(np.arange(dataset.task.rows), np.arange(0)), folder)
+
+
+def _categories(dataset: Dataset) -> dict[str, tuple[str, ...]]:
+    task = dataset.task
+    names = (c.name for c in task.columns if c.type == "category" and c.distinct <= cells.MAX_CATEGORIES)
+    return {
+        name: tuple(dataset.features[name][: task.rows].drop_null().unique().to_pylist()) for name in names
+    }
 
 
 def _whereabouts(material: Material, dataset: Dataset) -> dict[str, Whereabouts]:

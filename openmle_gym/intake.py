@@ -5,6 +5,7 @@ An exported model carries a copy of this module and of those that it imports, so
 
 import os
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -51,6 +52,8 @@ class Intake(Record):
     decimal: Literal[".", ","] | None
     dates: Literal["dmy", "mdy"] | None
     sheet: str | None = None
+    categories: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """By column, those of the training rows."""
     expansions: tuple[Expansion, ...] = ()
     whereabouts: dict[str, Whereabouts] = Field(default_factory=dict)
     """For each column that came from files, text files included."""
@@ -123,10 +126,7 @@ def read_rows(intake: Intake, path: Path) -> NewRows:
     features, files, usable = _features(intake, given, decimal, path, lookup, notes)
     if not usable.any():
         raise InputError(f"{path}: no row can be predicted. {' '.join(notes)}")
-    if empty := [
-        c.name for c in task.columns if c.missing < 0.5 and features[c.name].null_count == len(usable)
-    ]:
-        notes.append(f"Warning: {_own_names(intake, empty)} is empty in every row, unlike in training.")
+    notes += _warnings(intake, features)
     kept[np.flatnonzero(kept)] = usable
     features = {name: values.filter(usable) for name, values in features.items()}
     known = {key: aliased[key].filter(usable)} if key else {}
@@ -201,6 +201,21 @@ def _features(
             features[name] = pa.array([file and staged[file] for file in fetched], TEXT)
             usable &= _readable(column, paths, fetched, path, notes)
     return features, files, usable
+
+
+def _warnings(intake: Intake, features: dict[str, pa.Array]) -> Iterator[str]:
+    """Of columns that tell the programs nothing, though they did in training."""
+    columns = intake.task.columns
+    if empty := [c.name for c in columns if c.missing < 0.5 and not features[c.name].is_valid().true_count]:
+        yield f"Warning: {_own_names(intake, empty)} is empty in every row, unlike in training."
+    for name, known in intake.categories.items():
+        present = features[name].drop_null().unique()
+        few = 10 * len(known) <= intake.task.rows
+        if few and len(present) and not pc.is_in(present, pa.array(known, TEXT)).true_count:
+            yield (
+                f"Warning: {name!r} holds only values that training lacked: "
+                f"{listing(present.to_pylist(), 3)}, as against {listing(known, 3)}."
+            )
 
 
 def _own_names(intake: Intake, names: list[str]) -> str:
@@ -292,6 +307,8 @@ def _clean(
                 f"{path}: column {name!r} held dates in training; give it dates, all spelled one way"
             )
         return pc.utf8_slice_codeunits(values.cast(pa.timestamp("us")).cast(TEXT), 0, intake.widths[name])
+    if name in intake.categories:
+        return cells.spelled_as(values, pa.array(intake.categories[name], TEXT))
     if values is None:
         example = listing((cells.strays(text) or text.drop_null())[:1].to_pylist())
         raise InputError(f"{path}: column {name!r} held numbers in training, but here holds {example}")

@@ -17,7 +17,7 @@ from openmle_gym.files import Copies, attach
 from openmle_gym.graders import own_metric
 from openmle_gym.importers import builtin, classes, declared, kaggle, mlebench, package
 from openmle_gym.importers.listing import enclosing, entries, innermost, is_table
-from openmle_gym.reshaping import with_expansions, without_totals
+from openmle_gym.reshaping import with_expansions, with_one_spelling, without_totals
 from openmle_gym.source import Source
 from openmle_gym.unpacking import is_archive
 
@@ -34,7 +34,7 @@ def gather(source: Source) -> Material:
     try:
         material = _import(source)
         if material.definition.reading_version > 1:
-            material = without_totals(material, _decimal(material))
+            material = with_one_spelling(without_totals(material, _decimal(material)))
         material = attach(material, source)
     except OSError as error:
         raise InputError(f"cannot read {error.filename or source.task}: {error.strerror or error}") from error

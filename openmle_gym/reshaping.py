@@ -1,4 +1,4 @@
-"""Sets aside the rows of totals in a task's tables, and expands its lists and zoned times into columns."""
+"""Readies a task's tables: no totals, one spelling of each category, and lists and zones as columns."""
 
 import itertools
 from collections.abc import Collection
@@ -6,10 +6,12 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from openmle_gym import totals
+from openmle_gym import cells, totals
+from openmle_gym.columns import PADDED
 from openmle_gym.definition import Material
 from openmle_gym.expansions import Expansion, expand, plan
 from openmle_gym.names import match
+from openmle_gym.tables import with_column
 
 Expanded = tuple[Expansion, list[dict[str, pa.Array]]]
 """With the new columns of the training table and of the test table, if any."""
@@ -34,6 +36,25 @@ def without_totals(material: Material, decimal: str | None) -> Material:
         if answers is not None and len(answers) > len(test):
             answers = totals.without(answers, totals.total_rows(answers, decimal))
     return replace(material, train=train, test=test, answers=answers, notes=(*material.notes, *notes))
+
+
+def with_one_spelling(material: Material) -> Material:
+    """The test table may have been saved by another program than the training table."""
+    definition, train, test = material.definition, material.train, material.test
+    if test is None or definition.kind == "string":
+        return material
+    sampled = () if material.sample is None else material.sample.column_names
+    kept = {match(name or "", test.column_names) for name in (*definition.target, definition.id, *sampled)}
+    for name in set(test.column_names) & set(train.column_names) - kept - set(definition.files):
+        head = cells.trimmed(train[name][:100]).drop_null()
+        if cells.plain_numbers(head) is not None and not any(map(PADDED.fullmatch, head.to_pylist())):
+            continue
+        if len(cells.trimmed(train[name][: 2 * cells.MAX_CATEGORIES]).unique()) > cells.MAX_CATEGORIES:
+            continue
+        given = cells.trimmed(test[name])
+        spelled = cells.spelled_as(given, cells.trimmed(train[name]).drop_null().unique())
+        test = test if spelled.equals(given) else with_column(test, name, spelled)
+    return replace(material, test=test)
 
 
 def with_expansions(material: Material) -> Material:

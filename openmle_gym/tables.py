@@ -4,6 +4,7 @@ import csv
 import datetime
 import io
 import json
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -262,9 +263,11 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _json(path: Path) -> pa.Table:
     _measure(path)
     with _open(path) as stream:
-        text = stream.read().decode("utf-8-sig").strip()
-    lines = ",".join(line for line in text.split("\n") if line.strip())
-    records = json.loads(text if text.startswith("[") else f"[{lines}]", parse_constant=lambda _: None)
+        text = stream.read().decode("utf-8-sig").rstrip()
+    if not text.lstrip().startswith("["):  # Each line stays where it is, for an error to name.
+        lines = (f"{line}," if line.strip() else "" for line in re.split(r"\r\n?|\n", text))
+        text = "[" + "\n".join(lines).removesuffix(",") + "]"
+    records = json.loads(text, parse_constant=lambda _: None)
     if not all(isinstance(record, dict) for record in records):
         raise InputError(f"{path} must hold one JSON object for each row")
     names = dict.fromkeys(name for record in records for name in record)

@@ -240,3 +240,22 @@ def test_a_stored_source_is_read_by_the_rules_that_it_began_with(tmp_path):
     dataset = load_table(tmp_path, train, reading_version=1)
     assert dataset.task.rows == 61 and list(dataset.features) == ["shop", "area", "share", "v", "seen", "a"]
     assert types(dataset)["a"] == "category"
+
+
+def test_categories_that_a_spreadsheet_has_respelled_are_restored(tmp_path):
+    train = frame(member=["true", "false"] * 60, zip=["00501", "98765"] * 60, grade=["ab", "Ab", "cd"] * 40)
+    new = frame(2, member=["TRUE", "FALSE"], zip=["501", "98765.0"], grade=["CD", "ab"]).drop(columns="y")
+    right = {"member": ["true", "false"], "zip": ["00501", "98765"], "grade": ["CD", "ab"]}
+    assert new_rows(tmp_path, train, new).table.select(list(right)).to_pydict() == right
+    dataset = load_table(tmp_path, train, test=new)
+    assert {name: values(dataset, name)[120:] for name in right} == right
+
+
+def test_a_column_with_no_known_category_is_pointed_out(tmp_path):
+    (note,) = new_rows(tmp_path, frame(), frame(3, colour="rouge")).notes
+    assert "'colour' holds only values that training lacked: 'rouge'" in note
+
+
+def test_a_broken_json_line_is_named(tmp_path):
+    with pytest.raises(InputError, match="line 4"):
+        load(Source(task=str(save(tmp_path / "t.jsonl", '{"y": 1}\r{"y": 2}\n\n{"y": 3,}\n')), target="y"))
