@@ -226,6 +226,9 @@ def _described(dataset: Dataset, material: Material, tables: dict[str, pa.Table]
     keyed = dataset.task.side_tables
     features = [name for name in dataset.features if name in material.train.column_names]
     for name, table in tables.items():
+        if named := [column for column in table.column_names if match(column, dataset.task.targets)]:
+            note = f"Warning: {name!r} has a column {named[0]!r}; if those are the labels, leave it out."
+            dataset = _noted(dataset, note)
         alike = {column: ours for column in table.column_names if (ours := match(column, features))}
         links = {"train.csv": {c: ours for c, ours in alike.items() if _meet(table[c], material.train[ours])}}
         for other in keyed:

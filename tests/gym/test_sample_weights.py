@@ -3,10 +3,14 @@ import pytest
 
 from openmle_evo.calibrating import calibrate
 from openmle_evo.experiments.cells import Unseen
+from openmle_evo.model.prompts import Templates, render
 from openmle_gym.errors import InputError
+from openmle_gym.load import load
 from openmle_gym.metrics import METRICS
 from openmle_gym.predictions import perfect
+from openmle_gym.source import Source
 from openmle_gym.splits import Split
+from tests.evo.model.examples import BRIEF, context
 from tests.gym.samples import frame, load_table, save, staged, text_frame
 from tests.gym.test_scores import REFERENCES, ROWS, TARGETS, WORST, guesses
 
@@ -44,6 +48,12 @@ def test_programs_get_the_weights_with_their_training_rows_and_are_told(tmp_path
     assert dataset.task.sample_weight == "w" and "w" not in text_frame(files["test.csv"])
     assert sorted(zip(given.x, given.w, strict=True)) == sorted(zip(train.x, train.w, strict=True))
     assert "'w', each row's sample weight" in files["description.md"].decode()
+    for private in (False, True):
+        brief = BRIEF.model_copy(update={"task": dataset.task, "private": private})
+        assert (
+            "`w` of train.csv holds those sample weights"
+            in render(context(brief=brief), Templates())[0]["content"]
+        )
     other = load_table(tmp_path, frame(w=WEIGHTS[::-1]), test=frame(5).drop(columns="y"), weight="w")
     assert other.fingerprint != dataset.fingerprint
 
@@ -89,7 +99,7 @@ def test_bad_weights_are_refused(weights, cause, tmp_path):
 
 
 def test_ones_own_metric_gets_the_weights_or_is_refused(tmp_path):
-    def load(code):
+    def scored_by(code):
         metric = f"{save(tmp_path / 'own.py', code)}:worst"
         return load_table(
             tmp_path, frame(y=ROWS / 7, w=WEIGHTS), metric=metric, direction="minimize", weight="w"
@@ -98,9 +108,19 @@ def test_ones_own_metric_gets_the_weights_or_is_refused(tmp_path):
     code = (
         "def worst(y_true, y_pred, sample_weight):\n    return (abs(y_true - y_pred) * sample_weight).max()"
     )
-    assert load(code).score(ROWS, ROWS / 7 + 1) == pytest.approx(20)
+    assert scored_by(code).score(ROWS, ROWS / 7 + 1) == pytest.approx(20)
     with pytest.raises(InputError, match="to take the weights"):
-        load(WORST)
+        scored_by(WORST)
+
+
+@pytest.mark.slow
+def test_a_tasks_confined_metric_gets_the_weights(tmp_path):
+    save(tmp_path / "train.csv", frame(y=ROWS / 7, w=WEIGHTS))
+    save(
+        tmp_path / "own.py", "def score(y, guess, sample_weight):\n    return abs(y - guess) @ sample_weight"
+    )
+    save(tmp_path / "task.toml", 'target = "y"\nweight = "w"\nmetric = "own.py"\ndirection = "minimize"')
+    assert load(Source(task=str(tmp_path))).score(ROWS, ROWS / 7 + 1) == pytest.approx(WEIGHTS.sum())
 
 
 @pytest.mark.parametrize(

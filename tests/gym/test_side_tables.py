@@ -212,3 +212,10 @@ def test_new_rows_that_cannot_join_are_refused(new, cause, tmp_path):
     shop(tmp_path / "shop")
     with pytest.raises(InputError, match=cause):
         new_rows(tmp_path, new)
+
+
+def test_a_search_warns_of_an_extra_table_with_a_column_named_as_the_target(tmp_path):
+    table, _ = shop(tmp_path)
+    save(tmp_path / "more.csv", table[["x", "y"]])
+    save(tmp_path / "task.toml", TOML.format('"more.csv"'))
+    assert any("'more.csv' has a column 'y'" in note for note in read(tmp_path).notes)
