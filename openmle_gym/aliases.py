@@ -38,6 +38,11 @@ class Aliases(Record):
     sources: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """For each side table that can take rows about new ids, the user's files that it was made from."""
 
+    @property
+    def columns(self) -> set[str]:
+        """The staged columns that are made from ids, and not read as the user wrote them."""
+        return {*(part.name for part in self.parts), *filter(None, [self.key])}
+
     def of(self, column: Any) -> pa.Array:
         coded = comparable(column).dictionary_encode()
         salt = bytes.fromhex(self.salt)

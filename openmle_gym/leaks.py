@@ -85,11 +85,10 @@ def giveaways(
 def likely_groups(dataset: Dataset) -> list[str]:
     """Columns of many repeated values, which the test rows do not share or which are named as entities."""
     task, names = dataset.task, []
-    made = {dataset.aliases.key, *(part.name for part in dataset.aliases.parts)}
     for column in task.columns if dataset.times is None else ():
         values = dataset.features[column.name]
         if (
-            column.name in made
+            column.name in dataset.aliases.columns
             or column.type == "date"
             or pa.types.is_floating(values.type)
             or not 10 <= column.distinct <= task.rows / 1.5
