@@ -38,6 +38,7 @@ def _run(folder: Path, run: Summary) -> str:
         if result["test_score"] is not None:
             place = f", rank {result['rank']}, {result['medal'] or 'no'} medal" if result["rank"] else ""
             rows.append(("Test", f"{metric} {result['test_score']:.5g} on the task's own answers{place}"))
+        rows += [("Warning", warning) for warning in result["warnings"]]
         rows.append(("Program", str(folder / folders.BEST)))
     elif run["state"] == "failed":
         hint = f"; to see why: openmle show {quoted} --node {max(nodes)}" if nodes else ""
@@ -47,7 +48,7 @@ def _run(folder: Path, run: Summary) -> str:
     steps = [(f"openmle resume {quoted}", "carry on")] if run["state"] == "interrupted" else []
     if nodes:
         steps.append((f"openmle report {quoted}", "see how it went"))
-    if result and run["state"] == "finished":
+    if result and run["state"] != "running":
         steps.append((f"openmle predict {quoted} NEW.csv --out predictions.csv", "apply it to new rows"))
     lines = table([(command, f"# {purpose}") for command, purpose in steps]).splitlines()
     rows += [("" if at else "Next", line) for at, line in enumerate(lines)]
@@ -75,9 +76,9 @@ def provenance(result: Summary | None) -> str:
     refitted, members = len(result["refitted"]), len(result["members"])
     if refitted == members:
         return "refitted on all labelled rows"
-    return (
-        f"{refitted} of {members} members refitted, the rest bagged" if refitted else "bagged over the folds"
-    )
+    if refitted:
+        return f"{refitted} of {members} members refitted, the rest as validated"
+    return "as validated, with no refit"
 
 
 def _batch(folder: Path, batch: Summary) -> str:

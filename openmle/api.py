@@ -16,7 +16,7 @@ from openmle.arguments import Table, Tasks, described, listed
 from openmle.config import settings
 from openmle.notebook import blocking
 from openmle.run import Run
-from openmle_evo import folders
+from openmle_evo import folders, relocation
 from openmle_evo.batch import Batch
 from openmle_evo.cluster import Cluster
 from openmle_evo.config import validated
@@ -80,10 +80,18 @@ def search(
 
 
 def resume(
-    run: str | Path | Run, *, say: Say = terminal.say, started: float | None = None, **options: Any
+    run: str | Path | Run,
+    *,
+    data: str | Path | None = None,
+    say: Say = terminal.say,
+    started: float | None = None,
+    **options: Any,
 ) -> Run:
-    """Carry on with a run, a batch, an ablation or a tuning. `options` are new budgets, or where to run."""
-    started, folder = started or time.monotonic(), Path(run)
+    """Carry on with a run, a batch, an ablation or a tuning. `options` are new budgets, or where to run.
+
+    `data` is the folder that the task's files were moved to.
+    """
+    started, folder, moved = started or time.monotonic(), Path(run), _path(data)
     changed = {name: value for name, value in options.items() if value is not None}
     if fixed := changed.keys() - {*Budgets.model_fields, *Compute.model_fields}:
         raise InputError(f"A resume can change the budgets and where programs run, but not {min(fixed)}.")
@@ -95,14 +103,17 @@ def resume(
         from openmle_evo.tuning.tune import read
 
         plan = read(folder).plan
-        _tune(plan.model_copy(update=updated(plan.settings)), folder, say)
+        _tune(plan.model_copy(update=updated(plan.settings)), folder, say, moved)
         return Run(folder)
     batch = Batch.open(folder)
     batch = batch.model_copy(update=updated(batch.settings))
+    if changed.keys() & {"max_tokens", "max_dollars"}:  # Format 1 gave each run the whole cap.
+        batch = batch.sharing()
     if batch.contrasts:
-        _conduct(batch, folder, say)
+        _conduct(batch, folder, say, moved)
         return Run(folder)
-    return _launch(batch, folder, started, say)
+    batch = batch.model_copy(update={"settings": relocation.plugins(batch.settings, folder)})
+    return _launch(batch, folder, started, say, moved)
 
 
 def first_prompt(
@@ -205,22 +216,22 @@ def _path(path: str | Path | None) -> Path | None:
     return None if path is None else Path(path)
 
 
-def _launch(batch: Batch, out: Path, started: float, say: Say) -> Run:
+def _launch(batch: Batch, out: Path, started: float, say: Say, data: Path | None = None) -> Run:
     def work() -> None:
         with Cluster(batch.settings.ray_address) as cluster:
             from openmle_evo.launch import launch  # Ray starts while this loads.
 
-            launch(batch, out, cluster, started, say)
+            launch(batch, out, cluster, started, say, data)
 
     blocking(work)
     return Run(out)
 
 
-def _conduct(batch: Batch, out: Path, say: Say) -> "Report":
+def _conduct(batch: Batch, out: Path, say: Say, data: Path | None = None) -> "Report":
     """Run or resume an ablation, and write its findings beside its cells."""
     from openmle_evo.experiments import runner
 
-    report = blocking(lambda: runner.ablate(batch, out, say))
+    report = blocking(lambda: runner.ablate(batch, out, say, data))
     from openmle.pages import ablation
 
     folders.replace(out / FINDINGS, report.model_dump_json(indent=1).encode())
@@ -228,10 +239,10 @@ def _conduct(batch: Batch, out: Path, say: Say) -> "Report":
     return report
 
 
-def _tune(plan: "Plan", out: Path, say: Say) -> "Ledger":
+def _tune(plan: "Plan", out: Path, say: Say, data: Path | None = None) -> "Ledger":
     from openmle.pages import tuning
     from openmle_evo.tuning.tune import tune
 
-    ledger = blocking(lambda: tune(plan, out, say))
+    ledger = blocking(lambda: tune(plan, out, say, data))
     folders.replace(out / folders.REPORT, tuning.page(ledger).encode())
     return ledger

@@ -23,6 +23,7 @@ DISTRIBUTIONS = {
     "cv2": "opencv-python-headless",
 }
 """For the libraries that a sandbox may have and this machine may not, where the names differ."""
+DECODERS = {"image": "PIL", "audio": "av"}
 UNDERNEATH = ("numpy", "scipy", "torch")
 """These shape the predictions even where no program names them."""
 
@@ -42,6 +43,7 @@ Each call fits the members again on the training rows and blends their predictio
 | `members/` | The programs. They run unconfined here, so read any that a language model wrote. |
 | `ensemble.json` | Their weights and calibration, and the columns and their types |
 | `input/` | **A cleaned copy of your training data** |
+| `validation.npz` | One fold of the search, with its labels. A refit is checked against it. |
 | `{package}/` | The code that reads and cleans new rows |
 
 To run one program by itself, `python predict.py NEW.csv --stage DIR` writes the `DIR/input` that it expects.
@@ -61,6 +63,7 @@ def export(winner: Winner, out: Path) -> None:
         stage_training(winner.dataset, draft / "input")
         for name in ("test.csv", "sample_submission.csv"):
             (draft / "input" / name).unlink()
+        winner.validation.save(draft / "validation.npz")
         for name, text in _texts(winner).items():
             (draft / name).parent.mkdir(exist_ok=True)
             (draft / name).write_text(text, "utf-8")
@@ -70,10 +73,11 @@ def export(winner: Winner, out: Path) -> None:
 
 
 def _texts(winner: Winner) -> dict[str, str]:
-    members = {f"members/node_{member.node.id}.py": member for member in winner.members}
-    code = _runtime() | {name: member.code for name, member in members.items()}
+    members = {f"members/node_{member.node}.py": member for member in winner.members}
+    code = _runtime() | {name: winner.programs[member.node] for name, member in members.items()}
     model = {
         "members": {name: member.weight for name, member in members.items()},
+        "checks": {name: member.model_dump(exclude={"weight"}) for name, member in members.items()},
         "calibration": winner.result.model_dump()["calibration"],
         "intake": winner.intake.model_dump(mode="json"),
     }
@@ -89,7 +93,7 @@ def _texts(winner: Winner) -> dict[str, str]:
     )
     return code | {
         "ensemble.json": json.dumps(model, indent=1),
-        "requirements.txt": _requirements(list(code.values()), winner.environment.libraries),
+        "requirements.txt": _requirements(_modules(code, winner), winner.environment.libraries),
         "README.md": readme,
     }
 
@@ -119,11 +123,19 @@ def _imports(code: str) -> list[list[str]]:
     return found
 
 
-def _requirements(programs: list[str], libraries: dict[str, str]) -> str:
+def _modules(code: dict[str, str], winner: Winner) -> set[str]:
+    """Those that the export imports. It loads a decoder only for a column of that type."""
+    imported = {name: {path[0] for path in _imports(text)} for name, text in code.items()}
+    types = {column.type for column in winner.intake.task.columns}
+    imported[f"{PACKAGE}/media.py"] -= {module for kind, module in DECODERS.items() if kind not in types}
+    return set.union(*imported.values()) - {PACKAGE}
+
+
+def _requirements(modules: set[str], libraries: dict[str, str]) -> str:
     """Pinned as in the sandbox. A name that nothing here provides is left out: it may be made up."""
     installed = metadata.packages_distributions()
     pins = {}
-    for module in {path[0] for code in programs for path in _imports(code)} - {PACKAGE}:
+    for module in modules:
         local = installed.get(module, [])
         for name in (DISTRIBUTIONS.get(module, module), *local):
             name = re.sub(r"[_.]", "-", name.lower())

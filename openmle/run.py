@@ -98,17 +98,18 @@ class Run:
         new: Table,
         out: str | Path | None = None,
         *,
+        data: str | Path | None = None,
         say: Callable[[str], None] = terminal.say,
         **options: Any,
     ) -> "pd.DataFrame":
         """Refit the ensemble on all labelled rows, and predict `new`. A data frame's index is kept.
 
-        `out` also gets the predictions, as CSV.
+        `out` also gets the predictions, as CSV. `data` is the folder that the task's files were moved to.
         """
         from openmle.winner import Winner
         from openmle_gym.intake import check_out, save
 
-        winner = Winner.of(self.folder)
+        winner = Winner.of(one_run(self.folder), Path(data) if data else None)
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(new) if isinstance(new, str | Path) else Path(scratch, "new.parquet")
             if not isinstance(new, str | Path):  # The reader would skip a row that is all gaps.
@@ -122,10 +123,10 @@ class Run:
         frame = typed_frame(table)
         return frame if isinstance(new, str | Path) else frame.set_axis(new.index)
 
-    def export(self, folder: str | Path) -> Path:
+    def export(self, folder: str | Path, *, data: str | Path | None = None) -> Path:
         """Write the ensemble, its training data and its requirements as a folder that needs no OpenMLE."""
         from openmle.exporting import export
         from openmle.winner import Winner
 
-        export(Winner.of(self.folder), Path(folder))
+        export(Winner.of(one_run(self.folder), Path(data) if data else None), Path(folder))
         return Path(folder)

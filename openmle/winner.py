@@ -10,37 +10,29 @@ import numpy as np
 import pyarrow as pa
 
 from openmle.bench import bench
-from openmle_evo import folders, sizing
+from openmle_evo import sizing
 from openmle_evo.clock import duration
 from openmle_evo.config import validated
 from openmle_evo.journal import Journal
 from openmle_evo.node import Node
+from openmle_evo.reopening import reopen_training, stored_plan
 from openmle_evo.result import Result
 from openmle_evo.settings import Compute, Settings
-from openmle_gym.assemble import assemble
+from openmle_gym.agreement import distances
 from openmle_gym.dataset import Dataset
-from openmle_gym.errors import InfrastructureError, InputError, InvalidSubmission
+from openmle_gym.errors import InputError
 from openmle_gym.evaluator import with_room
 from openmle_gym.habits import learn, stage_training
 from openmle_gym.intake import Intake, read_rows
-from openmle_gym.load import gather
-from openmle_gym.predictions import blend, unpack
-from openmle_gym.sandbox.base import Environment, Limits
+from openmle_gym.predictions import perfect, unpack
+from openmle_gym.refitting import Member, MemberError, Refitting
+from openmle_gym.sandbox.base import Environment, Limits, last_line
+from openmle_gym.splits import Plan, Rows
+from openmle_gym.validation import Validation
 
 READING = ("decimal", "dates", "sheet")
 OPTIONS = (*READING, "timeout", *Compute.model_fields)
 SET_UP_SECONDS = 2.0
-
-
-class MemberError(InfrastructureError):
-    """A member of the ensemble failed on the new rows."""
-
-
-@dataclass(frozen=True)
-class Member:
-    node: Node
-    code: str
-    weight: float
 
 
 @dataclass(frozen=True)
@@ -51,35 +43,67 @@ class Winner:
     environment: Environment
     result: Result
     members: tuple[Member, ...]
-    fold_rows: int
-    """The rows that the search's executions read, summed over the folds."""
-    folds: int
+    nodes: dict[int, Node]
+    programs: dict[int, str]
+    plan: Plan
+    validation: Validation
+    notes: tuple[str, ...]
+    """How the data differs from what it was."""
 
     @classmethod
-    def of(cls, folder: Path) -> "Winner":
-        if (folder / folders.BATCH).is_file():
-            raise InputError(f"{folder} is a batch; name one of the runs inside it.")
+    def of(cls, folder: Path, data: Path | None = None) -> "Winner":
+        """`data` is where the task's files are now."""
         with Journal.read(folder) as journal:
             if not (result := journal.result):
                 raise InputError(f"{folder} has no working program yet.")
-            members = tuple(Member(journal.node(id), journal.code(id), w) for id, w in result.members.items())
-            environment = journal.brief(journal.move(members[0].node.id).brief).environment
-            settings, roles = journal.settings, unpack(journal.get("folds"))
-            try:
-                material = gather(journal.source)
-                dataset = assemble(material)
-            except InputError as error:
-                raise InputError(f"{folder} needs the files that it was searched on: {error}") from error
-            journal.refuse_changed_data(dataset.fingerprint)
-        rows = int(np.count_nonzero(roles)) + len(roles) * dataset.task.test_rows
+            nodes = {id: journal.node(id) for id in result.members}
+            programs = {id: journal.code(id) for id in nodes}
+            environment = journal.brief(journal.move(next(iter(nodes))).brief).environment
+            settings, plan, found = journal.settings, stored_plan(journal), reopen_training(journal, data)
+            kept = journal.predictions()
+            # Today's recipes answer row by row, whatever other rows come. Of the rest that is not known.
+            trusted = settings.trusted and found.source.reading_version > 1
+            faulty = {id for id, (_, fault) in journal.refits().items() if fault}
+        dataset = found.dataset
+        held_out, places = _last_fold(dataset, plan)
+        answers = perfect(dataset.task, dataset.truth[held_out])
+        errors = {
+            id: distances(dataset.task, unpack(kept[id])[places], answers).mean()
+            for id in nodes
+            if id in kept
+        }
+        members = tuple(
+            Member(node=id, weight=weight, error=errors.get(id), checked=not trusted or id in faulty)
+            for id, weight in result.members.items()
+        )
+        lines = dataset.places[: dataset.task.rows].argsort().argsort()
+        validation = Validation(
+            np.sort(lines[plan.folds[-1].train]), lines[held_out], answers, dataset.times is not None
+        )
+        intake = learn(found.material, dataset)
         return cls(
-            dataset, learn(material, dataset), settings, environment, result, members, rows, len(roles)
+            dataset,
+            intake,
+            settings,
+            environment,
+            result,
+            members,
+            nodes,
+            programs,
+            plan,
+            validation,
+            found.notes,
         )
 
     def seconds(self, new_rows: int) -> float:
-        """About how long refitting takes, from what the members took in the search."""
-        times = (self.dataset.task.rows + new_rows) * self.folds / self.fold_rows
-        return SET_UP_SECONDS + sum(sizing.refit_seconds(m.node, self.folds, times) for m in self.members)
+        """About how long predicting takes, from what the members took in the search."""
+        task, folds = self.dataset.task, self.plan.folds
+        read = sum(len(fold.train) + len(fold.query) + task.test_rows for fold in folds)
+        times = (task.rows + new_rows) * len(folds) / read
+        return SET_UP_SECONDS + sum(
+            (1 + member.checked) * sizing.refit_seconds(self.nodes[member.node], len(folds), times)
+            for member in self.members
+        )
 
     def predict(self, new: Path, options: dict[str, Any], say: Callable[[str], None]) -> pa.Table:
         """`options` say how to read `new`, and where to run if not as the search did."""
@@ -96,24 +120,34 @@ class Winner:
             f"Refitting {len(self.members)} program(s) on {task.rows:,} rows to predict {len(rows.table):,}: "
             f"about {duration(round(seconds))}."
         )
-        predictions = []
+        for note in (*self.notes, *rows.notes):
+            say(note)
         with bench(settings, self.dataset, settings.trusted, say) as (sandbox, memory):
             limits = Limits(
                 seconds=settings.timeout or max(sizing.LONGEST_UNBUDGETED, 10 * seconds), memory=memory
             )
-            inputs = Path(tempfile.mkdtemp(dir=sandbox.scratch))
-            inputs.chmod(0o755)
-            stage_training(self.dataset, inputs)
-            rows.stage(inputs)
-            for member in self.members:
-                execution = sandbox.run(member.code, inputs, with_room(limits, task, len(rows.table)))
-                failed = f"Node {member.node.id} failed on these rows, so nothing was predicted"
+            limits = with_room(limits, task, len(rows.table) + len(self.validation.held_out))
+
+            def stage() -> Path:
+                inputs = Path(tempfile.mkdtemp(dir=sandbox.scratch))
+                inputs.chmod(0o755)
+                stage_training(self.dataset, inputs)
+                rows.stage(inputs)
+                return inputs
+
+            def run(member: Member, inputs: Path) -> bytes:
+                execution = sandbox.run(self.programs[member.node], inputs, limits)
                 if execution.submission is None:
-                    last_word = execution.log.strip().rpartition("\n")[2][:300]
-                    raise MemberError(f"{failed} ({execution.status}): {last_word}")
-                try:
-                    predictions.append(rows.read(execution.submission))
-                except InvalidSubmission as fault:
-                    raise MemberError(f"{failed}: {fault}") from fault
-        weights = [member.weight for member in self.members]
-        return rows.answer(blend(task, predictions, weights, self.result.calibration))
+                    raise MemberError(last_line(execution.status, execution.log))
+                return execution.submission
+
+            return Refitting(rows, self.validation, stage, run, say).predict(
+                self.members, self.result.calibration
+            )
+
+
+def _last_fold(dataset: Dataset, plan: Plan) -> tuple[Rows, Rows]:
+    """The labelled rows that it predicted, in order of any time, and their places in a node's predictions."""
+    rows = np.concatenate([plan.folds[-1].query, plan.sealed])
+    order = np.arange(len(rows)) if dataset.times is None else np.argsort(dataset.times[rows], kind="stable")
+    return rows[order], order + sum(len(fold.query) for fold in plan.folds[:-1])

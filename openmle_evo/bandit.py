@@ -1,12 +1,12 @@
 """Which proposer gets the next move, and how many moves keep the sandboxes busy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 
+from openmle_evo.backoff import Backoff
 from openmle_evo.node import Node
 
 MEMORY = 0.98
-PATIENCE = 50
 UNTIMED_NODE = 10.0
 TOKENS_A_SECOND = 1000
 
@@ -20,8 +20,7 @@ class Arm:
     tries: float = 0.0
     reward: float = 0.0
     cost: float = 0.0
-    barren: int = 0
-    """Grows with each answer in a row that gave nothing to run."""
+    backoff: Backoff = field(default_factory=Backoff)
     thinking: float | None = None
     running: float | None = None
 
@@ -55,10 +54,6 @@ class Arm:
             return 1 / (1 + waited)
         running = max(self.running, 0.01)
         return running / (running + max(self.thinking, waited))
-
-    @property
-    def resting(self) -> bool:
-        return self.barren >= PATIENCE
 
 
 def _smooth(mean: float | None, value: float) -> float:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from openmle_evo import folders
 from openmle_evo.journal import Journal
@@ -45,6 +45,8 @@ class Batch(Record):
     arms: dict[str, Settings] = Field(default_factory=dict)
     contrasts: dict[str, Contrast] = Field(default_factory=dict)
     """An ablation has these and `arms`, both by name."""
+    shares: PositiveInt = 1
+    """A run gets one of so many equal shares of the caps on tokens and money, which keeps arms alike."""
 
     @property
     def single(self) -> bool:
@@ -67,7 +69,7 @@ class Batch(Record):
             seeds = range(settings.seed, settings.seed + settings.seeds)
             orders += [Order(folder=f"{name}.seed{seed}", source=source, seed=seed) for seed in seeds]
         # Seed by seed, so that an unfinished batch has touched every task.
-        return cls(settings=settings, orders=tuple(sorted(orders, key=lambda order: order.seed)))
+        return cls(settings=settings, orders=tuple(sorted(orders, key=lambda order: order.seed))).sharing()
 
     @classmethod
     def open(cls, folder: Path) -> "Batch":
@@ -80,10 +82,16 @@ class Batch(Record):
         with Journal.read(folder) as journal:
             return cls.of([journal.source], journal.settings)
 
+    def sharing(self) -> "Batch":
+        """With the caps shared among those of its runs that can spend."""
+        spenders = sum(bool(self.arms.get(order.arm, self.settings).language_models) for order in self.orders)
+        return self.model_copy(update={"shares": spenders or 1})
+
     def settings_for(self, order: Order) -> Settings:
         shared = {name: getattr(self.settings, name) for name in SHARED}
+        caps = self.settings.caps(self.shares)
         own = {"seed": order.seed, "seeds": 1, "parallel": 1, "evals": order.evals or self.settings.evals}
-        return self.arms.get(order.arm, self.settings).model_copy(update=shared | own)
+        return self.arms.get(order.arm, self.settings).model_copy(update=shared | caps | own)
 
 
 def runs_in(paths: Iterable[Path]) -> list[Path]:

@@ -82,7 +82,10 @@ class Proposer(Protocol):
     """Turns moves into programs. The same context gives the same program, as far as the proposer can."""
 
     name: str
-    concurrency: int
+
+    @property
+    def concurrency(self) -> int:
+        """How many answers it may be awaited for at once. It is read before each move."""
 
     def accepts(self, operator: Operator, parents: Sequence[Node]) -> bool:
         """Whether it can take this move. Asked with one parent at a time while parents are chosen."""

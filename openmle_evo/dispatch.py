@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from random import Random
@@ -9,12 +10,14 @@ from random import Random
 from openmle_evo import memory, syntax
 from openmle_evo.context import Board, Proposer
 from openmle_evo.move import Move, Ticket
-from openmle_evo.node import Program
+from openmle_evo.node import Node, Operator, Program
 from openmle_evo.race import Entry
 from openmle_evo.settings import FREE, USER
 from openmle_evo.state import State
 
 TUNER_WAITS = 10
+TRIES = 3
+"""For a program that is at hand, but whose moves the machinery keeps failing."""
 
 
 @dataclass
@@ -34,6 +37,7 @@ class Dispatcher:
         self._state, self._proposers, self._brief, self._workers = state, proposers, brief, workers
         self._last = state.journal.last_move()
         self._scripts = [syntax.inspect(script.code).digest for script in state.settings.start_from]
+        self._tries: Counter[str] = Counter()
 
     def ask(self, flights: Collection[Flight], seconds_left: float) -> Ticket | None:
         """The next move, already journalled; or None, if none should start now."""
@@ -42,26 +46,28 @@ class Dispatcher:
             return None
         rng = Random(f"{settings.seed} {self._last + 1} {settings.repeat or ''}".strip())
         pending = [flight.ticket for flight in flights]
+        # A program that is paid for goes first, however many replies are awaited.
+        running = [flight for flight in flights if flight.program or flight.ticket.redo]
         for digest, node in state.cancelled.items():
             waiting = digest not in state.digests and all(ticket.redo != node.id for ticket in pending)
-            if waiting and self._has_room(node.proposer, flights):
+            if waiting and self._tries[digest] < TRIES and self._has_room(node.proposer, running):
+                self._tries[digest] += 1
                 return self._issue(state.journal.move(node.id).model_copy(update={"redo": node.id}))
-
         for number, digest in enumerate(self._scripts):
             asked = any((ticket.proposer, ticket.drafts) == (USER, number) for ticket in pending)
-            if not (
-                asked or digest in state.digests or digest in state.cancelled or state.arms[USER].resting
-            ):
-                # Under a refinement strategy, each script begins a chain of its own.
-                draft = Ticket(
-                    operator="draft", chain=-number, id=0, proposer=USER, brief=self._brief, drafts=number
-                )
-                return self._issue(draft) if self._has_room(USER, flights) else None
-
+            if asked or digest in state.digests or digest in state.cancelled or self._tries[digest] == TRIES:
+                continue
+            if not self._has_room(USER, flights):
+                return None
+            self._tries[digest] += 1
+            # Under a refinement strategy, each script begins a chain of its own.
+            return self._issue(
+                Ticket(operator="draft", chain=-number, id=0, proposer=USER, brief=self._brief, drafts=number)
+            )
         ready = [proposer for proposer in self._proposers if self._may_ask(proposer, flights, seconds_left)]
         ready.sort(key=lambda one: -state.arms[one.name].promise(rng) if settings.bandit else rng.random())
         for proposer in ready:
-            if move := state.strategy.ask(proposer.accepts, pending, rng):
+            if move := self._choose(proposer, pending, rng):
                 if settings.sandbox_budget:
                     unspent = settings.sandbox_budget - state.sandbox_seconds
                     seconds_left = min(seconds_left, unspent / max(self._workers(), 1))
@@ -76,6 +82,17 @@ class Dispatcher:
         if len(state.population.nodes) + pending >= (settings.evals or math.inf):
             return "nodes"
         return "sandbox time" if state.sandbox_seconds >= (settings.sandbox_budget or math.inf) else None
+
+    def _choose(self, proposer: Proposer, pending: Collection[Move], rng: Random) -> Move | None:
+        """A move like one that was lately dropped is made only if there is no other."""
+        strategy, backoff = self._state.strategy, self._state.arms[proposer.name].backoff
+
+        def accepts(operator: Operator, parents: Sequence[Node]) -> bool:
+            avoided = backoff.avoids(operator, [parent.id for parent in parents])
+            return not avoided and proposer.accepts(operator, parents)
+
+        move = strategy.ask(accepts, pending, rng)
+        return strategy.ask(proposer.accepts, pending, rng) if backoff.failing and not move else move
 
     def _has_room(self, proposer: str, flights: Collection[Flight]) -> bool:
         """Aim at a little more work in flight than the sandboxes can take, so that none waits.
@@ -96,7 +113,8 @@ class Dispatcher:
     def _may_ask(self, proposer: Proposer, flights: Collection[Flight], seconds_left: float) -> bool:
         arm = self._state.arms[proposer.name]
         own = [flight for flight in flights if flight.ticket.proposer == proposer.name]
-        if arm.resting or sum(flight.program is None for flight in own) >= proposer.concurrency:
+        awaited = sum(flight.program is None for flight in own)
+        if awaited >= proposer.concurrency or not arm.backoff.allows(awaited):
             return False
         if not self._has_room(proposer.name, flights):
             return False

@@ -10,7 +10,7 @@ from openmle_evo.calibrating import calibrate
 from openmle_gym.calibration import Calibration
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import Unscorable
-from openmle_gym.predictions import Predictions, blend
+from openmle_gym.predictions import Predictions, blend, perfect
 from openmle_gym.splits import Rows
 
 ROUNDS = 20
@@ -18,6 +18,7 @@ MEMBERS = 8
 MOST_ROWS = 50_000
 MOST_CELLS = 200_000
 RESAMPLES = 200
+FEWEST_TIMES = 5
 
 
 def combine(
@@ -77,15 +78,23 @@ def select(
 def interval(
     dataset: Dataset, rows: Rows, predictions: Predictions, seconds: float
 ) -> tuple[float, float] | None:
-    """A 95% percentile bootstrap over the rows; None if there was no time, or no spread to go by."""
+    """A 95% percentile bootstrap; None if there was no time, or no spread to go by.
+
+    Rows that err together are drawn together: a group's, or those that are near in time.
+    """
     deadline = time.monotonic() + seconds
     rng = np.random.default_rng(0)
-    size = min(len(rows), MOST_ROWS // 10)
+    clusters = _clusters(dataset, rows)
+    order, sizes = np.argsort(clusters, kind="stable"), np.bincount(clusters)
+    starts, count = np.cumsum(sizes) - sizes, len(sizes)
+    size = min(count, max(20, count * (MOST_ROWS // 10) // len(rows)))
     scores = []
-    for _ in range(RESAMPLES):
+    for _ in range(RESAMPLES if count > 1 else 0):
         if time.monotonic() > deadline:
             break
-        drawn = rng.integers(len(rows), size=size)
+        picked = rng.integers(count, size=size)
+        ends = np.cumsum(sizes[picked])
+        drawn = order[np.arange(ends[-1]) + np.repeat(starts[picked] + sizes[picked] - ends, sizes[picked])]
         try:
             scores.append(dataset.score(rows[drawn], predictions[drawn]))
         except Unscorable:
@@ -93,9 +102,43 @@ def interval(
     if len(scores) < RESAMPLES // 5:
         return None
     centre = dataset.score(rows, predictions)
-    # A resample of fewer rows than there are spreads wider, by the square root of the ratio.
-    low, high = centre + (np.quantile(scores, [0.025, 0.975]) - centre) * np.sqrt(size / len(rows))
+    # A resample of fewer clusters than there are spreads wider, by the square root of the ratio.
+    scale = np.sqrt(size / count) * _small_sample_factor(count)
+    low, high = centre + (np.quantile(scores, [0.025, 0.975]) - centre) * scale
+    perfect_score = _perfect_score(dataset, rows)
+    if dataset.task.higher_is_better:
+        high = min(high, max(perfect_score, *scores))
+    else:
+        low = max(low, min(perfect_score, *scores))
     return (float(low), float(high)) if low < high else None
+
+
+def error(dataset: Dataset, rows: Rows, score: float) -> float:
+    """How far a score on these rows falls short of the true answers'."""
+    return max(dataset.task.fitness(_perfect_score(dataset, rows) - score), 0.0)
+
+
+def _perfect_score(dataset: Dataset, rows: Rows) -> float:
+    return dataset.score(rows, perfect(dataset.task, dataset.truth[rows]))
+
+
+def _clusters(dataset: Dataset, rows: Rows) -> Rows:
+    """For each row, a number from 0 up."""
+    if dataset.times is None:
+        return np.unique(rows if dataset.units is None else dataset.units[rows], return_inverse=True)[1]
+    times, ranks = np.unique(dataset.times[rows], return_inverse=True)
+    if len(times) < FEWEST_TIMES:
+        return np.arange(len(rows))
+    return np.asarray(ranks // round(len(times) ** (1 / 3)))
+
+
+def _small_sample_factor(count: int) -> float:
+    """By how much a bootstrap over so few is too narrow: Student's interval over the normal one."""
+    if count > 100:
+        return 1.0
+    from scipy.special import ndtri, stdtrit
+
+    return float(stdtrit(count - 1, 0.975) / ndtri(0.975) * np.sqrt(count / (count - 1)))
 
 
 def _some(count: int, most: int) -> Rows:

@@ -21,7 +21,8 @@ from openmle_gym.record import Record
 from openmle_gym.source import Source
 from openmle_gym.task import Task
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 is the same, less the refits and some fields that have defaults."""
 SCHEMA = f"""
 BEGIN;
 CREATE TABLE facts (name TEXT PRIMARY KEY, value NOT NULL);
@@ -75,6 +76,7 @@ class Journal:
         _check(folder)
         lock = folders.lock(folder)
         database = _connect(folder, "rw")
+        database.execute(f"PRAGMA user_version = {FORMAT}")
         if not folders.on_network(folder):  # A write-ahead log needs memory that all its users share.
             database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
         return cls(folder, database, lock)
@@ -140,11 +142,6 @@ class Journal:
     def templates(self) -> list[str]:
         """As JSON."""
         return [text for (text,) in self._db.execute("SELECT value FROM facts WHERE name LIKE 'templates %'")]
-
-    def refuse_changed_data(self, fingerprint: str) -> None:
-        if fingerprint != self.get("fingerprint"):
-            files = " or ".join(map(str, filter(None, [self.source.task, self.source.test])))
-            raise InputError(f"The data in {files} has changed since {self.folder} began; restore it.")
 
     def add_brief(self, brief: Brief) -> int:
         text = brief.model_dump_json()
@@ -226,19 +223,25 @@ class Journal:
 
     # Nodes
 
-    def add_node(self, node: Node, code: str, log: str, predictions: bytes, elite: Collection[int]) -> None:
-        """In one transaction, add the node and drop the predictions of all that are not in the `elite`."""
+    def add_node(self, node: Node, code: str, log: str, predictions: bytes, kept: Collection[int]) -> None:
+        """In one transaction, add the node and drop the predictions of all that are not `kept`."""
         with self._db:
             self._db.execute("INSERT INTO nodes (id, json) VALUES (?, ?)", (node.id, node.model_dump_json()))
             self._db.execute("INSERT INTO texts VALUES (?, ?, ?)", (node.id, _zip(code), _zip(log)))
             self._db.execute("UPDATE facts SET value = ? WHERE name = 'elapsed'", (node.finished,))
             if predictions:
-                query = "DELETE FROM predictions WHERE id NOT IN (SELECT value FROM json_each(?))"
-                self._db.execute(query, (json.dumps(list(elite)),))
-                parts = [
-                    (node.id, at, predictions[at : at + PART]) for at in range(0, len(predictions), PART)
-                ]
-                self._db.executemany("INSERT INTO predictions VALUES (?, ?, ?)", parts)
+                query = "DELETE FROM predictions WHERE abs(id) NOT IN (SELECT value FROM json_each(?))"
+                self._db.execute(query, (json.dumps(list(kept)),))
+                self._add_predictions(node.id, predictions)
+
+    def add_refit(self, node: int, predictions: bytes, fault: str) -> None:
+        """Its predictions go under the negative of the node's id, and are dropped with the node's own."""
+        with self._db:
+            self._add_predictions(-node, predictions)
+            self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (f"refit {node}", fault))
+
+    def refits(self) -> dict[int, tuple[bytes, str]]:
+        return {-id: (packed, self.get(f"refit {-id}")) for id, packed in self._predictions("id < 0").items()}
 
     def nodes(self) -> Iterator[Node]:
         """In the order in which they finished."""
@@ -260,8 +263,17 @@ class Journal:
 
     def predictions(self) -> dict[int, bytes]:
         """The elite's, packed, by node."""
+        return self._predictions("id > 0")
+
+    def _add_predictions(self, id: int, packed: bytes) -> None:
+        parts = [(id, at, packed[at : at + PART]) for at in range(0, len(packed), PART)]
+        self._db.executemany("INSERT INTO predictions VALUES (?, ?, ?)", parts)
+
+    def _predictions(self, which: str) -> dict[int, bytes]:
         packed: dict[int, bytes] = {}
-        for id, part in self._db.execute("SELECT id, bytes FROM predictions ORDER BY id, part"):
+        for id, part in self._db.execute(
+            f"SELECT id, bytes FROM predictions WHERE {which} ORDER BY id, part"
+        ):
             packed[id] = packed.get(id, b"") + part
         return packed
 
@@ -290,6 +302,6 @@ def _connect(folder: Path, mode: str) -> sqlite3.Connection:
         (version,) = database.execute("PRAGMA user_version").fetchone()
     except sqlite3.DatabaseError as error:
         raise InputError(f"Cannot open {folder / JOURNAL}: {error}.") from error
-    if version != FORMAT:
+    if not 1 <= version <= FORMAT:
         raise InputError(f"{folder} is in run format {version}, and this OpenMLE reads {FORMAT}. Upgrade it.")
     return database

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from openmle_evo import folders
+from openmle_evo import folders, relocation
 from openmle_evo.batch import Batch, Order
 from openmle_evo.clock import Clock
 from openmle_evo.cluster import Cluster
 from openmle_evo.journal import Journal
 from openmle_evo.news import Agenda, announce
 from openmle_evo.pool import Pool, PoolError
+from openmle_evo.reopening import reopen
 from openmle_evo.run import Run
 from openmle_evo.settings import Settings
 from openmle_gym.dataset import Dataset
@@ -22,6 +23,7 @@ from openmle_gym.grade import mlebench_lines
 from openmle_gym.load import load
 from openmle_gym.sandbox.choose import prepare
 from openmle_gym.sandbox.weights import for_task
+from openmle_gym.source import Source
 
 Say = Callable[[str], None]
 
@@ -29,24 +31,32 @@ USUAL_SET_UP = 2.0
 """What preparing the sandbox takes beyond these seconds is a build or a download, and outside the budget."""
 
 
-def launch(batch: Batch, out: Path, cluster: Cluster, started: float, say: Say) -> None:
+def launch(
+    batch: Batch, out: Path, cluster: Cluster, started: float, say: Say, data: Path | None = None
+) -> None:
     """Runs that are already in `out` are resumed. `started`, on `time.monotonic`, starts a lone run's clock.
 
     Every task is loaded before anything is written, so that a mistake in the last costs no hours.
+    `data` is where the tasks' files are now.
     """
     orders = [order for order in batch.orders if not _over(out / order.folder, batch.settings_for(order))]
     if not orders:
         return
     weights: dict[str, None] = {}
     hidden = [out.absolute()]
-    for source in dict.fromkeys(order.source for order in orders):
-        dataset = load(source)
+    firsts: dict[Source, Order] = {}
+    for order in orders:
+        firsts.setdefault(order.source, order)
+    for source, order in firsts.items():
+        found, dataset = _load(order, out, data)
         for note in dataset.notes:
             say(note if batch.single else f"{dataset.task.name}: {note}")
         weights |= dict.fromkeys(for_task(dataset.task))
         hidden += dataset.hidden
         if dataset.answers and dataset.answers.leaderboard and source.task not in batch.ranked:
             batch = batch.model_copy(update={"ranked": (*batch.ranked, source.task)})
+    if batch.shares > 1 and (caps := _caps(batch.settings_for(orders[0]))):
+        say(f"The cap is shared equally: a run may use {caps}.")
     began = time.monotonic()
     confinement = batch.settings.confinement(tuple(weights), tuple(hidden))
     trusted = all(batch.settings_for(order).trusted for order in orders)
@@ -56,18 +66,37 @@ def launch(batch: Batch, out: Path, cluster: Cluster, started: float, say: Say) 
     async def main() -> None:
         async with Pool(cluster, batch.settings, sandbox, say) as pool:
             if batch.single:
-                await _drive(out, orders[0], batch.settings, dataset, pool, started, say, 1.0)
+                await _drive(out, found, batch.settings, dataset, pool, started, say, 1.0)
             else:
-                await _drive_many(batch, orders, out, pool, say)
+                await _drive_many(batch, orders, out, data, pool, say)
 
     asyncio.run(main())
     if not batch.arms:
         _list_for_grading(batch, out)
 
 
-async def _drive_many(batch: Batch, orders: list[Order], out: Path, pool: Pool, say: Say) -> None:
+def _load(order: Order, out: Path, data: Path | None) -> tuple[Source, Dataset]:
+    """The order's data, and where it is now."""
+    folder = out / order.folder
+    if not (folder / folders.JOURNAL).exists():
+        source = relocation.present(order.source, folder, data) if folders.holds_a_run(out) else order.source
+        return source, load(source)
+    with Journal.read(folder) as journal:
+        found = reopen(journal, data)
+    return found.source, found.dataset
+
+
+def _caps(settings: Settings) -> str:
+    caps = {"{:,} tokens": settings.max_tokens, "${:,.4g}": settings.max_dollars}
+    return " and ".join(form.format(cap) for form, cap in caps.items() if cap)
+
+
+async def _drive_many(
+    batch: Batch, orders: list[Order], out: Path, data: Path | None, pool: Pool, say: Say
+) -> None:
     lanes = min(batch.settings.parallel, len(orders))
     waiting = iter(orders)
+    failures: list[tuple[Order, Exception]] = []
 
     async def lane() -> None:
         for order in waiting:
@@ -77,25 +106,31 @@ async def _drive_many(batch: Batch, orders: list[Order], out: Path, pool: Pool, 
 
             started, settings = time.monotonic(), batch.settings_for(order)
             try:
-                dataset = await asyncio.to_thread(load, order.source)
-                await _drive(out / order.folder, order, settings, dataset, pool, started, tell, 1 / lanes)
+                source, dataset = await asyncio.to_thread(_load, order, out, data)
+                await _drive(out / order.folder, source, settings, dataset, pool, started, tell, 1 / lanes)
             except (PoolError, OSError):
                 raise
             except Exception as error:  # One task's trouble must not cost the others their night.
                 if batch.arms and isinstance(error, InputError):  # The rest would have no pair.
                     raise InputError(f"{order.folder}: {error}") from error
                 tell(f"failed: {error}")
+                failures.append((order, error))
 
     announce(Agenda(runs=len(batch.orders), left=len(orders)))
     await pool.ready()
     with folders.lock(out):
         folders.replace(out / folders.BATCH, batch.model_dump_json(indent=2).encode())
         await asyncio.gather(*(lane() for _ in range(lanes)))
+    for order, error in failures:
+        if (out / order.folder / folders.JOURNAL).exists():
+            with Journal.read(out / order.folder) as journal:
+                if journal.state == "finished":  # As it was before, so nothing else would show the failure.
+                    raise error
 
 
 async def _drive(
     folder: Path,
-    order: Order,
+    source: Source,
     settings: Settings,
     dataset: Dataset,
     pool: Pool,
@@ -106,10 +141,10 @@ async def _drive(
     new, had_folder = not (folder / folders.JOURNAL).exists(), folder.exists()
     with ExitStack() as stack:
         if new:
-            Journal.create(folder, order.source, settings, dataset.task, dataset.fingerprint)
+            Journal.create(folder, source, settings, dataset.task, dataset.fingerprint)
         journal = stack.enter_context(Journal.drive(folder))
         stack.callback(pool.release, dataset)
-        journal.refuse_changed_data(dataset.fingerprint)
+        journal.set(source=source)
         clock = Clock(started - journal.get("elapsed"), settings.wall)
         try:
             await Run(journal, settings, dataset, pool, clock, say, share).drive()

@@ -21,7 +21,7 @@ from openmle_gym.errors import InputError
 from openmle_gym.load import load
 from openmle_gym.record import Record
 from openmle_gym.source import Source
-from openmle_gym.task import Task
+from openmle_gym.task import Column, Task
 
 KEPT = 128
 """Of each kind of hash a sketch keeps the smallest, so a sample of the rows holds that share of them."""
@@ -146,19 +146,23 @@ def _targets(dataset: Dataset, rows: NDArray[np.int64]) -> Iterator[pa.Array]:
 
 
 def _row_hashes(dataset: Dataset) -> NDArray[np.uint64]:
-    """Sorted; in a large table, of evenly spaced rows. None where unrelated rows would be equal by chance."""
+    """Sorted; in a large table, of evenly spaced rows. None where unrelated rows would be equal by chance.
+
+    What is made from ids is left out, since each table has its own aliases.
+    """
     count = dataset.task.rows + dataset.task.test_rows
-    if _possible_rows(dataset) < dataset.task.rows / CHANCE:
+    columns = [column for column in dataset.task.columns if column.name not in dataset.aliases.columns]
+    if _possible_rows(dataset, columns) < dataset.task.rows / CHANCE:
         return np.zeros(0, np.uint64)
-    rows = pa.array(np.arange(0, count, 1 + count // max(2000, HASHED_CELLS // len(dataset.features))))
-    total = sum((_cell_hashes(column.take(rows)) for column in dataset.features.values()), np.uint64(0))
+    rows = pa.array(np.arange(0, count, 1 + count // max(2000, HASHED_CELLS // len(columns))))
+    total = sum((_cell_hashes(dataset.features[c.name].take(rows)) for c in columns), np.uint64(0))
     return np.unique(np.asarray(total) >> np.uint64(16))
 
 
-def _possible_rows(dataset: Dataset) -> float:
+def _possible_rows(dataset: Dataset, columns: list[Column]) -> float:
     """Codes, counts and dates take only the values seen. Texts, files and measurements take any."""
     possible = 1.0
-    for column in dataset.task.columns:
+    for column in columns:
         fractions = pa.types.is_floating(dataset.features[column.name].type)
         measured = fractions and column.distinct > 0.9 * dataset.task.rows
         if measured or column.type not in ("number", "category", "date"):

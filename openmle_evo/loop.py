@@ -3,10 +3,10 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from openmle_evo import syntax
-from openmle_evo.bandit import PATIENCE
+from openmle_evo.backoff import PATIENCE
 from openmle_evo.clock import Clock
 from openmle_evo.context import Brief, Consultant, Context, Proposer
 from openmle_evo.dispatch import Dispatcher, Flight
@@ -17,9 +17,22 @@ from openmle_evo.pool import PoolError
 from openmle_evo.race import Entry, Finish, Race
 from openmle_evo.settings import FREE, USER
 from openmle_evo.state import State
-from openmle_gym.errors import InfrastructureError, InputError
+from openmle_gym.errors import InfrastructureError, InputError, PermanentError
 
 ANSWER = 4000
+LOST_SHARE = 0.1
+"""Errors ended a run whose time ran out if they took this much of it, at the end."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Why a search ended."""
+
+    reason: str
+    by_errors: bool = False
+    """It says nothing of its settings, and a resume takes it up again."""
+    fruitless: bool = False
+    """It was paying for calls that gave no working program."""
 
 
 class Loop:
@@ -39,12 +52,12 @@ class Loop:
         if state.settings.refines and not (proposers := [p for p in proposers if isinstance(p, Consultant)]):
             raise InputError(f"{state.settings.strategy} needs a language model; name one with --model.")
         self._proposers = {proposer.name: proposer for proposer in proposers}
+        self._models = {model.name for model in state.settings.language_models}
         self._brief_id = self._journal.add_brief(brief)
         self._dispatcher = Dispatcher(state, proposers, self._brief_id, workers)
         self.flights: dict[asyncio.Task[None], Flight] = {}
         self._cut_off: list[Flight] = []
         self._capped = ""
-        self._fault = ""
 
     async def search(self, seconds_left: Callable[[], float]) -> bool:
         """Take up unfinished moves, then make new ones. True if it stopped only because time ran out."""
@@ -76,36 +89,52 @@ class Loop:
             await asyncio.gather(*flights, return_exceptions=True)
             flights.clear()
 
-    def why_idle(self) -> str:
-        """Why `search` ended with time left."""
-        if spent := self._dispatcher.spent():
-            return f"the budget of {spent} is spent"
-        if self._capped:
-            return self._capped
-        if any(arm.resting for arm in self._state.arms.values()):
-            return f"no proposer has anything new to offer{self._fault}"
-        return "no further reply could be judged in time"
-
-    def close(self) -> None:
-        """Record the programs that the end of the budget cut off. A resume runs them again."""
+    def close(self, out_of_time: bool) -> Ending:
+        """Record the programs that the end of the budget cut off, which a resume runs again."""
         for flight in self._cut_off:
             self._commit(flight, Finish("cancelled"))
-        # A search that errors brought to a halt says nothing of its settings, and a resume takes it up again.
-        halted = all(self._state.arms[name].resting for name in self._proposers if name != "tuner")
-        self._journal.set(cut_short=bool(self._fault) and halted and not self._dispatcher.spent())
+        if spent := self._dispatcher.spent():
+            return Ending(f"the budget of {spent} is spent")
+        backoffs = {name: self._state.arms[name].backoff for name in self._proposers if name != "tuner"}
+        now = self._clock.elapsed
+        failing = {
+            name: backoff.cause
+            for name, backoff in backoffs.items()
+            if backoff.failing and (backoff.resting or self._capped or now - backoff.since > LOST_SHARE * now)
+        }
+        resting = [name for name, backoff in backoffs.items() if backoff.resting and name not in failing]
+        if len(failing) + len(resting) == len(backoffs):
+            if failing:
+                return Ending(f"errors ended the search: {'; '.join(failing.values())}", by_errors=True)
+            if paid := [name for name in resting if name in self._models]:
+                reason = f"{PATIENCE} calls in a row to {' and '.join(paid)} gave no new working program"
+                return Ending(reason, fruitless=True)
+        if out_of_time or self._capped:
+            return Ending("the time budget is spent" if out_of_time else self._capped)
+        return Ending(
+            "no proposer has anything new to offer" if resting else "no further reply could be judged in time"
+        )
 
     async def _fly(self, flight: Flight) -> None:
         ticket = flight.ticket
         arm = self._state.arms[ticket.proposer]
+        backoff, asks = arm.backoff, ticket.redo is None
+        if asks and (ticket.proposer not in FREE or backoff.failing):
+            await asyncio.sleep(backoff.pause(self._clock.elapsed))
+        began = time.monotonic()
         try:
             if ticket.question:
                 await self._consult(ticket)
+                backoff.answered()
+                backoff.fruitless += len(self._journal.calls(ticket.id))
                 return
             flight.program = await self._propose(ticket)
-            if ticket.redo is None:
-                # The call that was answered tells the model's pace; an outage before it does not.
-                calls = self._journal.calls(ticket.id)
-                arm.thought(calls[-1].seconds if calls else time.monotonic() - flight.began)
+            # The call that was answered tells the model's pace; an outage before it does not.
+            calls = self._journal.calls(ticket.id)
+            if asks:
+                arm.thought(calls[-1].seconds if calls else time.monotonic() - began)
+            if calls:
+                backoff.answered()
             finish = await self._judge(flight, flight.program)
         except Exhausted as cap:
             self._capped = str(cap)
@@ -113,20 +142,31 @@ class Loop:
         except PoolError:
             raise
         except InfrastructureError as error:
-            self._fault = f" (the last error: {error})"
+            self._drop(ticket, error)
+            return
+        if asks and not calls:
+            backoff.answered()
+        nothing_new = finish.status in ("no_program", "duplicate")
+        if finish.status in ("ok", "stopped") or not (calls or nothing_new):
+            backoff.fruitless = 0
+        else:
+            backoff.fruitless += len(calls) or 1
+        if (
+            nothing_new and ticket.proposer in FREE
+        ):  # Nothing was paid for, so there is nothing to account for.
+            self._journal.drop_move(ticket.id)
+        else:
+            self._commit(flight, finish)
+
+    def _drop(self, ticket: Ticket, error: InfrastructureError) -> None:
+        backoff = self._state.arms[ticket.proposer].backoff
+        if not backoff.failing or str(error) != backoff.cause:
             self._say(f"Move {ticket.id} was dropped: {error}")
-            self._journal.drop_move(ticket.id)
-            arm.barren += PATIENCE // 5
-            return
-        if finish.status not in ("no_program", "duplicate"):
-            arm.barren = 0
-        elif ticket.proposer in FREE:  # Nothing was paid for, so there is nothing to account for.
-            self._journal.drop_move(ticket.id)
-            arm.barren += 1
-            return
-        elif not self._state.settings.evals:
-            arm.barren += 1
-        self._commit(flight, finish)
+        self._journal.drop_move(ticket.id)
+        backoff.failed(str(error), self._clock.elapsed, timed=bool(self._clock.budget))
+        backoff.avoid(ticket)
+        backoff.fruitless += len(self._journal.calls(ticket.id))
+        backoff.given_up |= isinstance(error, PermanentError)
 
     async def _propose(self, ticket: Ticket) -> Program:
         if ticket.redo is not None:
@@ -177,8 +217,7 @@ class Loop:
 
     def _is_blind(self, proposer: str) -> bool:
         """Whether it writes from nothing but the parents' code and a private run's prompts."""
-        models = {model.name for model in self._state.settings.language_models}
-        return self._brief.private and proposer in {*models, "tuner"}
+        return self._brief.private and proposer in {*self._models, "tuner"}
 
     def _commit(self, flight: Flight, finish: Finish) -> None:
         ticket, program, entry = flight.ticket, flight.program, flight.entry
@@ -189,6 +228,6 @@ class Loop:
             ticket, program, entry, finish, finished=self._clock.elapsed, shareable=blind
         )
         if node is population.incumbent:
-            for arm in self._state.arms.values():
-                arm.barren = 0
+            for name in self._proposers.keys() - self._models:  # It gives them something new to work on.
+                self._state.arms[name].backoff.fruitless = 0
         self._on_node(node)

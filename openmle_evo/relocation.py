@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from openmle_evo.settings import Settings
 from openmle_gym.source import Source
 
 LEVELS = 5
@@ -20,10 +21,9 @@ def sources(source: Source, run: Path, data: Path | None = None) -> Iterator[Sou
     guesses = [] if data else [source]
     for base in [data.absolute()] if data else _around(run):
         # The task may be that very folder, under a new name.
-        itself = base.is_file() or (
-            not task.suffix and (data or any((base / n).exists() for n in TASK_FILES))
-        )
-        for now in filter(None, [_under(base, task), itself and base]):
+        named = data or any((base / name).exists() for name in TASK_FILES)
+        itself = base if base.is_file() or (named and not task.suffix) else None
+        for now in filter(None, [_under(base, task), itself]):
             guesses.append(_moved(source, now, base if base.is_dir() else base.parent))
     yield from dict.fromkeys(guesses)
 
@@ -33,25 +33,39 @@ def present(source: Source, run: Path, data: Path | None = None) -> Source:
     return next((one for one in sources(source, run, data) if Path(one.task).exists()), source)
 
 
-def script(reference: str, run: Path) -> str:
-    """FILE.py:NAME as it is, or with the file that lies near the run if the first is gone."""
-    file, colon, name = reference.partition(".py:")
-    path = Path(f"{file}.py")
-    if not colon or path.exists():
-        return reference
-    return next((f"{found}:{name}" for base in _around(run) if (found := _under(base, path))), reference)
+def plugins(settings: Settings, run: Path) -> Settings:
+    """With the user's own proposers, strategy and priors taken from near the run, if they have gone."""
 
+    def near(path: Path) -> Path:
+        found = (_under(base, path) for base in _around(run))
+        return path if path.exists() else next(filter(None, found), path)
 
-def is_same_task(one: Source, other: Source) -> bool:
-    """Whether they say the same of their data, wherever it lies. Only a fingerprint tells the rest."""
+    def script(reference: str) -> str:
+        file, suffix, name = reference.partition(".py:")
+        return f"{near(Path(f'{file}.py'))}:{name}" if suffix else reference
 
-    def said(source: Source) -> dict[str, object]:
-        names = {
-            name: Path(path).name for name in ("task", "metric", *FILES) if (path := getattr(source, name))
+    return settings.model_copy(
+        update={
+            "proposers": tuple(map(script, settings.proposers)),
+            "strategy": script(settings.strategy),
+            "priors_file": settings.priors_file and near(settings.priors_file),
         }
-        return source.model_dump(exclude={"reading_version"}) | names
+    )
 
-    return said(one) == said(other)
+
+def is_same_task(stored: Source, given: Source) -> bool:
+    """Whether they say the same of their data, and differ in a path only where the stored one is gone."""
+
+    def is_gone(name: str) -> bool:
+        old, new = (Path(str(getattr(source, name))) for source in (stored, given))
+        return (
+            old.is_absolute()
+            and old.name == new.name
+            and not old.with_name(old.name.partition(":")[0]).exists()
+        )
+
+    differing = (name for name, value in stored if value != getattr(given, name))
+    return all(name == "reading_version" or is_gone(name) for name in differing)
 
 
 def _around(run: Path) -> list[Path]:

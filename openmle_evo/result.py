@@ -16,7 +16,7 @@ class Result(Record):
     """On the sealed rows, which no choice depends on; None where the metric has no value on them."""
     interval: tuple[float, float] | None = None
     refitted: tuple[int, ...] = ()
-    """The members whose test predictions come from all labelled rows. The others' are bagged."""
+    """The members whose test predictions come from all labelled rows. The others' come from their folds."""
     test_score: float | None = None
     """On the task's own test answers, if it has any. Taken only after the search has ended."""
     medal: str | None = None

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,18 +13,21 @@ from openmle_evo.clock import Clock
 from openmle_evo.context import Brief, Context, Proposer
 from openmle_evo.harvest import Harvest, submit_constant
 from openmle_evo.journal import Journal
-from openmle_evo.loop import Loop
+from openmle_evo.likeness import Sketch
+from openmle_evo.loop import Ending, Loop
 from openmle_evo.node import Decisions, Node
 from openmle_evo.pool import Pool
 from openmle_evo.progress import Progress
 from openmle_evo.proposers import proposers
 from openmle_evo.race import Race
+from openmle_evo.reopening import stored_plan
 from openmle_evo.settings import Settings
 from openmle_evo.state import State
 from openmle_gym.dataset import Dataset
-from openmle_gym.predictions import pack, unpack
+from openmle_gym.errors import InfrastructureError
+from openmle_gym.predictions import pack
 from openmle_gym.sandbox.base import Environment, Limits
-from openmle_gym.splits import Plan, Split, plan
+from openmle_gym.splits import plan
 from openmle_gym.trial import Trial
 
 EXIT_SECONDS = 0.8
@@ -47,22 +51,35 @@ class Run:
     ) -> None:
         self._journal, self._settings, self._dataset, self._pool = journal, settings, dataset, pool
         self._clock, self._say, self._share = clock, say, share
+        self._before = {name: journal.get(name) or "" for name in ("state", "reason", "settings", "elapsed")}
         journal.set(settings=settings)
         self._state = State(journal, dataset.task)
         self._progress = Progress(self._state, clock, say)
 
     async def drive(self) -> None:
-        """Leaves the journal finished or failed. If it raises, the run is there to be resumed."""
-        journal, state = self._journal, self._state
+        """Search, and record how that ended. If it raises, the run is there to be resumed.
+
+        A finished run stays as it was if errors keep a resume from adding a node.
+        """
+        journal, population = self._journal, self._state.population
+        nodes, restored = len(population.nodes), {}
         journal.set(state="running", competition=self._dataset.competition or "", reason="")
         try:
-            if not state.population.incumbent:
+            if not population.incumbent:
+                journal.set(sketch=Sketch.of(self._dataset))
                 submit_constant(journal.folder, self._dataset)
             with self._progress.beating():
-                reason = await self._search()
-            journal.set(state="finished" if state.population.incumbent else "failed", reason=reason)
+                ending = await self._search()
+            if ending.by_errors and self._is_as_finished(nodes):
+                raise InfrastructureError(f"{journal.folder} is unchanged, since {ending.reason}")
+            state = "interrupted" if ending.by_errors else "finished"
+            state = "failed" if ending.fruitless or not population.incumbent else state
+            journal.set(state=state, reason=ending.reason, cut_short=ending.by_errors)
+        except Exception:
+            restored = self._before if self._is_as_finished(nodes) else {}
+            raise
         finally:
-            journal.set(elapsed=self._clock.elapsed)
+            journal.set(**{"elapsed": self._clock.elapsed} | restored)
 
     async def first_move(self) -> Context:
         """The context of a first draft. No proposer is asked and nothing runs."""
@@ -71,8 +88,10 @@ class Run:
         left = None if math.isinf(self._left()) else round(self._left())
         return Context(id=1, brief=brief, operator="draft", seconds_left=left)
 
-    async def _search(self) -> str:
-        """Returns why it ended."""
+    def _is_as_finished(self, nodes: int) -> bool:
+        return self._before["state"] == "finished" and len(self._state.population.nodes) == nodes
+
+    async def _search(self) -> Ending:
         state, settings = self._state, self._settings
         async with AsyncExitStack() as stack:
             starts, notes = self._priors()
@@ -82,15 +101,16 @@ class Run:
                     environment = await self._pool.ready()
             except TimeoutError:
                 if state.population.incumbent:
-                    harvest = self._harvest(self._trial())
-                    await harvest.finish(None, None, 0)
-                    harvest.grade()
-                return "the budget ended before the workers and models were ready"
-
+                    harvest = self._harvest(self._trial(), None)
+                    await harvest.finish(0)
+                    await harvest.grade()
+                return Ending("the budget ended before the workers and models were ready")
             trial = self._trial()
             brief = self._brief(trial, environment, notes)
             self._progress.begin(brief, len(trial.plan.sealed), self._pool.size, [one.name for one in team])
-            return await self._rounds(brief, team, trial)
+            harvest = self._harvest(trial, brief.limits)
+            stack.callback(harvest.stop)
+            return await self._rounds(brief, team, trial, harvest)
 
     def _brief(self, trial: Trial, environment: Environment, notes: tuple[str, ...]) -> Brief:
         settings, dataset = self._settings, self._dataset
@@ -109,9 +129,9 @@ class Run:
             private=settings.private and bool(settings.models),
         )
 
-    async def _rounds(self, brief: Brief, team: Sequence[Proposer], trial: Trial) -> str:
+    async def _rounds(self, brief: Brief, team: Sequence[Proposer], trial: Trial, harvest: Harvest) -> Ending:
         """Search, then finish. Where finishing leaves a good part of the time unused, do both again."""
-        state, harvest = self._state, self._harvest(trial)
+        state = self._state
 
         def on_node(node: Node) -> None:
             if node is state.population.incumbent:
@@ -130,16 +150,18 @@ class Run:
             most = min(FINISH_SHARE * budget, self._left() / 2)
             out_of_time = await loop.search(searching_time)
             if state.population.incumbent:
-                await harvest.finish(self._pool, brief.limits, self._left())
+                await harvest.finish(self._left())
             if not out_of_time or self._left() < max(1.5, 0.03 * budget):
                 break
-        loop.close()
-        harvest.grade()
-        troubles = [trouble for one in (self._pool, *team) if (trouble := getattr(one, "trouble", ""))]
-        return "; ".join(["the time budget is spent" if out_of_time else loop.why_idle(), *troubles])
+        ending = loop.close(out_of_time)
+        await harvest.grade()
+        troubles = [getattr(one, "trouble", "") for one in (self._pool, *team)]
+        unsaid = [trouble for trouble in troubles if trouble not in ending.reason]
+        return replace(ending, reason="; ".join([ending.reason, *unsaid]))
 
-    def _harvest(self, trial: Trial) -> Harvest:
-        harvest = Harvest(self._journal, trial, self._state.population, self._state.predictions)
+    def _harvest(self, trial: Trial, limits: Limits | None) -> Harvest:
+        state = self._state
+        harvest = Harvest(self._journal, trial, state.population, state.predictions, self._pool, limits)
         harvest.keep_current()
         return harvest
 
@@ -156,8 +178,7 @@ class Run:
             for role, fold in zip(roles, made.folds, strict=True):
                 role[fold.train], role[fold.query] = 1, 2
             journal.set(sealed=pack(made.sealed), folds=pack(roles))
-        folds = (Split(np.flatnonzero(r == 1), np.flatnonzero(r == 2)) for r in unpack(journal.get("folds")))
-        return Trial(self._dataset, Plan(unpack(journal.get("sealed")), tuple(folds)))
+        return Trial(self._dataset, stored_plan(journal))
 
     def _priors(self) -> tuple[Sequence[Decisions], tuple[str, ...]]:
         if not self._settings.priors:

@@ -3,7 +3,7 @@
 import re
 import tokenize
 from pathlib import Path
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, ByteSize, Field, NonNegativeInt, PositiveInt, model_validator
 
@@ -85,6 +85,13 @@ class Budgets(Record):
     @property
     def budgets(self) -> dict[str, float | None]:
         return {name: getattr(self, name) for name in Budgets.model_fields}
+
+    def caps(self, shares: int) -> dict[str, Any]:
+        """One of so many equal shares of the caps on tokens and money."""
+        return {
+            "max_tokens": self.max_tokens and max(self.max_tokens // shares, 1),
+            "max_dollars": self.max_dollars and self.max_dollars / shares,
+        }
 
 
 class Compute(Record):

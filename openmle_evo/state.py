@@ -32,7 +32,7 @@ class State:
         """By digest: programs that were paid for and never judged."""
         self.sandbox_seconds = 0.0
         self.predictions = {id: unpack(packed) for id, packed in journal.predictions().items()}
-        """The elite's, and with `history` the past incumbents'."""
+        """The elite's and the ensemble's, and with `history` the past incumbents'."""
         self._history: set[int] = set()
         answers = deque(journal.answers())
         for count, node in enumerate(journal.nodes(), 1):
@@ -74,14 +74,15 @@ class State:
 
     def commit(self, node: Node, code: str, log: str, predictions: Predictions | None) -> None:
         self._take_in(node)
-        elite = {member.id for member in self.population.elite()} | self._history
+        kept = {member.id for member in self.population.elite()} | self._history
         packed = b""
-        if predictions is not None and node.id in elite:
+        if predictions is not None and node.id in kept:
+            kept |= set(result.members if (result := self.journal.result) else ())
             packed = pack(predictions)
             self.predictions[node.id] = predictions
-            for id in self.predictions.keys() - elite:
+            for id in self.predictions.keys() - kept:
                 del self.predictions[id]
-        self.journal.add_node(node, code, log, packed, elite)
+        self.journal.add_node(node, code, log, packed, kept)
 
     def hear(self, answer: Answer) -> None:
         self.journal.add_answer(answer)

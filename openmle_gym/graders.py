@@ -121,6 +121,8 @@ def consult(
     )
     program = Path(__file__).with_name("referee.py").read_text()
     with _turn:
+        if not _sandbox().scratch.is_dir():  # The cache was deleted.
+            _sandbox.cache_clear()
         sandbox = _sandbox()
         try:
             with tempfile.TemporaryDirectory(dir=sandbox.scratch) as name:

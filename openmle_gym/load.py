@@ -29,13 +29,17 @@ def load(source: Source) -> Dataset:
     return dataset
 
 
-def gather(source: Source) -> Material:
-    """The task's tables, reshaped, with its side files attached and its own metric read."""
+def gather(source: Source, rows: int | None = None) -> Material:
+    """The task's tables, reshaped, with its side files attached and its own metric read.
+
+    With `rows`, the training table ends after so many.
+    """
     try:
         material = _import(source)
-        if material.definition.reading_version > 1:
-            material = with_one_spelling(without_totals(material, _decimal(material)))
-        material = attach(material, source)
+        if reshaped := material.definition.reading_version > 1:
+            material = without_totals(material, _decimal(material))
+        material = replace(material, train=material.train[:rows])
+        material = attach(with_one_spelling(material) if reshaped else material, source)
     except OSError as error:
         raise InputError(f"cannot read {error.filename or source.task}: {error.strerror or error}") from error
     definition = material.definition

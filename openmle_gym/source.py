@@ -66,3 +66,7 @@ class Source(Options):
     @classmethod
     def _absolute_metric(cls, metric: str | None) -> str | None:
         return str(Path(metric).absolute()) if metric and ".py" in metric else metric
+
+
+class TrainingSource(Source):
+    """A task's labelled rows alone: its test rows and their answers need not be there."""

@@ -11,9 +11,10 @@ import tempfile
 from pathlib import Path
 
 from openmle_gym.calibration import Calibration
-from openmle_gym.errors import InputError, InvalidSubmission
+from openmle_gym.errors import InputError
 from openmle_gym.intake import Intake, NewRows, check_out, read_rows, save
-from openmle_gym.predictions import Predictions, blend
+from openmle_gym.refitting import Member, MemberError, Refitting
+from openmle_gym.validation import Validation
 
 HERE = Path(__file__).resolve().parent
 INHERITED = re.compile(
@@ -44,24 +45,48 @@ def main() -> None:
             stage(rows, given.stage)
             return
         check_out(given.out, [given.new, HERE / "input" / "train.csv"])
-        members = [run(HERE / name, rows) for name in model["members"]]
+        for note in rows.notes:
+            say(note)
+        members = [
+            Member(weight=weight, **model["checks"][name]) for name, weight in model["members"].items()
+        ]
         calibration = model["calibration"] and Calibration(**model["calibration"])
-        blended = blend(rows.intake.task, members, list(model["members"].values()), calibration)
-        save(rows.answer(blended), given.out)
+        with tempfile.TemporaryDirectory() as scratch:
+            refitting = Refitting(
+                rows,
+                Validation.load(HERE / "validation.npz"),
+                lambda: stage(rows, Path(tempfile.mkdtemp(dir=scratch))),
+                run,
+                say,
+            )
+            save(refitting.predict(members, calibration), given.out)
     except (InputError, OSError) as error:
         parser.exit(2, f"{parser.prog}: {error}\n")
+    except MemberError as error:
+        parser.exit(1, f"{parser.prog}: {error}\n")
 
 
-def stage(rows: NewRows, folder: Path) -> None:
-    shutil.copytree(HERE / "input", folder / "input")
-    rows.stage(folder / "input")
+def say(line: str) -> None:
+    print(line, file=sys.stderr)
 
 
-def run(program: Path, rows: NewRows) -> Predictions:
-    print(f"Fitting {program.name}", file=sys.stderr)
+def stage(rows: NewRows, folder: Path) -> Path:
+    """The copies do not take the originals' modes, since an export may be read-only."""
+    inputs = folder / "input"
+    inputs.mkdir(parents=True)
+    for path in sorted((HERE / "input").rglob("*")):
+        copy = inputs / path.relative_to(HERE / "input")
+        copy.mkdir() if path.is_dir() else shutil.copyfile(path, copy)
+    rows.stage(inputs)
+    return inputs
+
+
+def run(member: Member, inputs: Path) -> bytes:
+    program = HERE / "members" / f"node_{member.node}.py"
+    say(f"Fitting {program.name}")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        stage(rows, folder)
+        (folder / "input").symlink_to(inputs)
         shutil.copyfile(program, folder / "main.py")
         variables = {"DATA_DIR": str(folder / "input"), "PYTHONHASHSEED": "0", "MPLBACKEND": "Agg"}
         inherited = {name: value for name, value in os.environ.items() if INHERITED.fullmatch(name)}
@@ -73,11 +98,10 @@ def run(program: Path, rows: NewRows) -> Predictions:
             stdout=sys.stderr,
         )
         if ended.returncode:
-            sys.exit(f"{program.name} failed on these rows")
-        try:
-            return rows.read((folder / "submission.csv").read_bytes())
-        except (InvalidSubmission, FileNotFoundError) as error:
-            sys.exit(f"{program.name} failed on these rows: {error}")
+            raise MemberError(f"{program.name} ended with exit code {ended.returncode}")
+        if not (folder / "submission.csv").is_file():
+            raise MemberError(f"{program.name} wrote no submission.csv")
+        return (folder / "submission.csv").read_bytes()
 
 
 if __name__ == "__main__":

@@ -28,7 +28,8 @@ class Trial:
     """What each fold asks of a program, and what its answers add up to.
 
     A verdict's predictions are out-of-fold for `held_out`, then bagged over the folds for the sealed rows
-    and the test rows. The slices `oof`, `sealed` and `test` pick out those parts.
+    and the test rows. Where folds go forward in time, the last alone predicts those: the others are stale.
+    The slices `oof`, `sealed` and `test` pick out those parts.
     """
 
     def __init__(self, dataset: Dataset, plan: Plan) -> None:
@@ -60,6 +61,7 @@ class Trial:
                 "invalid_submission", None, f"{log}\nInvalid submission: {fault}".lstrip(), seconds
             )
         shared = [rest for _, rest in self._parts(outcomes)]
+        shared = shared if self.dataset.times is None else shared[-1:]
         bagged = blend(self.dataset.task, shared, [1.0] * len(shared))
         return Verdict("ok", score, log, seconds, np.concatenate([own, bagged]))
 

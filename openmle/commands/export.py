@@ -3,13 +3,15 @@ from pathlib import Path
 
 import click
 
+from openmle.commands.options import data_option
 from openmle.terminal import answer
 
 
 @click.command()
 @click.argument("run", type=Path)
 @click.argument("folder", metavar="DIR", type=Path)
-def export(run: Path, folder: Path) -> None:
+@data_option
+def export(run: Path, folder: Path, data: Path | None) -> None:
     """Write a run's ensemble as a folder that runs with no OpenMLE installed.
 
     \b
@@ -18,7 +20,7 @@ def export(run: Path, folder: Path) -> None:
     """
     from openmle.run import Run
 
-    quoted = shlex.quote(str(Run(run).export(folder)))
+    quoted = shlex.quote(str(Run(run).export(folder, data=data)))
     answer(
         f"Wrote {folder}, which holds a copy of the training data. To use it:\n"
         f"  pip install -r {quoted}/requirements.txt\n"

@@ -27,8 +27,8 @@ budget_options = options(
     ("--budget", "TIME", "Wall-clock time for a run, such as 90s or 12h. With no budget of any kind: 10m."),
     ("--evals", "N", "Nodes, failed ones too."),
     ("--sandbox-budget", "TIME", "Execution time, summed over the workers."),
-    ("--max-tokens", "N", "Prompt and completion tokens. A hard cap."),
-    ("--max-dollars", "N", "Money. A hard cap, which needs the model's prices."),
+    ("--max-tokens", "N", "Prompt and completion tokens. A hard cap on the whole command."),
+    ("--max-dollars", "N", "Money. A hard cap on the whole command; it needs the model's prices."),
 )
 _MACHINE = (
     ("--sandbox", "auto|docker|local|none", "What confines the programs."),
@@ -49,6 +49,9 @@ execution_options = options(
 cluster_options = options(
     ("--workers", "N", "Executions at once."),
     ("--ray-address", "ADDR", "HOST:PORT of a Ray cluster to run on."),
+)
+data_option = click.option(
+    "--data", type=Path, metavar="FOLDER", help="Where the task's files are now, if they were moved."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

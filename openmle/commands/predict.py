@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from openmle.commands.options import machine_options
+from openmle.commands.options import data_option, machine_options
 from openmle.commands.source import OPTIONS
 from openmle.terminal import answer
 
@@ -15,6 +15,7 @@ from openmle.terminal import answer
 @click.option("--decimal", **OPTIONS["decimal"])
 @click.option("--dates", **OPTIONS["dates"])
 @click.option("--sheet", **OPTIONS["sheet"])
+@data_option
 @machine_options
 def predict(run: Path, new: Path, out: Path, **flags: Any) -> None:
     """Predict new rows with a run's ensemble, refitted on all labelled rows.

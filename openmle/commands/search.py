@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from openmle.commands import ablate, tune
-from openmle.commands.options import budget_options, cluster_options, search_options
+from openmle.commands.options import budget_options, cluster_options, data_option, search_options
 from openmle.commands.stopping import resumable
 from openmle.terminal import answer
 
@@ -44,6 +44,7 @@ def search(tasks: tuple[str, ...], out: Path | None, dry_run: bool, **flags: Any
 @click.argument("run", type=Path)
 @budget_options
 @cluster_options
+@data_option
 def resume(run: Path, **flags: Any) -> int:
     """Carry on with an interrupted run or batch, or give a finished one more.
 

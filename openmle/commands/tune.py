@@ -26,7 +26,8 @@ def tune(out: Path | None, as_json: bool, **flags: Any) -> None:
     """Improve the search's settings and prompts, and keep only the edits that prove their worth.
 
     DIR gets harness.toml, for `openmle search --config`. The first --model proposes the edits; with none,
-    they are drawn at random. Budgets are each search's, by default 50 nodes. The same command resumes.
+    they are drawn at random. Budgets are each search's, by default 50 nodes, but the caps on tokens and
+    money are for the whole tuning. The same command resumes.
 
     \b
     Example:

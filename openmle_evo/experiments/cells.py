@@ -13,10 +13,10 @@ from openmle_evo.batch import Batch, Order
 from openmle_evo.experiments import mechanisms
 from openmle_evo.journal import Journal
 from openmle_evo.population import Population
+from openmle_evo.reopening import reopen
 from openmle_evo.settings import Settings
 from openmle_gym.dataset import Dataset
-from openmle_gym.errors import Unscorable
-from openmle_gym.load import load
+from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.predictions import Predictions, unpack
 from openmle_gym.record import Record
 from openmle_gym.source import Source
@@ -94,7 +94,7 @@ class Unseen:
             return FAILED
 
 
-def read(batch: Batch, out: Path) -> tuple[list[Cell], dict[str, str]]:
+def read(batch: Batch, out: Path, data: Path | None = None) -> tuple[list[Cell], dict[str, str]]:
     """The cells that have a result; and, by folder, why each of the others has none.
 
     A search that ended with no working program has a result: it failed.
@@ -103,7 +103,7 @@ def read(batch: Batch, out: Path) -> tuple[list[Cell], dict[str, str]]:
     for order in batch.orders:
         by_source[order.source].append(order)
     cells, missing = [], {}
-    for source, orders in by_source.items():
+    for orders in by_source.values():
         dataset = None
         for order in orders:
             if not (out / order.folder / folders.JOURNAL).exists():
@@ -113,7 +113,10 @@ def read(batch: Batch, out: Path) -> tuple[list[Cell], dict[str, str]]:
                 if reason := _unfinished(journal, batch.settings_for(order)):
                     missing[order.folder] = reason
                     continue
-                dataset = dataset or load(source)
+                if dataset is None:
+                    dataset = reopen(journal, data).dataset
+                if dataset.fingerprint != journal.get("fingerprint"):
+                    raise InputError(f"{journal.folder} was run on other data than the task's other runs.")
                 try:
                     cells.append(_cell(order, journal, dataset))
                 except Unscorable as fault:
@@ -132,7 +135,6 @@ def _unfinished(journal: Journal, settings: Settings) -> str:
 
 
 def _cell(order: Order, journal: Journal, dataset: Dataset) -> Cell:
-    journal.refuse_changed_data(dataset.fingerprint)
     unseen = Unseen(dataset, unpack(journal.get("sealed")))
     unseen.check()
     predictions = {node: unpack(packed) for node, packed in journal.predictions().items()}

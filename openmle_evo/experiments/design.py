@@ -37,7 +37,7 @@ def design(
         orders=tuple(orders),
         arms={name: _for_a_cell(arm, shared) for name, arm in arms.items()},
         contrasts=dict(contrasts or {f"{name} vs {control}": against(name, control) for name in others}),
-    )
+    ).sharing()
 
 
 def refuse_repeats(sources: Sequence[Source]) -> None:

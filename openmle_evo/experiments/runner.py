@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from openmle_evo import folders
+from openmle_evo import folders, relocation
 from openmle_evo.batch import Batch
 from openmle_evo.cluster import Cluster
 from openmle_evo.journal import Journal
@@ -22,25 +22,30 @@ Say = Callable[[str], None]
 MAY_CHANGE = {*Budgets.model_fields, *Compute.model_fields}
 
 
-def run(batch: Batch, out: Path, say: Say) -> None:
+def run(batch: Batch, out: Path, say: Say, data: Path | None = None) -> None:
     """Cells already in `out` are kept or resumed. A later call may add tasks, seeds, arms or budget."""
     _admit(batch, out)
     with Cluster(batch.settings.ray_address) as cluster:
         from openmle_evo.launch import launch  # Ray starts while this loads.
 
-        launch(batch, out, cluster, time.monotonic(), say)
+        launch(batch, out, cluster, time.monotonic(), say, data)
 
 
-def ablate(batch: Batch, out: Path, say: Say) -> "Report":
+def ablate(batch: Batch, out: Path, say: Say, data: Path | None = None) -> "Report":
     """Run the cells, and as many more drafts as a comparison with sampling takes."""
     if (out / folders.BATCH).is_file():
-        for folder in {o.folder for o in Batch.open(out).orders} - {order.folder for order in batch.orders}:
+        stored = Batch.open(out)
+        # Arms are paired on the same data, so later cells read it as the first did.
+        version = {"reading_version": stored.orders[0].source.reading_version}
+        orders = (o.model_copy(update={"source": o.source.model_copy(update=version)}) for o in batch.orders)
+        batch = batch.model_copy(update={"orders": tuple(orders)})
+        for folder in {o.folder for o in stored.orders} - {order.folder for order in batch.orders}:
             if (out / folder / folders.JOURNAL).exists():
                 raise InputError(f"{out} holds other runs, such as {folder}. Choose another --out.")
-    run(batch, out, say)
+    run(batch, out, say, data)
     from openmle_evo.experiments import cells, pairs, report, sampling
 
-    found, missing = cells.read(batch, out)
+    found, missing = cells.read(batch, out, data)
     complete = pairs.complete(found, batch.arms)
     if not complete:
         folder, reason = next(iter(missing.items()))
@@ -49,8 +54,8 @@ def ablate(batch: Batch, out: Path, say: Say) -> "Report":
     if (needed := sampling.shortfalls(batch, complete)) and not batch.settings.timed:
         say("Drawing more drafts, so that sampling costs as much as the methods that it is compared with.")
         more = _carried_on(batch, needed, out, out / sampling.FOLDER)
-        run(more, out / sampling.FOLDER, say)
-        extended, unfinished = cells.read(more, out / sampling.FOLDER)
+        run(more, out / sampling.FOLDER, say, data)
+        extended, unfinished = cells.read(more, out / sampling.FOLDER, data)
         longer = {cell.folder: cell for cell in extended}
         missing |= {f"{sampling.FOLDER}/{folder}": reason for folder, reason in unfinished.items()}
     return report.report(batch, complete, longer, missing)
@@ -79,13 +84,14 @@ def _admit(batch: Batch, out: Path) -> None:
         with Journal.read(out / order.folder) as journal:
             source, before = journal.source, journal.settings.model_dump()
         now = batch.settings_for(order).model_dump()
-        changed = ["task"] * (source != order.source) + [
+        changed = ["task"] * (not relocation.is_same_task(source, order.source)) + [
             n for n in now if now[n] != before[n] and n not in MAY_CHANGE
         ]
         if changed:
             raise InputError(f"{out / order.folder} was run with another {changed[0]}. Choose another --out.")
         for name in Budgets.model_fields:
-            if (now[name] or math.inf) < (before[name] or 0):
+            if (now[name] or math.inf) < (before[name] or 0) * (1 - 1e-9):
+                shared = " The runs share this one, so more runs need more." * name.startswith("max_")
                 raise InputError(
-                    f"{out / order.folder} was given more {name} before; a budget can only grow."
+                    f"{out / order.folder} was given more {name} before; a budget can only grow.{shared}"
                 )

@@ -36,10 +36,6 @@ class ModelProposer:
         """The requests that may be in flight now. It follows the server's throughput."""
         return self.chat.throttle.limit
 
-    @concurrency.setter
-    def concurrency(self, most: int) -> None:
-        self.chat.throttle.most = most
-
     @property
     def trouble(self) -> str:
         return self.chat.notices.trouble

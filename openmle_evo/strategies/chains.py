@@ -19,18 +19,20 @@ class Chains(Strategy):
     def __init__(self, chain: Callable[[Random], Chain], lanes: int, seed: int) -> None:
         self._chain, self._lanes, self._seed = chain, lanes, seed
         self._open: dict[int, tuple[Chain, Move]] = {}
+        self._nodes: dict[int, Node] = {}
         self._last = 0
 
     def ask(self, accepts: Accepts, pending: Collection[Move], rng: Random) -> Move | None:
         busy = {move.chain for move in pending}
         for number, (_, step) in self._open.items():
-            if number not in busy:
+            if number not in busy and accepts(step.operator, [self._nodes[id] for id in step.parents]):
                 return step
         if len(busy) < self._lanes:
             return self._begin(max([self._last, *busy]) + 1)[1]
         return None
 
     def tell(self, node: Node) -> None:
+        self._nodes[node.id] = node
         if node.status != "cancelled":  # That program is run again, and told then.
             self._advance(node.chain, node)
 

@@ -2,25 +2,27 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
 
 from jinja2 import Environment, StrictUndefined
 from pydantic import TypeAdapter, ValidationError
 
+from openmle_evo.backoff import Backoff
 from openmle_evo.call import Call
 from openmle_evo.model.chat import Chat
 from openmle_evo.model.failure import Overflow
 from openmle_evo.model.prompts import Message, fenced
 from openmle_evo.model.settings import ModelSettings
-from openmle_evo.model.spend import Spend
+from openmle_evo.model.spend import Exhausted, Spend
 from openmle_evo.tuning import harness, wording
 from openmle_evo.tuning.harness import Edit, SettingEdit
 from openmle_evo.tuning.screen import Opening
-from openmle_gym.errors import InputError
+from openmle_gym.errors import InfrastructureError, InputError, PermanentError
 
 DRAWS = 50
 
@@ -59,13 +61,18 @@ def at_random(opening: Opening) -> Proposal:
 class ByModel:
     model: ModelSettings
     say: Callable[[str], None]
+    started: float = field(default_factory=time.monotonic)
 
     def __call__(self, opening: Opening) -> Proposal:
-        spend = Spend()
+        plan = opening.ledger.plan
+        spend = Spend(**plan.settings.caps(plan.shares))
         try:
             call = asyncio.run(self._ask(opening, spend))
         except Overflow as overflow:
             return Proposal(fault=f"the request for it was too long for {self.model.name}: {overflow}")
+        except Exhausted:
+            fault = "its share of the cap leaves no room to ask for edits"
+            return Proposal(fault=fault, tokens=spend.tokens)
         try:
             if call.truncated:
                 raise ValueError("it was cut off")
@@ -78,7 +85,17 @@ class ByModel:
         try:
             await chat.check()
             messages = [Message(role="user", content=prompt(opening))]
-            return await chat.ask(messages, opening.round, _random(opening).getrandbits(31))
+            backoff = Backoff()
+            while True:
+                try:
+                    return await chat.ask(messages, opening.round, _random(opening).getrandbits(31))
+                except (Overflow, PermanentError):
+                    raise
+                except InfrastructureError as error:
+                    backoff.failed(str(error), time.monotonic() - self.started, timed=False)
+                    if backoff.given_up:
+                        raise
+                    await asyncio.sleep(backoff.pause(0))
         finally:
             await chat.close()
 

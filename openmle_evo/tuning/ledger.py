@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt
 
-from openmle_evo.experiments.statistics import Effect
+from openmle_evo.experiments.statistics import FEWEST, Effect
 from openmle_evo.policy import Policy
 from openmle_evo.settings import Settings
 from openmle_evo.tuning import gates
@@ -15,6 +15,7 @@ from openmle_gym.record import Record
 from openmle_gym.source import Source
 
 START = "start"
+SLOTS = ("a", "b")
 
 
 class Plan(Record):
@@ -25,6 +26,15 @@ class Plan(Record):
     repeats: int = Field(default=3, ge=2)
     """Of the starting harness, to measure the noise."""
     gates: bool = True
+    shares: PositiveInt = 1
+    """Each search, and each request for edits, gets one of so many equal shares of the caps."""
+
+    def sharing(self) -> "Plan":
+        """With a share for all that the tuning can come to run and ask."""
+        seeds, candidates = self.settings.seeds, len(SLOTS) * self.rounds
+        searches = (self.repeats + candidates) * len(self.evolve) * seeds
+        held_out = 2 * len(self.holdout) * max(seeds, FEWEST)
+        return self.model_copy(update={"shares": searches + held_out + candidates})
 
 
 class Score(Record):

@@ -7,12 +7,11 @@ from openmle_evo.policy import Policy
 from openmle_evo.tuning import gates, harness
 from openmle_evo.tuning.editors import Editor, Proposal
 from openmle_evo.tuning.harness import STRUCTURES, Deletion
-from openmle_evo.tuning.ledger import Candidate, Ledger, Score
+from openmle_evo.tuning.ledger import SLOTS, Candidate, Ledger, Score
 from openmle_evo.tuning.screen import Opening
 from openmle_gym.errors import InputError
 from openmle_gym.task import Task
 
-SLOTS = ("a", "b")
 PRUNE_AFTER = 4
 
 Measure = Callable[[str, Mapping[str, Policy]], Mapping[str, Score]]

@@ -63,6 +63,7 @@ class Trials:
         self, stage: str, sources: Sequence[Source], arms: Mapping[str, Settings]
     ) -> tuple[dict[str, Score], list[pairs.Pair]]:
         batch, folder = design(sources, arms), self.out / RUNS / stage
+        batch = batch.model_copy(update={"shares": self.plan.shares})
         runner.run(batch, folder, self.say)
         found, missing = cells.read(batch, folder)
         for name, reason in missing.items():

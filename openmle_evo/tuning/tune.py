@@ -1,13 +1,13 @@
 """Start or resume a tuning in its folder."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import product
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from openmle_evo import folders
+from openmle_evo import folders, relocation
 from openmle_evo.experiments.design import refuse_repeats
 from openmle_evo.experiments.pairs import currency
 from openmle_evo.folders import RUNS
@@ -21,16 +21,19 @@ from openmle_evo.tuning.rounds import evolve
 from openmle_evo.tuning.trials import Trials
 from openmle_gym.errors import InputError
 from openmle_gym.load import load
+from openmle_gym.source import Source
 from openmle_gym.task import Task
 
+TASKS = ("evolve", "holdout")
 
-def tune(plan: Plan, out: Path, say: Callable[[str], None]) -> Ledger:
+
+def tune(plan: Plan, out: Path, say: Callable[[str], None], data: Path | None = None) -> Ledger:
     """After every step the ledger is saved, and the harness file is the incumbent's."""
     ledger = _resumed(plan, out) if (out / folders.TUNING).exists() else _begun(plan, out)
     if ledger.holdout:
         return ledger
-    ledger, tasks = _loaded(ledger)
-    trials, models = Trials(plan, out, say), plan.settings.language_models
+    ledger, tasks = _loaded(ledger, out, data)
+    trials, models = Trials(ledger.plan, out, say), plan.settings.language_models
 
     def save(ledger: Ledger) -> Ledger:
         folders.replace(out / folders.TUNING, ledger.model_dump_json(indent=1).encode())
@@ -68,7 +71,7 @@ def _begun(plan: Plan, out: Path) -> Ledger:
     if (strategy := plan.settings.strategy) not in ("evo", "greedy"):
         raise InputError(f"The settings that are tuned are those of evo and greedy, not {strategy}.")
     refuse_repeats(plan.holdout)
-    return Ledger(plan=plan, start=harness.starting(plan.settings))
+    return Ledger(plan=plan.sharing(), start=harness.starting(plan.settings))
 
 
 def _resumed(plan: Plan, out: Path) -> Ledger:
@@ -77,25 +80,41 @@ def _resumed(plan: Plan, out: Path) -> Ledger:
     by_time = plan.settings.timed or currency([plan.settings]) != "tokens"
     free = () if by_time else (*Compute.model_fields, "parallel")
     before, now = (
-        one.model_dump(exclude={"settings"}) | one.settings.model_dump() for one in (ledger.plan, plan)
+        one.model_dump(exclude={"settings", "shares", *TASKS}) | one.settings.model_dump()
+        for one in (ledger.plan, plan)
     )
-    if changed := [name for name in now if now[name] != before[name] and name not in free]:
+    changed = [name for name in now if now[name] != before[name] and name not in free]
+    changed += [name for name in TASKS if not _are_same(getattr(ledger.plan, name), getattr(plan, name))]
+    if changed:
         raise InputError(f"{out} holds a tuning with other {changed[0]}. Choose another --out.")
-    return ledger.model_copy(update={"plan": plan})
+    return ledger.model_copy(update={"plan": ledger.plan.model_copy(update={"settings": plan.settings})})
 
 
-def _loaded(ledger: Ledger) -> tuple[Ledger, list[Task]]:
+def _are_same(sources: Sequence[Source], others: Sequence[Source]) -> bool:
+    return len(sources) == len(others) and all(map(relocation.is_same_task, sources, others))
+
+
+def _loaded(ledger: Ledger, out: Path, moved: Path | None) -> tuple[Ledger, list[Task]]:
     """With the tasks to evolve on. All are loaded now, so that a mistake in a held-out one costs no hours."""
     plan = ledger.plan
+    if ledger.fingerprints:
+        found = {
+            name: tuple(relocation.present(one, out, moved) for one in getattr(plan, name)) for name in TASKS
+        }
+        plan = plan.model_copy(update=found)
     data = {source: load(source) for source in (*plan.evolve, *plan.holdout)}
     for source, other in product(plan.evolve, plan.holdout):
         if share_data(data[source], data[other]):
             raise InputError(f"{other.task} shares data with {source.task}, so it cannot be held out.")
     for source, fingerprint in zip(data, ledger.fingerprints, strict=False):
         if data[source].fingerprint != fingerprint:
-            raise InputError(f"The data in {source.task} has changed since the tuning began; restore it.")
+            raise InputError(
+                f"The data in {source.task} has changed since the tuning began. "
+                "Restore it, or say where it is with `openmle resume --data FOLDER`."
+            )
     fingerprints = tuple(dataset.fingerprint for dataset in data.values())
-    return ledger.model_copy(update={"fingerprints": fingerprints}), [data[one].task for one in plan.evolve]
+    ledger = ledger.model_copy(update={"plan": plan, "fingerprints": fingerprints})
+    return ledger, [data[one].task for one in plan.evolve]
 
 
 def _undo_if_idle(out: Path) -> None:

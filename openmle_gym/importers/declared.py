@@ -11,7 +11,7 @@ from openmle_gym.errors import InputError
 from openmle_gym.importers.hooks import HOOKS
 from openmle_gym.importers.listing import open_table
 from openmle_gym.names import find, respell
-from openmle_gym.source import Source
+from openmle_gym.source import Source, TrainingSource
 
 DESCRIPTIONS = ("description.md", "description.txt", "README.md", "data_description.txt")
 MAX_DESCRIPTION = 100_000
@@ -44,7 +44,9 @@ def overridden(definition: Definition, source: Source) -> Definition:
 
 
 def read(folder: Path, definition: Definition, source: Source) -> Material:
-    definition = overridden(definition, source)
+    definition, tested = overridden(definition, source), not isinstance(source, TrainingSource)
+    if not (tested or definition.hook):
+        definition = definition.model_copy(update={"test": None, "answers": None})
 
     def table(path: str | None, sheet: str | None = None) -> pa.Table | None:
         return None if path is None else open_table(locate(folder, path), sheet)
@@ -55,7 +57,8 @@ def read(folder: Path, definition: Definition, source: Source) -> Material:
         train, test = table(definition.train, definition.sheet), table(definition.test, definition.sheet)
     paths = (definition.train, definition.test, definition.answers)
     material = Material(definition, folder, train, originals=tuple(folder / path for path in paths if path))
-    return with_tests(material, test, table(definition.sample), table(definition.answers))
+    material = with_tests(material, test, table(definition.sample), table(definition.answers))
+    return material if tested else replace(material, test=None, answers=None)
 
 
 def with_tests(

@@ -59,3 +59,9 @@ class Sandbox(Protocol):
         """From another thread: end the program that is running, if any, so that `run` returns soon."""
 
     def close(self) -> None: ...
+
+
+def last_line(status: Status, log: str) -> str:
+    """Why a program failed, in short: its last line most often names the cause."""
+    line = log.strip().rpartition("\n")[2][:300]
+    return f"{line} ({status})" if line else status

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Collection, Sequence
 from fnmatch import fnmatch
 
+from openmle_gym.environ import library_environment
 from openmle_gym.errors import InputError
 from openmle_gym.folders import cache
 from openmle_gym.sandbox.layout import Layout
@@ -65,7 +66,8 @@ def fetch(name: str, say: Callable[[str], None]) -> None:
 
     say(f"Fetching the pretrained model {name}")
     try:
-        snapshot_download(name, cache_dir=done.parent, ignore_patterns=_spare(list_repo_files(name)))
+        with library_environment():
+            snapshot_download(name, cache_dir=done.parent, ignore_patterns=_spare(list_repo_files(name)))
     except Exception as error:  # The client's errors and its transports' share no other base.
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(f"Cannot fetch the pretrained model {name!r} from Hugging Face: {cause}.") from error
