@@ -1,0 +1,166 @@
+"""The real run, loop, dispatcher, race and harvest in this process, with no Ray and no sandbox.
+
+A program is one expression in the data frames `train` and `test`, whose value is its predictions.
+"""
+
+import asyncio
+import selectors
+import time
+from dataclasses import dataclass
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+
+from openmle_evo.clock import Clock
+from openmle_evo.journal import Journal
+from openmle_evo.model.client import Client
+from openmle_evo.node import Program
+from openmle_evo.run import Run
+from openmle_evo.settings import Settings
+from openmle_evo.shape import Shape
+from openmle_evo.summary import of_run
+from openmle_gym.evaluator import Outcome
+from openmle_gym.load import load
+from openmle_gym.sandbox.base import Environment
+from openmle_gym.source import Source
+
+
+class Stop(BaseException):
+    """Stands for Ctrl-C."""
+
+
+@dataclass
+class Job:
+    program: str
+    split: object
+    name: str
+
+
+class Pool:
+    """Stands in for `openmle_evo.pool.Pool`. `before` is awaited with each job, and may hold it up or raise."""
+
+    trouble = ""
+    shape = Shape(cpus=1, gpus=0, memory=1 << 30, most=None)
+
+    def __init__(self, size=1, before=None):
+        self.size, self.before, self.jobs = size, before, []
+
+    async def ready(self):
+        return Environment(python="3", libraries={}, cores=1)
+
+    async def run(self, program, dataset, split, limits, priority, name=""):
+        self.jobs.append(Job(program, split, name))
+        await (self.before(self.jobs[-1]) if self.before else asyncio.sleep(0))
+        train, test = (
+            pd.DataFrame({name: np.asarray(column)[rows] for name, column in dataset.features.items()})
+            for rows in (split.train, split.query)
+        )
+        train["y"] = dataset.truth[split.train]
+        try:
+            value = eval(program, {"np": np, "pd": pd, "train": train, "test": test})
+        except Exception as error:
+            return Outcome("error", f"{type(error).__name__}: {error}", 0.001)
+        kind = dataset.truth.dtype if dataset.task.form == "label" else float
+        return Outcome("ok", "", 0.001, np.broadcast_to(np.asarray(value, kind), len(test)).copy())
+
+    def release(self, dataset):
+        pass
+
+
+class Proposer:
+    """`answer` is a list of programs, or a function from a context to one. It may raise, or be a coroutine."""
+
+    concurrency = 8
+
+    def __init__(self, answer, name="scripted"):
+        self.name, self.answer, self.asked = name, answer, []
+
+    def accepts(self, operator, parents):
+        return True
+
+    async def propose(self, context):
+        self.asked.append(context)
+        code = self.answer(context) if callable(self.answer) else self.answer[len(self.asked) - 1]
+        return Program(code=await code if asyncio.iscoroutine(code) else code)
+
+
+def task(folder, frame, rows, **options):
+    """The first `rows` of the frame are labelled. The rest are the test rows, whose answers are known."""
+    frame[:rows].to_csv(folder / "train.csv", index=False)
+    frame[rows:].to_csv(folder / "test.csv", index=False)
+    return Source(task=str(folder / "train.csv"), test=folder / "test.csv", target="y", **options)
+
+
+def line(folder, rows=200, **options):
+    """y = 2a + b + noise"""
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(rows + 50, 3)), columns=["a", "b", "y"])
+    return task(folder, frame.assign(y=2 * frame.a + frame.b + frame.y / 10), rows, **options)
+
+
+async def driving(folder, source, *proposers, pool=None, say=lambda _: None, **options):
+    """Start a run, or resume it with these settings changed. Models are asked for real."""
+    dataset = load(source)
+    names = tuple(f"tests:{one.name}" for one in proposers)
+    if not (folder / "journal.sqlite").exists():
+        defaults = {"recipes": False, "tuning": False, "priors": False, "proposers": names}
+        Journal.create(folder, source, Settings(**defaults | options), dataset.task, dataset.fingerprint)
+    with (
+        Journal.drive(folder) as journal,
+        patch("openmle_evo.plugins.build", lambda name, _: proposers[names.index(name)]),
+    ):
+        settings = Settings(**dict(journal.settings) | options)
+        clock = Clock(time.monotonic() - journal.get("elapsed"), settings.wall)
+        await Run(journal, settings, dataset, pool or Pool(), clock, say).drive()
+    return of_run(folder)
+
+
+def search(folder, source, *proposers, **options):
+    """What `openmle show --json` would then give."""
+    try:
+        return asyncio.run(driving(folder, source, *proposers, **options))
+    except Stop:
+        return of_run(folder)
+
+
+class FastClock:
+    """While in force, waiting takes no time, so that a test can go through hours.
+
+    Where the event loop would sleep until a timer, the clock moves on instead, unless a thread is at work or
+    a server is answering.
+    """
+
+    def __init__(self, monkeypatch):
+        self._skipped, self._busy, real = 0.0, 0, time.monotonic
+        monkeypatch.setattr(time, "monotonic", lambda: real() + self._skipped)
+        monkeypatch.setattr(asyncio.events, "new_event_loop", self._new_loop)
+        for owner, name in ((asyncio, "to_thread"), (Client, "models"), (Client, "complete")):
+            monkeypatch.setattr(owner, name, self._in_real_time(getattr(owner, name)))
+
+    def _new_loop(self):
+        return asyncio.SelectorEventLoop(_Selector(self._skip))
+
+    def _skip(self, seconds):
+        if seconds is None or self._busy:
+            return seconds
+        self._skipped += seconds
+        return 0
+
+    def _in_real_time(self, function):
+        async def wrapped(*arguments):
+            self._busy += 1
+            try:
+                return await function(*arguments)
+            finally:
+                self._busy -= 1
+
+        return wrapped
+
+
+class _Selector(selectors.DefaultSelector):
+    def __init__(self, skip):
+        super().__init__()
+        self._skip = skip
+
+    def select(self, timeout=None):
+        return super().select(0) or super().select(self._skip(timeout))
