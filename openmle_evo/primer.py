@@ -17,21 +17,22 @@ PROGRAM = """\
 import pandas as pd
 from sklearn.{module} import {model}
 
-train = pd.read_csv("input/train.csv", index_col=0)
+train = pd.read_csv("input/train.csv", index_col=0{converters})
 test = pd.read_csv("input/test.csv", index_col=0)
 X = pd.get_dummies(pd.concat([train, test], join="inner"), dtype=float)
+known = X[:len(train)]
 X = {scaling}
-X = X.fillna(0)
+X = X.loc[:, known.std() > 0].fillna(0)
 model = {model}({arguments})
-model.fit(X[:len(train)], train[{target}])
+model.fit(X[:len(train)], train[{target}]{weights})
 outputs = pd.read_csv("input/sample_submission.csv").columns[1:]
 guess = model.{predict}
 pd.DataFrame(guess, test.index, outputs).to_csv("submission.csv")
 """
 SCALINGS = {
-    "standard": "(X - X.mean()) / X.std()",
-    "clipped": "((X - X.mean()) / X.std()).clip(-2, 2)",
-    "ranked": "4 * X.rank(pct=True) - 2",
+    "standard": "(X - known.mean()) / known.std()",
+    "clipped": "((X - known.mean()) / known.std()).clip(-2, 2)",
+    "min-max": "4 * (X - known.min()) / (known.max() - known.min()) - 2",
 }
 LEAVES = tuple(f"min_samples_leaf={rows}, random_state=0" for rows in (3, 1, 8))
 FAMILIES = {
@@ -115,6 +116,8 @@ def _choices(task: Task) -> list[Choice]:
     role = "Regressor" if task.kind == "regression" else "Classifier"
     choices = []
     for family, (module, settings) in FAMILIES.items():
+        if task.sample_weight and family == "KNeighbors":  # which takes no weights
+            continue
         model, settings = (family + role, settings) if settings else LINEAR[role]
         choices += [
             Choice(module, model, arguments, scaling) for arguments in settings for scaling in SCALINGS
@@ -126,8 +129,21 @@ def _program(task: Task, choice: Choice) -> str:
     # One line serves two classes and many: a small model is slow to learn which of two lines a task needs.
     chances = "predict_proba(X[len(train):])[:, -len(outputs):]"
     predict = chances if task.form == "probability" else "predict(X[len(train):])"
-    parts = choice._asdict() | {"scaling": SCALINGS[choice.scaling], "target": _literal(task.targets[0])}
-    return PROGRAM.format(**parts, predict=predict)
+    target = _literal(task.targets[0])
+    weights = f", train[{_literal(task.sample_weight)}]" if task.sample_weight else ""
+    converters = ""
+    if task.form == "probability" and not _sorted(task.classes):
+        converters = f", converters={{{target}: [{', '.join(map(_literal, task.classes))}].index}}"
+    parts = choice._asdict() | {"scaling": SCALINGS[choice.scaling], "target": target}
+    return PROGRAM.format(**parts, predict=predict, weights=weights, converters=converters)
+
+
+def _sorted(classes: Sequence[str]) -> bool:
+    """Whether scikit-learn puts the classes in this order, once pandas has read them."""
+    try:
+        return list(classes) == sorted(classes, key=float)
+    except ValueError:
+        return list(classes) == sorted(classes)
 
 
 def _literal(name: str) -> str:

@@ -2,6 +2,7 @@
 
 A block's code adds columns to the frames `numbers` and `categories`, which hold the `n` training rows and
 then the test rows, or adds an encoder and its columns to `encoders`. `goal` is the target as a matrix.
+A block learns from the training rows alone, so that no test row's prediction depends on the other test rows.
 """
 
 from collections.abc import Callable, Sequence
@@ -67,6 +68,10 @@ FEATURES = {
 # Keep the numbers that move most with the target.
 values = numbers[:n].to_numpy(np.float32)
 values = np.nan_to_num((values - np.nanmean(values, axis=0)) / np.nanstd(values, axis=0))
+% if task.sample_weight
+values *= sample_weight[:, None]
+values -= np.outer(sample_weight, values.mean(axis=0))
+% endif
 NUMBERS = list(numbers.columns[np.argsort(-np.square(values.T @ goal).sum(axis=1))[:{{ choice }}]])
 numbers = numbers[NUMBERS].copy()
 """,
@@ -96,13 +101,14 @@ for first, second in pairwise(DATES):
         r"""
 # Short codes such as A/12/B say more piece by piece.
 for name in {{ profile.many_valued + profile.texts }}:
-    if table[name].str.len().mean() < 25:
+    if table[name][:n].str.len().mean() < 25:
         codes, values = pd.factorize(table[name].fillna(""))
+        known = codes[:n].max() + 1  # the training rows' values come first
         for place, piece in values.str.extract(r"(\d+|[^\W\d_]+)?[\W_]*" * 3).items():
             number = pd.to_numeric(piece.str[:15], errors="coerce")
-            if number.count() > piece.count() / 2:
+            if number[:known].count() > piece[:known].count() / 2:
                 numbers[f"{name} piece {place}"] = number.to_numpy(float)[codes]
-            elif 1 < piece.nunique() < len(values) - 1:
+            elif 1 < piece[:known].nunique() < known - 1:
                 categories[f"{name} piece {place}"] = piece.to_numpy()[codes]
 """,
         lambda p, _: 2e-6 * len(p.many_valued + p.texts),
@@ -110,7 +116,7 @@ for name in {{ profile.many_valued + profile.texts }}:
     "totals": Block(
         lambda p, view: when(len(p.numbers) > 2, False, True),
         """
-amounts = table[NUMBERS].loc[:, (table[NUMBERS] == 0).mean() > 0.25]
+amounts = table[NUMBERS].loc[:, (table[NUMBERS][:n] == 0).mean() > 0.25]
 numbers["total of amounts"] = amounts.sum(axis=1)
 numbers["amounts at zero"] = (amounts == 0).sum(axis=1)
 numbers["row mean"] = table[NUMBERS].mean(axis=1)
@@ -126,7 +132,12 @@ numbers["gaps"] = table.isna().sum(axis=1)
     "pairs": Block(
         lambda p, view: when(len(p.numbers) > 1, False, "differences", "ratios"),
         """
+% if task.sample_weight
+weighted_goal = sample_weight * (goal[:, 0] - np.average(goal[:, 0], weights=sample_weight))
+strength = numbers[NUMBERS][:n].corrwith(pd.Series(weighted_goal)).abs().fillna(0)
+% else
 strength = numbers[NUMBERS][:n].corrwith(pd.Series(goal[:, 0])).abs().fillna(0)
+% endif
 for first, second in combinations(strength.nlargest(6).index, 2):
     % if choice == "differences"
     numbers[f"{first} - {second}"] = numbers[first] - numbers[second]
@@ -143,14 +154,14 @@ for first, second in combinations(strength.nlargest(6).index, 2):
         """
 # Numbers that repeat a lot may be codes rather than amounts.
 for name in NUMBERS:
-    if 2 < table[name].nunique() < n / 20:
+    if 2 < table[name][:n].nunique() < n / 20:
         categories[f"{name} level"] = table[name]
 """,
     ),
     "crosses": Block(
         lambda p, view: when(len(p.categories) > 1 and p.classes <= 8, False, True),
         """
-for first, second in combinations(table[CATEGORIES].nunique().nlargest(5).index, 2):
+for first, second in combinations(table[CATEGORIES][:n].nunique().nlargest(5).index, 2):
     categories[f"{first} and {second}"] = table.groupby([first, second], dropna=False).ngroup()
 """,
         columns=10,
@@ -158,8 +169,10 @@ for first, second in combinations(table[CATEGORIES].nunique().nlargest(5).index,
     "counts": Block(
         lambda p, view: when(p.many_valued, True, False),
         """
-for name in categories.columns[categories.nunique() > {{ FEW }}]:
-    numbers[f"{name} count"] = np.log(categories[name].map(categories[name].value_counts()).astype(float))
+for name in categories.columns[categories[:n].nunique() > {{ FEW }}]:
+    # A test row is counted as if it alone were added to the training rows.
+    counts = categories[name].map(categories[name][:n].value_counts()).astype(float).fillna(0)
+    numbers[f"{name} count"] = np.log((counts + (table.index >= n)).where(categories[name].notna()))
 """,
     ),
 }
@@ -170,14 +183,13 @@ ENCODERS = {
         """
 % if has_categories
 for name in categories:
-    categories[name] = pd.factorize(categories[name], sort=True)[0] + 1
-% set target = 'TargetEncoder(target_type="continuous")' if profile.regression else "TargetEncoder()"
-% set target = target if view in TREES else "make_pipeline(" ~ target ~ ", StandardScaler())"
+    # In sorted order: odd codes for the training rows' values, and even ones for those in between.
+    codes = pd.factorize(categories[name], sort=True)[0] + 1
+    seen = np.bincount(codes[:n], minlength=codes.max() + 1) > 0
+    categories[name] = (2 * seen.cumsum() - seen)[codes]
 % if choice in ["native", "ordinal", "both"]
 encoders.append((FunctionTransformer(np.asarray), categories))
-% elif choice == "target"
-encoders.append(({{ target | code }}, categories))
-% else
+% elif choice != "target"
 one_hot = OneHotEncoder(
     % if sparse
     handle_unknown="infrequent_if_exist", min_frequency=2, max_categories=5000, dtype=np.float32
@@ -188,8 +200,25 @@ one_hot = OneHotEncoder(
 )
 encoders.append((one_hot, categories))
 % endif
-% if choice in ["mixed", "both"]
-encoders.append(({{ target | code }}, categories.loc[:, categories.max() > {{ FEW }}]))
+% if choice in ["target", "mixed", "both"]
+% set many_valued = "categories.loc[:, categories[:n].nunique() > %d]" % FEW
+% set encoded = "categories" if choice == "target" else many_valued
+% if task.sample_weight
+# Weighted means of the target, each from other rows. scikit-learn's TargetEncoder takes no weights.
+folds = [*KFold(min(n, 5), shuffle=True).split(goal), (slice(n), slice(n, None))]
+for name, codes in {{ encoded | code }}.items():
+    codes, means = codes.to_numpy(), np.zeros((len(codes), goal.shape[1]), np.float32)
+    for fit, asked in folds:
+        weight = sample_weight[fit]
+        members = sparse.eye_array(codes.max() + 1, format="csr")[codes[fit]].T * weight
+        totals = members @ (goal[fit] - np.average(goal[fit], axis=0, weights=weight))
+        means[asked] = (totals / (members.sum(axis=1)[:, None] + 2 * np.mean(weight**2)))[codes[asked]]
+    encoders.append((StandardScaler(), means))
+% else
+% set target = 'TargetEncoder(target_type="continuous")' if profile.regression else "TargetEncoder()"
+% set target = target if view in TREES else "make_pipeline(" ~ target ~ ", StandardScaler())"
+encoders.append(({{ target | code }}, {{ encoded | code }}))
+% endif
 % endif
 % endif
 """,

@@ -2,6 +2,8 @@
 
 A family's code is the body of `fit_predict(y)`, which learns one target from the matrix `X` and predicts
 `X_test`: numbers for regression, where `y` is standardised, and else a probability for each class in `y`.
+It weights every fit by `sample_weight` if the task has one. Where thresholds are `tuned` it also fills in and
+returns `held_out`: for some training rows, the probabilities from a model that was not fitted on them.
 Costs are rough seconds on one core, and serve only to size the models.
 """
 
@@ -153,19 +155,20 @@ params = {
 % if decisions.get("linear_tree")
 np.clip(X_test, np.nanmin(X, axis=0, initial=0), np.nanmax(X, axis=0, initial=0), out=X_test)
 % endif
+% set weight = (", weight=sample_weight" if task.sample_weight else "") | code
+data = lgb.Dataset(X, y{{ weight }}, free_raw_data=False)
 % if decisions.categories == "native" and has_categories
-data = lgb.Dataset(X, y, categorical_feature=list(range(categories.shape[1])), free_raw_data=False)
-% else
-data = lgb.Dataset(X, y, free_raw_data=False)
+data.set_categorical_feature(list(range(categories.shape[1])))
 % endif
 # Find where to stop with long steps on held-out rows, then walk as far in short steps on all rows.
 learning_rate = {{ rate }}
 stride = max(learning_rate, 0.12)
+splits = list(KFold(min(n, 5), shuffle=True).split(X))[:{{ splits }}]
 curve = lgb.cv(
     params | {"learning_rate": stride},
     data,
     num_boost_round=int({{ rounds }} * learning_rate / stride) + 1,
-    folds=list(KFold(min(n, 5), shuffle=True).split(X))[:{{ splits }}],
+    folds=splits,
     callbacks=[lgb.early_stopping(20, verbose=False)],
     return_cvbooster=True,
 )
@@ -173,12 +176,20 @@ scouts = curve.pop("cvbooster")
 rounds = int(1.1 * len(next(iter(curve.values()))) * stride / learning_rate)
 model = lgb.train(params | {"learning_rate": learning_rate}, data, rounds)
 prediction = 0.7 * model.predict(X_test) + 0.3 * np.mean(scouts.predict(X_test), axis=0)
+% if tuned
+for scout, (_, check) in zip(scouts.boosters, splits):
+    % if profile.classes > 1
+    held_out[check] = scout.predict(X[check])
+    % else
+    held_out[check] = scout.predict(X[check])[:, None] * [-1, 1] + [1, 0]
+    % endif
+% endif
 % if decisions.get("linear_tree")
 return prediction.clip(y.min(), y.max())
 % elif profile.regression or profile.classes > 1
-return prediction
+return prediction{{ and_held_out }}
 % else
-return np.column_stack([1 - prediction, prediction])
+return np.column_stack([1 - prediction, prediction]){{ and_held_out }}
 % endif
 """,
         library="lightgbm",
@@ -195,15 +206,25 @@ return np.column_stack([1 - prediction, prediction])
         lambda p, seconds: min(seconds / 40 / _tree_seconds(p), p.limits.memory / 4000 / (8 + p.classes)),
         lambda z: {"trees": z.count(120, 1e-3 + z.rows * _tree_seconds(z.profile), 30)},
         """
+% set leaf = (decisions.min_samples_leaf * (0.63 if tuned else 1)) | round | int
 model = {{ (("ExtraTrees" if decisions.splits == "random" else "RandomForest") ~ role) | code }}(
     n_estimators={{ trees }},
-    min_samples_leaf={{ decisions.min_samples_leaf }},
+    min_samples_leaf={{ leaf }},
     max_features={{ decisions.max_features if profile.width <= 300 else decisions.max_features / 10 }},
+    % if tuned
+    bootstrap=True,  # each tree sees 63% of the rows, and predicts the rest
+    oob_score=True,
+    % endif
     n_jobs=-1,
     random_state=SEED,
 )
+model.fit(X, y{{ weights }})
+% if tuned
+left_out = model.oob_decision_function_.any(axis=1)
+held_out[left_out] = model.oob_decision_function_[left_out]
+% endif
 # Threads would add up the trees in a different order each time.
-return model.fit(X, y).set_params(n_jobs=1).{{ predict | code }}(X_test)
+return model.set_params(n_jobs=1).{{ predict | code }}(X_test){{ and_held_out }}
 """,
     ),
     "linear": Family(
@@ -222,7 +243,16 @@ model = Ridge(alpha={{ decisions.penalty }})
 % else
 model = LogisticRegression(C={{ (1 / decisions.penalty) | round(3) }}, max_iter={{ iterations }})
 % endif
-return model.fit(X, y).{{ predict | code }}(X_test)
+% if tuned
+firsts = np.unique(y, return_index=True)[1]  # so that every fit has every class
+% set fits = 3 if rows * profile.inputs < 1e6 else 1
+for fit, check in list(KFold(min(n, 3), shuffle=True).split(X))[:{{ fits }}]:
+    fit = np.union1d(fit, firsts)
+    model.fit(X[fit], y[fit]{{ (weights ~ "[fit]" if weights else "") | code }})
+    held_out[check] = model.predict_proba(X[check])
+held_out[firsts] = np.nan
+% endif
+return model.fit(X, y{{ weights }}).{{ predict | code }}(X_test){{ and_held_out }}
 """,
     ),
     "network": Family(
@@ -257,12 +287,21 @@ return model.fit(X, y).{{ predict | code }}(X_test)
         lambda z: {},
         """
 n_neighbors = {{ decisions.n_neighbors }}
-model = KNeighbors{{ role | code }}(min(n, n_neighbors), weights="distance", algorithm="brute")
-% if profile.regression
-return model.fit(X, y).predict(X_test)
-% else
-return 0.98 * model.fit(X, y).predict_proba(X_test) + 0.02 * np.bincount(y) / n
+wanted = {{ wanted | code }}
+index = NearestNeighbors(algorithm="brute").fit(X)
+
+def average(distances, nearest):
+    closeness = {{ ("sample_weight[nearest]" if task.sample_weight else "1") | code }} / (distances + 1e-9)
+    closeness /= closeness.sum(axis=1, keepdims=True)
+    mean = sum(share[:, None] * wanted[rows] for share, rows in zip(closeness.T, nearest.T))
+    return {{ ("mean[:, 0]" if profile.regression else "0.98 * mean + 0.02 * wanted.mean(axis=0)") | code }}
+
+% if tuned
+check = np.arange(min(n, 4000))
+distances, nearest = index.kneighbors(X[check], min(n, n_neighbors + 1))
+held_out[check] = average(np.where(nearest == check[:, None], np.inf, distances), nearest)
 % endif
+return average(*index.kneighbors(X_test, min(n, n_neighbors))){{ and_held_out }}
 """,
     ),
 }

@@ -10,6 +10,9 @@ TARGETS = {{ task.targets | list }}
 TARGET = {{ task.targets[0] }}
 % set targets = "TARGET"
 % endif
+% if task.sample_weight
+WEIGHT = {{ task.sample_weight }}
+% endif
 % if single_class
 CLASSES = {{ task.classes | list }}
 % endif
@@ -27,10 +30,27 @@ NUMBERS = pd.read_csv("input/test.csv", nrows=0).columns.drop({{ wide }}).tolist
 types = defaultdict(lambda: str{{ (", dict.fromkeys(NUMBERS, float)" if profile.numbers else "") | code }})
 train = pd.read_csv("input/train.csv", dtype=types, keep_default_na=False, na_values=[""])
 test = pd.read_csv("input/test.csv", dtype=types, keep_default_na=False, na_values=[""])
-% if rows < task.rows
+% if task.sample_weight
+train = train[train[WEIGHT].astype(float) > 0].reset_index(drop=True)
+% endif
+% if rows < task.rows and profile.regression
 train = train.sample(min(len(train), {{ rows }}), ignore_index=True)  # as many as there is time for
+% elif rows < task.rows
+# As many rows as there is time for: three of each class, and the rest in proportion.
+% if single_class
+strata = train[TARGET].sample(frac=1)
+% else
+present = train[TARGETS].sample(frac=1) == {{ task.classes[-1] }}
+strata = (present / (present.sum() + 1)).assign(**{ID: 1e-12}).idxmax(axis=1)  # each row's rarest label
+% endif
+turn = (strata.groupby(strata).cumcount() - 2) / strata.map(strata.value_counts())
+train = train[turn.rank(method="first").sort_index() <= min(len(train), {{ rows }})].reset_index(drop=True)
 % endif
 n = len(train)
+% if task.sample_weight
+sample_weight = train[WEIGHT].astype(float).to_numpy()
+sample_weight = sample_weight / sample_weight.mean()
+% endif
 
 % if profile.regression
 y = train[{{ targets | code }}].to_numpy(float)
@@ -41,7 +61,8 @@ y = np.{{ ("log1p" if decisions.target == "log" else "sqrt") | code }}(y - floor
 centre, spread = y.mean(axis=0), y.std(axis=0) + 1e-30
 y = (y - centre) / spread
 % elif single_class
-y, classes = pd.factorize(train[TARGET], sort=True)
+y, classes = pd.factorize(pd.Index(CLASSES).get_indexer(train[TARGET]), sort=True)
+classes = pd.Index(CLASSES)[classes]  # those that these training rows have
 % else
 y = (train[TARGETS] == {{ task.classes[-1] }}).to_numpy(int)
 % endif
@@ -73,8 +94,8 @@ encoders = []
 {{ encoders | code }}
 
 encoders = [(encoder, part) for encoder, part in encoders if part.shape[1]]
-% set labels = ", y" if targets == "TARGET" else ""
-X = [encoder.fit_transform(part[:n]{{ labels | code }}) for encoder, part in encoders]
+% set and_y = ", y" if targets == "TARGET" else ""
+X = [encoder.fit_transform(part[:n]{{ and_y | code }}) for encoder, part in encoders]
 X_test = [encoder.transform(part[n:]) for encoder, part in encoders]
 % if large
 del table, numbers, encoders  # make room
@@ -93,13 +114,17 @@ X_test.clip(X.min(axis=0) - 1, X.max(axis=0) + 1, out=X_test)  # no wild guesses
 # Distance counts for more along the columns that a quick forest finds useful.
 % set share = [0.5, (40 / profile.inputs) | round(3, "ceil")] | min
 probe = ExtraTreesRegressor(20, min_samples_leaf=5, max_features={{ share }})
-importance = probe.fit(X[:5000], goal[:5000].squeeze()).feature_importances_
+probe.fit(X[:5000], goal[:5000].squeeze(){{ (weights ~ "[:5000]" if weights else "") | code }})
+importance = probe.feature_importances_
 stretch = ((importance + 1e-6) ** {{ decisions.relevance }} / (X.std(axis=0) + 0.2)).astype(np.float32)
 X, X_test = X * stretch, X_test * stretch
 % endif
 
 
 def fit_predict(y):
+% if tuned
+    held_out = np.full((n, y.max() + 1), np.nan)
+% endif
 {{ model | indent(4, first=True) | code }}
 
 
@@ -115,6 +140,8 @@ prediction = prediction * spread + centre
 prediction = prediction.clip(y.min(axis=0), y.max(axis=0)) * spread + centre
 prediction = np.{{ ("expm1" if decisions.target == "log" else "square") | code }}(prediction) + floor
 % endif
+% elif tuned
+{{ labels | code }}
 % elif not single_class
 prediction = np.column_stack(
     [fit_predict(column)[:, 1] if column.std() else np.full(len(test), column[0]) for column in y.T]
@@ -135,13 +162,8 @@ prediction = (chances[CLASSES[-1]] / chances.sum(axis=1)).to_numpy()
 % else
 prediction = chances.div(chances.sum(axis=1), axis=0).to_numpy()
 % endif
-% elif decisions.get("ordered")
-# The classes are grades: hand them out by expected grade, in the shares seen in training.
-grades = train[TARGET].map(CLASSES.index).to_numpy()
-expected = chances @ classes.map(CLASSES.index).to_numpy(float)
-prediction = np.take(CLASSES, np.quantile(grades, expected.rank(pct=True), method="nearest"))
 % elif decisions.get("balance")
-prediction = (chances / np.bincount(y) ** {{ decisions.balance }}).idxmax(axis=1).to_numpy()
+prediction = (chances / np.bincount(y{{ and_weights }}) ** {{ decisions.balance }}).idxmax(axis=1).to_numpy()
 % else
 prediction = chances.idxmax(axis=1).to_numpy()
 % endif
@@ -157,35 +179,49 @@ TARGETS = {{ task.targets | list }}
 
 train = pd.read_csv("input/train.csv", dtype=str, keep_default_na=False)
 test = pd.read_csv("input/test.csv", dtype=str, keep_default_na=False)
+% if task.sample_weight
+weight = train[{{ task.sample_weight }}].astype(float)
+% endif
 
 
 def look_up(known, asked, key, target):
     """The commonest answer for each key. An unseen key is copied, or gets the commonest answer of all."""
-    counts = known.value_counts([key, target]).index.to_frame(index=False)
-    usual = counts.drop_duplicates(key).set_index(key)[target]
+    % if task.sample_weight
+    counts = weight[known.index].groupby([known[key], known[target]]).sum().sort_values(ascending=False)
+    commonest = counts.groupby(level=1).sum().idxmax()
+    % else
+    counts, commonest = known.value_counts([key, target]), known[target].mode()[0]
+    % endif
+    usual = counts.index.to_frame(index=False).drop_duplicates(key).set_index(key)[target]
     copied = (known[key] == known[target]).mean() > {{ decisions.copy_above }}
-    return asked[key].map(usual).fillna(asked[key] if copied else known[target].mode()[0])
+    return asked[key].map(usual).fillna(asked[key] if copied else commonest)
 
 
 sample = train.sample(min(len(train), 100_000), random_state=0)
 known, check = sample[len(sample) // 5 :], sample[: len(sample) // 5]
 submission = test[[ID]].copy()
 for target, output in zip(TARGETS, {{ task.outputs | list }}):
-    key = max(test.columns, key=lambda key: (look_up(known, check, key, target) == check[target]).sum())
+    right = pd.DataFrame({key: look_up(known, check, key, target) == check[target] for key in test})
+    % if task.sample_weight
+    right = right.mul(weight[check.index], axis=0)
+    % endif
+    key = right.sum().idxmax()
     submission[output] = look_up(train, test, key, target)
 submission.to_csv("submission.csv", index=False, quoting=QUOTE_ALL)
 '''
 
 IMPORTS = {
     "collections": "defaultdict",
+    "contextlib": "suppress",
     "csv": "QUOTE_ALL",
-    "itertools": "combinations pairwise",
+    "itertools": "chain combinations pairwise",
     "pathlib": "Path",
-    "PIL": "Image",
+    "statistics": "mode",
+    "PIL": "Image ImageOps",
     "scipy": "linalg sparse",
-    "scipy.io": "wavfile",
+    "scipy.ndimage": "gaussian_filter1d",
     "scipy.signal": "spectrogram",
-    "scipy.special": "softmax",
+    "scipy.special": "expit logit softmax",
     "sklearn.ensemble": "ExtraTreesClassifier ExtraTreesRegressor "
     "RandomForestClassifier RandomForestRegressor",
     "sklearn.feature_extraction.text": "TfidfVectorizer",
@@ -193,7 +229,7 @@ IMPORTS = {
     "sklearn.linear_model": "LogisticRegression Ridge RidgeCV",
     "sklearn.model_selection": "KFold cross_val_predict",
     "sklearn.naive_bayes": "MultinomialNB",
-    "sklearn.neighbors": "KNeighborsClassifier KNeighborsRegressor",
+    "sklearn.neighbors": "NearestNeighbors",
     "sklearn.pipeline": "make_pipeline",
     "sklearn.preprocessing": "FunctionTransformer OneHotEncoder QuantileTransformer SplineTransformer "
     "StandardScaler TargetEncoder",
@@ -204,10 +240,10 @@ IMPORTS = {
 """The names that a program may use, by module. It imports only those that it does."""
 
 MODULES = {
+    "av": "av",
     "lgb": "lightgbm as lgb",
     "np": "numpy as np",
     "pd": "pandas as pd",
-    "soundfile": "soundfile",
     "timm": "timm",
     "torch": "torch",
 }

@@ -39,33 +39,38 @@ for name in {{ columns | code }}:
     text = table[name].fillna("(none)").str[:5000]
     % set words = 'dict(token_pattern=r"\\w+|[^\\w\\s]", ngram_range=(1, %d))'
     % set letters = 'dict(analyzer="char_wb", ngram_range=(2, 4))'
-    % if grams == "auto"
-    if text.str.len().mean() < 30 or text.str.len().sum() < 300_000:
-        grams = {{ letters | code }}
-    else:
-        grams = {{ (words % 1) | code }}
-    % elif grams == "letters"
+    % if grams == "letters"
     grams = {{ letters | code }}
     % else
-    grams = {{ (words % (1 if grams == "words" else 2)) | code }}
+    length = text[:n].str.len()
+    if (length > 15 * (1 + text[:n].str.count(r"\s"))).mean() > 0.1:  # no spaces to tell words by
+        grams = dict(analyzer="char_wb", ngram_range=(1, 3))
+    % if grams == "auto"
+    elif length.mean() < 30 or length.sum() < 250_000:
+        grams = {{ letters | code }}
+    % endif
+    else:
+        grams = {{ (words % (2 if grams == "word pairs" else 1)) | code }}
     % endif
     vectorizer = TfidfVectorizer(**grams, max_features={{ vocabulary }}, sublinear_tf=True, dtype=np.float32)
-    codes, texts = pd.factorize(text)
+    codes, texts = pd.factorize(text[:n])
     words = vectorizer.fit_transform(texts)[codes]
+    codes, texts = pd.factorize(text[n:])
+    words = sparse.vstack([words, vectorizer.transform(texts)[codes]], "csr")
     % if choice == "sparse"
     encoders.append((FunctionTransformer(), words * 3))
     % endif
     % if "scores" in choice
     # A training row is scored by a model that never saw its label.
-    ridge = Ridge(alpha=2.0, tol=0.01)
-    scores = [cross_val_predict(ridge, words[:n], goal, cv=KFold(min(n, 4), shuffle=True))]
-    scores.append(ridge.fit(words[:n], goal).predict(words[n:]))
+    ridge, folds = Ridge(alpha=2.0, tol=0.01), KFold(min(n, 4), shuffle=True)
+    scores = [cross_val_predict(ridge, words[:n], goal, cv=folds{{ weights_in_folds }})]
+    scores.append(ridge.fit(words[:n], goal{{ weights }}).predict(words[n:]))
     numbers = numbers.join(pd.DataFrame(np.concatenate(scores)).add_prefix(f"{name} score "))
     % endif
     % if "odds" in choice and single_class
-    bayes = MultinomialNB(alpha=0.1, fit_prior=False)
-    odds = [cross_val_predict(bayes, words[:n], y, cv=KFold(min(n, 8), shuffle=True), method="predict_proba")]
-    odds.append(bayes.fit(words[:n], y).predict_proba(words[n:]))
+    bayes, folds = MultinomialNB(alpha=0.1, fit_prior=False), KFold(min(n, 8), shuffle=True)
+    odds = [cross_val_predict(bayes, words[:n], y, cv=folds, method="predict_proba"{{ weights_in_folds }})]
+    odds.append(bayes.fit(words[:n], y{{ weights }}).predict_proba(words[n:]))
     numbers = numbers.join(pd.DataFrame(np.log(np.concatenate(odds) + 1e-3)).add_prefix(f"{name} odds "))
     % endif
     % if "topics" in choice
@@ -87,13 +92,22 @@ for name in {{ profile.files }}:
         '''
 
 def picture(path, side):
-    """A square of colours from 0 to 1; black where the file is missing or unreadable."""
+    """An upright square of colours from 0 to 1; black where the file is missing or unreadable."""
     try:
         with Image.open(f"input/{path}") as image:
             image.draft("RGB", (side, side))
-            return np.asarray(image.convert("RGB").resize((side, side)), dtype=np.float32) / 255
-    except OSError:
+            image.load()
+            with suppress(Exception):  # a damaged EXIF tag need not cost the picture
+                ImageOps.exif_transpose(image, in_place=True)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
         return np.zeros((side, side, 3), dtype=np.float32)
+    if image.mode[0] in "IF":  # 16 bits or floats, which RGB would clip
+        grey = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
+        grey = Image.fromarray(grey if image.mode == "F" else grey / 65535).resize((side, side))
+        return np.dstack([np.asarray(grey)] * 3)
+    if image.has_transparency_data:  # on grey, against which both black and white show
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
+    return np.asarray(image.convert("RGB").resize((side, side)), dtype=np.float32) / 255
 
 
 % if choice == "pixels"
@@ -122,12 +136,18 @@ side = config["input_size"][-1] if config.get("fixed_input_size") else 128
 
 @torch.inference_mode()
 def describe(paths):
-    images = (np.stack([picture(path, side) for path in paths]) - config["mean"]) / config["std"]
+    images = np.stack([picture(path, side) for path in paths]) / white
+    images = (images - config["mean"]) / config["std"]
     return backbone(torch.tensor(images).float().permute(0, 3, 1, 2).to(device)).cpu().numpy()
 % endif
 
 
 for name in {{ profile.images }}:
+    % if choice not in ["pixels", "edges"]
+    # Floats have no fixed range, and 16-bit files often hold only 10 or 12.
+    white = max(np.abs(picture(path, side)).max() for path in table[name][: min(n, 32)])
+    white = 2 ** np.log2(white or 1).round()
+    % endif
     looks = np.vstack([describe(table[name][start : start + 64]) for start in range(0, len(table), 64)])
     numbers = numbers.join(pd.DataFrame(looks).add_prefix(f"{name} look "))
 ''',
@@ -137,17 +157,28 @@ for name in {{ profile.images }}:
         lambda p, view: when(p.sounds, 24, 12, 48),
         '''
 
-def listen(path, bands={{ choice }}):
-    """How loud each band of pitch is over time; zeros where the file is missing or unreadable."""
-    try:
-        % if profile.has("soundfile")
-        wave = soundfile.read(f"input/{path}", frames=1_000_000)[0]
-        % else
-        wave = wavfile.read(f"input/{path}")[1][:1_000_000]
-        % endif
-        wave = wave.reshape(len(wave), -1).mean(axis=1)
-    except (OSError, RuntimeError, ValueError):
-        return np.zeros(5 * bands)
+def decode(path, rate=None):
+    """The first million samples, in one channel, and their rate; none where the file cannot be read."""
+    parts, length, resampler = [], 0, av.AudioResampler("fltp", rate=rate, threads=1)
+    quickly = {"max_probe_packets": "1"}
+    with (
+        suppress(av.FFmpegError, OSError, IndexError, ValueError),
+        av.open(f"input/{path}", container_options=quickly, metadata_errors="ignore") as file,
+    ):
+        for frame in chain(file.decode(audio=0), [None]):  # None empties the resampler
+            for part in resampler.resample(frame):
+                parts.append(part.to_ndarray())
+                length += part.samples
+            if length >= 1_000_000:
+                break
+    return np.hstack(parts).mean(axis=0)[:1_000_000] if parts else None, resampler.rate
+
+
+def listen(path, rate, bands={{ choice }}):
+    """How loud each band of pitch is over time."""
+    wave, _ = decode(path, rate)
+    if wave is None:
+        return np.full(5 * bands, np.nan)
     power = spectrogram(np.pad(wave, (0, 1024)), nperseg=512)[2]
     level = np.log(np.add.reduceat(power, np.geomspace(1, 240, bands).astype(int)) + 1e-10)
     change = np.abs(np.diff(level)).mean(axis=1)
@@ -155,7 +186,11 @@ def listen(path, bands={{ choice }}):
 
 
 for name in {{ profile.sounds }}:
-    numbers = numbers.join(pd.DataFrame([listen(path) for path in table[name]]).add_prefix(f"{name} band "))
+    # Every file is resampled to the rate that is commonest in training.
+    rates = [decode(path)[1] for path in table[name][:n].dropna()[:15]]
+    rate = mode(rate for rate in [*rates, 16_000] if rate)
+    levels = pd.DataFrame([listen(path, rate) for path in table[name]])
+    numbers = numbers.join(levels.add_prefix(f"{name} band "))
 ''',
         lambda p, _: 3e-3 * len(p.sounds),
     ),

@@ -30,6 +30,9 @@ def forward(net, rows, training=False):
 def gradients(net, rows):
     output, inputs, slopes = forward(net, X[rows], training=True)
     error, found = (output - wanted[rows]) / len(rows), []
+    % if task.sample_weight
+    error *= sample_weight[rows, None]
+    % endif
     for weights, layer_input, slope in reversed(list(zip(net[1::2], inputs, slopes))):
         found = [layer_input.T @ error, error.sum(axis=0), *found]
         error = error @ weights.T * slope
@@ -50,7 +53,8 @@ def train_network(fit, check):
     net = [np.ones(X.shape[1])]
     for inward in [X.shape[1]{{ (", hidden_units" * (decisions.layers - 1)) | code }}]:
         net += [random.normal(0, inward**-0.5, (inward, hidden_units)), np.zeros(hidden_units)]
-    % set start = "wanted.mean(axis=0)" if profile.regression else "np.log(wanted.mean(axis=0))"
+    % set mean = "np.average(wanted, 0, sample_weight)" if task.sample_weight else "wanted.mean(axis=0)"
+    % set start = mean if profile.regression else "np.log(" ~ mean ~ ")"
     net += [np.zeros((hidden_units, wanted.shape[1])), {{ start | code }}]
     net = [part.astype(np.float32) for part in net]
     means, squares, average = ([0 * part for part in net] for _ in range(3))
@@ -71,10 +75,11 @@ def train_network(fit, check):
                 net[i] -= rate * (8 if i == 0 else 1) * means[i] / np.sqrt(squares[i])
         average = [old + (new - old) * 3 / (epoch + 3) for old, new in zip(average, net)]
         % if profile.regression
-        loss = np.mean((forward(average, X[check])[0] - wanted[check]) ** 2)
+        losses = (forward(average, X[check])[0] - wanted[check])[:, 0] ** 2
         % else
-        loss = -np.log((forward(average, X[check])[0] * wanted[check]).sum(axis=1) + 1e-6).mean()
+        losses = -np.log((forward(average, X[check])[0] * wanted[check]).sum(axis=1) + 1e-6)
         % endif
+        loss = {{ ("losses @ sample_weight[check]" if task.sample_weight else "losses.mean()") | code }}
         if loss < best_loss:
             best, best_loss, best_epoch = average, loss, epoch
         elif epoch > best_epoch + max(3, epochs // 8):
@@ -83,7 +88,11 @@ def train_network(fit, check):
 
 splits = list(KFold(min(n, {{ 8 if rows < 20000 else 20 }}), shuffle=True).split(X))[:{{ networks }}]
 nets = [train_network(fit, check) for fit, check in splits]
+% if tuned
+for net, (_, check) in zip(nets, splits):
+    held_out[check] = forward(net, X[check])[0]
+% endif
 chunks = np.array_split(X_test, len(X_test) // 5000 + 1)
 outputs = [np.mean([forward(net, chunk)[0] for net in nets], axis=0) for chunk in chunks]
-return np.vstack(outputs){{ ("[:, 0]" if profile.regression else "") | code }}
+return np.vstack(outputs){{ ("[:, 0]" if profile.regression else "") | code }}{{ and_held_out }}
 '''

@@ -56,7 +56,14 @@ class Profile:
 
     @cached_property
     def sounds(self) -> list[str]:
-        return self.named("audio")
+        return self.named("audio") if self.has("av") else []
+
+    @property
+    def unread(self) -> str:
+        """The library that the sandbox lacks, where there is nothing to learn from without it."""
+        if len(self.files) < len(self.columns) or self.images or self.sounds:
+            return ""
+        return "pillow" if self.named("image") else "av" if self.named("audio") else ""
 
     @cached_property
     def files(self) -> list[str]:

@@ -39,12 +39,16 @@ class Recipes:
         self._starts = starts
 
     def accepts(self, operator: Operator, parents: Sequence[Node]) -> bool:
-        return all(parent.decisions is not None for parent in parents)
+        return all(parent.proposer == self.name and parent.decisions is not None for parent in parents)
 
     async def propose(self, context: Context) -> Program:
         profile = Profile.of(context.brief)
         if not profile.has("numpy", "pandas") or not families(profile):
             return Program(code="", plan="The recipes need numpy, pandas and scikit-learn in the sandbox.")
+        if profile.unread:
+            return Program(
+                code="", plan=f"The recipes need {profile.unread} in the sandbox to read the files."
+            )
         random = Random(f"{context.seed} {context.id}")
         parents = [complete(profile, parent.node.decisions or {}) for parent in context.parents]
         match context.operator:

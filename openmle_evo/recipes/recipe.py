@@ -3,8 +3,9 @@
 from pydantic import JsonValue
 
 from openmle_evo.node import Decisions
-from openmle_evo.recipes.blocks import ENCODERS, FEATURES, Options
+from openmle_evo.recipes.blocks import ENCODERS, FEATURES, Options, when
 from openmle_evo.recipes.families import FAMILIES
+from openmle_evo.recipes.labels import TUNABLE, TUNED
 from openmle_evo.recipes.media import MEDIA
 from openmle_evo.recipes.profile import Profile
 
@@ -36,10 +37,10 @@ def _for_metric(profile: Profile) -> dict[str, Options]:
     if task.form != "label":
         return {}
     if task.kind == "multilabel":
-        return {"threshold": (0.5, 0.1, 0.2, 0.3, 0.4)}
+        return {"threshold": (*when(task.metric in TUNABLE, TUNED), 0.5, 0.1, 0.2, 0.3, 0.4)}
     if task.metric in ("accuracy", "f1_micro"):
         return {}
-    balance: dict[str, Options] = {"balance": (0.5, 0, 0.25, 0.75, 1)}
+    balance: dict[str, Options] = {"balance": (*when(task.metric in TUNABLE, TUNED), 0.5, 0, 0.25, 0.75, 1)}
     return balance | {"ordered": (True, False)} if task.metric == "qwk" else balance
 
 

@@ -13,6 +13,7 @@ from openmle_evo.node import Decisions
 from openmle_evo.recipes import frame
 from openmle_evo.recipes.blocks import ENCODERS, TREES
 from openmle_evo.recipes.families import FAMILIES, Size
+from openmle_evo.recipes.labels import LABELS, TUNED
 from openmle_evo.recipes.profile import FEW, Profile
 from openmle_evo.recipes.recipe import BLOCKS, LOOKUP
 
@@ -79,7 +80,9 @@ def size(profile: Profile, decisions: Decisions) -> Size:
         max(fitting - profile.asked, fitting / 5) * min(2 * effort, 1),
     )
     seconds = limit * min(effort * min(0.6 / profile.folds, 0.25), 0.45)
-    rows = max(int(float(f"{rows:.2g}")), 200)
+    # With many classes, a sample that leaves each only a few rows costs more than it saves.
+    enough = min(10 * profile.classes, limit / 2 / each) if effort >= 0.5 else 0
+    rows = max(int(float(f"{max(rows, enough):.2g}")), 3 * profile.classes, 200)
     return Size(profile, min(rows, profile.task.rows), seconds / profile.targets, effort, choices)
 
 
@@ -107,6 +110,8 @@ def _learner(profile: Profile, decisions: Decisions, values: dict[str, Any]) -> 
     numbers = set(profile.numbers)
     others = [task.id, *(column.name for column in task.columns if column.name not in numbers)]
     wide = len(numbers) > max(LISTED, len(others))
+    weighted = task.sample_weight is not None
+    tuned = bool(decisions.get("ordered")) or TUNED in (decisions.get("balance"), decisions.get("threshold"))
     values |= {
         **family.sizes(room),
         # Recipes that shared a seed would share their luck too, which no blend could then average out.
@@ -126,6 +131,11 @@ def _learner(profile: Profile, decisions: Decisions, values: dict[str, Any]) -> 
         "single_class": task.kind in ("binary", "multiclass"),
         "outputs": "CLASSES" if task.outputs == task.classes else _literal(list(task.outputs)),
         "wanted": "y[:, None]" if profile.regression else "np.eye(y.max() + 1)[y]",
+        "weights": Code(", sample_weight=sample_weight" if weighted else ""),
+        "weights_in_folds": Code(', params={"sample_weight": sample_weight}' if weighted else ""),
+        "and_weights": Code(", sample_weight" if weighted else ""),
+        "tuned": tuned,
+        "and_held_out": Code(", held_out" if tuned else ""),
         "absolute": task.metric == "mae",
         "role": "Regressor" if profile.regression else "Classifier",
         "predict": "predict" if profile.regression else "predict_proba",
@@ -139,11 +149,13 @@ def _learner(profile: Profile, decisions: Decisions, values: dict[str, Any]) -> 
         if decisions.get(name) and (text := _fill(block.code, values | {"choice": decisions[name]}))
     }
     features = "".join(f"\n{text}\n" for name, text in blocks.items() if name not in ENCODERS).rstrip()
+    encoders = "\n\n".join(text for name, text in blocks.items() if name in ENCODERS)
     parts = {
         "features": features,
-        "encoders": "\n\n".join(text for name, text in blocks.items() if name in ENCODERS),
+        "encoders": encoders,
+        "labels": _fill(LABELS, values) if tuned else "",
         "model": _fill(family.code, values),
-        "needs_goal": "goal" in _names(features) or decisions.get("relevance"),
+        "needs_goal": "goal" in _names(features) | _names(encoders) or decisions.get("relevance"),
     }
     return _fill(frame.PROGRAM, values | parts)
 

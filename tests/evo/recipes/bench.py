@@ -19,7 +19,7 @@ from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.source import Source
 from openmle_gym.splits import Split
 
-LIBRARIES = ("numpy", "pandas", "scipy", "scikit-learn", "lightgbm", "pillow")
+LIBRARIES = ("numpy", "pandas", "scipy", "scikit-learn", "lightgbm", "pillow", "av")
 AWKWARD = 'a "b" \\ {{ c }}\n% d\'); raise SystemExit #é'
 
 
@@ -67,12 +67,19 @@ def program(task, wanted, **environment):
     return render(profile, complete(profile, wanted))
 
 
-def skill(data, wanted, split=None):
+def predict(data, code, split):
     """Fails unless the program runs and its submission is valid."""
-    rows = np.arange(data.task.rows)
-    split = split or Split(rows[rows % 4 > 0], rows[::4])
     with tempfile.TemporaryDirectory() as name:
         (Path(name) / "input").mkdir()
         data.stage(split, Path(name) / "input")
-        submission = execute(program(data.task, wanted), Path(name))
-    return data.skill(split.query, data.score(split.query, data.read(split, submission)))
+        return data.read(split, execute(code, Path(name)))
+
+
+def holdout(data):
+    rows = np.arange(data.task.rows)
+    return Split(rows[rows % 4 > 0], rows[::4])
+
+
+def skill(data, wanted, split=None):
+    split = split or holdout(data)
+    return data.skill(split.query, data.score(split.query, predict(data, program(data.task, wanted), split)))

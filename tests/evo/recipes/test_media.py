@@ -1,16 +1,22 @@
 import importlib.util
 import io
+import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 from scipy.io import wavfile
 
 from openmle_evo.recipes.drafts import drafts
 from openmle_evo.recipes.profile import Profile
+from openmle_gym.files import TYPES
+from openmle_gym.folders import bundled
 from openmle_gym.task import Column, Task
-from tests.evo.recipes.bench import LIBRARIES, brief, execute, program
+from tests.evo.recipes.bench import LIBRARIES, brief, dataset, execute, program, skill
+from tests.gym.recordings import CODECS, record
 
 ROWS = 60
 TORCH = (*LIBRARIES, "torch", "timm", "transformers")
@@ -36,7 +42,7 @@ def text(folder, row, random):
     return f"the film number {row} was {random.choice([['awful', 'dull'], ['superb', 'lovely']][row % 2])}"
 
 
-def made(folder, make):
+def made(folder, make, type=None):
     """The first row's cell is empty, and the second's file cannot be read."""
     (folder / "input").mkdir()
     random = np.random.default_rng(0)
@@ -54,7 +60,7 @@ def made(folder, make):
         id="id",
         targets=("y",),
         classes=("0", "1"),
-        columns=(Column(name="it", type=make.__name__, distinct=ROWS, missing=0),),
+        columns=(Column(name="it", type=type or make.__name__, distinct=ROWS, missing=0),),
         outputs=("y",),
         form="label",
         metric="accuracy",
@@ -90,3 +96,95 @@ def test_pretrained_models_are_drafted_only_where_they_can_be_loaded(tmp_path, m
     if not all(map(importlib.util.find_spec, ["torch", "timm", "transformers"])):
         pytest.skip("running it needs torch, timm and transformers")
     assert accuracy(code, tmp_path) >= 0.85
+
+
+def stripes(row, random):
+    """From 0 to 1."""
+    lines = np.sin(np.arange(40) / 2 + random.uniform(0, 0.5))[:, None] * 0.3 + random.normal(
+        0.5, 0.03, (40, 40)
+    )
+    return lines.T if row % 2 else lines
+
+
+def grey(values):
+    return Image.fromarray((values * 255).astype(np.uint8))
+
+
+def deep(values):
+    return Image.fromarray((values * 65535).astype(np.uint16))
+
+
+def on_its_side(values):
+    picture = grey(values).transpose(Image.Transpose.ROTATE_90)
+    picture.getexif()[ExifTags.Base.Orientation] = 6
+    return picture
+
+
+def ink(values):
+    """Black all over: the picture is in the alpha channel."""
+    return Image.merge("LA", [grey(0 * values), grey(1 - values)])
+
+
+PICTURES = [
+    *((suffix, grey) for suffix, type in TYPES.items() if type == "image"),
+    *((suffix, deep) for suffix in (".png", ".tif", ".pgm")),
+    *((suffix, on_its_side) for suffix in (".jpg", ".png", ".tif", ".webp")),
+    (".png", ink),
+    (".png", lambda values: grey(values).convert("RGB").quantize(16)),
+    (".jpg", lambda values: grey(values).convert("CMYK")),
+    (".tif", lambda values: Image.fromarray(np.where(np.eye(40), np.nan, values).astype(np.float32))),
+]
+
+
+@pytest.mark.parametrize(("suffix", "draw"), PICTURES)
+def test_images_of_every_format_look_like_those_in_training(tmp_path, suffix, draw):
+    def make(folder, row, random):
+        name = f"{row}.png" if row < 40 else f"{row}{suffix}"
+        picture = (grey if row < 40 else draw)(stripes(row, random))
+        picture.save(folder / name, exif=picture.getexif())
+        return name
+
+    task = made(tmp_path, make, "image")
+    for images in ("edges", "pixels"):
+        assert accuracy(program(task, {"family": "linear", "images": images}), tmp_path) == 1
+
+
+SOUNDS = [
+    *((suffix, {}) for suffix in CODECS),
+    (".wav", {"rate": 44100, "layout": "stereo"}),
+    (".wav", {"rate": 8000}),
+    (".mp3", {"rate": 44100}),
+    *((".wav", {"codec": codec}) for codec in ("pcm_u8", "pcm_s24le", "pcm_f32le")),
+]
+
+
+@pytest.mark.parametrize(("suffix", "settings"), SOUNDS)
+def test_sounds_of_every_format_and_rate_sound_like_those_in_training(tmp_path, suffix, settings):
+    def make(folder, row, random):
+        name, more = (f"{row}.wav", {}) if row < 40 else (f"{row}{suffix}", settings)
+        return record(folder / name, pitch=[440, 1200][row % 2], seconds=0.3, seed=row, **more).name
+
+    assert set(CODECS) == {suffix for suffix, type in TYPES.items() if type == "audio"}
+    assert accuracy(program(made(tmp_path, make, "audio"), {"family": "linear"}), tmp_path) == 1
+
+
+def test_every_sandbox_has_the_decoders_and_names_them():
+    folder = bundled("sandboxes")
+    survey = subprocess.check_output([sys.executable, "-m", "runner.installation"], cwd=folder)
+    image = {line.partition("==")[0] for line in (folder / "cpu.txt").read_text().split()}
+    assert {"av", "pillow"} <= image & json.loads(survey)["libraries"].keys()
+
+
+@pytest.mark.slow
+def test_the_first_draft_reads_text_that_has_no_spaces(tmp_path):
+    random = np.random.default_rng(0)
+    letters = random.choice([chr(0x4E00 + i) for i in range(30)], (2000, 160))
+    y = random.integers(2, size=2000)
+    texts = [
+        "".join([*row[:80], ["优秀", "糟糕"][label], *row[80:]])
+        for row, label in zip(letters, y, strict=True)
+    ]
+    data = dataset(tmp_path, pd.DataFrame({"review": texts, "y": y}))
+    first = drafts(Profile.of(brief(data.task)), [])[0]
+    assert skill(data, first) > 0.9
+    assert "优" not in program(data.task, first)

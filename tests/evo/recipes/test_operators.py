@@ -23,7 +23,7 @@ def ask(task, operator="draft", parents=(), seen=lambda code: False, starts=(), 
 
 
 def parent(program, status="ok", log=""):
-    node = Node(id=1, operator="draft", status=status, decisions=program.decisions)
+    node = Node(id=1, operator="draft", status=status, proposer="recipes", decisions=program.decisions)
     return Parent(node=Node.model_validate_json(node.model_dump_json()), code=program.code, log=log)
 
 
@@ -99,4 +99,9 @@ def test_programs_written_by_others_are_declined():
     recipes, node = Recipes(lambda code: False), Node(id=1, operator="draft", status="ok")
     assert recipes.accepts("draft", [])
     assert not recipes.accepts("improve", [node])
-    assert recipes.accepts("improve", [node.model_copy(update={"decisions": {"family": "linear"}})])
+    own = node.model_copy(update={"proposer": "recipes", "decisions": {"family": "linear"}})
+    assert recipes.accepts("improve", [own])
+    for decisions in ({"count": 5}, own.decisions):
+        other = node.model_copy(update={"proposer": "neighbours", "decisions": decisions})
+        assert not recipes.accepts("improve", [other])
+        assert not recipes.accepts("crossover", [own, other])
