@@ -69,7 +69,8 @@ def test_a_small_table_of_many_classes_is_not_sampled(tmp_path):
     data = dataset(
         tmp_path, pd.DataFrame({"x": np.arange(800) % 71, "y": [f"c{i % 80}" for i in range(800)]})
     )
-    columns = (*data.task.columns, Column(name="photo", type="image", distinct=800, missing=0))
+    numbers = (Column(name=f"x{i}", type="number", distinct=800, missing=0) for i in range(200))
+    columns = (*numbers, Column(name="photo", type="image", distinct=800, missing=0))
     profile = Profile.of(brief(data.task.model_copy(update={"columns": columns})))
     assert size(profile, complete(profile, {"effort": 0.5})).rows == 800
 
