@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from openmle.api import ablate, evaluate, first_prompt, resume, search, tune
     from openmle.run import Run
     from openmle.training import train
-    from openmle_evo.context import Context, Proposer
+    from openmle_evo.context import Context, Proposer, Traits
     from openmle_evo.move import Move
     from openmle_evo.node import Node, Program
     from openmle_evo.population import Population
@@ -25,6 +25,7 @@ __all__ = [
     "Proposer",
     "Run",
     "Strategy",
+    "Traits",
     "ablate",
     "evaluate",
     "first_prompt",
@@ -38,7 +39,7 @@ _HOMES = {
     "openmle.api": ("ablate", "evaluate", "first_prompt", "resume", "search", "tune"),
     "openmle.run": ("Run",),
     "openmle.training": ("train",),
-    "openmle_evo.context": ("Context", "Proposer"),
+    "openmle_evo.context": ("Context", "Proposer", "Traits"),
     "openmle_evo.move": ("Move",),
     "openmle_evo.node": ("Node", "Program"),
     "openmle_evo.population": ("Population",),

@@ -13,7 +13,7 @@ Summary = dict[str, Any]
 
 
 def summarise(folder: Path) -> Summary:
-    return summary.of_batch(folder) if (folder / folders.BATCH).is_file() else summary.of_run(folder)
+    return summary.of_run(folder) if folders.kind_of(folder) in ("run", None) else summary.of_batch(folder)
 
 
 def account(folder: Path, found: Summary) -> str:

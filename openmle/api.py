@@ -19,19 +19,18 @@ from openmle.run import Run
 from openmle_evo import folders, relocation
 from openmle_evo.batch import Batch
 from openmle_evo.cluster import Cluster
-from openmle_evo.config import validated
+from openmle_evo.log_file import logging_to
 from openmle_evo.settings import Budgets, Compute, Script, Settings
+from openmle_gym import atomic
+from openmle_gym.config import given, validated
 from openmle_gym.errors import InputError
+from openmle_gym.logs import Say, logger, reporting
 from openmle_gym.sandbox.base import Limits, Status
 
 if TYPE_CHECKING:
     from openmle_evo.experiments.report import Report
     from openmle_evo.model.prompts import Message
     from openmle_evo.tuning.ledger import Ledger, Plan
-
-Say = Callable[[str], None]
-
-FINDINGS = "report.json"
 
 
 @dataclass(frozen=True)
@@ -72,11 +71,11 @@ def search(
         "model": model,
     }
     folders.refuse_to_overwrite(out)
-    with described(task, options, out) as (sources, flags):
+    with reporting(say), logging_to(out), described(task, options, out) as (sources, flags):
         batch = Batch.of(sources, settings(flags, _path(config)))
         if batch.settings.goal and not (batch.settings.models or batch.settings.proposers):
-            say("The recipes cannot read --goal; it is for a --model.")
-        return _launch(batch, out, started, say)
+            logger.info("The recipes cannot read --goal; it is for a --model.")
+        return _launch(batch, out, started)
 
 
 def resume(
@@ -92,28 +91,29 @@ def resume(
     `data` is the folder that the task's files were moved to.
     """
     started, folder, moved = started or time.monotonic(), Path(run), _path(data)
-    changed = {name: value for name, value in options.items() if value is not None}
+    changed = given(options)
     if fixed := changed.keys() - {*Budgets.model_fields, *Compute.model_fields}:
         raise InputError(f"A resume can change the budgets and where programs run, but not {min(fixed)}.")
 
     def updated(before: Settings) -> dict[str, Settings]:
         return {"settings": validated(Settings, before.model_dump() | changed)}
 
-    if (folder / folders.TUNING).exists():
-        from openmle_evo.tuning.tune import read
+    with reporting(say), logging_to(folder):
+        if (kind := folders.kind_of(folder)) == "tuning":
+            from openmle_evo.tuning.tune import read
 
-        plan = read(folder).plan
-        _tune(plan.model_copy(update=updated(plan.settings)), folder, say, moved)
-        return Run(folder)
-    batch = Batch.open(folder)
-    batch = batch.model_copy(update=updated(batch.settings))
-    if changed.keys() & {"max_tokens", "max_dollars"}:  # Format 1 gave each run the whole cap.
-        batch = batch.sharing()
-    if batch.contrasts:
-        _conduct(batch, folder, say, moved)
-        return Run(folder)
-    batch = batch.model_copy(update={"settings": relocation.plugins(batch.settings, folder)})
-    return _launch(batch, folder, started, say, moved)
+            plan = read(folder).plan
+            _tune(plan.model_copy(update=updated(plan.settings)), folder, moved)
+            return Run(folder)
+        batch = Batch.open(folder)
+        batch = batch.model_copy(update=updated(batch.settings))
+        if changed.keys() & {"max_tokens", "max_dollars"}:  # Format 1 gave each run the whole cap.
+            batch = batch.sharing()
+        if kind == "ablation":
+            _conduct(batch, folder, moved)
+            return Run(folder)
+        batch = batch.model_copy(update={"settings": relocation.plugins(batch.settings, folder)})
+        return _launch(batch, folder, started, moved)
 
 
 def first_prompt(
@@ -121,6 +121,7 @@ def first_prompt(
 ) -> list["Message"]:
     """What `search` would send first. No model is contacted and no program runs."""
     with (
+        reporting(say),
         tempfile.TemporaryDirectory() as scratch,
         described(task, options, Path(scratch)) as (sources, flags),
     ):
@@ -130,7 +131,7 @@ def first_prompt(
             with Cluster(chosen.ray_address) as cluster:
                 from openmle_evo.rehearsal import rehearse  # Ray starts while this loads.
 
-                return rehearse(sources[0], chosen, cluster, say)
+                return rehearse(sources[0], chosen, cluster)
 
         return blocking(work)
 
@@ -145,17 +146,18 @@ def evaluate(task: Table, program: str | Path, *, say: Say = terminal.say, **opt
     from openmle_gym.trial import judge
 
     with (
+        reporting(say),
         tempfile.TemporaryDirectory() as scratch,
         described(task, options, Path(scratch)) as (sources, flags),
     ):
         chosen, script = settings(flags), Script.read(Path(program))
         dataset = load(sources[0])
-    folds = plan(dataset, chosen.folds or sizing.folds(dataset.task, None), chosen.seed)
-    for note in dataset.notes:
-        say(note)
-    with bench(chosen, dataset, False, say) as (sandbox, memory):
-        limits = Limits(seconds=chosen.timeout or sizing.LONGEST_UNBUDGETED, memory=memory)
-        verdict = judge(Evaluator(sandbox), dataset, folds, script.code, limits)
+        folds = plan(dataset, chosen.folds or sizing.folds(dataset.task, None), chosen.seed)
+        for note in dataset.notes:
+            logger.info(note)
+        with bench(chosen, dataset, False) as (sandbox, memory):
+            limits = Limits(seconds=chosen.timeout or sizing.LONGEST_UNBUDGETED, memory=memory)
+            verdict = judge(Evaluator(sandbox), dataset, folds, script.code, limits)
     return Evaluation(verdict.status, dataset.task.metric, verdict.score, verdict.log, verdict.seconds)
 
 
@@ -174,11 +176,11 @@ def ablate(
     from openmle_evo.experiments.design import design
 
     out = Path(out or new_folder())
-    for name in (FINDINGS, folders.REPORT):
-        if (out / name).exists() and not (out / folders.BATCH).exists():
+    for name in (folders.FINDINGS, folders.REPORT):
+        if (out / name).exists() and not folders.kind_of(out):
             raise InputError(f"{out / name} exists and would be overwritten. Choose another --out.")
-    with described(task, {"model": ()} | options, out) as (sources, flags):
-        return _conduct(design(sources, *arms_of(preset, arms, flags, _path(config))), out, say)
+    with reporting(say), logging_to(out), described(task, {"model": ()} | options, out) as (sources, flags):
+        return _conduct(design(sources, *arms_of(preset, arms, flags, _path(config))), out)
 
 
 def tune(
@@ -201,11 +203,10 @@ def tune(
     evolve, holdout = listed(evolve), listed(holdout)
     if not (evolve and holdout):
         raise InputError("Name at least one task with --evolve, and another with --holdout.")
-    with described([*evolve, *holdout], options, out) as (sources, flags):
+    with reporting(say), logging_to(out), described([*evolve, *holdout], options, out) as (sources, flags):
         tasks = {"evolve": sources[: len(evolve)], "holdout": sources[len(evolve) :]}
         chosen = resolved(settings(flags, _path(config)), tasks["evolve"])
-        given = {name: value for name, value in own.items() if value is not None}
-        return _tune(validated(Plan, tasks | given | {"settings": chosen}), out, say)
+        return _tune(validated(Plan, tasks | given(own) | {"settings": chosen}), out)
 
 
 def new_folder() -> Path:
@@ -216,33 +217,33 @@ def _path(path: str | Path | None) -> Path | None:
     return None if path is None else Path(path)
 
 
-def _launch(batch: Batch, out: Path, started: float, say: Say, data: Path | None = None) -> Run:
+def _launch(batch: Batch, out: Path, started: float, data: Path | None = None) -> Run:
     def work() -> None:
         with Cluster(batch.settings.ray_address) as cluster:
             from openmle_evo.launch import launch  # Ray starts while this loads.
 
-            launch(batch, out, cluster, started, say, data)
+            launch(batch, out, cluster, started, data)
 
     blocking(work)
     return Run(out)
 
 
-def _conduct(batch: Batch, out: Path, say: Say, data: Path | None = None) -> "Report":
+def _conduct(batch: Batch, out: Path, data: Path | None = None) -> "Report":
     """Run or resume an ablation, and write its findings beside its cells."""
     from openmle_evo.experiments import runner
 
-    report = blocking(lambda: runner.ablate(batch, out, say, data))
+    report = blocking(lambda: runner.ablate(batch, out, data))
     from openmle.pages import ablation
 
-    folders.replace(out / FINDINGS, report.model_dump_json(indent=1).encode())
-    folders.replace(out / folders.REPORT, ablation.page(report).encode())
+    atomic.write(out / folders.FINDINGS, report.model_dump_json(indent=1).encode())
+    atomic.write(out / folders.REPORT, ablation.page(report).encode())
     return report
 
 
-def _tune(plan: "Plan", out: Path, say: Say, data: Path | None = None) -> "Ledger":
+def _tune(plan: "Plan", out: Path, data: Path | None = None) -> "Ledger":
     from openmle.pages import tuning
     from openmle_evo.tuning.tune import tune
 
-    ledger = blocking(lambda: tune(plan, out, say, data))
-    folders.replace(out / folders.REPORT, tuning.page(ledger).encode())
+    ledger = blocking(lambda: tune(plan, out, data))
+    atomic.write(out / folders.REPORT, tuning.page(ledger).encode())
     return ledger

@@ -6,10 +6,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from pydantic import ValidationError
-
 from openmle.notebook import frame_bytes, metric_source
 from openmle_evo import folders
+from openmle_gym import atomic
+from openmle_gym.config import given, validated
 from openmle_gym.errors import InputError
 from openmle_gym.source import Source
 
@@ -47,7 +47,7 @@ def described(
         if not path.exists():
             made.extend(part for part in (path, *path.parents) if not part.exists())
             path.parent.mkdir(parents=True, exist_ok=True)
-            folders.replace(path, content)
+            atomic.write(path, content)
         return str(path)
 
     def named(table: Table, name: str) -> str:
@@ -59,20 +59,12 @@ def described(
         about |= {name: named(about[name], name) for name in TABLES if about[name] is not None}
         if callable(metric := about["metric"]):
             about["metric"] = f"{keep('metric.py', metric_source(metric).encode())}:{metric.__name__}"
-        about = {name: value for name, value in about.items() if value not in (None, ())}
+        about = given(about)
         if not (tasks := listed(task)):
             raise InputError("Name at least one task.")
-        yield [_source(about | {"task": named(one, "train")}) for one in tasks], flags
+        yield [validated(Source, about | {"task": named(one, "train")}) for one in tasks], flags
     finally:
-        if not folders.holds_a_run(out):
+        if not folders.kind_of(out):
             for path in sorted(made, reverse=True):
                 with suppress(OSError):
                     path.rmdir() if path.is_dir() else path.unlink()
-
-
-def _source(values: dict[str, Any]) -> Source:
-    try:
-        return Source.model_validate(values)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InputError(f"Bad {fault['loc'][0]}: {fault['msg']}.") from error

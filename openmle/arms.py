@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from openmle.config import MODEL_FLAGS, settings
-from openmle.terminal import say
 from openmle_evo.batch import Contrast
-from openmle_evo.config import validated
 from openmle_evo.experiments.presets import PRESETS, Changes
 from openmle_evo.model.settings import ModelSettings
 from openmle_evo.settings import Settings
+from openmle_gym.config import validated
 from openmle_gym.errors import InputError
+from openmle_gym.logs import logger
 
 Flags = dict[str, Any]
 
@@ -37,7 +37,7 @@ def arms_of(
             if key != "model" and flags.get(key) not in (None, value):
                 raise InputError(f"The {name} preset sets {key} itself. Drop that flag, or use custom.")
     if preset.note:
-        say(preset.note)
+        logger.info(preset.note)
     return {arm: _changed(flags, config, changes) for arm, changes in preset.arms.items()}, preset.contrasts
 
 

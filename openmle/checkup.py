@@ -16,10 +16,11 @@ from openmle_evo.cluster import Cluster
 from openmle_evo.model.settings import ModelSettings
 from openmle_evo.settings import Settings
 from openmle_evo.shape import divide
-from openmle_gym.errors import InfrastructureError, InputError
+from openmle_gym.errors import InfrastructureError, InputError, OpenMLEError
+from openmle_gym.logs import reporting
 from openmle_gym.record import Record
-from openmle_gym.sandbox.base import Limits, SandboxSettings
-from openmle_gym.sandbox.choose import CURES, open_sandbox, prepare
+from openmle_gym.sandbox.base import Limits, SandboxSettings, last_line
+from openmle_gym.sandbox.choose import open_sandbox, prepare
 from openmle_gym.sandbox.cores import available
 
 TROUBLE = (InputError, InfrastructureError, OSError)
@@ -56,6 +57,13 @@ def examine(settings: Settings, server: str | None = None) -> Iterator[Finding]:
     yield from map(_model, settings.language_models)
 
 
+def _failed(subject: str, error: Exception, cure: str) -> Finding:
+    """An error's own hint goes before `cure`."""
+    if isinstance(error, OpenMLEError) and error.hint:
+        return Finding(state="FAIL", subject=subject, detail=error.problem, cure=f"To mend it, {error.hint}.")
+    return Finding(state="FAIL", subject=subject, detail=str(error) or "it did not answer", cure=cure)
+
+
 def _local(settings: Settings) -> Finding:
     return _try(SandboxSettings(backend="local", python=settings.python))
 
@@ -69,13 +77,7 @@ def _docker(settings: Settings) -> Finding:
         with engine() as client:
             info = client.info()
     except TROUBLE as error:
-        denied = "permission" in str(error)
-        cure = (
-            "Join the docker group and log in again."
-            if denied
-            else "Install and start Docker, or set DOCKER_HOST."
-        )
-        return Finding(state="FAIL", subject=subject, detail=str(error), cure=cure)
+        return _failed(subject, error, "Install and start Docker.")
     if settings.image:
         return _try(SandboxSettings(backend="docker", image=settings.image))
     detail = f"engine {info.get('ServerVersion')} answers; a search builds its image if need be"
@@ -87,20 +89,14 @@ def _docker(settings: Settings) -> Finding:
 def _try(wanted: SandboxSettings) -> Finding:
     subject = f"{wanted.backend} sandbox"
     try:
-        with closing(
-            open_sandbox(prepare(wanted, trusted=False, say=lambda _: None), available()[:1])
-        ) as sandbox:
+        with closing(open_sandbox(prepare(wanted, trusted=False), available()[:1])) as sandbox:
             inputs = Path(tempfile.mkdtemp(dir=sandbox.scratch))
             inputs.chmod(0o755)
             execution = sandbox.run(PROBE, inputs, Limits(seconds=SECONDS, memory=2 << 30))
     except TROUBLE as error:
-        cause = str(error).partition(" You can ")[0]
-        cures = [cure for sign, cure in CURES.items() if sign in cause] or ["see docs/sandboxes.md"]
-        return Finding(
-            state="FAIL", subject=subject, detail=cause, cure=f"To mend it, {', or '.join(cures)}."
-        )
+        return _failed(subject, error, "See docs/sandboxes.md.")
     if execution.status != "ok":
-        detail = f"a first program failed: {execution.log.strip().rpartition(chr(10))[2]}"
+        detail = f"a first program failed: {last_line(execution.status, execution.log)}"
         cure = "Install numpy, pandas and scikit-learn in its Python."
         return Finding(state="FAIL", subject=subject, detail=detail, cure=cure)
     environment = sandbox.environment
@@ -138,8 +134,7 @@ def _ray(settings: Settings) -> Finding:
         cure = "Ray needs to listen on 127.0.0.1, and room in /tmp and /dev/shm."
         if settings.ray_address:
             cure = "Check the address, RAY_AUTH_TOKEN, and that the nodes have this Ray and Python."
-        cure = "" if "lower --" in str(error) else cure
-        return Finding(state="FAIL", subject="Ray", detail=str(error) or "it did not answer", cure=cure)
+        return _failed("Ray", error, cure)
     cores, gpus, _ = map(sum, zip(*machines, strict=True))
     detail = f"{len(machines)} machine(s), {cores} core(s), {gpus} GPU(s): room for {workers} worker(s)"
     return Finding(state="ok", subject="Ray", detail=detail)
@@ -175,10 +170,13 @@ async def _ask(model: ModelSettings) -> Finding:
 
     said: list[str] = []
     try:
-        chat = Chat(model, _Unrecorded(), Spend(), said.append)
+        chat = Chat(model, _Unrecorded(), Spend())
         try:
-            await chat.check()
-            await asyncio.wait_for(chat.ask([{"role": "user", "content": GREETING}], NO_MOVE), SECONDS / 2)
+            with reporting(said.append):
+                await chat.check()
+                await asyncio.wait_for(
+                    chat.ask([{"role": "user", "content": GREETING}], NO_MOVE), SECONDS / 2
+                )
         finally:
             await chat.close()
     except TROUBLE as error:

@@ -24,6 +24,7 @@ from openmle.commands.tune import tune
 from openmle.terminal import say
 from openmle_gym.environ import library_environment
 from openmle_gym.errors import InfrastructureError, InputError
+from openmle_gym.logs import reporting
 
 
 @click.group(
@@ -63,7 +64,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        with library_environment():
+        with reporting(say), library_environment():
             sys.exit(openmle(standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from openmle_evo.config import read_toml, validated
 from openmle_evo.settings import Settings
+from openmle_gym import config
+from openmle_gym.config import read_toml, validated
 from openmle_gym.errors import InputError
 
 PATHS = ("python", "priors_file")
@@ -14,7 +15,7 @@ MODEL_FLAGS = ("base_url", "input_price", "output_price")
 
 def settings(flags: dict[str, Any], file: Path | None = None) -> Settings:
     """`flags` are the command's options by name; those that were not given are None or empty."""
-    given = {name: value for name, value in flags.items() if value not in (None, ())}
+    given = config.given(flags)
     values = _read(file) if file else {}
     shared = {name: given.pop(name) for name in MODEL_FLAGS if name in given}
     described = values.get("models", [])

@@ -2,15 +2,14 @@
 
 import ast
 import json
-import os
 import re
-import shutil
 import warnings
 from importlib import metadata
 from pathlib import Path
 
 import openmle_gym
 from openmle.winner import Winner
+from openmle_gym import atomic
 from openmle_gym.errors import InputError
 from openmle_gym.habits import stage_training
 
@@ -54,12 +53,11 @@ def export(winner: Winner, out: Path) -> None:
     """The folder appears whole or not at all."""
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} exists and would be overwritten. Choose another folder.")
-    draft = out.resolve().with_name(f".{out.resolve().name}.{os.getpid()}")
-    try:
-        (draft / "input").mkdir(parents=True)
-    except OSError as error:
-        raise InputError(f"Cannot write to {out}: {error.strerror}.") from error
-    try:
+    with atomic.replacing(out.resolve()) as draft:
+        try:
+            (draft / "input").mkdir(parents=True)
+        except OSError as error:
+            raise InputError(f"Cannot write to {out}: {error.strerror}.") from error
         stage_training(winner.dataset, draft / "input")
         for name in ("test.csv", "sample_submission.csv"):
             (draft / "input" / name).unlink()
@@ -67,9 +65,6 @@ def export(winner: Winner, out: Path) -> None:
         for name, text in _texts(winner).items():
             (draft / name).parent.mkdir(exist_ok=True)
             (draft / name).write_text(text, "utf-8")
-        draft.rename(out.resolve())
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 def _texts(winner: Winner) -> dict[str, str]:

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from openmle_evo.news import watching
@@ -48,7 +49,7 @@ def _on_a_thread(work: Callable[[], T]) -> T:
 
     with watching(pass_on), ThreadPoolExecutor(1, "openmle") as thread:
         try:
-            return thread.submit(work).result()
+            return thread.submit(copy_context().run, work).result()
         except KeyboardInterrupt:
             interrupted.set()
             raise

@@ -1,7 +1,6 @@
 """A run's folder, as Python callers see it."""
 
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,10 +9,11 @@ from openmle.account import account, summarise
 from openmle.arguments import Table
 from openmle.notebook import frame_bytes, typed_frame
 from openmle_evo import folders
-from openmle_evo.batch import Batch, runs_in
+from openmle_evo.batch import one_run, runs_in
 from openmle_evo.journal import Journal
 from openmle_evo.summary import of_node
 from openmle_gym.errors import InputError
+from openmle_gym.logs import Say, reporting
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,20 +22,9 @@ COLUMNS = "id operator parents proposer status score gain family plan seconds to
 ROW = "openmle row"
 
 
-def one_run(folder: Path) -> Path:
-    """The folder, unless it holds several runs."""
-    if not any((folder / name).exists() for name in (folders.BATCH, folders.TUNING)):
-        return folder
-    kind = "a tuning"
-    if (folder / folders.BATCH).exists():
-        kind = "an ablation" if Batch.open(folder).contrasts else "a batch"
-    example = next((f", such as {run}" for run in runs_in([folder])), ", once one has begun")
-    raise InputError(f"{folder} is {kind}; name one of the runs inside it{example}.")
-
-
 def describe(folder: Path) -> str:
     """What `openmle show` prints."""
-    if not (folder / folders.TUNING).exists():
+    if folders.kind_of(folder) != "tuning":
         return account(folder, summarise(folder))
     from openmle.verdicts import standing
     from openmle_evo.tuning.tune import read
@@ -48,7 +37,7 @@ class Run:
 
     def __init__(self, folder: "str | Path") -> None:
         self.folder = Path(folder).absolute()
-        if not folders.holds_a_run(self.folder):
+        if not folders.kind_of(self.folder):
             raise InputError(f"{folder} holds no run: there is no {folders.JOURNAL} in it.")
 
     def __fspath__(self) -> str:
@@ -71,7 +60,7 @@ class Run:
 
     def summary(self) -> dict[str, Any]:
         """What `openmle show --json` prints."""
-        if (self.folder / folders.TUNING).exists():
+        if folders.kind_of(self.folder) == "tuning":
             from openmle_evo.tuning.tune import read
 
             return read(self.folder).model_dump(mode="json")
@@ -86,7 +75,7 @@ class Run:
             name = str(run.folder.relative_to(self.folder))
             with Journal.read(run.folder) as journal:
                 rows += [dict(node, run=name) for node in sorted(journal.nodes(), key=lambda node: node.id)]
-        columns = ["run"] * (not (self.folder / folders.JOURNAL).exists()) + COLUMNS.split()
+        columns = ["run"] * (folders.kind_of(self.folder) != "run") + COLUMNS.split()
         return pd.DataFrame(rows, columns=columns).astype({"score": float, "gain": float})
 
     def node(self, id: int) -> dict[str, Any]:
@@ -99,7 +88,7 @@ class Run:
         out: str | Path | None = None,
         *,
         data: str | Path | None = None,
-        say: Callable[[str], None] = terminal.say,
+        say: Say = terminal.say,
         **options: Any,
     ) -> "pd.DataFrame":
         """Refit the ensemble on all labelled rows, and predict `new`. A data frame's index is kept.
@@ -117,7 +106,8 @@ class Run:
             if out:
                 own = (self.folder / name for name in (folders.JOURNAL, folders.BEST))
                 check_out(Path(out), [path, *winner.dataset.hidden, *own])
-            table = winner.predict(path, options, say)
+            with reporting(say):
+                table = winner.predict(path, options)
         if out:
             save(table, Path(out))
         frame = typed_frame(table)

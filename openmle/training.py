@@ -1,20 +1,20 @@
 """Train a model to make a search's moves."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from openmle import terminal
 from openmle_gym.environ import library_environment
 from openmle_gym.errors import InputError
+from openmle_gym.logs import Say, logger, reporting
 
 if TYPE_CHECKING:
     from openmle_evo.model.prompts import Templates
     from openmle_rl.settings import Grpo, Harvesting, Sft
     from openmle_rl.traces import Row, Traces
 
-Say = Callable[[str], None]
 Place = str | os.PathLike[str]
 
 
@@ -31,13 +31,14 @@ def train(
 ) -> str:
     """Returns what `search` takes as its `model`. Needs the rl extra. The same call resumes."""
     from openmle.notebook import blocking
-    from openmle_rl.settings import Grpo, Sft, read
+    from openmle_gym.config import read
+    from openmle_rl.settings import Grpo, Sft
 
     if method not in ("sft", "grpo"):
         raise InputError(f"The method is sft or grpo, not {method!r}.")
     flags, file = options | {"model": model and str(model)}, Path(config) if config else None
-    given = _names(runs), _names(exclude), Path(out), say
-    with library_environment():
+    given = _names(runs), _names(exclude), Path(out)
+    with reporting(say if os.environ.get("RANK", "0") == "0" else None), library_environment():
         if method == "sft":
             blocking(lambda: _sft(read(Sft, flags, file), *given))
         else:
@@ -49,7 +50,7 @@ def _names(places: Place | Sequence[Place]) -> list[str]:
     return [os.fspath(place) for place in ([places] if isinstance(places, str | os.PathLike) else places)]
 
 
-def _sft(settings: "Sft", names: list[str], exclude: list[str], out: Path, say: Say) -> None:
+def _sft(settings: "Sft", names: list[str], exclude: list[str], out: Path) -> None:
     from openmle_rl import examples
     from openmle_rl.subjects import sketches
     from openmle_rl.traces import Traces
@@ -65,15 +66,15 @@ def _sft(settings: "Sft", names: list[str], exclude: list[str], out: Path, say: 
     from openmle_rl.sft import train as fit
     from openmle_rl.student import Student
 
-    with Student(settings, out, say) as student:
+    with Student(settings, out) as student:
         if not rows:
-            rows = harvest(found, student.profile.templates, settings, say)
-            say(found.account())
+            rows = harvest(found, student.profile.templates, settings)
+            logger.info(found.account())
         fit(student, settings, rows)
-        student.say(f"Search with it: openmle search TASK --model local:{out}")
+        logger.info(f"Search with it: openmle search TASK --model local:{out}")
 
 
-def _grpo(settings: "Grpo", tasks: list[str], exclude: list[str], out: Path, say: Say) -> None:
+def _grpo(settings: "Grpo", tasks: list[str], exclude: list[str], out: Path) -> None:
     from openmle_gym.source import Source
     from openmle_rl.subjects import sketches, subjects
 
@@ -86,12 +87,12 @@ def _grpo(settings: "Grpo", tasks: list[str], exclude: list[str], out: Path, say
     from openmle_rl.grpo import train as fit
     from openmle_rl.student import Student
 
-    with Student(settings, out, say) as student:
+    with Student(settings, out) as student:
         fit(student, settings, found)
-        student.say(f"Search with it: openmle search TASK --model local:{out}")
+        logger.info(f"Search with it: openmle search TASK --model local:{out}")
 
 
-def harvest(found: "Traces", templates: "Templates", settings: "Harvesting", say: Say) -> list["Row"]:
+def harvest(found: "Traces", templates: "Templates", settings: "Harvesting") -> list["Row"]:
     if settings.inject:
-        found.inject(settings, say)
+        found.inject(settings)
     return found.rows(templates, settings.reasoning, settings.validation)

@@ -1,7 +1,6 @@
 """A run's ensemble with the data that it learns from, and its predictions for new rows."""
 
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,22 +11,25 @@ import pyarrow as pa
 from openmle.bench import bench
 from openmle_evo import sizing
 from openmle_evo.clock import duration
-from openmle_evo.config import validated
 from openmle_evo.journal import Journal
 from openmle_evo.node import Node
 from openmle_evo.reopening import reopen_training, stored_plan
 from openmle_evo.result import Result
 from openmle_evo.settings import Compute, Settings
+from openmle_gym import config
 from openmle_gym.agreement import distances
+from openmle_gym.config import validated
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError
 from openmle_gym.evaluator import with_room
 from openmle_gym.habits import learn, stage_training
 from openmle_gym.intake import Intake, read_rows
+from openmle_gym.logs import logger
 from openmle_gym.predictions import perfect, unpack
 from openmle_gym.refitting import Member, MemberError, Refitting
+from openmle_gym.rows import Rows
 from openmle_gym.sandbox.base import Environment, Limits, last_line
-from openmle_gym.splits import Plan, Rows
+from openmle_gym.splits import Plan
 from openmle_gym.validation import Validation
 
 READING = ("decimal", "dates", "sheet")
@@ -105,9 +107,9 @@ class Winner:
             for member in self.members
         )
 
-    def predict(self, new: Path, options: dict[str, Any], say: Callable[[str], None]) -> pa.Table:
+    def predict(self, new: Path, options: dict[str, Any]) -> pa.Table:
         """`options` say how to read `new`, and where to run if not as the search did."""
-        given = {name: value for name, value in options.items() if value not in (None, ())}
+        given = config.given(options)
         if unknown := given.keys() - OPTIONS:
             raise InputError(f"predict has no option {min(unknown)}; it has {', '.join(OPTIONS)}.")
         reading = {name: given.pop(name) for name in READING if name in given}
@@ -116,13 +118,13 @@ class Winner:
         reset = dict.fromkeys(("image", "python") if given.keys() & {"sandbox", "image", "python"} else ())
         settings = validated(Settings, self.settings.model_dump() | reset | {"timeout": None} | given)
         task, seconds = self.dataset.task, self.seconds(len(rows.table))
-        say(
+        logger.info(
             f"Refitting {len(self.members)} program(s) on {task.rows:,} rows to predict {len(rows.table):,}: "
             f"about {duration(round(seconds))}."
         )
         for note in (*self.notes, *rows.notes):
-            say(note)
-        with bench(settings, self.dataset, settings.trusted, say) as (sandbox, memory):
+            logger.info(note)
+        with bench(settings, self.dataset, settings.trusted) as (sandbox, memory):
             limits = Limits(
                 seconds=settings.timeout or max(sizing.LONGEST_UNBUDGETED, 10 * seconds), memory=memory
             )
@@ -141,9 +143,7 @@ class Winner:
                     raise MemberError(last_line(execution.status, execution.log))
                 return execution.submission
 
-            return Refitting(rows, self.validation, stage, run, say).predict(
-                self.members, self.result.calibration
-            )
+            return Refitting(rows, self.validation, stage, run).predict(self.members, self.result.calibration)
 
 
 def _last_fold(dataset: Dataset, plan: Plan) -> tuple[Rows, Rows]:

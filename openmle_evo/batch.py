@@ -73,9 +73,9 @@ class Batch(Record):
 
     @classmethod
     def open(cls, folder: Path) -> "Batch":
-        if (folder / folders.BATCH).is_file():
+        if folders.kind_of(folder) in ("batch", "ablation"):
             return cls.model_validate_json((folder / folders.BATCH).read_bytes())
-        if (folder / folders.TUNING).is_file():
+        if folders.kind_of(folder) == "tuning":
             raise InputError(
                 f"{folder} is a tuning. Its searches are in the folders under {folder / 'runs'}."
             )
@@ -100,11 +100,21 @@ def runs_in(paths: Iterable[Path]) -> list[Path]:
     """
     runs: list[Path] = []
     for path in paths:
-        if (path / folders.TUNING).is_file():
+        if folders.kind_of(path) == "tuning":
             runs += runs_in(stage.parent for stage in sorted(path.glob(f"{folders.RUNS}/*/{folders.BATCH}")))
-        elif (path / folders.BATCH).is_file():
+        elif folders.kind_of(path) in ("batch", "ablation"):
             ordered = (path / order.folder for order in Batch.open(path).orders)
-            runs += filter(folders.holds_a_run, ordered)
+            runs += filter(folders.kind_of, ordered)
         else:
             runs.append(path)
     return list({run.resolve(): run for run in runs}.values())
+
+
+def one_run(folder: Path) -> Path:
+    """Give the folder back, or raise `InputError` if it holds several runs."""
+    if (kind := folders.kind_of(folder)) in ("run", None):
+        return folder
+    example = next((f", such as {run}" for run in runs_in([folder])), ", once one has begun")
+    raise InputError(
+        f"{folder} is {'an' if kind == 'ablation' else 'a'} {kind}; name one of the runs inside it{example}."
+    )

@@ -7,7 +7,7 @@ from openmle_gym.dataset import Dataset
 from openmle_gym.errors import Unscorable
 from openmle_gym.metrics import Array, Weights
 from openmle_gym.predictions import Predictions, calibrated, logarithms
-from openmle_gym.splits import Rows
+from openmle_gym.rows import Rows
 
 FEWEST_ROWS = 200
 STEPS = 30

@@ -78,6 +78,21 @@ class Context(Record):
     """Whether to state the chance of beating the parent."""
 
 
+class Traits(Record):
+    """How the search treats a proposer. One that declares no `traits` has these defaults."""
+
+    costs_tokens: bool = False
+    """It pays a language model for its answers."""
+    instant: bool = False
+    """It answers at once and makes no typos. An answer with nothing new then leaves no node."""
+    sees_data: bool = True
+    """In a private run, its programs may still quote cells, so no model is shown them."""
+    max_share: float | None = None
+    """The largest share of the nodes that it gets. It cannot carry a search alone."""
+    repairable: bool = True
+    """Its failed programs are worth a Debug."""
+
+
 class Proposer(Protocol):
     """Turns moves into programs. The same context gives the same program, as far as the proposer can."""
 
@@ -100,3 +115,15 @@ class Consultant(Protocol):
 
     async def consult(self, context: Context) -> str:
         """The answer to `context.question`; empty if the proposer has none. Raises as `propose` does."""
+
+
+@runtime_checkable
+class Starter(Protocol):
+    """A proposer with programs that run before any other. `context.drafts` numbers the one asked for."""
+
+    first_programs: Sequence[str]
+
+
+def traits_of(proposer: Proposer) -> Traits:
+    declared = getattr(proposer, "traits", None)
+    return declared if isinstance(declared, Traits) else Traits()

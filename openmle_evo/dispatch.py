@@ -7,15 +7,16 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from random import Random
 
-from openmle_evo import memory, syntax
-from openmle_evo.context import Board, Proposer
+from openmle_evo import syntax
+from openmle_evo.context import Proposer, Starter, Traits, traits_of
+from openmle_evo.judge import freeze
 from openmle_evo.move import Move, Ticket
 from openmle_evo.node import Node, Operator, Program
 from openmle_evo.race import Entry
-from openmle_evo.settings import FREE, USER
 from openmle_evo.state import State
 
-TUNER_WAITS = 10
+FIRST_NODES = 10
+"""A proposer with a largest share waits for so many."""
 TRIES = 3
 """For a program that is at hand, but whose moves the machinery keeps failing."""
 
@@ -25,6 +26,7 @@ class Flight:
     """A move that has been asked for and is not yet a node."""
 
     ticket: Ticket
+    traits: Traits
     began: float = field(default_factory=time.monotonic)
     program: Program | None = None
     entry: Entry | None = None
@@ -35,8 +37,13 @@ class Dispatcher:
         self, state: State, proposers: Sequence[Proposer], brief: int, workers: Callable[[], float]
     ) -> None:
         self._state, self._proposers, self._brief, self._workers = state, proposers, brief, workers
-        self._last = state.journal.last_move()
-        self._scripts = [syntax.inspect(script.code).digest for script in state.settings.start_from]
+        self._unrepairable = {one.name for one in proposers if not traits_of(one).repairable}
+        self._first_programs = [
+            (one.name, number, syntax.inspect(code).digest)
+            for one in proposers
+            if isinstance(one, Starter)
+            for number, code in enumerate(one.first_programs)
+        ]
         self._tries: Counter[str] = Counter()
 
     def ask(self, flights: Collection[Flight], seconds_left: float) -> Ticket | None:
@@ -44,7 +51,7 @@ class Dispatcher:
         state, settings = self._state, self._state.settings
         if self.spent(len(flights)):
             return None
-        rng = Random(f"{settings.seed} {self._last + 1} {settings.repeat or ''}".strip())
+        rng = Random(f"{settings.seed} {state.last_move + 1} {settings.repeat or ''}".strip())
         pending = [flight.ticket for flight in flights]
         # A program that is paid for goes first, however many replies are awaited.
         running = [flight for flight in flights if flight.program or flight.ticket.redo]
@@ -52,17 +59,17 @@ class Dispatcher:
             waiting = digest not in state.digests and all(ticket.redo != node.id for ticket in pending)
             if waiting and self._tries[digest] < TRIES and self._has_room(node.proposer, running):
                 self._tries[digest] += 1
-                return self._issue(state.journal.move(node.id).model_copy(update={"redo": node.id}))
-        for number, digest in enumerate(self._scripts):
-            asked = any((ticket.proposer, ticket.drafts) == (USER, number) for ticket in pending)
+                return state.issue(state.journal.move(node.id).model_copy(update={"redo": node.id}))
+        for name, number, digest in self._first_programs:
+            asked = any((ticket.proposer, ticket.drafts) == (name, number) for ticket in pending)
             if asked or digest in state.digests or digest in state.cancelled or self._tries[digest] == TRIES:
                 continue
-            if not self._has_room(USER, flights):
+            if not self._has_room(name, flights):
                 return None
             self._tries[digest] += 1
             # Under a refinement strategy, each script begins a chain of its own.
-            return self._issue(
-                Ticket(operator="draft", chain=-number, id=0, proposer=USER, brief=self._brief, drafts=number)
+            return state.issue(
+                Ticket(operator="draft", chain=-number, id=0, proposer=name, brief=self._brief, drafts=number)
             )
         ready = [proposer for proposer in self._proposers if self._may_ask(proposer, flights, seconds_left)]
         ready.sort(key=lambda one: -state.arms[one.name].promise(rng) if settings.bandit else rng.random())
@@ -73,7 +80,15 @@ class Dispatcher:
                     seconds_left = min(seconds_left, unspent / max(self._workers(), 1))
                 own = (t for t in pending if t.proposer == proposer.name and not t.question)
                 drafting = sum(ticket.operator == "draft" for ticket in own)
-                return self._issue(self._freeze(move, proposer.name, drafting, seconds_left, rng))
+                return freeze(
+                    state,
+                    move,
+                    proposer.name,
+                    self._brief,
+                    state.arms[proposer.name].drafts + drafting,
+                    rng.getrandbits(31),
+                    None if math.isinf(seconds_left) else round(seconds_left),
+                )
         return None
 
     def spent(self, pending: int = 0) -> str | None:
@@ -87,12 +102,19 @@ class Dispatcher:
         """A move like one that was lately dropped is made only if there is no other."""
         strategy, backoff = self._state.strategy, self._state.arms[proposer.name].backoff
 
-        def accepts(operator: Operator, parents: Sequence[Node]) -> bool:
-            avoided = backoff.avoids(operator, [parent.id for parent in parents])
-            return not avoided and proposer.accepts(operator, parents)
+        def takes(operator: Operator, parents: Sequence[Node]) -> bool:
+            hopeless = operator == "debug" and any(
+                parent.proposer in self._unrepairable for parent in parents
+            )
+            return not hopeless and proposer.accepts(operator, parents)
 
-        move = strategy.ask(accepts, pending, rng)
-        return strategy.ask(proposer.accepts, pending, rng) if backoff.failing and not move else move
+        def prefers(operator: Operator, parents: Sequence[Node]) -> bool:
+            return not backoff.avoids(operator, [parent.id for parent in parents]) and takes(
+                operator, parents
+            )
+
+        move = strategy.ask(prefers, pending, rng)
+        return strategy.ask(takes, pending, rng) if backoff.failing and not move else move
 
     def _has_room(self, proposer: str, flights: Collection[Flight]) -> bool:
         """Aim at a little more work in flight than the sandboxes can take, so that none waits.
@@ -118,34 +140,8 @@ class Dispatcher:
             return False
         if not self._has_room(proposer.name, flights):
             return False
-        if proposer.name == "tuner":
-            # It costs so little that it would crowd out the ideas which it needs something to work on.
+        if (share := traits_of(proposer).max_share) is not None:
             nodes = len(self._state.population.nodes)
-            return nodes >= TUNER_WAITS and arm.nodes + len(own) < self._state.settings.tuner_share * nodes
+            return nodes >= FIRST_NODES and arm.nodes + len(own) < share * nodes
         # No tokens go to a reply that would come too late to be judged.
-        return proposer.name in FREE or (arm.thinking or 0) + (arm.running or 0) < seconds_left
-
-    def _freeze(self, move: Move, proposer: str, drafting: int, seconds_left: float, rng: Random) -> Ticket:
-        population, settings = self._state.population, self._state.settings
-        recalls = settings.recall and move.sees == "memory"
-        contends = move.operator == "improve" and not move.question and move.sees != "code"
-        return Ticket(
-            **dict(move),
-            id=0,
-            proposer=proposer,
-            brief=self._brief,
-            cards=tuple(node.id for node in memory.cards(population, move, settings.cards))
-            if recalls
-            else (),
-            board=memory.board(population, move) if recalls and settings.board else Board(),
-            drafts=self._state.arms[proposer].drafts + drafting,
-            seconds_left=None if math.isinf(seconds_left) else round(seconds_left),
-            seed=rng.getrandbits(31),
-            forecast=contends and (settings.forecast or settings.skip_below is not None),
-        )
-
-    def _issue(self, ticket: Ticket) -> Ticket:
-        self._last += 1
-        ticket = ticket.model_copy(update={"id": self._last})
-        self._state.journal.add_move(ticket)
-        return ticket
+        return traits_of(proposer).instant or (arm.thinking or 0) + (arm.running or 0) < seconds_left

@@ -11,7 +11,7 @@ from openmle_gym.calibration import Calibration
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import Unscorable
 from openmle_gym.predictions import Predictions, blend, perfect
-from openmle_gym.splits import Rows
+from openmle_gym.rows import Rows
 
 ROUNDS = 20
 MEMBERS = 8

@@ -1,11 +1,12 @@
 """The run folder: its files, its lock, and writing to it safely."""
 
 import fcntl
-import os
+import json
 import shutil
 import time
+from collections.abc import Collection
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
 import psutil
 
@@ -15,6 +16,8 @@ JOURNAL = "journal.sqlite"
 BEST = "best.py"
 SUBMISSION = "submission.csv"
 REPORT = "report.html"
+FINDINGS = "report.json"
+LOG = "log.txt"
 BATCH = "batch.json"
 TUNING = "tuning.json"
 HARNESS = "harness.toml"
@@ -24,36 +27,35 @@ LOCK = ".lock"
 NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "9p", "fuse", "virtiofs")
 
 
-def holds_a_run(folder: Path) -> bool:
-    return any((folder / name).exists() for name in (JOURNAL, BATCH, TUNING))
+Kind = Literal["run", "batch", "ablation", "tuning"]
+
+
+def kind_of(folder: Path) -> Kind | None:
+    """Tell what a command wrote to this folder, if any did."""
+    if (folder / JOURNAL).is_file():
+        return "run"
+    if (folder / BATCH).is_file():
+        return "ablation" if json.loads((folder / BATCH).read_bytes()).get("contrasts") else "batch"
+    return "tuning" if (folder / TUNING).is_file() else None
 
 
 def refuse_to_overwrite(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; --out needs a folder.")
-    if holds_a_run(folder):
+    if kind_of(folder):
         raise InputError(f"{folder} already holds a run. Use `openmle resume {folder}`, or another --out.")
     for name in (BEST, SUBMISSION, REPORT):
         if (folder / name).exists():
             raise InputError(f"{folder / name} exists and would be overwritten. Choose another --out.")
 
 
-def discard(folder: Path, whole: bool) -> None:
-    """Undo the start of a run that never made a move. `whole` removes the folder too."""
-    for name in (JOURNAL, SUBMISSION, REPORT, LOCK):
-        (folder / name).unlink(missing_ok=True)
-    if whole:
+def discard(folder: Path, found: Collection[Path] | None) -> None:
+    """Undo the start of a run that never made a move. `found` is what the folder held, if it was there."""
+    if found is None:
         shutil.rmtree(folder)
-
-
-def replace(path: Path, content: bytes) -> None:
-    """Readers see the old content or the new, whatever happens to this process or the disk."""
-    draft = path.with_name(f".{path.name}.new")
-    with draft.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+        return
+    for path in {folder / name for name in (JOURNAL, SUBMISSION, REPORT, LOG, LOCK)} - {*found}:
+        path.unlink(missing_ok=True)
 
 
 def lock(folder: Path) -> IO[str]:

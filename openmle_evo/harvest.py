@@ -17,12 +17,13 @@ from openmle_evo.pool import Pool
 from openmle_evo.population import Population
 from openmle_evo.refits import Refit, Refits
 from openmle_evo.result import Result
+from openmle_gym import atomic
 from openmle_gym.calibration import Calibration
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import Unscorable
 from openmle_gym.predictions import Predictions
+from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Limits
-from openmle_gym.splits import Split
 from openmle_gym.trial import Trial
 
 REFIT_WORTH = 0.1
@@ -33,7 +34,7 @@ def submit_constant(folder: Path, dataset: Dataset) -> None:
     """Something to submit until a program works."""
     if len(dataset.test):
         guess = dataset.constant(Split(np.arange(dataset.task.rows), dataset.test))
-        folders.replace(folder / folders.SUBMISSION, dataset.submission(guess))
+        atomic.write(folder / folders.SUBMISSION, dataset.submission(guess))
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Harvest:
         best = self._population.incumbent
         if best is None:
             return
-        folders.replace(self._journal.folder / folders.BEST, self._journal.code(best.id).encode())
+        atomic.write(self._journal.folder / folders.BEST, self._journal.code(best.id).encode())
         if self._journal.result is None:
             blend = self._blend({best.id: 1.0})
             self._publish(blend, self._prepare(blend, 0, None))
@@ -248,7 +249,7 @@ class Harvest:
         if present and not self._may_replace(present, blend, submission.result.score):
             return
         if submission.content:
-            folders.replace(self._journal.folder / folders.SUBMISSION, submission.content)
+            atomic.write(self._journal.folder / folders.SUBMISSION, submission.content)
         self._journal.set(result=submission.result, diagnostics=submission.diagnostics)
 
     def _may_replace(self, present: Result, blend: _Blend, score: float) -> bool:

@@ -6,7 +6,7 @@ import sqlite3
 import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import IO, Any, Literal, Self
+from typing import IO, Any, Literal, Self, TypedDict, TypeVar, Unpack
 
 from openmle_evo import folders
 from openmle_evo.call import Call
@@ -16,6 +16,7 @@ from openmle_evo.move import Answer, Ticket
 from openmle_evo.node import Node, Program
 from openmle_evo.result import Result
 from openmle_evo.settings import Settings
+from openmle_gym import atomic
 from openmle_gym.errors import InputError
 from openmle_gym.record import Record
 from openmle_gym.source import Source
@@ -39,6 +40,26 @@ PRAGMA user_version = {FORMAT};
 PART = 1 << 28  # SQLite refuses a value of more than 1e9 bytes.
 
 State = Literal["running", "finished", "interrupted", "failed"]
+R = TypeVar("R", bound=Record)
+
+
+class Facts(TypedDict, total=False):
+    """What the journal keeps of the run as a whole."""
+
+    source: Source
+    settings: Settings
+    task: Task
+    fingerprint: str
+    sketch: Record
+    competition: str
+    sealed: bytes
+    folds: bytes
+    state: State
+    reason: str
+    cut_short: bool
+    elapsed: float
+    result: Result
+    diagnostics: Record
 
 
 class Journal:
@@ -56,9 +77,10 @@ class Journal:
         """The journal appears whole or not at all."""
         with folders.lock(folder):
             folders.refuse_to_overwrite(folder)
-            draft = folder / f".{JOURNAL}.new"
-            draft.unlink(missing_ok=True)
-            with contextlib.closing(sqlite3.connect(draft)) as database:
+            with (
+                atomic.replacing(folder / JOURNAL) as draft,
+                contextlib.closing(sqlite3.connect(draft)) as database,
+            ):
                 database.executescript(SCHEMA)
                 cls(folder, database).set(
                     source=source,
@@ -68,7 +90,6 @@ class Journal:
                     state="running",
                     elapsed=0.0,
                 )
-            draft.rename(folder / JOURNAL)
 
     @classmethod
     def drive(cls, folder: Path) -> Self:
@@ -100,44 +121,75 @@ class Journal:
 
     # The run as a whole
 
-    def set(self, **facts: Record | str | float | bytes) -> None:
+    def set(self, **facts: Unpack[Facts]) -> None:
+        """Commit these facts together."""
         with self._db:
             for name, value in facts.items():
-                stored = value.model_dump_json() if isinstance(value, Record) else value
-                self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, stored))
+                self._put(name, value.model_dump_json() if isinstance(value, Record) else value)
 
-    def get(self, name: str) -> Any:
-        row = self._db.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
-        return row and row[0]
+    def record(self, name: Literal["sketch", "diagnostics"], kind: type[R]) -> R | None:
+        """Read a fact whose type needs NumPy, which this module does not load."""
+        stored = self._fact(name)
+        return kind.model_validate_json(stored) if stored else None
+
+    @property
+    def fingerprint(self) -> str:
+        return str(self._fact("fingerprint"))
+
+    @property
+    def competition(self) -> str:
+        """The id that `mlebench grade` knows the task by, if any."""
+        return str(self._fact("competition") or "")
+
+    @property
+    def split(self) -> tuple[bytes, bytes] | None:
+        """The sealed rows, and each row's role in each fold, packed. None until the search has begun."""
+        return (sealed, self._fact("folds")) if (sealed := self._fact("sealed")) else None
+
+    @property
+    def reason(self) -> str:
+        """Why the run ended."""
+        return str(self._fact("reason") or "")
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether errors ended it."""
+        return bool(self._fact("cut_short"))
+
+    @property
+    def elapsed(self) -> float:
+        """The seconds that it has used, over all its resumes."""
+        return float(self._fact("elapsed"))
 
     @property
     def source(self) -> Source:
-        return Source.model_validate_json(self.get("source"))
+        return Source.model_validate_json(self._fact("source"))
 
     @property
     def settings(self) -> Settings:
-        return Settings.model_validate_json(self.get("settings"))
+        return Settings.model_validate_json(self._fact("settings"))
 
     @property
     def task(self) -> Task:
-        return Task.model_validate_json(self.get("task"))
+        return Task.model_validate_json(self._fact("task"))
 
     @property
     def result(self) -> Result | None:
-        stored = self.get("result")
+        stored = self._fact("result")
         return Result.model_validate_json(stored) if stored else None
 
     @property
     def state(self) -> State:
         """A run is running only while a driver holds its lock, which the system frees if the driver dies."""
         driven = self._lock is not None or folders.is_locked(self.folder)
-        state: State = self.get("state")
+        state: State = self._fact("state")
         return "interrupted" if state == "running" and not driven else state
 
     def add_templates(self, templates: Record) -> None:
         """Those that a model is asked through. A resume may bring others."""
         text = templates.model_dump_json()
-        self.set(**{f"templates {zlib.crc32(text.encode())}": text})
+        with self._db:
+            self._put(f"templates {zlib.crc32(text.encode())}", text)
 
     def templates(self) -> list[str]:
         """As JSON."""
@@ -238,10 +290,12 @@ class Journal:
         """Its predictions go under the negative of the node's id, and are dropped with the node's own."""
         with self._db:
             self._add_predictions(-node, predictions)
-            self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (f"refit {node}", fault))
+            self._put(f"refit {node}", fault)
 
     def refits(self) -> dict[int, tuple[bytes, str]]:
-        return {-id: (packed, self.get(f"refit {-id}")) for id, packed in self._predictions("id < 0").items()}
+        return {
+            -id: (packed, self._fact(f"refit {-id}")) for id, packed in self._predictions("id < 0").items()
+        }
 
     def nodes(self) -> Iterator[Node]:
         """In the order in which they finished."""
@@ -259,7 +313,13 @@ class Journal:
 
     def program(self, id: int) -> Program:
         node = self.node(id)
-        return Program(code=self.code(id), plan=node.plan, decisions=node.decisions, chance=node.chance)
+        return Program(
+            code=self.code(id),
+            plan=node.plan,
+            decisions=node.decisions,
+            chance=node.chance,
+            family=node.family,
+        )
 
     def predictions(self) -> dict[int, bytes]:
         """The elite's, packed, by node."""
@@ -276,6 +336,13 @@ class Journal:
         ):
             packed[id] = packed.get(id, b"") + part
         return packed
+
+    def _put(self, name: str, value: object) -> None:
+        self._db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (name, value))
+
+    def _fact(self, name: str) -> Any:
+        row = self._one("SELECT value FROM facts WHERE name = ?", name)
+        return row and row[0]
 
     def _one(self, query: str, *parameters: object) -> Any:
         return self._db.execute(query, parameters).fetchone()

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,28 +11,27 @@ from openmle_evo.batch import Batch, Order
 from openmle_evo.clock import Clock
 from openmle_evo.cluster import Cluster
 from openmle_evo.journal import Journal
+from openmle_evo.log_file import logging_to
 from openmle_evo.news import Agenda, announce
 from openmle_evo.pool import Pool, PoolError
 from openmle_evo.reopening import reopen
 from openmle_evo.run import Run
 from openmle_evo.settings import Settings
+from openmle_gym import atomic
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError
 from openmle_gym.grade import mlebench_lines
 from openmle_gym.load import load
+from openmle_gym.logs import logger, prefixed
 from openmle_gym.sandbox.choose import prepare
 from openmle_gym.sandbox.weights import for_task
 from openmle_gym.source import Source
-
-Say = Callable[[str], None]
 
 USUAL_SET_UP = 2.0
 """What preparing the sandbox takes beyond these seconds is a build or a download, and outside the budget."""
 
 
-def launch(
-    batch: Batch, out: Path, cluster: Cluster, started: float, say: Say, data: Path | None = None
-) -> None:
+def launch(batch: Batch, out: Path, cluster: Cluster, started: float, data: Path | None = None) -> None:
     """Runs that are already in `out` are resumed. `started`, on `time.monotonic`, starts a lone run's clock.
 
     Every task is loaded before anything is written, so that a mistake in the last costs no hours.
@@ -50,25 +48,25 @@ def launch(
     for source, order in firsts.items():
         found, dataset = _load(order, out, data)
         for note in dataset.notes:
-            say(note if batch.single else f"{dataset.task.name}: {note}")
+            logger.info(note if batch.single else f"{dataset.task.name}: {note}")
         weights |= dict.fromkeys(for_task(dataset.task))
         hidden += dataset.hidden
         if dataset.answers and dataset.answers.leaderboard and source.task not in batch.ranked:
             batch = batch.model_copy(update={"ranked": (*batch.ranked, source.task)})
     if batch.shares > 1 and (caps := _caps(batch.settings_for(orders[0]))):
-        say(f"The cap is shared equally: a run may use {caps}.")
+        logger.info(f"The cap is shared equally: a run may use {caps}.")
     began = time.monotonic()
     confinement = batch.settings.confinement(tuple(weights), tuple(hidden))
     trusted = all(batch.settings_for(order).trusted for order in orders)
-    sandbox = prepare(confinement, trusted=trusted, say=say)
+    sandbox = prepare(confinement, trusted=trusted)
     started += max(0.0, time.monotonic() - began - USUAL_SET_UP)
 
     async def main() -> None:
-        async with Pool(cluster, batch.settings, sandbox, say) as pool:
+        async with Pool(cluster, batch.settings, sandbox) as pool:
             if batch.single:
-                await _drive(out, found, batch.settings, dataset, pool, started, say, 1.0)
+                await _drive(out, found, batch.settings, dataset, pool, started, 1.0)
             else:
-                await _drive_many(batch, orders, out, data, pool, say)
+                await _drive_many(batch, orders, out, data, pool)
 
     asyncio.run(main())
     if not batch.arms:
@@ -78,8 +76,8 @@ def launch(
 def _load(order: Order, out: Path, data: Path | None) -> tuple[Source, Dataset]:
     """The order's data, and where it is now."""
     folder = out / order.folder
-    if not (folder / folders.JOURNAL).exists():
-        source = relocation.present(order.source, folder, data) if folders.holds_a_run(out) else order.source
+    if not folders.kind_of(folder):
+        source = relocation.present(order.source, folder, data) if folders.kind_of(out) else order.source
         return source, load(source)
     with Journal.read(folder) as journal:
         found = reopen(journal, data)
@@ -91,38 +89,33 @@ def _caps(settings: Settings) -> str:
     return " and ".join(form.format(cap) for form, cap in caps.items() if cap)
 
 
-async def _drive_many(
-    batch: Batch, orders: list[Order], out: Path, data: Path | None, pool: Pool, say: Say
-) -> None:
+async def _drive_many(batch: Batch, orders: list[Order], out: Path, data: Path | None, pool: Pool) -> None:
     lanes = min(batch.settings.parallel, len(orders))
     waiting = iter(orders)
     failures: list[tuple[Order, Exception]] = []
 
     async def lane() -> None:
         for order in waiting:
-
-            def tell(line: str, name: str = order.folder) -> None:
-                say(f"{name}: {line}")
-
             started, settings = time.monotonic(), batch.settings_for(order)
             try:
-                source, dataset = await asyncio.to_thread(_load, order, out, data)
-                await _drive(out / order.folder, source, settings, dataset, pool, started, tell, 1 / lanes)
+                with prefixed(order.folder), logging_to(out / order.folder):
+                    source, dataset = await asyncio.to_thread(_load, order, out, data)
+                    await _drive(out / order.folder, source, settings, dataset, pool, started, 1 / lanes)
             except (PoolError, OSError):
                 raise
             except Exception as error:  # One task's trouble must not cost the others their night.
                 if batch.arms and isinstance(error, InputError):  # The rest would have no pair.
                     raise InputError(f"{order.folder}: {error}") from error
-                tell(f"failed: {error}")
+                logger.info(f"{order.folder}: failed: {error}")
                 failures.append((order, error))
 
     announce(Agenda(runs=len(batch.orders), left=len(orders)))
     await pool.ready()
     with folders.lock(out):
-        folders.replace(out / folders.BATCH, batch.model_dump_json(indent=2).encode())
+        atomic.write(out / folders.BATCH, batch.model_dump_json(indent=2).encode())
         await asyncio.gather(*(lane() for _ in range(lanes)))
     for order, error in failures:
-        if (out / order.folder / folders.JOURNAL).exists():
+        if folders.kind_of(out / order.folder):
             with Journal.read(out / order.folder) as journal:
                 if journal.state == "finished":  # As it was before, so nothing else would show the failure.
                     raise error
@@ -135,23 +128,22 @@ async def _drive(
     dataset: Dataset,
     pool: Pool,
     started: float,
-    say: Say,
     share: float,
 ) -> None:
-    new, had_folder = not (folder / folders.JOURNAL).exists(), folder.exists()
+    new, found = not folders.kind_of(folder), {*folder.iterdir()} if folder.is_dir() else None
     with ExitStack() as stack:
         if new:
             Journal.create(folder, source, settings, dataset.task, dataset.fingerprint)
         journal = stack.enter_context(Journal.drive(folder))
         stack.callback(pool.release, dataset)
         journal.set(source=source)
-        clock = Clock(started - journal.get("elapsed"), settings.wall)
+        clock = Clock(started - journal.elapsed, settings.wall)
         try:
-            await Run(journal, settings, dataset, pool, clock, say, share).drive()
+            await Run(journal, settings, dataset, pool, clock, share).drive()
         except (InputError, PoolError):
             if new and not journal.last_move():  # Nothing is lost, and the mended command can use the folder.
                 stack.close()
-                folders.discard(folder, whole=not had_folder)
+                folders.discard(folder, found)
             raise
 
 
@@ -161,22 +153,22 @@ def _list_for_grading(batch: Batch, out: Path) -> None:
     for order in batch.orders:
         if (path := out / order.folder / folders.SUBMISSION).exists():
             with Journal.read(path.parent) as journal:
-                if competition := journal.get("competition"):
+                if competition := journal.competition:
                     submissions[order.seed][competition] = path
     for seed, paths in submissions.items():
         name = "mlebench.jsonl" if batch.settings.seeds == 1 else f"mlebench.seed{seed}.jsonl"
-        folders.replace(out / name, mlebench_lines(paths).encode())
+        atomic.write(out / name, mlebench_lines(paths).encode())
 
 
 def _over(folder: Path, settings: Settings) -> bool:
     """Whether the run has finished under these very budgets."""
-    if not (folder / folders.JOURNAL).exists():
+    if not folders.kind_of(folder):
         return False
     with Journal.read(folder) as journal:
         if journal.settings.budgets != settings.budgets:
-            if journal.state == "finished" and journal.get("elapsed") > (settings.wall or float("inf")) - 2:
+            if journal.state == "finished" and journal.elapsed > (settings.wall or float("inf")) - 2:
                 raise InputError(
                     f"{folder} has used up its time. Give a larger --budget: it is the run's total."
                 )
             return False
-        return journal.state == "finished" and not journal.get("cut_short")
+        return journal.state == "finished" and not journal.cut_short

@@ -78,9 +78,9 @@ class Sketch(Record):
             with suppress(InputError):
                 found = reopen(journal)
                 return cls.of_task(found.source, found.dataset)
-            if stored := journal.get("sketch"):
-                return cls.model_validate_json(stored)
-            return cls(fingerprint=journal.get("fingerprint"), names=_smallest(_name_hashes(journal.task)))
+            if stored := journal.record("sketch", cls):
+                return stored
+            return cls(fingerprint=journal.fingerprint, names=_smallest(_name_hashes(journal.task)))
 
     @property
     def key(self) -> str:

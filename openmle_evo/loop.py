@@ -3,21 +3,21 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from openmle_evo import syntax
 from openmle_evo.backoff import PATIENCE
 from openmle_evo.clock import Clock
-from openmle_evo.context import Brief, Consultant, Context, Proposer
+from openmle_evo.context import Brief, Consultant, Context, Proposer, Starter, traits_of
 from openmle_evo.dispatch import Dispatcher, Flight
+from openmle_evo.judge import Judge, admit
 from openmle_evo.model.spend import Exhausted
 from openmle_evo.move import Answer, Ticket
 from openmle_evo.node import Node, Program
 from openmle_evo.pool import PoolError
-from openmle_evo.race import Entry, Finish, Race
-from openmle_evo.settings import FREE, USER
+from openmle_evo.race import Finish, Race
 from openmle_evo.state import State
 from openmle_gym.errors import InfrastructureError, InputError, PermanentError
+from openmle_gym.logs import logger
 
 ANSWER = 4000
 LOST_SHARE = 0.1
@@ -45,14 +45,16 @@ class Loop:
         workers: Callable[[], float],
         clock: Clock,
         on_node: Callable[[Node], None],
-        say: Callable[[str], None],
     ) -> None:
-        self._state, self._journal, self._brief, self._race = state, state.journal, brief, race
-        self._clock, self._on_node, self._say = clock, on_node, say
-        if state.settings.refines and not (proposers := [p for p in proposers if isinstance(p, Consultant)]):
-            raise InputError(f"{state.settings.strategy} needs a language model; name one with --model.")
+        self._state, self._journal, self._brief = state, state.journal, brief
+        self._judge = Judge(state, race)
+        self._clock, self._on_node = clock, on_node
+        if state.settings.refines:
+            proposers = [one for one in proposers if isinstance(one, Consultant | Starter)]
+            if not any(isinstance(one, Consultant) for one in proposers):
+                raise InputError(f"{state.settings.strategy} needs a language model; name one with --model.")
         self._proposers = {proposer.name: proposer for proposer in proposers}
-        self._models = {model.name for model in state.settings.language_models}
+        self._traits = {proposer.name: traits_of(proposer) for proposer in proposers}
         self._brief_id = self._journal.add_brief(brief)
         self._dispatcher = Dispatcher(state, proposers, self._brief_id, workers)
         self.flights: dict[asyncio.Task[None], Flight] = {}
@@ -64,7 +66,7 @@ class Loop:
         flights = self.flights
 
         def launch(ticket: Ticket) -> None:
-            flight = Flight(ticket)
+            flight = Flight(ticket, self._traits[ticket.proposer])
             flights[asyncio.create_task(self._fly(flight))] = flight
 
         try:
@@ -95,7 +97,11 @@ class Loop:
             self._commit(flight, Finish("cancelled"))
         if spent := self._dispatcher.spent():
             return Ending(f"the budget of {spent} is spent")
-        backoffs = {name: self._state.arms[name].backoff for name in self._proposers if name != "tuner"}
+        backoffs = {
+            name: self._state.arms[name].backoff
+            for name, traits in self._traits.items()
+            if traits.max_share is None
+        }
         now = self._clock.elapsed
         failing = {
             name: backoff.cause
@@ -106,7 +112,7 @@ class Loop:
         if len(failing) + len(resting) == len(backoffs):
             if failing:
                 return Ending(f"errors ended the search: {'; '.join(failing.values())}", by_errors=True)
-            if paid := [name for name in resting if name in self._models]:
+            if paid := [name for name in resting if self._traits[name].costs_tokens]:
                 reason = f"{PATIENCE} calls in a row to {' and '.join(paid)} gave no new working program"
                 return Ending(reason, fruitless=True)
         if out_of_time or self._capped:
@@ -119,7 +125,7 @@ class Loop:
         ticket = flight.ticket
         arm = self._state.arms[ticket.proposer]
         backoff, asks = arm.backoff, ticket.redo is None
-        if asks and (ticket.proposer not in FREE or backoff.failing):
+        if asks and (not flight.traits.instant or backoff.failing):
             await asyncio.sleep(backoff.pause(self._clock.elapsed))
         began = time.monotonic()
         try:
@@ -135,7 +141,8 @@ class Loop:
                 arm.thought(calls[-1].seconds if calls else time.monotonic() - began)
             if calls:
                 backoff.answered()
-            finish = await self._judge(flight, flight.program)
+            flight.entry = admit(ticket.id, flight.program, may_have_typos=not flight.traits.instant)
+            finish = await self._judge.run(flight.program, flight.entry)
         except Exhausted as cap:
             self._capped = str(cap)
             return
@@ -151,9 +158,7 @@ class Loop:
             backoff.fruitless = 0
         else:
             backoff.fruitless += len(calls) or 1
-        if (
-            nothing_new and ticket.proposer in FREE
-        ):  # Nothing was paid for, so there is nothing to account for.
+        if nothing_new and flight.traits.instant:  # Nothing was paid for, so there is nothing to account for.
             self._journal.drop_move(ticket.id)
         else:
             self._commit(flight, finish)
@@ -161,7 +166,7 @@ class Loop:
     def _drop(self, ticket: Ticket, error: InfrastructureError) -> None:
         backoff = self._state.arms[ticket.proposer].backoff
         if not backoff.failing or str(error) != backoff.cause:
-            self._say(f"Move {ticket.id} was dropped: {error}")
+            logger.info(f"Move {ticket.id} was dropped: {error}")
         self._journal.drop_move(ticket.id)
         backoff.failed(str(error), self._clock.elapsed, timed=bool(self._clock.budget))
         backoff.avoid(ticket)
@@ -171,9 +176,6 @@ class Loop:
     async def _propose(self, ticket: Ticket) -> Program:
         if ticket.redo is not None:
             return self._journal.program(ticket.redo)
-        if ticket.proposer == USER:
-            script = self._state.settings.start_from[ticket.drafts]
-            return Program(code=script.code, plan=f"The user's own solution, {script.name}.")
         return await self._proposers[ticket.proposer].propose(self._context(ticket))
 
     async def _consult(self, ticket: Ticket) -> None:
@@ -193,41 +195,17 @@ class Loop:
     def _context(self, ticket: Ticket) -> Context:
         return self._journal.context(ticket, self._brief if ticket.brief == self._brief_id else None)
 
-    async def _judge(self, flight: Flight, program: Program) -> Finish:
-        if not program.code.strip():
-            return Finish("no_program", program.plan)
-        found, digests = syntax.inspect(program.code), self._state.digests
-        # A recipe may call on one family to prepare for another, which its syntax tree cannot tell.
-        if flight.ticket.proposer == "recipes" and program.decisions:
-            found = replace(found, family=str(program.decisions["family"]))
-        elif flight.ticket.proposer == "tuner":
-            found = replace(found, family=self._state.population.nodes[flight.ticket.parents[0]].family)
-        flight.entry = Entry(flight.ticket.id, program.code, found, flight.ticket.proposer not in FREE)
-        if found.digest in digests:
-            return Finish("duplicate", f"The same program as node {digests[found.digest]}.")
-        if found.error:
-            return Finish("error", found.error)
-        if program.chance is not None and program.chance < (self._state.settings.skip_below or 0):
-            return Finish("skipped", f"[Not run: its stated chance of a gain was {program.chance:.0%}]")
-        digests[found.digest] = flight.ticket.id
-        try:
-            return await self._race.run(flight.entry)
-        finally:
-            del digests[found.digest]
-
-    def _is_blind(self, proposer: str) -> bool:
-        """Whether it writes from nothing but the parents' code and a private run's prompts."""
-        return self._brief.private and proposer in {*self._models, "tuner"}
-
     def _commit(self, flight: Flight, finish: Finish) -> None:
         ticket, program, entry = flight.ticket, flight.program, flight.entry
         assert program is not None
         population = self._state.population
-        blind = self._is_blind(ticket.proposer) and all(population.nodes[p].shareable for p in ticket.parents)
+        blind = self._brief.private and not flight.traits.sees_data
+        shareable = blind and all(population.nodes[parent].shareable for parent in ticket.parents)
         node = self._state.conclude(
-            ticket, program, entry, finish, finished=self._clock.elapsed, shareable=blind
+            ticket, program, entry, finish, finished=self._clock.elapsed, shareable=shareable
         )
         if node is population.incumbent:
-            for name in self._proposers.keys() - self._models:  # It gives them something new to work on.
-                self._state.arms[name].backoff.fruitless = 0
+            for name, traits in self._traits.items():
+                if not traits.costs_tokens:  # A new best gives it something new to work on.
+                    self._state.arms[name].backoff.fruitless = 0
         self._on_node(node)

@@ -26,6 +26,8 @@ class Program(Record):
     decisions: Decisions | None = None
     chance: float | None = None
     """Of beating the parent, as the proposer stated it when asked."""
+    family: str = ""
+    """The method that it belongs to, if that is not to be read from its code."""
 
 
 class Node(Record):

@@ -6,7 +6,6 @@ import itertools
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
@@ -23,8 +22,9 @@ from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError, InputError
 from openmle_gym.evaluator import Outcome
 from openmle_gym.load import restore
+from openmle_gym.logs import logger
+from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Environment, Limits, SandboxSettings
-from openmle_gym.splits import Split
 
 T = TypeVar("T")
 
@@ -56,10 +56,8 @@ class Pool:
 
     shape: Shape
 
-    def __init__(
-        self, cluster: Cluster, compute: Compute, sandbox: SandboxSettings, say: Callable[[str], None]
-    ) -> None:
-        self._cluster, self._compute, self._sandbox, self._say = cluster, compute, sandbox, say
+    def __init__(self, cluster: Cluster, compute: Compute, sandbox: SandboxSettings) -> None:
+        self._cluster, self._compute, self._sandbox = cluster, compute, sandbox
         self._jobs: asyncio.PriorityQueue[_Job] = asyncio.PriorityQueue()
         self._order = itertools.count()
         self._workers: set[asyncio.Task[None]] = set()
@@ -121,7 +119,7 @@ class Pool:
             for ended in (await asyncio.wait(self._workers, timeout=1))[0]:
                 ended.result()
             if self._cluster.died:
-                self._say("Ray died. Starting it again.")
+                logger.info("Ray died. Starting it again.")
                 await self._dismiss()
                 self._parcels.clear()
                 await self._cluster.connect()
@@ -154,7 +152,7 @@ class Pool:
                 if not self._environment.done() and pause > 0.1:
                     raise InfrastructureError(f"No worker could start: {cause}") from error
                 if cause != self.trouble:
-                    self._say(f"A worker was lost and its work will be run again: {cause}")
+                    logger.info(f"A worker was lost and its work will be run again: {cause}")
                 self.trouble = cause
             finally:
                 if started and not self._cluster.died:

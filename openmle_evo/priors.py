@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
@@ -17,6 +17,7 @@ from openmle_evo.recipes.recipe import unusual
 from openmle_evo.reopening import reopen
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError
+from openmle_gym.logs import logger
 from openmle_gym.record import Record
 from openmle_gym.task import Kind, Task
 
@@ -93,7 +94,7 @@ def read(path: Path | None = None) -> Priors:
         raise InputError(f"{path} is not a file of priors; make one with `openmle priors`.") from error
 
 
-def distil(folders: Sequence[Path], say: Callable[[str], None] = lambda line: None) -> Priors:
+def distil(folders: Sequence[Path]) -> Priors:
     """A run must be finished, and its data at hand. A batch's other runs are left out, and named."""
     priors = []
     for run in runs_in(folders):
@@ -102,7 +103,7 @@ def distil(folders: Sequence[Path], say: Callable[[str], None] = lambda line: No
         except InputError as error:
             if run in folders:
                 raise
-            say(f"Left out: {error}")
+            logger.info(f"Left out: {error}")
     if not priors:
         raise InputError("There is no finished run to learn from in these folders.")
     return Priors(priors=tuple(priors))

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from openmle_evo.clock import Clock, duration
@@ -10,8 +10,8 @@ from openmle_evo.context import Brief
 from openmle_evo.dispatch import Flight
 from openmle_evo.news import Glance, announce
 from openmle_evo.node import Node
-from openmle_evo.settings import FREE
 from openmle_evo.state import State
+from openmle_gym.logs import logger
 
 BEAT = 0.5
 QUIET = 60.0
@@ -20,8 +20,8 @@ QUIET = 60.0
 class Progress:
     """Keeps running totals, so that a glance does not go through the nodes."""
 
-    def __init__(self, state: State, clock: Clock, say: Callable[[str], None]) -> None:
-        self._state, self._clock, self._say = state, clock, say
+    def __init__(self, state: State, clock: Clock) -> None:
+        self._state, self._clock = state, clock
         self._spoke = clock.elapsed
         self._tally: Counter[tuple[str, str]] = Counter()
         self._records: list[tuple[float, float]] = []
@@ -42,7 +42,7 @@ class Progress:
             announce(self._glance(ended=True))
 
     def begin(self, brief: Brief, sealed: int, workers: int, proposers: Sequence[str]) -> None:
-        self._say(
+        logger.info(
             f"Searching with {', '.join(proposers)} on {workers} worker(s): {brief.folds} fold(s), "
             f"{sealed:,} rows sealed; an execution gets {brief.environment.cores} core(s), "
             f"{duration(brief.limits.seconds)} and {brief.limits.memory / 1e9:.1f} GB."
@@ -74,13 +74,17 @@ class Progress:
 
     def _line(self, text: str) -> None:
         self._spoke = self._clock.elapsed
-        self._say(f"{duration(self._spoke):>8}  {text}")
+        logger.info(f"{duration(self._spoke):>8}  {text}")
 
     def _glance(self, ended: bool) -> Glance:
         state, flights = self._state, self.flights
         prompt, completion, dollars = state.journal.spent()
         budgets = state.settings.budgets | {"budget": self._clock.budget}
-        awaited = (flight.ticket.proposer for flight in flights or () if flight.program is None)
+        awaited = (
+            flight.ticket.proposer
+            for flight in flights or ()
+            if flight.program is None and not flight.traits.instant
+        )
         return Glance(
             folder=state.journal.folder,
             task=state.population.task.name,
@@ -97,7 +101,7 @@ class Progress:
             tally=dict(self._tally),
             records=tuple(self._records),
             best=self._best,
-            writing=Counter(name for name in awaited if name not in FREE),
+            writing=Counter(awaited),
         )
 
 

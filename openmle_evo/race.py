@@ -15,8 +15,9 @@ from openmle_evo.syntax import Syntax
 from openmle_gym.errors import Unscorable
 from openmle_gym.evaluator import Outcome
 from openmle_gym.predictions import Predictions
+from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Limits
-from openmle_gym.splits import Split, subsample
+from openmle_gym.splits import subsample
 from openmle_gym.trial import Trial
 
 SAMPLE_ROWS = 500

@@ -14,8 +14,8 @@ from openmle_gym import agreement
 from openmle_gym.errors import InfrastructureError
 from openmle_gym.evaluator import Outcome
 from openmle_gym.predictions import Predictions, pack, perfect, unpack
+from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Limits, last_line
-from openmle_gym.splits import Split
 from openmle_gym.trial import Trial
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 from openmle_evo.clock import Clock
@@ -16,29 +15,28 @@ from openmle_evo.pool import Pool
 from openmle_evo.run import Run
 from openmle_evo.settings import Settings
 from openmle_gym.load import load
+from openmle_gym.logs import logger
 from openmle_gym.sandbox.choose import prepare
 from openmle_gym.sandbox.weights import for_task
 from openmle_gym.source import Source
 
 
-def rehearse(
-    source: Source, settings: Settings, cluster: Cluster, say: Callable[[str], None]
-) -> list[Message]:
+def rehearse(source: Source, settings: Settings, cluster: Cluster) -> list[Message]:
     """For the first model or, if none is named, for any that takes the full prompts."""
     if not settings.models:
-        say("No --model is named, so this search would send nothing. A model would get this:")
+        logger.info("No --model is named, so this search would send nothing. A model would get this:")
         settings = settings.model_copy(update={"models": (ModelSettings(name="any"),)})
     dataset = load(source)
     for note in dataset.notes:
-        say(note)
+        logger.info(note)
     templates = for_model(settings.models[0], settings.templates).templates
-    sandbox = prepare(settings.confinement(for_task(dataset.task), dataset.hidden), trusted=False, say=say)
+    sandbox = prepare(settings.confinement(for_task(dataset.task), dataset.hidden), trusted=False)
 
     async def main(folder: Path) -> list[Message]:
         Journal.create(folder, source, settings, dataset.task, dataset.fingerprint)
         with Journal.drive(folder) as journal:
-            async with Pool(cluster, settings, sandbox, say) as pool:
-                run = Run(journal, settings, dataset, pool, Clock(time.monotonic(), settings.wall), say)
+            async with Pool(cluster, settings, sandbox) as pool:
+                run = Run(journal, settings, dataset, pool, Clock(time.monotonic(), settings.wall))
                 return render(await run.first_move(), templates)
 
     with tempfile.TemporaryDirectory() as folder:

@@ -17,8 +17,9 @@ from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.load import gather
 from openmle_gym.predictions import unpack
 from openmle_gym.question import ask
+from openmle_gym.rows import Rows, Split
 from openmle_gym.source import Source, TrainingSource
-from openmle_gym.splits import Plan, Rows, Split
+from openmle_gym.splits import Plan
 from openmle_gym.task import Task
 
 
@@ -46,9 +47,10 @@ def reopen_training(journal: Journal, data: Path | None = None) -> Reopened:
 
 
 def stored_plan(journal: Journal) -> Plan:
-    roles = unpack(journal.get("folds"))
+    assert journal.split
+    sealed, roles = map(unpack, journal.split)
     folds = (Split(np.flatnonzero(role == 1), np.flatnonzero(role == 2)) for role in roles)
-    return Plan(unpack(journal.get("sealed")), tuple(folds))
+    return Plan(sealed, tuple(folds))
 
 
 def _first(
@@ -72,7 +74,7 @@ def _first(
 
 def _whole(journal: Journal, source: Source) -> Reopened | None:
     found = _assembled(source, journal.task)
-    return found if found.dataset.fingerprint == journal.get("fingerprint") else None
+    return found if found.dataset.fingerprint == journal.fingerprint else None
 
 
 def _labelled(journal: Journal, source: Source) -> Reopened | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from openmle_evo import priors, sizing
 from openmle_evo.clock import Clock
 from openmle_evo.context import Brief, Context, Proposer
 from openmle_evo.harvest import Harvest, submit_constant
-from openmle_evo.journal import Journal
+from openmle_evo.journal import Facts, Journal
 from openmle_evo.likeness import Sketch
 from openmle_evo.loop import Ending, Loop
 from openmle_evo.node import Decisions, Node
@@ -23,6 +23,7 @@ from openmle_evo.race import Race
 from openmle_evo.reopening import stored_plan
 from openmle_evo.settings import Settings
 from openmle_evo.state import State
+from openmle_gym import staging
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError
 from openmle_gym.predictions import pack
@@ -46,15 +47,16 @@ class Run:
         dataset: Dataset,
         pool: Pool,
         clock: Clock,
-        say: Callable[[str], None],
         share: float = 1.0,
     ) -> None:
         self._journal, self._settings, self._dataset, self._pool = journal, settings, dataset, pool
-        self._clock, self._say, self._share = clock, say, share
-        self._before = {name: journal.get(name) or "" for name in ("state", "reason", "settings", "elapsed")}
+        self._clock, self._share = clock, share
+        self._before = Facts(
+            state=journal.state, reason=journal.reason, settings=journal.settings, elapsed=journal.elapsed
+        )
         journal.set(settings=settings)
         self._state = State(journal, dataset.task)
-        self._progress = Progress(self._state, clock, say)
+        self._progress = Progress(self._state, clock)
 
     async def drive(self) -> None:
         """Search, and record how that ended. If it raises, the run is there to be resumed.
@@ -62,7 +64,7 @@ class Run:
         A finished run stays as it was if errors keep a resume from adding a node.
         """
         journal, population = self._journal, self._state.population
-        nodes, restored = len(population.nodes), {}
+        nodes, restored = len(population.nodes), Facts()
         journal.set(state="running", competition=self._dataset.competition or "", reason="")
         try:
             if not population.incumbent:
@@ -72,14 +74,17 @@ class Run:
                 ending = await self._search()
             if ending.by_errors and self._is_as_finished(nodes):
                 raise InfrastructureError(f"{journal.folder} is unchanged, since {ending.reason}")
-            state = "interrupted" if ending.by_errors else "finished"
-            state = "failed" if ending.fruitless or not population.incumbent else state
-            journal.set(state=state, reason=ending.reason, cut_short=ending.by_errors)
+            failed = ending.fruitless or not population.incumbent
+            journal.set(
+                state="failed" if failed else "interrupted" if ending.by_errors else "finished",
+                reason=ending.reason,
+                cut_short=ending.by_errors,
+            )
         except Exception:
-            restored = self._before if self._is_as_finished(nodes) else {}
+            restored = self._before if self._is_as_finished(nodes) else Facts()
             raise
         finally:
-            journal.set(**{"elapsed": self._clock.elapsed} | restored)
+            journal.set(**Facts(elapsed=self._clock.elapsed) | restored)
 
     async def first_move(self) -> Context:
         """The context of a first draft. No proposer is asked and nothing runs."""
@@ -97,7 +102,9 @@ class Run:
             starts, notes = self._priors()
             try:
                 async with asyncio.timeout(None if math.isinf(self._left()) else self._left()):
-                    team = await stack.enter_async_context(proposers(settings, state, starts, self._say))
+                    team = await stack.enter_async_context(
+                        proposers(settings, self._journal, state.seen, starts)
+                    )
                     environment = await self._pool.ready()
             except TimeoutError:
                 if state.population.incumbent:
@@ -117,7 +124,7 @@ class Run:
         folds = len(trial.plan.folds)
         timeout = settings.timeout or sizing.timeout(dataset.task, folds, self._seconds_per_worker())
         limits = Limits(seconds=timeout, memory=self._pool.shape.memory)
-        preview = dataset.preview(trial.splits[0])
+        preview = staging.preview(dataset, trial.splits[0])
         return Brief(
             task=dataset.task,
             preview=preview,
@@ -139,7 +146,7 @@ class Run:
             self._progress.node(node)
 
         race = Race(self._pool, trial, brief.limits, state.population, state.predictions, self._settings)
-        loop = Loop(state, brief, team, race, self._workers, self._clock, on_node, self._say)
+        loop = Loop(state, brief, team, race, self._workers, self._clock, on_node)
         self._progress.flights = loop.flights.values()
         budget = self._clock.budget or math.inf
 
@@ -168,7 +175,7 @@ class Run:
     def _trial(self) -> Trial:
         """The split is made once and journalled, so no resume and no later version can change it."""
         journal, task = self._journal, self._dataset.task
-        if journal.get("sealed") is None:
+        if journal.split is None:
             seconds = self._seconds_per_worker()
             core_seconds = seconds and seconds * self._workers() * self._pool.shape.cores
             made = plan(

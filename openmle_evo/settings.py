@@ -17,12 +17,10 @@ from openmle_gym.sandbox.base import SandboxSettings
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 PART = r"(\d+(?:\.\d+)?) ?([smhd])"
 DEFAULT_BUDGET = 600.0
-FREE = ("recipes", "tuner")
-"""The proposers that cost no tokens."""
+BUILT_IN = ("recipes", "tuner", "user")
+"""The names of the proposers that are always ours."""
 PRIMER = "primer"
-"""Is named as a model is, but is none."""
-USER = "user"
-"""Stands as the proposer of the user's own scripts."""
+"""`--model primer` selects a built-in proposer, not a language model."""
 LONGEST_GOAL = 10_000
 
 Refinement = Literal["self-refine", "critic", "reflexion", "autoreason"]
@@ -149,8 +147,8 @@ class Settings(Budgets, Compute, Policy):
         names = [model.name for model in self.models]
         if not (names or self.recipes or self.proposers):
             raise ValueError("with recipes off, name at least one model")
-        if len({*names, *FREE, USER}) <= len(names) + len(FREE):
-            raise ValueError(f"models need distinct names, other than {', '.join(FREE)} and {USER}")
+        if len({*names, *BUILT_IN}) < len(names) + len(BUILT_IN):
+            raise ValueError(f"models need distinct names, other than {', '.join(BUILT_IN)}")
         if self.refines and self.private and (self.start_from or self.proposers):
             raise ValueError(
                 f"{self.strategy} shows the model every program, so a private run can hold none of yours"

@@ -40,7 +40,7 @@ def divide(compute: Compute, machines: Sequence[Machine]) -> Shape:
     """Unless told otherwise: up to eight workers on a machine, which share its cores and memory evenly."""
     machines = [machine for machine in machines if machine[1] >= compute.gpus_per_run]
     if not machines:
-        raise InputError(f"No machine has {compute.gpus_per_run} GPU(s) and a core; lower --gpus-per-run.")
+        raise InputError(f"No machine has {compute.gpus_per_run} GPU(s) and a core.", "lower --gpus-per-run")
     cores, gpus, memory = min(machines)
     each = -(-compute.workers // len(machines)) if compute.workers else min(cores, MOST_BY_DEFAULT)
     if compute.gpus_per_run:
@@ -52,7 +52,7 @@ def divide(compute: Compute, machines: Sequence[Machine]) -> Shape:
     shape = Shape(max(cpus, 0.01), compute.gpus_per_run, compute.memory or share, compute.workers)
     if not shape.count(machines):
         raise InputError(
-            f"No machine has room for {shape.cores} core(s) and {shape.memory / 1e9:.1f} GB at once; "
-            "lower --cpus-per-run or --memory."
+            f"No machine has room for {shape.cores} core(s) and {shape.memory / 1e9:.1f} GB at once.",
+            "lower --cpus-per-run or --memory",
         )
     return shape

@@ -31,6 +31,7 @@ class State:
         self.cancelled: dict[str, Node] = {}
         """By digest: programs that were paid for and never judged."""
         self.sandbox_seconds = 0.0
+        self.last_move = journal.last_move()
         self.predictions = {id: unpack(packed) for id, packed in journal.predictions().items()}
         """The elite's and the ensemble's, and with `history` the past incumbents'."""
         self._history: set[int] = set()
@@ -42,6 +43,13 @@ class State:
 
     def seen(self, code: str) -> bool:
         return syntax.inspect(code).digest in self.digests
+
+    def issue(self, ticket: Ticket) -> Ticket:
+        """Give the move the next id, and journal it."""
+        self.last_move += 1
+        ticket = ticket.model_copy(update={"id": self.last_move})
+        self.journal.add_move(ticket)
+        return ticket
 
     def conclude(
         self, ticket: Ticket, program: Program, entry: "Entry | None", finish: "Finish", **fields: Any

@@ -34,14 +34,14 @@ def of_run(folder: Path) -> dict[str, Any]:
         prompt, completion, dollars = journal.spent()
         return {
             "state": state,
-            "reason": journal.get("reason") or None,
+            "reason": journal.reason or None,
             "task": task.name,
             "metric": task.metric,
             "higher_is_better": task.higher_is_better,
             "estimate": result and result.estimate,
             "best": best and best.id,
             "result": result and result.model_dump(mode="json"),
-            "seconds": journal.get("elapsed"),
+            "seconds": journal.elapsed,
             "tokens": {"prompt": prompt, "completion": completion},
             "dollars": dollars,
             "nodes": [{name: getattr(n, name) for name in SHOWN} for n in sorted(nodes, key=lambda n: n.id)],
@@ -69,7 +69,7 @@ def of_batch(folder: Path) -> dict[str, Any]:
             "result": None,
             "nodes": [],
         }
-        if (folder / order.folder / folders.JOURNAL).exists():
+        if folders.kind_of(folder / order.folder):
             run = of_run(folder / order.folder)
         runs.append({**run, "folder": order.folder, "seed": order.seed, "nodes": len(run["nodes"])})
         if order.source.task in batch.ranked:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 
-from openmle_evo.context import Context
+from openmle_evo.context import Context, Traits
 from openmle_evo.node import Node, Operator, Program
 
 DRAWS = 20
@@ -80,8 +80,11 @@ class Tuner:
     name = "tuner"
     concurrency = 1
 
-    def __init__(self, seen: Callable[[str], bool]) -> None:
+    def __init__(self, seen: Callable[[str], bool], max_share: float = 0.2) -> None:
         self._seen = seen
+        # It costs so little that it would crowd out the ideas which it needs to work on, and a bad value is
+        # cheaper to forget than to mend.
+        self.traits = Traits(instant=True, sees_data=False, max_share=max_share, repairable=False)
 
     def accepts(self, operator: Operator, parents: Sequence[Node]) -> bool:
         return operator == "improve"
@@ -100,7 +103,9 @@ class Tuner:
                 edited = edited[: knob.start] + repr(new).encode() + edited[knob.end :]
             if changes and not self._seen(edited.decode()):
                 plan = ", ".join(f"{knob.name} from {knob.value} to {new}" for knob, new in changes)
-                return Program(code=edited.decode(), plan=f"Tune {plan}")
+                return Program(
+                    code=edited.decode(), plan=f"Tune {plan}", family=context.parents[0].node.family
+                )
         return Program(code="", plan="Every change that the tuner drew was tried already.")
 
 

@@ -7,10 +7,10 @@ import ray
 from openmle_evo import shipping
 from openmle_gym.dataset import Dataset
 from openmle_gym.evaluator import Evaluator, Outcome
+from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Environment, Limits, SandboxSettings
 from openmle_gym.sandbox.choose import open_sandbox
 from openmle_gym.sandbox.cores import claim
-from openmle_gym.splits import Split
 
 DATASETS = 4
 

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from filelock import FileLock
 
-from openmle_gym import folders
+from openmle_gym import atomic, folders
 from openmle_gym.unpacking import is_archive, unpack
 
 
@@ -33,13 +33,8 @@ def cached(
     folder = folders.cache(shelf) / hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:24]
     with FileLock(folder.with_suffix(".lock")):
         if not is_whole(folder):
-            partial = folder.with_suffix(".partial")
-            for leftover in (folder, partial):
-                shutil.rmtree(leftover, ignore_errors=True)
-            partial.mkdir()
-            try:
-                fill(partial)
-                partial.rename(folder)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            with atomic.replacing(folder) as draft:
+                draft.mkdir()
+                fill(draft)
     return folder

@@ -25,9 +25,10 @@ from openmle_gym.metrics import Weights
 from openmle_gym.names import listing
 from openmle_gym.predictions import perfect
 from openmle_gym.question import Question, ask, read_answers
+from openmle_gym.rows import Split
 from openmle_gym.sample_weights import likely_weights, read_weights, weight_name
 from openmle_gym.side_tables import read_extras
-from openmle_gym.splits import Split, subsample
+from openmle_gym.splits import subsample
 from openmle_gym.structure import read_structure
 from openmle_gym.task import Task
 from openmle_gym.template import make_template

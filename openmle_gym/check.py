@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from openmle_gym import folders
+from openmle_gym import folders, staging
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError, InvalidSubmission, Unscorable
 from openmle_gym.leaks import giveaways
 from openmle_gym.names import listing, match
 from openmle_gym.predictions import as_columns, perfect
-from openmle_gym.splits import Split, plan
+from openmle_gym.rows import Split
+from openmle_gym.splits import plan
 from openmle_gym.submission import class_indices
 from openmle_gym.tables import SUFFIXES, csv_bytes, read_table, suffix
 
@@ -31,7 +32,7 @@ def check(dataset: Dataset) -> list[Finding]:
     held = np.concatenate([planned.folds[0].query, planned.sealed])
     split = Split(planned.folds[0].train, np.concatenate([held, dataset.test]))
     with tempfile.TemporaryDirectory(dir=folders.cache("checks")) as name:
-        dataset.stage(split, Path(name))
+        staging.stage(dataset, split, Path(name))
         aligned = _ids_align(dataset, split, Path(name))
         visible = list(_visible_labels(dataset, Path(name)))
     leaks = giveaways(dataset)

@@ -10,13 +10,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from openmle_gym import staging
 from openmle_gym.aliases import Aliases
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.grade import Answers, Grade, place
 from openmle_gym.metrics import Metric, Weights
 from openmle_gym.predictions import Predictions, as_columns, constants, perfect
-from openmle_gym.splits import Rows, Split
+from openmle_gym.rows import Rows, Split
 from openmle_gym.submission import read_submission
 from openmle_gym.task import Task
 from openmle_gym.template import Template
@@ -61,15 +60,6 @@ class Dataset:
     def weights(self, rows: Rows) -> Weights:
         """The sample weights of these labelled rows."""
         return None if self.sample_weight is None else self.sample_weight[rows]
-
-    def stage(self, split: Split, folder: Path) -> None:
-        """Fill an empty folder, which becomes the program's input/."""
-        staging.stage(self, split, folder)
-        pa.default_memory_pool().release_unused()
-
-    def preview(self, split: Split) -> str:
-        """A bounded account of what `stage` writes."""
-        return staging.preview(self, split)
 
     def read(self, split: Split, submission: bytes) -> Predictions:
         """In the order of `split.query`. Raises `InvalidSubmission`."""

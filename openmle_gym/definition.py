@@ -1,15 +1,13 @@
 """A task.toml, and the tables that it leads to. Every importer ends in a `Material`."""
 
-import difflib
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pyarrow as pa
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from openmle_gym.errors import InputError
+from openmle_gym.config import read_toml, validated
 from openmle_gym.metrics import Metric
 from openmle_gym.record import Record
 from openmle_gym.source import Names, Options
@@ -69,15 +67,4 @@ class Material:
 
 
 def read_definition(path: Path) -> Definition:
-    try:
-        return Definition.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, first["loc"]))
-        if first["type"] != "extra_forbidden":
-            raise InputError(f"{path}: {key}: {first['msg']}") from error
-        near = difflib.get_close_matches(key, Definition.model_fields, n=1)
-        hint = f"; did you mean {near[0]!r}?" if near else ""
-        raise InputError(f"{path}: unknown setting {key!r}{hint}") from error
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path}: {error}") from error
+    return validated(Definition, read_toml(path), path)

@@ -1,6 +1,5 @@
 """The Gym as a Gymnasium environment. Importing this module registers it as `OpenMLE-v0`."""
 
-import logging
 import os
 import string
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ import gymnasium
 from gymnasium.spaces import Dict, Space
 from gymnasium.vector import AsyncVectorEnv
 
+from openmle_gym import staging
 from openmle_gym.errors import InputError, SandboxError
 from openmle_gym.evaluator import Evaluator
 from openmle_gym.load import load
@@ -82,9 +82,7 @@ class ProgramEnv(gymnasium.Env[Observation, str]):
             "weights": given.weights or weights.for_task(self.dataset.task),
             "hidden": (*given.hidden, *self.dataset.hidden),
         }
-        self._settings = prepare(
-            given.model_copy(update=needs), trusted=False, say=logging.getLogger(__name__).info
-        )
+        self._settings = prepare(given.model_copy(update=needs), trusted=False)
         self._resources = ExitStack()
         self._evaluator: Evaluator | None = None
         self._statement = ""
@@ -144,7 +142,7 @@ class ProgramEnv(gymnasium.Env[Observation, str]):
             "Write one Python script that learns from input/train.csv, predicts each row of input/test.csv, "
             "and writes submission.csv with the columns of input/sample_submission.csv. "
             f"Each prediction is a {task.form}. The metric is {task.metric}, and {better} is better."
-            f"{positive}\n\n{self.dataset.preview(self._trial.splits[0])}{sides}\n\n"
+            f"{positive}\n\n{staging.preview(self.dataset, self._trial.splits[0])}{sides}\n\n"
             f"Limits: {self._limits.seconds:g} s, {self._limits.memory >> 20} MB, {machine.cores} CPU cores, "
             f"{machine.gpus} GPUs, no network.\nPython {machine.python} with {libraries}.\n"
             f"Pretrained models: {', '.join(machine.weights) or 'none'}."

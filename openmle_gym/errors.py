@@ -1,11 +1,22 @@
 """Errors, named for who has to act. A failing candidate program is a result and never one of these."""
 
 
-class InputError(Exception):
-    """The user's files or settings are wrong. The message is one line: the cause, and the cure if any."""
+class OpenMLEError(Exception):
+    """Its message is one line: the `problem`, and then a `hint` of what to do about it, if there is one."""
+
+    def __init__(self, problem: str = "", hint: str = "") -> None:
+        super().__init__(problem, hint)
+        self.problem, self.hint = problem, hint
+
+    def __str__(self) -> str:
+        return f"{self.problem.rstrip('.')}. You can {self.hint}." if self.hint else self.problem
 
 
-class InfrastructureError(Exception):
+class InputError(OpenMLEError):
+    """The user's files or settings are wrong."""
+
+
+class InfrastructureError(OpenMLEError):
     """Something around the program failed. Retry or report it; it must never become a score."""
 
 

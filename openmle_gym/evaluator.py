@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from pathlib import Path
 
+from openmle_gym import staging
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InvalidSubmission, SandboxError
 from openmle_gym.predictions import Predictions
+from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Execution, Limits, Sandbox, Status
-from openmle_gym.splits import Split
 from openmle_gym.task import Task
 
 STAGED = 24
@@ -84,7 +85,7 @@ class Evaluator:
         folder = Path(tempfile.mkdtemp(dir=self.sandbox.scratch))
         folder.chmod(0o755)
         try:
-            dataset.stage(split, folder)
+            staging.stage(dataset, split, folder)
         except FileNotFoundError:
             from openmle_gym.load import restore  # A worker seldom needs the importers.
 
@@ -92,7 +93,7 @@ class Evaluator:
             shutil.rmtree(folder)
             folder.mkdir()
             folder.chmod(0o755)
-            dataset.stage(split, folder)
+            staging.stage(dataset, split, folder)
         return folder
 
 

@@ -145,14 +145,11 @@ def consult(
 def _sandbox() -> Sandbox:
     from openmle_gym.sandbox.choose import open_sandbox, prepare
 
-    def say(line: str) -> None:
-        print(line, file=sys.stderr)
-
     try:
-        settings = prepare(SandboxSettings(backend="local"), trusted=False, say=lambda _: None)
+        settings = prepare(SandboxSettings(backend="local"), trusted=False)
     except InputError:
         try:
-            settings = prepare(SandboxSettings(), trusted=False, say=say)
+            settings = prepare(SandboxSettings(), trusted=False)
         except InputError as error:
             raise InputError(
                 f"the task's own metric runs only in a sandbox; name another with --metric. {error}"

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from openmle_gym import cells, columns
+from openmle_gym import cells, columns, staging
 from openmle_gym.dataset import Dataset
 from openmle_gym.definition import Material
 from openmle_gym.files import Copies, suffix
@@ -17,7 +17,7 @@ from openmle_gym.lookup import Whereabouts
 from openmle_gym.predictions import as_columns, constants
 from openmle_gym.question import ask
 from openmle_gym.reshaping import expansions
-from openmle_gym.splits import Split
+from openmle_gym.rows import Split
 
 ORDERS: tuple[Literal["dmy", "mdy"], ...] = ("dmy", "mdy")
 
@@ -56,7 +56,7 @@ def learn(material: Material, dataset: Dataset) -> Intake:
 
 def stage_training(dataset: Dataset, folder: Path) -> None:
     """All labelled rows, just as a search's final refit has them. `NewRows.stage` adds the rest."""
-    dataset.stage(Split(np.arange(dataset.task.rows), np.arange(0)), folder)
+    staging.stage(dataset, Split(np.arange(dataset.task.rows), np.arange(0)), folder)
 
 
 def _categories(dataset: Dataset) -> dict[str, tuple[str, ...]]:

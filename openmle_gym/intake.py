@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import Field
 
-from openmle_gym import cells, media, totals
+from openmle_gym import atomic, cells, media, totals
 from openmle_gym.aliases import Aliases
 from openmle_gym.errors import InputError
 from openmle_gym.expansions import Expansion, expand
@@ -150,13 +150,7 @@ def check_out(out: Path, kept: list[Path]) -> None:
 
 def save(table: pa.Table, out: Path) -> None:
     """What is at `out` stays until the new file is whole."""
-    out = out.resolve()
-    draft = out.with_name(f".{out.name}.{os.getpid()}")
-    try:
-        draft.write_bytes(csv_bytes(table))
-        draft.replace(out)
-    finally:
-        draft.unlink(missing_ok=True)
+    atomic.write(out.resolve(), csv_bytes(table))
 
 
 def _table(intake: Intake, path: Path, lookup: Lookup) -> pa.Table:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from openmle_gym.dataset import Dataset
 from openmle_gym.ids import ID_NAME
 from openmle_gym.names import listing
-from openmle_gym.splits import Rows
+from openmle_gym.rows import Rows
 from openmle_gym.task import Task
 
 SAMPLE = 2000

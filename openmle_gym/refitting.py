@@ -16,6 +16,7 @@ from openmle_gym import agreement
 from openmle_gym.calibration import Calibration
 from openmle_gym.errors import InfrastructureError, InvalidSubmission
 from openmle_gym.intake import NewRows
+from openmle_gym.logs import logger
 from openmle_gym.predictions import Predictions, blend
 from openmle_gym.record import Record
 from openmle_gym.submission import read_submission
@@ -45,7 +46,6 @@ class Refitting:
     """Makes a new folder of inputs with all labelled rows and the new ones."""
     run: Callable[[Member, Path], bytes]
     """Gives the submission, or raises `MemberError` with the cause."""
-    say: Callable[[str], None]
 
     def predict(self, members: Sequence[Member], calibration: Calibration | None) -> pa.Table:
         """Raises `MemberError` if a member cannot run on these rows, or if none can be trusted on them."""
@@ -82,14 +82,14 @@ class Refitting:
             raise MemberError(failed) from error
         reference, validated = replayed[: len(self.rows.table)], replayed[places]
         if not self._holds(member, validated):
-            self.say(
+            logger.info(
                 f"Node {member.node} is left out: beside these rows, it gets wrong what it once got right."
             )
             return None
         tolerance = agreement.tolerance(task, validated, answers, self.validation.forward)
         if refit is not None and agreement.agrees(task, refit, reference, tolerance):
             return refit
-        self.say(agreement.not_used(member.node, fault))
+        logger.info(agreement.not_used(member.node, fault))
         return reference
 
     def _holds(self, member: Member, validated: Predictions) -> bool:

@@ -2,11 +2,11 @@
 
 import glob
 import shutil
-import tempfile
 from pathlib import Path
 
 import tomli_w
 
+from openmle_gym import atomic
 from openmle_gym.assemble import assemble
 from openmle_gym.definition import FileColumn
 from openmle_gym.errors import InputError
@@ -54,8 +54,7 @@ def scaffold(source: Source, out: Path) -> None:
     )
     try:
         out.absolute().parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=out.absolute().parent) as name:
-            folder = Path(name, "task")
+        with atomic.replacing(out.resolve()) as folder:
             folder.mkdir()
             (folder / "task.toml").write_text(tomli_w.dumps(settings), "utf-8")
             (folder / "description.md").write_text(definition.description, "utf-8")
@@ -74,6 +73,5 @@ def scaffold(source: Source, out: Path) -> None:
             for file, original in copies.items():
                 (folder / file).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(original, folder / file)
-            folder.replace(out.absolute())
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from error

@@ -1,26 +1,17 @@
-"""Chooses rows. The labelled ones are numbered from 0, and the task's test rows follow them."""
+"""Split a task's labelled rows into sealed rows and folds."""
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError, Unscorable
+from openmle_gym.rows import Rows, Split
 
-if TYPE_CHECKING:
-    from openmle_gym.dataset import Dataset
-
-Rows = NDArray[np.int64]
 SEALED = 0.1
 HELD_OUT = 0.2
-
-
-@dataclass(frozen=True)
-class Split:
-    train: Rows
-    query: Rows
 
 
 @dataclass(frozen=True)
@@ -31,7 +22,7 @@ class Plan:
     folds: tuple[Split, ...]
 
 
-def plan(dataset: "Dataset", folds: int, seed: int) -> Plan:
+def plan(dataset: Dataset, folds: int, seed: int) -> Plan:
     """Seal a tenth of the rows and split the rest. One fold is one held-out part. May give fewer folds."""
     if folds < 1:
         raise InputError(f"--folds must be at least 1, not {folds}")
@@ -52,7 +43,7 @@ def plan(dataset: "Dataset", folds: int, seed: int) -> Plan:
     return result
 
 
-def subsample(dataset: "Dataset", rows: Rows, size: int, seed: int) -> Rows:
+def subsample(dataset: Dataset, rows: Rows, size: int, seed: int) -> Rows:
     """`size` of the rows at random, or more if that is needed to keep every class."""
     if size >= len(rows):
         return rows
@@ -77,7 +68,7 @@ def _forward(times: NDArray[np.int64], folds: int) -> Plan:
     return Plan(np.flatnonzero(times >= end), tuple(Split(*map(np.flatnonzero, part)) for part in parts))
 
 
-def _stratified(dataset: "Dataset", folds: int, random: np.random.Generator) -> Plan:
+def _stratified(dataset: Dataset, folds: int, random: np.random.Generator) -> Plan:
     """Lines the units up by stratum and deals them out, so that each part gets its share of every stratum."""
     units = np.arange(dataset.task.rows) if dataset.units is None else dataset.units
     sizes = np.bincount(units)
@@ -133,12 +124,12 @@ def _stratified(dataset: "Dataset", folds: int, random: np.random.Generator) -> 
     return Plan(np.flatnonzero(sealed), tuple(splits))
 
 
-def _classes(dataset: "Dataset") -> list[Rows]:
+def _classes(dataset: Dataset) -> list[Rows]:
     """Each row's class, for each target that has classes."""
     return list(dataset.truth.reshape(dataset.task.rows, -1).T) if dataset.task.classes else []
 
 
-def _strata(dataset: "Dataset") -> Rows:
+def _strata(dataset: Dataset) -> Rows:
     """Each row's stratum: its rarest class, numbered from the rarest, or its target's decile."""
     truth = dataset.truth.reshape(dataset.task.rows, -1)
     if dataset.task.kind == "string":

@@ -3,27 +3,25 @@
 import os
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from openmle_gym.dataset import Dataset
 from openmle_gym.names import listing
 from openmle_gym.predictions import as_columns, constants
-from openmle_gym.splits import Rows, Split
+from openmle_gym.rows import Rows, Split
 from openmle_gym.tables import TEXT, to_csv
 from openmle_gym.task import Column, Task
-
-if TYPE_CHECKING:
-    from openmle_gym.dataset import Dataset
 
 SHOWN_COLUMNS = 60
 SHOWN_ROWS = 3
 SHOWN_FILES = 20
 
 
-def stage(dataset: "Dataset", split: Split, folder: Path) -> None:
+def stage(dataset: Dataset, split: Split, folder: Path) -> None:
+    """Fill an empty folder, which becomes the program's input/."""
     train, query = _shuffled(dataset, split.train), _shuffled(dataset, split.query)
     task = dataset.task
     guess = next(constants(task, dataset.truth[train], dataset.weights(train))).repeat(len(query), axis=0)
@@ -48,9 +46,12 @@ def stage(dataset: "Dataset", split: Split, folder: Path) -> None:
         for column in set(dataset.file_columns) & set(table.column_names):
             links |= {path: path.partition("/")[2] for path in table[column].unique().drop_null().to_pylist()}
     _link(dataset, links, folder)
+    del tables
+    pa.default_memory_pool().release_unused()
 
 
-def preview(dataset: "Dataset", split: Split) -> str:
+def preview(dataset: Dataset, split: Split) -> str:
+    """Describe what `stage` writes, in bounded length."""
     task = dataset.task
     head = _table(dataset, _shuffled(dataset, split.train)[:SHOWN_ROWS], "train")
 
@@ -76,11 +77,11 @@ def preview(dataset: "Dataset", split: Split) -> str:
     return "\n".join(lines)
 
 
-def _shuffled(dataset: "Dataset", rows: Rows) -> Rows:
+def _shuffled(dataset: Dataset, rows: Rows) -> Rows:
     return rows[np.argsort(dataset.places[rows])]
 
 
-def _table(dataset: "Dataset", rows: Rows, part: str) -> pa.Table:
+def _table(dataset: Dataset, rows: Rows, part: str) -> pa.Table:
     task, indices = dataset.task, pa.array(rows)
     sources = {task.id: dataset.ids, **dataset.features, **(dataset.training_only if part == "train" else {})}
     columns = {name: column.take(indices) for name, column in sources.items()}
@@ -99,7 +100,7 @@ def _table(dataset: "Dataset", rows: Rows, part: str) -> pa.Table:
     return pa.table(columns)
 
 
-def _link(dataset: "Dataset", links: dict[str, str], folder: Path) -> None:
+def _link(dataset: Dataset, links: dict[str, str], folder: Path) -> None:
     """In order of name, so that the order of a folder's entries tells nothing."""
     for parent in sorted(
         {each for head in set(map(os.path.dirname, links)) for each in Path(head, "_").parents}
@@ -114,7 +115,7 @@ def _link(dataset: "Dataset", links: dict[str, str], folder: Path) -> None:
             (folder / path).chmod(0o644)
 
 
-def _layout(dataset: "Dataset") -> str:
+def _layout(dataset: Dataset) -> str:
     task = dataset.task
     lines = [
         "input/ holds exactly these, whatever the description above says of files and ids:",

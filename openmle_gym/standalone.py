@@ -8,11 +8,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from openmle_gym.calibration import Calibration
 from openmle_gym.errors import InputError
 from openmle_gym.intake import Intake, NewRows, check_out, read_rows, save
+from openmle_gym.logs import logger, reporting
 from openmle_gym.refitting import Member, MemberError, Refitting
 from openmle_gym.validation import Validation
 
@@ -46,7 +48,7 @@ def main() -> None:
             return
         check_out(given.out, [given.new, HERE / "input" / "train.csv"])
         for note in rows.notes:
-            say(note)
+            logger.info(note)
         members = [
             Member(weight=weight, **model["checks"][name]) for name, weight in model["members"].items()
         ]
@@ -57,17 +59,12 @@ def main() -> None:
                 Validation.load(HERE / "validation.npz"),
                 lambda: stage(rows, Path(tempfile.mkdtemp(dir=scratch))),
                 run,
-                say,
             )
             save(refitting.predict(members, calibration), given.out)
     except (InputError, OSError) as error:
         parser.exit(2, f"{parser.prog}: {error}\n")
     except MemberError as error:
         parser.exit(1, f"{parser.prog}: {error}\n")
-
-
-def say(line: str) -> None:
-    print(line, file=sys.stderr)
 
 
 def stage(rows: NewRows, folder: Path) -> Path:
@@ -83,7 +80,7 @@ def stage(rows: NewRows, folder: Path) -> Path:
 
 def run(member: Member, inputs: Path) -> bytes:
     program = HERE / "members" / f"node_{member.node}.py"
-    say(f"Fitting {program.name}")
+    logger.info(f"Fitting {program.name}")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "input").symlink_to(inputs)
@@ -105,4 +102,5 @@ def run(member: Member, inputs: Path) -> bytes:
 
 
 if __name__ == "__main__":
-    main()
+    with reporting(partial(print, file=sys.stderr)):
+        main()

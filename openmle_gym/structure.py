@@ -12,8 +12,8 @@ from openmle_gym.definition import Material
 from openmle_gym.errors import InputError
 from openmle_gym.features import Features
 from openmle_gym.names import find
+from openmle_gym.rows import Rows
 from openmle_gym.side_tables import Extras
-from openmle_gym.splits import Rows
 
 CALENDAR = re.compile(r"(?i)year|date|timestamp")
 """Names under which a number is a date."""

@@ -9,8 +9,9 @@ from openmle_gym.dataset import Dataset
 from openmle_gym.errors import Unscorable
 from openmle_gym.evaluator import Evaluator, Outcome
 from openmle_gym.predictions import Predictions, blend
+from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Limits, Status
-from openmle_gym.splits import Plan, Split
+from openmle_gym.splits import Plan
 
 
 @dataclass(frozen=True)

@@ -8,19 +8,21 @@ from random import Random
 
 import numpy as np
 
-from openmle_evo import memory, syntax
-from openmle_evo.context import Board, Brief, Context
+from openmle_evo.context import Brief, Context
 from openmle_evo.journal import Journal
-from openmle_evo.move import Move, Ticket
+from openmle_evo.judge import Judge, admit, freeze
+from openmle_evo.move import Move
 from openmle_evo.node import FAILURES, Node, Program
 from openmle_evo.policy import Policy
 from openmle_evo.pool import Pool, PoolError
-from openmle_evo.race import Entry, Finish, Race
+from openmle_evo.race import Finish, Race
 from openmle_evo.state import State
+from openmle_gym import staging
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError
+from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Environment, Limits
-from openmle_gym.splits import Plan, Split, plan, subsample
+from openmle_gym.splits import Plan, plan, subsample
 from openmle_gym.trial import Trial
 from openmle_rl.faults import faults
 from openmle_rl.rewards import CONSTANT
@@ -45,52 +47,35 @@ class Arena:
         self._trial = Trial(dataset, Plan(np.arange(0), tuple(folds)))
         self._trial.splits = folds  # Nothing is submitted, so the test rows need no predictions.
         limits = Limits(seconds=caps.timeout, memory=pool.shape.memory)
-        self._race = Race(pool, self._trial, limits, self.population, {}, Policy(early_stop=False))
+        self._judge = Judge(
+            self._state, Race(pool, self._trial, limits, self.population, {}, Policy(early_stop=False))
+        )
         task = dataset.task.model_copy(update={"rows": min(dataset.task.rows, caps.rows)})
-        preview = dataset.preview(folds[0])
+        preview = staging.preview(dataset, folds[0])
         self._brief = journal.add_brief(
             Brief(task=task, preview=preview, environment=environment, limits=limits, folds=len(folds))
         )
-        self._running: dict[str, asyncio.Task[Node]] = {}
 
     def pose(self, move: Move, proposer: str, seed: int = 0, *, recall: bool = True) -> Context:
         """Freeze and journal a move. Without `recall` it has no memory, and so is always the same."""
-        ticket = Ticket(
-            id=self.journal.last_move() + 1,
-            operator=move.operator,
-            parents=move.parents,
-            proposer=proposer,
-            brief=self._brief,
-            cards=tuple(node.id for node in memory.cards(self.population, move) if recall),
-            board=memory.board(self.population, move) if recall else Board(),
-            drafts=seed,
-            seed=seed,
-        )
-        self.journal.add_move(ticket)
-        return self.journal.context(ticket)
+        move = move if recall else move.model_copy(update={"sees": "results"})
+        return self.journal.context(freeze(self._state, move, proposer, self._brief, drafts=seed, seed=seed))
 
     async def judge(self, context: Context, program: Program) -> Node | None:
         """The node that ran this program, which runs only once. None if the infrastructure failed."""
-        if not program.code.strip():
-            return self._commit(context, program, None, Finish("no_program", program.plan))
-        entry = Entry(context.id, program.code, syntax.inspect(program.code), may_have_typos=False)
-        digest = entry.syntax.digest
+        if entry := admit(context.id, program, may_have_typos=False):
+            await self._judge.wait_for_original(entry)
         try:
-            if digest in self._running:
-                await self._running[digest]
-            elif digest not in self._state.digests:
-                self._running[digest] = asyncio.create_task(self._run(context, program, entry))
-                try:
-                    return await self._running[digest]
-                finally:
-                    del self._running[digest]
+            finish = await self._judge.run(program, entry)
         except PoolError:
             raise
         except InfrastructureError:
             self.journal.drop_move(context.id)
             return None
-        repeat = self._commit(context, program, entry, Finish("duplicate"))
-        return self.original(repeat)
+        if entry and self._is_constant(finish):
+            entry.syntax = replace(entry.syntax, family=CONSTANT)
+        ticket = self.journal.move(context.id)
+        return self.original(self._state.conclude(ticket, program, entry, replace(finish, predictions=None)))
 
     async def add(self, programs: Iterable[Program]) -> list[Node | None]:
         """Judge programs that came from elsewhere."""
@@ -123,18 +108,6 @@ class Arena:
 
     def skill(self, node: Node) -> float:
         return self.dataset.skill(self._trial.held_out, node.score)
-
-    async def _run(self, context: Context, program: Program, entry: Entry) -> Node:
-        error = entry.syntax.error
-        return self._commit(
-            context, program, entry, Finish("error", error) if error else await self._race.run(entry)
-        )
-
-    def _commit(self, context: Context, program: Program, entry: Entry | None, finish: Finish) -> Node:
-        if entry and self._is_constant(finish):
-            entry.syntax = replace(entry.syntax, family=CONSTANT)
-        ticket = self.journal.move(context.id)
-        return self._state.conclude(ticket, program, entry, replace(finish, predictions=None))
 
     def _is_constant(self, finish: Finish) -> bool:
         """Within each fold, since a guess such as the mean differs between them."""

@@ -1,7 +1,6 @@
 """A model under evaluation: one connection and one part of the caps, over all the tasks."""
 
 import asyncio
-from collections.abc import Callable
 
 from openmle_evo.call import Call
 from openmle_evo.context import Context
@@ -22,11 +21,9 @@ class Candidate:
 
     _journal: Journal
 
-    def __init__(
-        self, model: ModelSettings, profile: Profile, spend: Spend, say: Callable[[str], None]
-    ) -> None:
+    def __init__(self, model: ModelSettings, profile: Profile, spend: Spend) -> None:
         spend.admit(model)
-        self.model, self._profile, self._spend, self._say = model, profile, spend, say
+        self.model, self._profile, self._spend = model, profile, spend
         self._proposer: ModelProposer | None = None
 
     async def begin(self, journal: Journal) -> None:
@@ -34,7 +31,7 @@ class Candidate:
         self._journal = journal
         if not self._proposer:
             model, templates = self._profile.applied(self.model), self._profile.templates
-            self._proposer = ModelProposer(model, templates, self, self._spend, self._say)
+            self._proposer = ModelProposer(model, templates, self, self._spend)
             await self._proposer.check()
 
     async def propose(self, context: Context) -> Program:

@@ -8,6 +8,7 @@ from typing import IO
 
 from openmle_evo import folders
 from openmle_evo.model.profile import FILE
+from openmle_gym import atomic
 from openmle_gym.errors import InputError
 
 ORDER = "training.json"
@@ -30,7 +31,7 @@ def claim(out: Path, order: Mapping[str, object], free: Collection[str] = ()) ->
             raise InputError(f"{out} holds a training with other {', '.join(changed)}. Choose another --out.")
         for entry in leftovers:
             shutil.rmtree(entry)
-    folders.replace(path, text.encode())
+    atomic.write(path, text.encode())
     return lock
 
 

@@ -3,7 +3,7 @@
 import json
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,13 @@ from openmle_evo.journal import Journal
 from openmle_evo.model import profile
 from openmle_evo.model.settings import LOCAL
 from openmle_evo.settings import Settings
+from openmle_gym import atomic
+from openmle_gym.config import read
 from openmle_gym.errors import InfrastructureError, InputError
+from openmle_gym.logs import logger
 from openmle_gym.source import Source
 from openmle_rl import checkpoints
-from openmle_rl.settings import Cycling, Examining, Grpo, Sft, read
+from openmle_rl.settings import Cycling, Examining, Grpo, Sft
 from openmle_rl.subjects import runs_named, sketches
 
 BEST = "best"
@@ -33,9 +36,8 @@ class Cycle:
         tasks: Sequence[str],
         dev: Sequence[str],
         out: Path,
-        say: Callable[[str], None],
     ) -> None:
-        self._settings, self._out, self._say = settings, out.absolute(), say
+        self._settings, self._out = settings, out.absolute()
         self._tasks, self._dev = ([Source(task=task).task for task in given] for given in (tasks, dev))
 
     def run(self) -> str:
@@ -63,7 +65,7 @@ class Cycle:
                 lines.append(
                     f"Round {number}: {'' if promoted else 'not '}promoted (development: {effect.verdict})."
                 )
-                self._say(lines[-1])
+                logger.info(lines[-1])
         best = self._out / BEST if incumbent != settings.model else f"still {incumbent}"
         return "\n".join([*lines, f"The best model is {best}."])
 
@@ -79,7 +81,7 @@ class Cycle:
             if not checkpoints.finished(grpo):
                 self._openmle("train", "grpo", runs, "--model", sft, "--out", grpo, *config("grpo"))
             rivals = ["--model", LOCAL + incumbent, "--model", grpo, "--development", "--json"]
-            folders.replace(verdict, self._openmle("train", "eval", *self._dev, *rivals, *config("eval")))
+            atomic.write(verdict, self._openmle("train", "eval", *self._dev, *rivals, *config("eval")))
         return grpo, Effect.model_validate(json.loads(verdict.read_bytes())["overall"][0]["skill"])
 
     def _folder(self, number: int) -> Path:
@@ -88,13 +90,13 @@ class Cycle:
     def _config(self, number: int, stage: str, **changes: Any) -> list[object]:
         path, settings = self._folder(number) / f"{stage}.toml", self._settings
         values = getattr(settings, stage) | changes | {"seed": settings.seed + number - 1}
-        folders.replace(path, tomli_w.dumps(values).encode())
+        atomic.write(path, tomli_w.dumps(values).encode())
         return ["--config", path]
 
     def _search(self, number: int, incumbent: str) -> None:
         """It may leave tasks with no working program, but not end in errors."""
         settings, runs, own = self._settings, self._folder(number) / "runs", LOCAL + incumbent
-        if folders.holds_a_run(runs):
+        if folders.kind_of(runs):
             words: list[object] = ["resume", runs]
         else:
             described: Any = settings.search.get("models", [])
@@ -132,11 +134,9 @@ class Cycle:
 
     def _promote(self, model: Path) -> str:
         own = profile.named(str(model)).noting("chosen_on", self._chosen_on)
-        folders.replace(model / profile.FILE, own.model_dump_json(indent=2).encode())
-        link = self._out / f".{BEST}.new"
-        link.unlink(missing_ok=True)
-        link.symlink_to(model.relative_to(self._out))
-        link.replace(self._out / BEST)
+        atomic.write(model / profile.FILE, own.model_dump_json(indent=2).encode())
+        with atomic.replacing(self._out / BEST) as link:
+            link.symlink_to(model.relative_to(self._out))
         return str(model)
 
     def _openmle(self, *arguments: object) -> bytes:
@@ -158,11 +158,11 @@ class Cycle:
 def _only_lacks_programs(runs: Path) -> bool:
     """Whether a search that exited with 1 ran to its end, and some task had no working program."""
     states = []
-    for order in Batch.open(runs).orders if folders.holds_a_run(runs) else ():
-        if not folders.holds_a_run(runs / order.folder):
+    for order in Batch.open(runs).orders if folders.kind_of(runs) else ():
+        if not folders.kind_of(runs / order.folder):
             return False
         with Journal.read(runs / order.folder) as journal:
-            if journal.get("cut_short") or journal.state not in ("finished", "failed"):
+            if journal.cut_short or journal.state not in ("finished", "failed"):
                 return False
             states.append(journal.state)
     return "failed" in states

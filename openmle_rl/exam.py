@@ -2,7 +2,7 @@
 
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from random import Random
@@ -16,6 +16,7 @@ from openmle_evo.model.spend import Exhausted, Spend
 from openmle_evo.move import Move
 from openmle_evo.node import Node
 from openmle_gym.errors import InfrastructureError, InputError, PermanentError
+from openmle_gym.logs import logger
 from openmle_gym.record import Record
 from openmle_rl import curriculum
 from openmle_rl.candidate import Candidate
@@ -43,28 +44,28 @@ class Mark(Record):
     measures: dict[str, float]
 
 
-def examine(subjects: Sequence[Subject], settings: Examining, say: Callable[[str], None]) -> list[Mark]:
+def examine(subjects: Sequence[Subject], settings: Examining) -> list[Mark]:
     """Parents come from a task's runs. Without runs they are the models' drafts, which takes two sittings."""
     profiles = [(model, for_model(model)) for model in settings.candidates]
     for model, profile in profiles:
         _refuse_known(model, profile, subjects, settings.development)
         if not model.name.startswith(LOCAL):
             _refuse_private(model, subjects)
-    candidates = [Candidate(model, profile, _share(model, settings), say) for model, profile in profiles]
+    candidates = [Candidate(model, profile, _share(model, settings)) for model, profile in profiles]
     marks: list[Mark] = []
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        grounds = stack.enter_context(Grounds(subjects, folder, settings, say))
+        grounds = stack.enter_context(Grounds(subjects, folder, settings))
         stack.callback(lambda: grounds.together([candidate.close() for candidate in candidates]))
         for first in (True, False):
             papers = [(subject, _paper(grounds, subject, first, settings)) for subject in subjects]
             for candidate in candidates:
                 for subject, paper in filter(lambda pair: pair[1], papers):
                     with grounds.arena(subject) as arena:
-                        found = grounds.run(_sit(candidate, arena, paper, say))
+                        found = grounds.run(_sit(candidate, arena, paper))
                     marks += found
                     name, valid = candidate.model.name, sum(mark.measures["valid"] for mark in found)
-                    say(f"{name}, {subject.dataset.task.name}: {valid:.0f} of {len(found)} valid")
+                    logger.info(f"{name}, {subject.dataset.task.name}: {valid:.0f} of {len(found)} valid")
                 if candidate.model.weights:  # Large models do not fit side by side.
                     from openmle_evo.model.engine import engine
 
@@ -159,9 +160,7 @@ def _paper(grounds: Grounds, subject: Subject, first: bool, settings: Examining)
     return [Question(task=task, move=move, seed=random.getrandbits(31)) for move in moves if move]
 
 
-async def _sit(
-    candidate: Candidate, arena: "Arena", paper: Sequence[Question], say: Callable[[str], None]
-) -> list[Mark]:
+async def _sit(candidate: Candidate, arena: "Arena", paper: Sequence[Question]) -> list[Mark]:
     """A move that the model cannot afford or answer gets no mark. Raises if its server fails for most."""
     model = candidate.model
     unaffordable: list[Exception] = []
@@ -195,7 +194,9 @@ async def _sit(
     if 2 * len(failures) > len(paper):
         raise failures[-1]
     for errors in (found for found in (unaffordable, failures) if found):
-        say(f"Left out {len(errors)} move(s) on {arena.dataset.task.name}, for every model: {errors[-1]}")
+        logger.info(
+            f"Left out {len(errors)} move(s) on {arena.dataset.task.name}, for every model: {errors[-1]}"
+        )
     return [
         Mark(model=model.name, question=question, measures=mark)
         for question, mark in zip(paper, marks, strict=True)

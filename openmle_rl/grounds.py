@@ -1,7 +1,7 @@
 """The workers that judge samples, lent to code that is not asynchronous, such as a trainer."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -35,10 +35,8 @@ async def gather(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
 class Grounds:
     """Each subject's arena is kept as a run in `folder`. Use it from one thread."""
 
-    def __init__(
-        self, subjects: Sequence[Subject], folder: Path, caps: Judging, say: Callable[[str], None]
-    ) -> None:
-        self.subjects, self._folder, self._caps, self._say = subjects, folder, caps, say
+    def __init__(self, subjects: Sequence[Subject], folder: Path, caps: Judging) -> None:
+        self.subjects, self._folder, self._caps = subjects, folder, caps
 
     def __enter__(self) -> Self:
         datasets = [subject.dataset for subject in self.subjects]
@@ -50,9 +48,9 @@ class Grounds:
             cluster = stack.enter_context(Cluster(self._caps.ray_address))
             from openmle_evo.pool import Pool  # Ray must be imported after the cluster has set it up.
 
-            sandbox = prepare(confinement, trusted=False, say=self._say)
+            sandbox = prepare(confinement, trusted=False)
             self._runner = stack.enter_context(asyncio.Runner())
-            self._pool = self.run(Pool(cluster, self._caps, sandbox, self._say).__aenter__())
+            self._pool = self.run(Pool(cluster, self._caps, sandbox).__aenter__())
             stack.callback(lambda: self.run(self._pool.__aexit__()))
             self._environment = self.run(self._pool.ready())
             self._stack = stack.pop_all()
@@ -73,7 +71,7 @@ class Grounds:
 
         dataset = subject.dataset
         folder = self._folder / dataset.fingerprint[:16]
-        if not folders.holds_a_run(folder):
+        if not folders.kind_of(folder):
             settings = Settings(private=subject.private)
             Journal.create(folder, subject.source, settings, dataset.task, dataset.fingerprint)
         with Journal.drive(folder) as journal:

@@ -30,9 +30,7 @@ def train(student: Student, settings: Grpo, subjects: Sequence[Subject]) -> None
     with ExitStack() as stack:
         coach = None
         if MAIN:
-            grounds = stack.enter_context(
-                Grounds(subjects, student.out / checkpoints.POOL, settings, student.say)
-            )
+            grounds = stack.enter_context(Grounds(subjects, student.out / checkpoints.POOL, settings))
             coach = stack.enter_context(closing(Coach(grounds, settings, student.profile.templates, fits)))
         trainer = build(student, settings, config, coach)
         student.train(trainer)

@@ -10,6 +10,7 @@ from openmle_evo.model import weights
 from openmle_evo.model.engine import Engine, Request
 from openmle_evo.model.local import TEMPERATURE
 from openmle_gym.errors import InfrastructureError, InputError
+from openmle_gym.logs import logger, reporting
 from openmle_rl.coach import Coach, Reply
 from openmle_rl.grounds import Grounds
 from openmle_rl.settings import Sft, Shaping
@@ -35,14 +36,15 @@ class Probe(transformers.TrainerCallback):  # type: ignore[misc]
         try:
             self._trainer.log(self._figures())
         except (InputError, InfrastructureError) as error:
-            self._student.say(f"No programs were sampled, since they cannot be run: {error}")
+            logger.info(f"No programs were sampled, since they cannot be run: {error}")
         control.should_log = due  # Logging cancels the step's own entry.
 
     def _figures(self) -> dict[str, float]:
         student, subjects = self._student, [of_run(run) for run in self._runs]
         with (
             tempfile.TemporaryDirectory() as folder,
-            Grounds(subjects, Path(folder), self._settings, lambda line: None) as grounds,
+            reporting(None),
+            Grounds(subjects, Path(folder), self._settings) as grounds,
             closing(
                 Coach(grounds, Shaping(), student.profile.templates, student.leaves_room(self._limit))
             ) as coach,

@@ -1,24 +1,15 @@
 """What training and evaluation are told. The names are the commands' flags and a config file's keys."""
 
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 from pydantic import AfterValidator, Field, JsonValue, NonNegativeInt, PositiveInt
 
-from openmle_evo.config import read_toml, validated
 from openmle_evo.model.settings import LOCAL, ModelSettings
 from openmle_evo.primer import Primer
-from openmle_evo.settings import FREE, Compute, Duration
+from openmle_evo.settings import BUILT_IN, Compute, Duration
 from openmle_gym.errors import InputError
 from openmle_gym.record import Record
-
-R = TypeVar("R", bound=Record)
-
-
-def read(kind: type[R], flags: dict[str, Any], file: Path | None = None) -> R:
-    """Flags win over the file. Those that were not given are None or empty."""
-    given = {name: value for name, value in flags.items() if value not in (None, ())}
-    return validated(kind, (read_toml(file) if file else {}) | given)
 
 
 def _weights(name: str) -> str:
@@ -116,7 +107,7 @@ class Examining(Judging, Caps):
             served = name in known or self.base_url or not Path(name).is_dir()
             model = ModelSettings(name=name if served else LOCAL + name, **server)
             found[model.name] = known.get(model.name, model)
-        if not found or found.keys() & {*FREE, Primer.name}:
+        if not found or found.keys() & {*BUILT_IN, Primer.name}:
             raise InputError("Name the language models to evaluate with --model.")
         return list(found.values())
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from openmle_evo.model import weights
 from openmle_gym.errors import InputError
+from openmle_gym.logs import logger
 from openmle_rl.examples import identity, sketches
 from openmle_rl.probe import Probe
 from openmle_rl.settings import Sft
@@ -85,7 +86,7 @@ def _fitting(rows: list[Row], student: Student, most: int | None) -> list[Row]:
     """No example is ever cut short."""
     kept = [row for row in rows if not most or len(row["input_ids"]) <= most]
     if len(kept) < len(rows):
-        student.say(
+        logger.info(
             f"Left out {len(rows) - len(kept)} of {len(rows)} examples, which have more than {most} tokens."
         )
     if over := [len(row["input_ids"]) for row in kept if len(row["input_ids"]) > student.context_size]:

@@ -8,14 +8,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from openmle_evo import folders
 from openmle_evo.likeness import Sketch
 from openmle_evo.model import profile, weights
 from openmle_evo.model.local import TEMPERATURE
 from openmle_evo.model.prompts import Message
 from openmle_evo.news import Step, announce
 from openmle_evo.settings import Compute
+from openmle_gym import atomic
 from openmle_gym.errors import InputError
+from openmle_gym.logs import logger
 from openmle_rl import checkpoints
 from openmle_rl.settings import Training
 
@@ -56,9 +57,8 @@ measures its worth on other tasks.
 class Student:
     """Holds the output folder from `begin` until the `with` block ends."""
 
-    def __init__(self, settings: Training, out: Path, say: Callable[[str], None]) -> None:
+    def __init__(self, settings: Training, out: Path) -> None:
         self.settings, self.out = settings, out
-        self.say = say if MAIN else lambda line: None
         own = profile.origin(settings.model)
         self.ancestry = profile.named(own)
         self.profile = profile.named(settings.prompts or own)
@@ -83,7 +83,7 @@ class Student:
             free = {"steps"} if open_ended and not checkpoints.finished(self.out) else set()
             self._held.enter_context(checkpoints.claim(self.out, order, free))
         if checkpoints.finished(self.out):
-            self.say(f"{self.out} already holds the trained model.")
+            logger.info(f"{self.out} already holds the trained model.")
             return False
         return True
 
@@ -134,12 +134,12 @@ class Student:
         ) as error:  # Such as for a logger that is not installed.
             raise InputError(f"TRL refuses these settings: {error}") from error
         trainer.remove_callback(transformers.PrinterCallback)
-        trainer.add_callback(_Progress(self.say))
+        trainer.add_callback(_Progress())
         return trainer
 
     def train(self, trainer: Any) -> None:
         if checkpoint := checkpoints.latest(self.out):
-            self.say(f"Carrying on from {checkpoint}.")
+            logger.info(f"Carrying on from {checkpoint}.")
         trainer.train(resume_from_checkpoint=checkpoint)
 
     def save(self, trainer: Any, method: str, tasks: Sequence[Sketch], output_limit: int) -> None:
@@ -171,7 +171,7 @@ class Student:
         own = self.ancestry.noting("trained_on", tasks).model_copy(
             update={"templates": self.profile.templates, "output_limit": output_limit}
         )
-        folders.replace(self.out / profile.FILE, own.model_dump_json(indent=2).encode())
+        atomic.write(self.out / profile.FILE, own.model_dump_json(indent=2).encode())
         shutil.rmtree(last.parent)
 
 
@@ -196,9 +196,6 @@ def rounded(exact: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 
 class _Progress(transformers.TrainerCallback):  # type: ignore[misc]
-    def __init__(self, say: Callable[[str], None]) -> None:
-        self._say = say
-
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
         figures = {
             name: value
@@ -209,4 +206,4 @@ class _Progress(transformers.TrainerCallback):  # type: ignore[misc]
         }
         if shown := [f"{name} {value:.3g}" for name, value in figures.items()]:
             announce(Step(state.global_step, state.max_steps, figures))
-            self._say(f"Step {state.global_step} of {state.max_steps}: {', '.join(shown)}")
+            logger.info(f"Step {state.global_step} of {state.max_steps}: {', '.join(shown)}")

@@ -30,11 +30,9 @@ class Subject:
 
 def runs_named(path: Path) -> list[Path]:
     """Those of a run, a batch, an ablation or a tuning, or of a folder of such. A task names none."""
-    if folders.holds_a_run(path):
+    if folders.kind_of(path):
         return runs_in([path])
-    return (
-        [] if (path / "task.toml").exists() else runs_in(filter(folders.holds_a_run, sorted(path.glob("*"))))
-    )
+    return [] if (path / "task.toml").exists() else runs_in(filter(folders.kind_of, sorted(path.glob("*"))))
 
 
 def subjects(given: Iterable[Source]) -> list[Subject]:
@@ -59,7 +57,7 @@ def by_fingerprint(runs: Iterable[Path]) -> dict[str, list[Path]]:
     found: dict[str, list[Path]] = {}
     for run in runs:
         with Journal.read(run) as journal:
-            found.setdefault(journal.get("fingerprint"), []).append(run)
+            found.setdefault(journal.fingerprint, []).append(run)
     return found
 
 

@@ -3,7 +3,7 @@
 import statistics
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from pathlib import Path
@@ -18,6 +18,7 @@ from openmle_evo.model.compose import compose, gives
 from openmle_evo.model.prompts import Templates, render
 from openmle_evo.node import FAILURES, Node, Program
 from openmle_gym.errors import InputError
+from openmle_gym.logs import logger
 from openmle_rl.grounds import Grounds
 from openmle_rl.settings import Judging
 from openmle_rl.subjects import by_fingerprint, of_run, runs_named
@@ -82,7 +83,7 @@ class Traces:
             )
         return traces
 
-    def inject(self, caps: Judging, say: Callable[[str], None]) -> None:
+    def inject(self, caps: Judging) -> None:
         """Bring Debug up to its share, by breaking working programs and really running them."""
         others = [trace for trace in self.kept if trace.context.operator != "debug"]
         wanted = round(len(others) * DEBUG_SHARE / (1 - DEBUG_SHARE)) - (len(self.kept) - len(others))
@@ -96,7 +97,7 @@ class Traces:
             subjects = [of_run(run) for run in victims]
             with (
                 tempfile.TemporaryDirectory() as folder,
-                Grounds(subjects, Path(folder), caps, say) as grounds,
+                Grounds(subjects, Path(folder), caps) as grounds,
             ):
                 for subject, traces in zip(subjects, victims.values(), strict=True):
                     with grounds.arena(subject) as arena:
@@ -104,7 +105,7 @@ class Traces:
                             None, grounds.together([_repair(arena, trace, caps.seed) for trace in traces])
                         )
         except InputError as error:
-            say(f"No faults were injected, since they cannot be run: {error}")
+            logger.info(f"No faults were injected, since they cannot be run: {error}")
 
     def rows(self, templates: Templates, reasoning: bool, validation: float) -> list[Row]:
         """In TRL's conversational prompt-completion form. Tasks that share data lie in one split."""

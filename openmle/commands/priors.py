@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from openmle.terminal import say
+from openmle_gym.logs import logger
 
 
 @click.command()
@@ -21,16 +21,16 @@ def priors(runs: tuple[Path, ...], out: Path) -> None:
     Example:
       openmle priors runs/* --out priors.json
     """
-    from openmle_evo.folders import replace
     from openmle_evo.priors import distil
+    from openmle_gym import atomic
     from openmle_gym.errors import InputError
 
     if out.exists():
         raise InputError(f"{out} exists and would be overwritten. Choose another --out.")
-    distilled = distil(runs, say)
+    distilled = distil(runs)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
-        replace(out, f"{distilled.model_dump_json()}\n".encode())
+        atomic.write(out, f"{distilled.model_dump_json()}\n".encode())
     except OSError as error:
         raise InputError(f"Cannot write to {out}: {error.strerror}.") from error
-    say(f"Wrote the priors of {len(distilled.priors)} run(s) to {out}.")
+    logger.info(f"Wrote the priors of {len(distilled.priors)} run(s) to {out}.")

@@ -57,21 +57,20 @@ def resume(run: Path, **flags: Any) -> int:
     started = time.monotonic()
     from openmle import api
     from openmle.live import watch
-    from openmle_evo.batch import Batch
-    from openmle_evo.folders import TUNING
+    from openmle_evo.folders import FINDINGS, kind_of
 
     with resumable(run), watch():
         api.resume(run, started=started, **flags)
-    if (run / TUNING).exists():
+    if kind_of(run) == "tuning":
         from openmle_evo.tuning.tune import read
 
         tune.conclude(read(run), run, as_json=False)
         return 0
-    if not Batch.open(run).contrasts:
+    if kind_of(run) != "ablation":
         return _conclude(run)
     from openmle_evo.experiments.report import Report
 
-    return ablate.conclude(Report.model_validate_json((run / api.FINDINGS).read_bytes()), run, as_json=False)
+    return ablate.conclude(Report.model_validate_json((run / FINDINGS).read_bytes()), run, as_json=False)
 
 
 def _conclude(out: Path) -> int:

@@ -59,7 +59,7 @@ def source_options(command: Command) -> Command:
 
 def source(task: str, options: dict[str, Any]) -> "Source":
     """Removes from `options` those that `source_options` added."""
+    from openmle_gym.config import read
     from openmle_gym.source import Source
 
-    given = {name: options.pop(name, None) for name in OPTIONS}
-    return Source(task=task, **{name: value for name, value in given.items() if value not in (None, ())})
+    return read(Source, {name: options.pop(name, None) for name in OPTIONS} | {"task": task})

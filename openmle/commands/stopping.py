@@ -12,11 +12,11 @@ from openmle.terminal import say
 
 @contextmanager
 def resumable(out: Path) -> Iterator[None]:
-    from openmle_evo.folders import holds_a_run
+    from openmle_evo.folders import kind_of
 
     try:
         yield
     except KeyboardInterrupt:
-        advice = f" To carry on: openmle resume {shlex.quote(str(out))}" if holds_a_run(out) else ""
+        advice = f" To carry on: openmle resume {shlex.quote(str(out))}" if kind_of(out) else ""
         say(f"Stopped.{advice}")
         raise click.exceptions.Exit(1) from None

@@ -5,8 +5,9 @@ from typing import Any
 import click
 
 from openmle.commands.options import Decorator, cluster_options, execution_options, options
-from openmle.terminal import answer, say
+from openmle.terminal import answer
 from openmle.training import harvest
+from openmle_gym import atomic
 from openmle_gym.errors import InputError
 
 
@@ -44,9 +45,9 @@ def traces(runs: tuple[Path, ...], out: Path, prompts: str, exclude: tuple[str, 
     Example:
       openmle traces runs/* --exclude titanic --out traces.jsonl
     """
-    from openmle_evo import folders
     from openmle_evo.model.profile import named
-    from openmle_rl.settings import Harvesting, read
+    from openmle_gym.config import read
+    from openmle_rl.settings import Harvesting
     from openmle_rl.subjects import sketches
     from openmle_rl.traces import Traces
 
@@ -54,7 +55,7 @@ def traces(runs: tuple[Path, ...], out: Path, prompts: str, exclude: tuple[str, 
         raise InputError(f"Cannot write traces to {out}: --out takes a .jsonl file in a folder that exists.")
     templates, settings = named(prompts).templates, read(Harvesting, flags)
     found = Traces.gather(runs, sketches(exclude))
-    rows = harvest(found, templates, settings, say)
+    rows = harvest(found, templates, settings)
     origin = prompts if prompts in ("full", "compact") else str(Path(prompts).absolute())
-    folders.replace(out, "".join(f"{json.dumps(row | {'prompts': origin})}\n" for row in rows).encode())
+    atomic.write(out, "".join(f"{json.dumps(row | {'prompts': origin})}\n" for row in rows).encode())
     answer(found.account())

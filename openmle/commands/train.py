@@ -11,7 +11,7 @@ from openmle.commands.options import cluster_options, execution_options, json_op
 from openmle.commands.source import source, source_options
 from openmle.commands.traces import harvest_options, switches
 from openmle.live import watch
-from openmle.terminal import answer, answer_json, say, table
+from openmle.terminal import answer, answer_json, table
 
 STOP_SECONDS = 10
 """After SIGTERM, how long a command may take to clear up."""
@@ -146,8 +146,9 @@ def evaluate(tasks: tuple[str, ...], config: Path | None, as_json: bool, **flags
     Example:
       openmle train eval titanic wells penguins --model sft --model grpo
     """
+    from openmle_gym.config import read
     from openmle_rl.exam import examine, summarise
-    from openmle_rl.settings import Examining, read
+    from openmle_rl.settings import Examining
     from openmle_rl.subjects import subjects
 
     described = source(tasks[0], flags)
@@ -156,7 +157,7 @@ def evaluate(tasks: tuple[str, ...], config: Path | None, as_json: bool, **flags
         type(described).model_validate(described.model_dump() | {"task": task}) for task in tasks
     )
     with watch():
-        report = summarise(examine(found, settings, say))
+        report = summarise(examine(found, settings))
     if as_json:
         answer_json(report)
     else:
@@ -183,10 +184,11 @@ def cycle(tasks: tuple[str, ...], dev: tuple[str, ...], out: Path, config: Path 
     Example:
       openmle train cycle tasks/* --dev wells --dev glass --model NAME --rounds 3 --out cycle
     """
+    from openmle_gym.config import read
     from openmle_rl.cycle import Cycle
-    from openmle_rl.settings import Cycling, read
+    from openmle_rl.settings import Cycling
 
-    answer(Cycle(read(Cycling, flags, config), tasks, dev, out, say).run())
+    answer(Cycle(read(Cycling, flags, config), tasks, dev, out).run())
 
 
 def comparison(report: dict[str, Any]) -> str:

@@ -6,29 +6,33 @@ from pathlib import Path
 from openmle import account
 from openmle.pages import run
 from openmle.pages.base import render
-from openmle.run import one_run
 from openmle_evo import folders, summary
-from openmle_evo.batch import Batch
+from openmle_evo.batch import one_run
 from openmle_evo.journal import Journal
+from openmle_gym import atomic
 from openmle_gym.errors import InputError
 
 
 def write(folder: Path, nodes: Collection[int] = ()) -> Path:
     """Returns the page's path. See `run.page` for `nodes`."""
-    if nodes or not any((folder / name).is_file() for name in (folders.BATCH, folders.TUNING)):
+    if nodes or (kind := folders.kind_of(folder)) in ("run", None):
         with Journal.read(one_run(folder)) as journal:
             page = run.page(journal, nodes)
-    elif (folder / folders.TUNING).is_file():
-        page = _tuning(folder)
     else:
-        page = _ablation(folder) if Batch.open(folder).contrasts else _batch(folder)
-    folders.replace(folder / folders.REPORT, page.encode())
+        page = (
+            _tuning(folder)
+            if kind == "tuning"
+            else _ablation(folder)
+            if kind == "ablation"
+            else _batch(folder)
+        )
+    atomic.write(folder / folders.REPORT, page.encode())
     return folder / folders.REPORT
 
 
 def _batch(folder: Path) -> str:
     found = summary.of_batch(folder)
-    begun = [one["folder"] for one in found["runs"] if folders.holds_a_run(folder / one["folder"])]
+    begun = [one["folder"] for one in found["runs"] if folders.kind_of(folder / one["folder"])]
     for name in begun:
         write(folder / name)
     rows, medals = account.batch_rows(found), account.medal_rate(found)
@@ -47,10 +51,9 @@ def _tuning(folder: Path) -> str:
 
 def _ablation(folder: Path) -> str:
     """Until it has findings, an index of its runs."""
-    from openmle.api import FINDINGS as JSON
     from openmle.pages import ablation
     from openmle_evo.experiments.report import Report
 
-    if not (folder / JSON).is_file():
+    if not (folder / folders.FINDINGS).is_file():
         return _batch(folder)
-    return ablation.page(Report.model_validate_json((folder / JSON).read_bytes()))
+    return ablation.page(Report.model_validate_json((folder / folders.FINDINGS).read_bytes()))

@@ -25,7 +25,8 @@ UNITS = {"hours": 3600, "minutes": 60}
 def page(journal: Journal, wanted: Collection[int] = ()) -> str:
     """The `wanted` nodes are sure to have their prompts and replies, and the page opens at the first."""
     # The result is read before the nodes, so that a run under way names no member that is not among them.
-    state, task, result, stored = journal.state, journal.task, journal.result, journal.get("diagnostics")
+    state, task, result = journal.state, journal.task, journal.result
+    diagnostics = journal.record("diagnostics", Diagnostics)
     nodes = list(journal.nodes())
     by_id = {node.id: node for node in nodes}
     if missing := [id for id in wanted if id not in by_id]:
@@ -34,14 +35,13 @@ def page(journal: Journal, wanted: Collection[int] = ()) -> str:
     members = sorted(result.members, key=result.members.__getitem__, reverse=True) if result else []
     featured = [*wanted, *(node.id for node in records[-1:]), *members]
     ordered = [by_id[id] for id in dict.fromkeys([*_with_ancestors(featured, by_id), *reversed(by_id)])]
-    diagnostics = Diagnostics.model_validate_json(stored) if stored else None
     return render(
         "run.html",
         task.name,
         task=task,
         state=state,
-        reason=journal.get("reason"),
-        elapsed=duration(journal.get("elapsed")),
+        reason=journal.reason,
+        elapsed=duration(journal.elapsed),
         tiles=_tiles(journal, task, result, nodes, records),
         curves=_curves(journal, task, nodes, records) if records else [],
         yields=[_yields(field, by_id, records) for field in ("operator", "proposer")],
@@ -104,7 +104,7 @@ def _tiles(
     statuses = Counter(node.status for node in nodes).most_common(3)
     tiles.append(("Nodes", f"{len(nodes):,}", ", ".join(f"{count:,} {status}" for status, count in statuses)))
     sandbox = duration(sum(node.seconds for node in nodes))
-    tiles.append(("Time", duration(journal.get("elapsed")), f"{sandbox} in sandboxes"))
+    tiles.append(("Time", duration(journal.elapsed), f"{sandbox} in sandboxes"))
     prompt, completion, dollars = journal.spent()
     if prompt + completion:
         cost = f", ${dollars:,.2f}" if dollars else ""

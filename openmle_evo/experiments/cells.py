@@ -13,14 +13,14 @@ from openmle_evo.batch import Batch, Order
 from openmle_evo.experiments import mechanisms
 from openmle_evo.journal import Journal
 from openmle_evo.population import Population
-from openmle_evo.reopening import reopen
+from openmle_evo.reopening import reopen, stored_plan
 from openmle_evo.settings import Settings
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.predictions import Predictions, unpack
 from openmle_gym.record import Record
+from openmle_gym.rows import Rows, Split
 from openmle_gym.source import Source
-from openmle_gym.splits import Rows, Split
 
 FAILED = -1.0
 
@@ -106,7 +106,7 @@ def read(batch: Batch, out: Path, data: Path | None = None) -> tuple[list[Cell],
     for orders in by_source.values():
         dataset = None
         for order in orders:
-            if not (out / order.folder / folders.JOURNAL).exists():
+            if not folders.kind_of(out / order.folder):
                 missing[order.folder] = "not started"
                 continue
             with Journal.read(out / order.folder) as journal:
@@ -115,7 +115,7 @@ def read(batch: Batch, out: Path, data: Path | None = None) -> tuple[list[Cell],
                     continue
                 if dataset is None:
                     dataset = reopen(journal, data).dataset
-                if dataset.fingerprint != journal.get("fingerprint"):
+                if dataset.fingerprint != journal.fingerprint:
                     raise InputError(f"{journal.folder} was run on other data than the task's other runs.")
                 try:
                     cells.append(_cell(order, journal, dataset))
@@ -126,16 +126,16 @@ def read(batch: Batch, out: Path, data: Path | None = None) -> tuple[list[Cell],
 
 def _unfinished(journal: Journal, settings: Settings) -> str:
     if journal.state in ("running", "interrupted"):
-        return journal.state
+        return ": ".join(filter(None, [journal.state, journal.reason]))
     if journal.settings.budgets != settings.budgets:
         return "not yet given the present budget"
-    if journal.get("cut_short") or not any(journal.nodes()):
-        return f"cut short: {journal.get('reason')}"
+    if journal.cut_short or not any(journal.nodes()):
+        return f"cut short: {journal.reason}"
     return ""
 
 
 def _cell(order: Order, journal: Journal, dataset: Dataset) -> Cell:
-    unseen = Unseen(dataset, unpack(journal.get("sealed")))
+    unseen = Unseen(dataset, stored_plan(journal).sealed)
     unseen.check()
     predictions = {node: unpack(packed) for node, packed in journal.predictions().items()}
     consulted: Counter[int] = Counter()
@@ -162,7 +162,7 @@ def _cell(order: Order, journal: Journal, dataset: Dataset) -> Cell:
         task=Path(order.folder).stem,
         seed=order.seed,
         folder=order.folder,
-        split=hashlib.blake2b(journal.get("sealed") + journal.get("folds"), digest_size=8).hexdigest(),
+        split=hashlib.blake2b(b"".join(journal.split or ()), digest_size=8).hexdigest(),
         rows=len(unseen.rows),
         best=steps[-1].skill if steps else FAILED,
         ensemble=unseen.skill(ensemble.combine(dataset, result.members, predictions, result.calibration))
@@ -172,7 +172,7 @@ def _cell(order: Order, journal: Journal, dataset: Dataset) -> Cell:
             nodes=len(population.nodes),
             tokens=prompt + completion,
             sandbox_seconds=seconds,
-            wall_seconds=journal.get("elapsed"),
+            wall_seconds=journal.elapsed,
         ),
         completion_tokens=completion,
         fired=mechanisms.fired(journal),

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from openmle_evo.journal import Journal
-from openmle_evo.settings import FREE, Settings
+from openmle_evo.settings import BUILT_IN, Settings
 from openmle_evo.strategies.autoreason import ballot
 
 SWITCHES = ("crossover", "tuning", "early_stop", "recall", "priors", "ensemble", "bandit", "skip_below")
@@ -28,7 +28,7 @@ def fired(journal: Journal) -> dict[str, int]:
         "tuning": sum(node.proposer == "tuner" for node in nodes),
         "early_stop": sum(node.status == "stopped" for node in nodes),
         "skip_below": sum(node.status == "skipped" for node in nodes),
-        "recall": sum(move.proposer not in FREE and move.board.nodes > 0 for move in moves),
+        "recall": sum(move.proposer not in BUILT_IN and move.board.nodes > 0 for move in moves),
         "priors": len(journal.brief(moves[0].brief).notes) if moves else 0,
         "ensemble": len(result.members) - 1 if result else 0,
         "bandit": len(nodes) * (journal.settings.bandit and len({node.proposer for node in nodes}) > 1),

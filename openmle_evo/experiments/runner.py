@@ -3,7 +3,6 @@
 import math
 import shutil
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,37 +11,38 @@ from openmle_evo.batch import Batch
 from openmle_evo.cluster import Cluster
 from openmle_evo.journal import Journal
 from openmle_evo.settings import Budgets, Compute
+from openmle_gym import atomic
 from openmle_gym.errors import InfrastructureError, InputError
+from openmle_gym.logs import logger
 
 if TYPE_CHECKING:
     from openmle_evo.experiments.report import Report
 
-Say = Callable[[str], None]
 
 MAY_CHANGE = {*Budgets.model_fields, *Compute.model_fields}
 
 
-def run(batch: Batch, out: Path, say: Say, data: Path | None = None) -> None:
+def run(batch: Batch, out: Path, data: Path | None = None) -> None:
     """Cells already in `out` are kept or resumed. A later call may add tasks, seeds, arms or budget."""
     _admit(batch, out)
     with Cluster(batch.settings.ray_address) as cluster:
         from openmle_evo.launch import launch  # Ray starts while this loads.
 
-        launch(batch, out, cluster, time.monotonic(), say, data)
+        launch(batch, out, cluster, time.monotonic(), data)
 
 
-def ablate(batch: Batch, out: Path, say: Say, data: Path | None = None) -> "Report":
+def ablate(batch: Batch, out: Path, data: Path | None = None) -> "Report":
     """Run the cells, and as many more drafts as a comparison with sampling takes."""
-    if (out / folders.BATCH).is_file():
+    if folders.kind_of(out) in ("batch", "ablation"):
         stored = Batch.open(out)
         # Arms are paired on the same data, so later cells read it as the first did.
         version = {"reading_version": stored.orders[0].source.reading_version}
         orders = (o.model_copy(update={"source": o.source.model_copy(update=version)}) for o in batch.orders)
         batch = batch.model_copy(update={"orders": tuple(orders)})
         for folder in {o.folder for o in stored.orders} - {order.folder for order in batch.orders}:
-            if (out / folder / folders.JOURNAL).exists():
+            if folders.kind_of(out / folder):
                 raise InputError(f"{out} holds other runs, such as {folder}. Choose another --out.")
-    run(batch, out, say, data)
+    run(batch, out, data)
     from openmle_evo.experiments import cells, pairs, report, sampling
 
     found, missing = cells.read(batch, out, data)
@@ -52,9 +52,11 @@ def ablate(batch: Batch, out: Path, say: Say, data: Path | None = None) -> "Repo
         raise InfrastructureError(f"No task and seed has a result in every arm. {folder}: {reason}.")
     longer = {}
     if (needed := sampling.shortfalls(batch, complete)) and not batch.settings.timed:
-        say("Drawing more drafts, so that sampling costs as much as the methods that it is compared with.")
+        logger.info(
+            "Drawing more drafts, so that sampling costs as much as the methods that it is compared with."
+        )
         more = _carried_on(batch, needed, out, out / sampling.FOLDER)
-        run(more, out / sampling.FOLDER, say, data)
+        run(more, out / sampling.FOLDER, data)
         extended, unfinished = cells.read(more, out / sampling.FOLDER, data)
         longer = {cell.folder: cell for cell in extended}
         missing |= {f"{sampling.FOLDER}/{folder}": reason for folder, reason in unfinished.items()}
@@ -66,8 +68,8 @@ def _carried_on(batch: Batch, nodes: dict[str, int], out: Path, copies: Path) ->
     evals = {}
     for folder, needed in nodes.items():
         if not (copies / folder).exists():
-            draft = shutil.copytree(out / folder, copies / f"{folder}.new", dirs_exist_ok=True)
-            draft.rename(copies / folder)
+            with atomic.replacing(copies / folder) as draft:
+                shutil.copytree(out / folder, draft)
         with Journal.read(copies / folder) as journal:
             evals[folder] = max(needed, journal.settings.evals or 0)
     orders = [o.model_copy(update={"evals": evals[o.folder]}) for o in batch.orders if o.folder in nodes]
@@ -76,10 +78,10 @@ def _carried_on(batch: Batch, nodes: dict[str, int], out: Path, copies: Path) ->
 
 def _admit(batch: Batch, out: Path) -> None:
     """Refuse a folder whose runs belong to some other experiment."""
-    if not (out / folders.BATCH).is_file():
+    if folders.kind_of(out) not in ("batch", "ablation"):
         folders.refuse_to_overwrite(out)
     for order in batch.orders:
-        if not (out / order.folder / folders.JOURNAL).exists():
+        if not folders.kind_of(out / order.folder):
             continue
         with Journal.read(out / order.folder) as journal:
             source, before = journal.source, journal.settings.model_dump()

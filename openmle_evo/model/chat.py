@@ -50,9 +50,7 @@ class _Request:
 class Chat:
     """One model, on a server or in this process."""
 
-    def __init__(
-        self, settings: ModelSettings, log: CallLog, spend: Spend, say: Callable[[str], None]
-    ) -> None:
+    def __init__(self, settings: ModelSettings, log: CallLog, spend: Spend) -> None:
         spend.admit(settings)
         self._settings, self._log, self._spend = settings, log, spend
         self._client: Client | LocalClient
@@ -63,7 +61,7 @@ class Chat:
             self._endpoint = endpoint = Endpoint(settings.base_url, settings.key_variable)
             self._client, self._mask = Client(endpoint, settings.idle_timeout), endpoint.mask
             who = f"{settings.name} at {endpoint.label}"
-        self.notices = Notices(who, say)
+        self.notices = Notices(who)
         self.throttle = Throttle(settings.concurrency, adaptive=not settings.weights)
         self._dialect = Dialect(settings, spend.caps(settings))
         self._window = Window(settings, self.notices.once)

@@ -2,9 +2,9 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
 
 from openmle_evo.call import Call
+from openmle_gym.logs import logger
 
 QUIET_SECONDS = 60.0
 """A rate limit comes and goes many times a minute, and counts as one outage."""
@@ -13,11 +13,10 @@ QUIET_SECONDS = 60.0
 class Notices:
     """`trouble` is what is wrong with the server now, or empty."""
 
-    def __init__(self, who: str, say: Callable[[str], None]) -> None:
+    def __init__(self, who: str) -> None:
         self.who = who
         self.trouble = ""
         self.answers = 0
-        self._say = say
         self._said: set[str] = set()
         self._announced = False
         self._quiet_until = 0.0
@@ -28,7 +27,7 @@ class Notices:
         self.trouble = f"{self.who}: {cause.rstrip('.')}."
         if not self._announced and time.monotonic() >= self._quiet_until:
             self._announced, self._quiet_until = True, time.monotonic() + QUIET_SECONDS
-            self._say(f"{self.trouble} Retrying.")
+            logger.info(f"{self.trouble} Retrying.")
 
     def abandoned(self, seconds: float) -> None:
         """A run can end before the idle timeout does, and should still name a server that hangs."""
@@ -37,7 +36,7 @@ class Notices:
 
     def answer(self, call: Call) -> None:
         if self._announced:
-            self._say(f"{self.who} answers again.")
+            logger.info(f"{self.who} answers again.")
         self.trouble, self._announced = "", False
         self.answers += 1
         self._slowest = max(self._slowest, call.seconds)
@@ -51,4 +50,4 @@ class Notices:
     def once(self, predicate: str) -> None:
         if predicate not in self._said:
             self._said.add(predicate)
-            self._say(f"{self.who} {predicate}.")
+            logger.info(f"{self.who} {predicate}.")

@@ -1,9 +1,9 @@
 """A language model as a proposer: render the move, ask, and parse the reply."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from openmle_evo.call import Call, CallLog
-from openmle_evo.context import Context
+from openmle_evo.context import Context, Traits
 from openmle_evo.model.chat import Chat
 from openmle_evo.model.failure import Cramped, Overflow
 from openmle_evo.model.prompts import Detail, Templates, render
@@ -17,18 +17,19 @@ from openmle_gym.errors import InputError
 class ModelProposer:
     """`propose` raises what `Chat.ask` does. A prompt that is too long is first shortened."""
 
+    traits = Traits(costs_tokens=True, sees_data=False)
+
     def __init__(
         self,
         settings: ModelSettings,
         templates: Templates,
         log: CallLog,
         spend: Spend,
-        say: Callable[[str], None],
         private: bool = False,
     ) -> None:
         self._private = private
         self.name = settings.name
-        self.chat = Chat(settings, log, spend, say)
+        self.chat = Chat(settings, log, spend)
         self._edits, self._templates, self._log = settings.edits, templates, log
 
     @property

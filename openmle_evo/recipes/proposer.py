@@ -7,7 +7,7 @@ from random import Random
 
 from pydantic import JsonValue
 
-from openmle_evo.context import Context, Parent
+from openmle_evo.context import Context, Parent, Traits
 from openmle_evo.node import Decisions, Node, Operator, Program
 from openmle_evo.recipes.blocks import Options
 from openmle_evo.recipes.drafts import drafts
@@ -33,6 +33,7 @@ class Recipes:
 
     name = "recipes"
     concurrency = 1
+    traits = Traits(instant=True)
 
     def __init__(self, seen: Callable[[str], bool], starts: Sequence[Decisions] = ()) -> None:
         self._seen = seen
@@ -64,7 +65,9 @@ class Recipes:
             recipe = complete(profile, draw)
             code = render(profile, recipe)
             if not self._seen(code) and all(code != parent.code for parent in context.parents):
-                return Program(code=code, plan=_plan(profile, recipe, parents), decisions=recipe)
+                # A recipe may call on one family to prepare for another, which its code would not tell.
+                plan, family = _plan(profile, recipe, parents), str(recipe["family"])
+                return Program(code=code, plan=plan, decisions=recipe, family=family)
         return Program(code="", plan="Every recipe that this move led to was tried already.")
 
 

@@ -30,8 +30,7 @@ class Repairs:
         return None
 
     def _worth_mending(self, node: Node) -> bool:
-        # A bad value from the tuner is cheaper to forget than to mend.
-        if node.status not in FAILURES or node.proposer == "tuner":
+        if node.status not in FAILURES:
             return False
         if node.operator != "debug":
             return True

@@ -22,6 +22,7 @@ from openmle_evo.model.spend import Exhausted, Spend
 from openmle_evo.tuning import harness, wording
 from openmle_evo.tuning.harness import Edit, SettingEdit
 from openmle_evo.tuning.screen import Opening
+from openmle_gym.config import explain
 from openmle_gym.errors import InfrastructureError, InputError, PermanentError
 
 DRAWS = 50
@@ -60,7 +61,6 @@ def at_random(opening: Opening) -> Proposal:
 @dataclass(frozen=True)
 class ByModel:
     model: ModelSettings
-    say: Callable[[str], None]
     started: float = field(default_factory=time.monotonic)
 
     def __call__(self, opening: Opening) -> Proposal:
@@ -81,7 +81,7 @@ class ByModel:
             return Proposal(fault=f"the reply held no usable edits: {fault}", tokens=spend.tokens)
 
     async def _ask(self, opening: Opening, spend: Spend) -> Call:
-        chat = Chat(self.model, _Unlogged(), spend, self.say)
+        chat = Chat(self.model, _Unlogged(), spend)
         try:
             await chat.check()
             messages = [Message(role="user", content=prompt(opening))]
@@ -131,8 +131,7 @@ def parse(reply: str) -> tuple[Edit, ...]:
         # Through JSON again, which refuses half a surrogate pair: the ledger could not hold one.
         return TypeAdapter(tuple[Edit, ...]).validate_json(json.dumps(found))
     except ValidationError as error:
-        fault = error.errors()[0]
-        raise ValueError(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+        raise ValueError(explain(error).rstrip(".")) from None
 
 
 def _random(opening: Opening) -> Random:

@@ -5,11 +5,11 @@ from typing import Annotated, Literal, NamedTuple
 import tomli_w
 from pydantic import Field, StrictBool, StrictFloat, StrictInt
 
-from openmle_evo.config import validated
 from openmle_evo.model.profile import for_model
 from openmle_evo.policy import Policy
 from openmle_evo.settings import Settings
 from openmle_evo.tuning import wording
+from openmle_gym.config import validated
 from openmle_gym.errors import InputError
 from openmle_gym.record import Record
 

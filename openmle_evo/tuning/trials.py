@@ -1,7 +1,7 @@
 """Score harnesses as the arms of an ablation."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,7 +32,6 @@ def resolved(settings: Settings, sources: Sequence[Source]) -> Settings:
 class Trials:
     plan: Plan
     out: Path
-    say: Callable[[str], None]
 
     def calibrate(self, start: Policy) -> tuple[Score, ...]:
         arms = {f"{START}-{n + 1}": self._arm(start, repeat=n) for n in range(self.plan.repeats)}
@@ -64,7 +63,7 @@ class Trials:
     ) -> tuple[dict[str, Score], list[pairs.Pair]]:
         batch, folder = design(sources, arms), self.out / RUNS / stage
         batch = batch.model_copy(update={"shares": self.plan.shares})
-        runner.run(batch, folder, self.say)
+        runner.run(batch, folder)
         found, missing = cells.read(batch, folder)
         for name, reason in missing.items():
             raise InfrastructureError(

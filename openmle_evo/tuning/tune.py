@@ -1,7 +1,7 @@
 """Start or resume a tuning in its folder."""
 
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 
@@ -19,40 +19,44 @@ from openmle_evo.tuning.editors import ByModel, at_random
 from openmle_evo.tuning.ledger import Ledger, Plan
 from openmle_evo.tuning.rounds import evolve
 from openmle_evo.tuning.trials import Trials
+from openmle_gym import atomic
 from openmle_gym.errors import InputError
 from openmle_gym.load import load
+from openmle_gym.logs import logger
 from openmle_gym.source import Source
 from openmle_gym.task import Task
 
 TASKS = ("evolve", "holdout")
 
 
-def tune(plan: Plan, out: Path, say: Callable[[str], None], data: Path | None = None) -> Ledger:
+def tune(plan: Plan, out: Path, data: Path | None = None) -> Ledger:
     """After every step the ledger is saved, and the harness file is the incumbent's."""
-    ledger = _resumed(plan, out) if (out / folders.TUNING).exists() else _begun(plan, out)
+    ledger = _resumed(plan, out) if folders.kind_of(out) == "tuning" else _begun(plan, out)
     if ledger.holdout:
         return ledger
     ledger, tasks = _loaded(ledger, out, data)
-    trials, models = Trials(ledger.plan, out, say), plan.settings.language_models
+    trials, models = Trials(ledger.plan, out), plan.settings.language_models
 
     def save(ledger: Ledger) -> Ledger:
-        folders.replace(out / folders.TUNING, ledger.model_dump_json(indent=1).encode())
-        folders.replace(out / folders.HARNESS, harness.as_toml(ledger.harness).encode())
+        atomic.write(out / folders.TUNING, ledger.model_dump_json(indent=1).encode())
+        atomic.write(out / folders.HARNESS, harness.as_toml(ledger.harness).encode())
         return ledger
 
     with folders.lock(out):
         if not save(ledger).repeats:
-            say(f"Measuring the starting harness {plan.repeats} times, to learn its noise.")
+            logger.info(f"Measuring the starting harness {plan.repeats} times, to learn its noise.")
             try:
                 ledger = save(ledger.model_copy(update={"repeats": trials.calibrate(ledger.start)}))
             except InputError:
                 _undo_if_idle(out)
                 raise
-        for state in evolve(ledger, tasks, ByModel(models[0], say) if models else at_random, trials.measure):
+        for state in evolve(ledger, tasks, ByModel(models[0]) if models else at_random, trials.measure):
             for one in (one for one in state.candidates if one not in ledger.candidates):
-                say(f"Candidate {one.name}, {one.verdict}: {one.reason or '; '.join(map(str, one.edits))}")
+                logger.info(
+                    f"Candidate {one.name}, {one.verdict}: {one.reason or '; '.join(map(str, one.edits))}"
+                )
             ledger = save(state)
-        say("Scoring the held-out tasks.")
+        logger.info("Scoring the held-out tasks.")
         return save(ledger.model_copy(update={"holdout": trials.hold_out(ledger.start, ledger.harness)}))
 
 

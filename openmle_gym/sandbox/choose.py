@@ -5,10 +5,11 @@ The Docker modules are imported only when they are needed, as the SDK is slow to
 
 import os
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from openmle_gym.errors import InputError, SandboxError
+from openmle_gym.logs import logger
 from openmle_gym.sandbox import local, weights
 from openmle_gym.sandbox.base import Sandbox, SandboxSettings
 from openmle_gym.sandbox.layout import Layout
@@ -16,44 +17,38 @@ from openmle_gym.sandbox.scratch import Scratch
 from openmle_gym.sandbox.survey import Survey
 from openmle_gym.sandbox.warm import Runner, WarmSandbox
 
-Say = Callable[[str], None]
-
 NAMES = {
     "docker": "docker",
     "local": "local (Linux namespaces)",
     "none": "none (programs run unconfined, with your permissions)",
 }
-# By the words of the obstacle that each removes.
-CURES = {
-    "no Docker engine": "start Docker",
-    "needs Linux": "use the docker sandbox",
-    "namespaces": "allow user namespaces (Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0)",
-}
 
 
-def prepare(settings: SandboxSettings, *, trusted: bool, say: Say) -> SandboxSettings:
+def prepare(settings: SandboxSettings, *, trusted: bool) -> SandboxSettings:
     """Resolve `auto`, build the image and fetch the weights, or raise `InputError`.
 
     `trusted` means that only our own programs will run, which may do without a sandbox.
     """
     if settings.python:
         settings = settings.model_copy(update={"python": _interpreter(settings.python)})
-    obstacles = []
+    obstacles: list[str] = []
+    hints: list[str] = []
     for backend in _candidates(settings, trusted):
         chosen = settings.model_copy(update={"backend": backend})
         try:
-            libraries = _survey(chosen, say).libraries
-        except (SandboxError, OSError) as error:
+            libraries = _survey(chosen).libraries
+        except OSError as error:
             obstacles.append(f"{backend}: {error}")
             continue
+        except SandboxError as error:
+            obstacles.append(f"{backend}: {error.problem}")
+            hints += filter(None, [error.hint])
+            continue
         if settings.backend == "auto":
-            say(f"Sandbox: {NAMES[backend]}" + "".join(f"; not {why}" for why in obstacles))
-        return chosen.model_copy(update={"weights": weights.provide(settings.weights, libraries, say)})
-    causes = "; ".join(obstacles)
-    cures = [cure for sign, cure in CURES.items() if sign in causes] + [
-        "pass --sandbox none to run unconfined"
-    ]
-    raise InputError(f"No sandbox can start ({causes}). You can {', or '.join(cures)}.")
+            logger.info(f"Sandbox: {NAMES[backend]}" + "".join(f"; not {why}" for why in obstacles))
+        return chosen.model_copy(update={"weights": weights.provide(settings.weights, libraries)})
+    hints.append("pass --sandbox none to run unconfined")
+    raise InputError(f"No sandbox can start ({'; '.join(obstacles)}).", ", or ".join(hints))
 
 
 def open_sandbox(settings: SandboxSettings, cores: Sequence[int], gpus: Sequence[str] = ()) -> Sandbox:
@@ -63,7 +58,7 @@ def open_sandbox(settings: SandboxSettings, cores: Sequence[int], gpus: Sequence
     layout = Layout(cores, gpus, settings.weights)
     try:
         for name in settings.weights:
-            weights.fetch(name, lambda _: None)
+            weights.fetch(name)
         scratch = Scratch()
         try:
             return WarmSandbox(_start(settings, scratch, layout), scratch, layout)
@@ -103,13 +98,13 @@ def _interpreter(path: Path) -> Path:
     return python
 
 
-def _survey(settings: SandboxSettings, say: Say) -> Survey:
+def _survey(settings: SandboxSettings) -> Survey:
     if settings.backend != "docker":
         return local.survey(settings)
     from openmle_gym.sandbox import image
 
     with image.engine() as client:
-        return image.survey(client, image.find(client, settings, say))
+        return image.survey(client, image.find(client, settings))
 
 
 def _start(settings: SandboxSettings, scratch: Scratch, layout: Layout) -> Runner:

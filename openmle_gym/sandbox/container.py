@@ -111,7 +111,7 @@ def _options(
     scratch: Scratch,
     layout: Layout,
 ) -> dict[str, Any]:
-    chosen = image.find(client, settings, lambda _: None)
+    chosen = image.find(client, settings)
     withheld = image.survey(client, chosen).withheld
     gpus = list(layout.gpus)
     # An engine in a virtual machine has CPU numbers of its own, and a container numbers its GPUs from 0.

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 import docker
@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from openmle_gym.errors import InputError, SandboxError
 from openmle_gym.folders import bundled, cache
+from openmle_gym.logs import logger
 from openmle_gym.sandbox.base import SandboxSettings
 from openmle_gym.sandbox.layout import SHARED
 from openmle_gym.sandbox.scratch import Scratch
@@ -34,11 +35,18 @@ def engine() -> Iterator[docker.DockerClient]:
         raise SandboxError(f"Docker refused: {error.explanation}") from error
     except (DockerException, OSError) as error:
         place = os.environ.get("DOCKER_HOST", "its usual socket")
-        reason = ", for want of permission" if "Permission denied" in str(error) else ""
-        raise SandboxError(f"no Docker engine answers at {place}{reason}") from error
+        if _is_denied(error):
+            cause = f"no Docker engine answers at {place}, for want of permission"
+            raise SandboxError(cause, "join the docker group and log in again") from error
+        raise SandboxError(f"no Docker engine answers at {place}", "start Docker") from error
 
 
-def find(client: docker.DockerClient, settings: SandboxSettings, say: Callable[[str], None]) -> Image:
+def _is_denied(error: BaseException | None) -> bool:
+    """The SDK wraps the socket's own error several times."""
+    return error is not None and (isinstance(error, PermissionError) or _is_denied(error.__context__))
+
+
+def find(client: docker.DockerClient, settings: SandboxSettings) -> Image:
     """The user's image, or ours, which is built unless it has been from the same files."""
     if settings.image:
         try:
@@ -54,12 +62,12 @@ def find(client: docker.DockerClient, settings: SandboxSettings, say: Callable[[
     tag = f"openmle-{kind}:{digest.hexdigest()[:12]}"
     with FileLock(cache("images") / "build.lock"):
         if not client.images.list(tag):
-            say(f"Building the Docker image {tag}, which is done once")
-            _build(client, kind, tag, base, say)
+            logger.info(f"Building the Docker image {tag}, which is done once")
+            _build(client, kind, tag, base)
     return client.images.get(tag)
 
 
-def _build(client: docker.DockerClient, kind: str, tag: str, base: str, say: Callable[[str], None]) -> None:
+def _build(client: docker.DockerClient, kind: str, tag: str, base: str) -> None:
     last = ""
     for event in client.api.build(
         path=str(bundled("sandboxes")),
@@ -75,7 +83,7 @@ def _build(client: docker.DockerClient, kind: str, tag: str, base: str, say: Cal
             raise SandboxError(f"the image did not build: {last or event['error']}")
         for line in event.get("stream", "").splitlines():
             if line.startswith(("Step ", "Collecting ", "Installing collected")):
-                say(f"  {line[:100]}")
+                logger.info(f"  {line[:100]}")
             elif "ERROR: " in line or "E: " in line:
                 last = line.removeprefix("\x1b[91m")
 

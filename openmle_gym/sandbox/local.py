@@ -19,6 +19,8 @@ from openmle_gym.sandbox.layout import Layout
 from openmle_gym.sandbox.scratch import Scratch
 from openmle_gym.sandbox.survey import COMMAND, Survey
 
+NAMESPACES = "allow user namespaces (Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0)"
+
 
 class Process:
     """Talks over a socket, which unlike a pipe cannot be opened again through /proc."""
@@ -51,7 +53,9 @@ class Process:
             if data := self._socket.recv(1 << 16):
                 return data
         lines = self._errors.read_text(errors="replace").strip().splitlines()
-        raise SandboxError(f"the sandbox ended: {lines[-1] if lines else 'it was killed'}")
+        self.stop()
+        hint = NAMESPACES if self._process.returncode == os.EX_NOPERM else ""
+        raise SandboxError(f"the sandbox ended: {lines[-1] if lines else 'it was killed'}", hint)
 
     def send(self, data: bytes) -> None:
         self._socket.sendall(data)
@@ -99,7 +103,7 @@ def start_bare(settings: SandboxSettings, scratch: Scratch, layout: Layout) -> P
 def survey(settings: SandboxSettings) -> Survey:
     """For `local`, taken inside a sandbox: `SandboxError` then says why there can be none here."""
     if settings.backend == "local" and sys.platform != "linux":
-        raise SandboxError("it needs Linux")
+        raise SandboxError("it needs Linux", "use the docker sandbox")
     with closing(Scratch()) as scratch:
         layout = Layout((0,), (), ())
         if settings.backend == "local":

@@ -1,12 +1,13 @@
 """Pretrained models: fetched by the host, and loaded by name inside a sandbox from a read-only cache."""
 
 import hashlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatch
 
 from openmle_gym.environ import library_environment
 from openmle_gym.errors import InputError
 from openmle_gym.folders import cache
+from openmle_gym.logs import logger
 from openmle_gym.sandbox.layout import Layout
 from openmle_gym.sandbox.scratch import publish
 from openmle_gym.task import Task
@@ -40,7 +41,7 @@ def for_task(task: Task) -> tuple[str, ...]:
     return task.weights or tuple(name for kind in DEFAULTS if kind in types for name in DEFAULTS[kind][1])
 
 
-def provide(names: Sequence[str], libraries: Collection[str], say: Callable[[str], None]) -> tuple[str, ...]:
+def provide(names: Sequence[str], libraries: Collection[str]) -> tuple[str, ...]:
     """Fetch the models and return their names. A default that cannot be used or had is left out."""
     loaders = {name: library for library, models in DEFAULTS.values() for name in models}
     provided = []
@@ -48,23 +49,23 @@ def provide(names: Sequence[str], libraries: Collection[str], say: Callable[[str
         if name in loaders and not (loaders[name] in libraries and "torch" in libraries):
             continue
         try:
-            fetch(name, say)
+            fetch(name)
             provided.append(name)
         except InputError as error:
             if name not in loaders:
                 raise
-            say(f"{error} Going on without it.")
+            logger.info(f"{error} Going on without it.")
     return tuple(provided)
 
 
-def fetch(name: str, say: Callable[[str], None]) -> None:
+def fetch(name: str) -> None:
     """A model is fetched once, so that later runs need no network and get the same weights."""
     done = cache("weights") / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.done"
     if done.exists():
         return
     from huggingface_hub import list_repo_files, snapshot_download
 
-    say(f"Fetching the pretrained model {name}")
+    logger.info(f"Fetching the pretrained model {name}")
     try:
         with library_environment():
             snapshot_download(name, cache_dir=done.parent, ignore_patterns=_spare(list_repo_files(name)))

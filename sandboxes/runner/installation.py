@@ -22,7 +22,7 @@ WITHHELD = (
 WELL_KNOWN = """
 numpy pandas scipy scikit-learn lightgbm xgboost xgboost-cu13 catboost torch torchvision torchaudio timm
 transformers sentence-transformers accelerate tensorflow keras jax pillow opencv-python opencv-python-headless
-scikit-image librosa soundfile pydicom statsmodels nltk spacy optuna numba polars pyarrow joblib matplotlib
+scikit-image av librosa soundfile pydicom statsmodels nltk spacy optuna numba polars pyarrow joblib matplotlib
 """
 REQUIREMENT = re.compile(rb"\nRequires-Dist: ([\w.-]+)(.*)")
 

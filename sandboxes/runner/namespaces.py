@@ -131,7 +131,7 @@ def unshare() -> None:
     Path("/proc/self/uid_map").write_text(f"{USER} {user} 1")
     Path("/proc/self/gid_map").write_text(f"{USER} {group} 1")
     if os.fork():
-        os._exit(bool(os.wait()[1]))
+        os._exit(os.waitstatus_to_exitcode(os.wait()[1]) & 0xFF)
     prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     call("mount", None, "/", None, RECURSIVE | PRIVATE, None)
 
@@ -181,4 +181,5 @@ if __name__ == "__main__":
     try:
         main()
     except OSError as error:
-        sys.exit(f"namespaces could not be set up: {error}")
+        print(f"namespaces could not be set up: {error}", file=sys.stderr)
+        sys.exit(os.EX_NOPERM)

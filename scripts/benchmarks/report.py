@@ -27,6 +27,7 @@ from openmle_evo.move import Ticket
 from openmle_evo.node import Node
 from openmle_evo.settings import Settings
 from openmle_evo.state import State
+from openmle_gym import staging
 from openmle_gym.load import load
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.source import Source
@@ -45,7 +46,7 @@ def synthesise(folder: Path, count: int) -> None:
     dataset = load(source)
     brief = Brief(
         task=dataset.task,
-        preview=dataset.preview(plan(dataset, 5, 0).folds[0]),
+        preview=staging.preview(dataset, plan(dataset, 5, 0).folds[0]),
         environment=Environment(python="3.11", libraries={"pandas": "3.0"}, cores=2),
         limits=Limits(seconds=300, memory=4 << 30),
         folds=5,
@@ -93,7 +94,7 @@ def synthesise(folder: Path, count: int) -> None:
 
 
 def main(folder: Path, count: int) -> None:
-    if not folders.holds_a_run(folder):
+    if not folders.kind_of(folder):
         synthesise(folder, count)
     began = time.perf_counter()
     path = write(folder)

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.csv
 from PIL import Image
 
+from openmle_gym import staging
 from openmle_gym.load import load
 from openmle_gym.source import Source
 from openmle_gym.splits import plan
@@ -82,7 +83,7 @@ def measure(case: str, folder: Path) -> None:
     fold = timed("plan", lambda: plan(dataset, 5, seed=0)).folds[0]
     timed("pickle", lambda: pickle.loads(pickle.dumps(dataset, protocol=5)))
     (folder / "input").mkdir()
-    timed("stage", lambda: dataset.stage(fold, folder / "input"))
+    timed("stage", lambda: staging.stage(dataset, fold, folder / "input"))
     sample = (folder / "input" / "sample_submission.csv").read_bytes()
     predictions = timed("read", lambda: dataset.read(fold, sample), repeats=10)
     timed("score", lambda: dataset.score(fold.query, predictions), repeats=10)

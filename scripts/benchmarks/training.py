@@ -18,10 +18,10 @@ import tomli_w
 from openmle.commands.train import comparison
 from openmle_evo.batch import runs_in
 from openmle_evo.experiments.statistics import Effect, paired
-from openmle_evo.folders import holds_a_run
+from openmle_evo.folders import kind_of
 from openmle_evo.journal import Journal
+from openmle_evo.reopening import stored_plan
 from openmle_gym.load import load
-from openmle_gym.predictions import unpack
 from openmle_rl.exam import Mark, summarise
 from scripts.benchmarks.tables import CHECKING, Table
 
@@ -110,7 +110,7 @@ def openmle(*arguments: object) -> str:
 
 
 def search(out: Path, *arguments: object) -> None:
-    openmle(*(("resume", out) if holds_a_run(out) else ("search", *arguments, "--out", out, *EXECUTION)))
+    openmle(*(("resume", out) if kind_of(out) else ("search", *arguments, "--out", out, *EXECUTION)))
 
 
 def teach(folder: Path) -> None:
@@ -176,7 +176,7 @@ def report(folder: Path) -> None:
     for name, found in skills.items():
         for run in runs_in([folder / name]):
             with Journal.read(run) as journal:
-                sealed, result = unpack(journal.get("sealed")), journal.result
+                sealed, result = stored_plan(journal).sealed, journal.result
                 found[journal.task.name] = [load(journal.source).skill(sealed, result and result.estimate)]
         print(
             f"{name}, skill on the sealed rows:", {task: round(skill, 3) for task, (skill,) in found.items()}

@@ -10,7 +10,6 @@ import argparse
 import sys
 import time
 from contextlib import closing
-from functools import partial
 from statistics import median
 
 import numpy as np
@@ -40,7 +39,7 @@ print(statistics.median(timeit.repeat(lambda: exec(code, {{}}), number=1, repeat
 
 def measure(backend: str, runs: int) -> None:
     settings = SandboxSettings.model_validate({"backend": backend})
-    settings = prepare(settings, trusted=False, say=partial(print, file=sys.stderr))
+    settings = prepare(settings, trusted=False)
     start = time.perf_counter()
     with closing(open_sandbox(settings, available()[-1:])) as sandbox:
         print(f"{backend}: warm in {time.perf_counter() - start:.2f} s")

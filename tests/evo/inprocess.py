@@ -98,7 +98,7 @@ def line(folder, rows=200, **options):
     return task(folder, frame.assign(y=2 * frame.a + frame.b + frame.y / 10), rows, **options)
 
 
-async def driving(folder, source, *proposers, pool=None, say=lambda _: None, **options):
+async def driving(folder, source, *proposers, pool=None, **options):
     """Start a run, or resume it with these settings changed. Models are asked for real."""
     dataset = load(source)
     names = tuple(f"tests:{one.name}" for one in proposers)
@@ -110,8 +110,8 @@ async def driving(folder, source, *proposers, pool=None, say=lambda _: None, **o
         patch("openmle_evo.plugins.build", lambda name, _: proposers[names.index(name)]),
     ):
         settings = Settings(**dict(journal.settings) | options)
-        clock = Clock(time.monotonic() - journal.get("elapsed"), settings.wall)
-        await Run(journal, settings, dataset, pool or Pool(), clock, say).drive()
+        clock = Clock(time.monotonic() - journal.elapsed, settings.wall)
+        await Run(journal, settings, dataset, pool or Pool(), clock).drive()
     return of_run(folder)
 
 

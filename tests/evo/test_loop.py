@@ -6,6 +6,7 @@ import time
 import pytest
 
 from openmle_evo.backoff import PATIENCE
+from openmle_evo.context import Traits
 from openmle_evo.journal import Journal
 from openmle_evo.summary import of_run
 from openmle_gym.errors import InfrastructureError, InputError, PermanentError
@@ -201,3 +202,12 @@ def test_an_interrupted_run_goes_on_to_the_nodes_of_one_that_was_not(tmp_path):
         (n["parents"], n["score"]) for n in whole["nodes"]
     ]
     assert resumed["result"] == whole["result"]
+
+
+def test_a_proposer_is_treated_as_its_traits_say(run):
+    nudger = Proposer(lambda context: f"test.typo{context.id}", "nudger")
+    nudger.traits = Traits(instant=True, max_share=0.25, repairable=False)
+    nodes = run(Proposer(varied), nudger, evals=40, folds=1, bandit=False)["nodes"]
+    own = [node["id"] for node in nodes if node["proposer"] == "nudger"]
+    assert min(own) > 10 and 3 < len(own) <= 10
+    assert "debug" not in {node["operator"] for node in nodes}

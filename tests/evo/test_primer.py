@@ -6,7 +6,7 @@ import pytest
 
 from openmle_evo.context import Context
 from openmle_evo.primer import Primer
-from openmle_gym.splits import Split
+from openmle_gym.rows import Split
 from tests.evo.recipes.bench import brief, dataset, holdout, predict
 
 

@@ -17,7 +17,7 @@ def cache(tmp_path_factory, monkeypatch):
 @pytest.fixture(scope="module")
 def confined():
     """An evaluator on the real local sandbox."""
-    settings = prepare(SandboxSettings(backend="local"), trusted=False, say=print)
+    settings = prepare(SandboxSettings(backend="local"), trusted=False)
     sandbox = open_sandbox(settings, available()[:1])
     yield Evaluator(sandbox)
     sandbox.close()

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from openmle_gym import staging
 from openmle_gym.load import load
+from openmle_gym.rows import Split
 from openmle_gym.source import Source
-from openmle_gym.splits import Split
 
 
 def frame(rows=120, seed=0, **columns):
@@ -46,7 +47,7 @@ def everything(dataset):
 def staged(dataset, split=None):
     """The bytes of each file that a program is given."""
     with tempfile.TemporaryDirectory() as name:
-        dataset.stage(split or everything(dataset), Path(name))
+        staging.stage(dataset, split or everything(dataset), Path(name))
         return {
             str(path.relative_to(name)): path.read_bytes() for path in Path(name).rglob("*") if path.is_file()
         }

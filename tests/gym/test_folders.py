@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from openmle_gym import staging
 from openmle_gym.errors import InputError
 from openmle_gym.load import load
+from openmle_gym.rows import Split
 from openmle_gym.source import Source
-from openmle_gym.splits import Split
 from tests.gym.miniatures import image, sound
 from tests.gym.samples import everything, frame, save, staged, text_frame
 
@@ -131,7 +132,7 @@ def test_nothing_about_a_staged_file_tells_its_class(tmp_path):
     folders = [tmp_path / "first", tmp_path / "second"]
     for folder in folders:
         folder.mkdir()
-        dataset.stage(Split(np.arange(0, 400, 4), np.flatnonzero(np.arange(400) % 4)), folder)
+        staging.stage(dataset, Split(np.arange(0, 400, 4), np.flatnonzero(np.arange(400) % 4)), folder)
     assert b"cat" not in (folders[0] / "test.csv").read_bytes()
     paths = [Path(entry.path) for entry in os.scandir(folders[0] / "test")]
     dogs = {image(n, 2, "a.png") for n in range(1, 400, 2)}

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from openmle_gym import staging
 from openmle_gym.errors import InputError
 from openmle_gym.load import load
 from openmle_gym.source import Source
@@ -152,7 +153,7 @@ def test_the_preview_of_a_wide_table_is_bounded(tmp_path):
     dataset = load_table(
         tmp_path, frame(note="long " * 999, **{f"c{n}": ROWS * 7 % (n + 8) for n in range(600)})
     )
-    preview = dataset.preview(everything(dataset))
+    preview = staging.preview(dataset, everything(dataset))
     assert len(preview) < 6000
     assert "'note'" in preview
     assert "543 more columns" in preview

@@ -7,13 +7,14 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from openmle_gym import staging
 from openmle_gym.assemble import assemble
 from openmle_gym.errors import InputError
 from openmle_gym.habits import learn, stage_training
 from openmle_gym.intake import read_rows
 from openmle_gym.load import gather
+from openmle_gym.rows import Split
 from openmle_gym.source import Source
-from openmle_gym.splits import Split
 
 
 def learnt(task, **options):
@@ -48,7 +49,7 @@ def test_a_tasks_own_test_table_is_staged_as_in_the_search(tmp_path):
     frame[100:].drop(columns="y").to_csv(tmp_path / "test.csv", index=False)
     dataset, intake = learnt(tmp_path / "train.csv", test=tmp_path / "test.csv", target="y")
     (search := tmp_path / "search").mkdir(), (later := tmp_path / "later").mkdir()
-    dataset.stage(Split(np.arange(100), dataset.test), search)
+    staging.stage(dataset, Split(np.arange(100), dataset.test), search)
     stage_training(dataset, later)
     rows = read_rows(intake, tmp_path / "test.csv")
     rows.stage(later)

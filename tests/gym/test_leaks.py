@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from openmle_gym.splits import Split
+from openmle_gym.rows import Split
 from tests.gym.samples import frame, load_table, staged, text_frame
 
 ROWS = np.arange(400)

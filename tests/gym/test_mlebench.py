@@ -4,16 +4,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from openmle_gym import folders
+from openmle_gym import folders, staging
 from openmle_gym.check import check
 from openmle_gym.errors import InputError
 from openmle_gym.grade import medal_ranks, mlebench_lines
 from openmle_gym.importers.listing import open_table
 from openmle_gym.load import load
 from openmle_gym.predictions import perfect
+from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Limits
 from openmle_gym.source import Source
-from openmle_gym.splits import Split, plan
+from openmle_gym.splits import plan
 from tests.gym.miniatures import BUILDERS, build
 from tests.gym.samples import everything, save, staged, text_frame
 
@@ -105,7 +106,7 @@ def test_all_that_a_program_can_read_is_the_same_whatever_the_held_out_labels(id
 def test_the_preview_names_the_files_that_are_staged(tmp_path):
     dataset = load(Source(task=str(build("mlsp-2013-birds", tmp_path))))
     split = everything(dataset)
-    files, preview = staged(dataset, split), dataset.preview(split)
+    files, preview = staged(dataset, split), staging.preview(dataset, split)
     assert all(name in preview for name in files if not name.startswith(("train/", "test/")))
     assert text_frame(files["train.csv"]).audio[0] in preview
     assert "rec_labels" not in preview

@@ -8,8 +8,8 @@ from openmle_gym.errors import InputError
 from openmle_gym.load import load
 from openmle_gym.metrics import METRICS
 from openmle_gym.predictions import perfect
+from openmle_gym.rows import Split
 from openmle_gym.source import Source
-from openmle_gym.splits import Split
 from tests.evo.model.examples import BRIEF, context
 from tests.gym.samples import frame, load_table, save, staged, text_frame
 from tests.gym.test_scores import REFERENCES, ROWS, TARGETS, WORST, guesses

@@ -8,7 +8,7 @@ from sklearn import metrics as reference
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.metrics import METRICS
 from openmle_gym.predictions import blend, pack, perfect, unpack
-from openmle_gym.splits import Split
+from openmle_gym.rows import Split
 from tests.gym.samples import frame, load_table, save
 
 ROWS = np.arange(120)

@@ -157,8 +157,8 @@ def test_workers_go_on_after_the_cache_is_deleted(tmp_path, own_cache, shipped):
     dataset = load(Source(task=str(task(tmp_path, "train.zip/{id}.png", "test.zip/{id}.png"))))
     from openmle_evo.cluster import Cluster
     from openmle_evo.settings import Compute
+    from openmle_gym.rows import Split
     from openmle_gym.sandbox.base import Limits, SandboxSettings
-    from openmle_gym.splits import Split
 
     async def work(cluster):
         import ray
@@ -166,7 +166,7 @@ def test_workers_go_on_after_the_cache_is_deleted(tmp_path, own_cache, shipped):
         from openmle_evo.pool import Pool
         from openmle_evo.shipping import Parcel
 
-        async with Pool(cluster, Compute(workers=1), SandboxSettings(backend="local"), print) as pool:
+        async with Pool(cluster, Compute(workers=1), SandboxSettings(backend="local")) as pool:
 
             async def run(rows, program=READER):
                 split = Split(np.arange(rows), dataset.test)

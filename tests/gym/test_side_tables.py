@@ -10,9 +10,9 @@ from openmle_gym.errors import InputError
 from openmle_gym.habits import stage_training
 from openmle_gym.intake import read_rows
 from openmle_gym.load import load
+from openmle_gym.rows import Split
 from openmle_gym.scaffold import scaffold
 from openmle_gym.source import Source
-from openmle_gym.splits import Split
 from tests.evo.model.examples import BRIEF, context
 from tests.gym.samples import save, staged, text_frame
 from tests.gym.test_intake import learnt

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from openmle_gym.errors import InputError, Unscorable
-from openmle_gym.splits import Split, plan, subsample
+from openmle_gym.rows import Split
+from openmle_gym.splits import plan, subsample
 from tests.gym.samples import frame, load_table
 
 

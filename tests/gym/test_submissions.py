@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from openmle_gym.errors import InvalidSubmission
-from openmle_gym.splits import Split
+from openmle_gym.rows import Split
 from tests.gym.samples import frame, load_table, staged
 
 SPLIT = Split(np.arange(10, 60), np.arange(10)[::-1])

@@ -23,7 +23,7 @@ SETTINGS = Grpo(model="any", sandbox="local", workers=1, folds=2, rows=30, timeo
 @pytest.fixture(scope="module")
 def grounds(runs, tmp_path_factory):
     found = subjects([Source(task=str(runs))])
-    with Grounds(found, tmp_path_factory.mktemp("pool"), SETTINGS, print) as grounds:
+    with Grounds(found, tmp_path_factory.mktemp("pool"), SETTINGS) as grounds:
         yield grounds
 
 

@@ -2,9 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from openmle_gym.config import read
 from openmle_gym.errors import InputError
 from openmle_rl import checkpoints
-from openmle_rl.settings import Grpo, read
+from openmle_rl.settings import Grpo
 
 
 def test_a_folder_is_only_ever_reused_by_the_training_that_made_it(tmp_path):

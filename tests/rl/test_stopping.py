@@ -70,7 +70,7 @@ def test_one_cap_covers_every_model_and_task_of_an_evaluation(runs):
 def test_a_money_cap_without_prices_is_refused_at_once(runs):
     settings = Examining(model=("one",), base_url="http://127.0.0.1:1/v1", max_dollars=1)
     with pytest.raises(InputError, match="needs the prices"):
-        exam.examine(subjects([Source(task=str(runs / "0"))]), settings, print)
+        exam.examine(subjects([Source(task=str(runs / "0"))]), settings)
 
 
 @pytest.mark.slow
@@ -88,9 +88,9 @@ def test_an_evaluation_outlasts_a_passing_failure_and_ends_at_a_lasting_one(runs
         found = subjects(Source(task=str(runs / name)) for name in "01")
         if lasting:
             with pytest.raises(InfrastructureError, match="No"):
-                exam.examine(found, settings, print)
+                exam.examine(found, settings)
         else:
-            assert len(exam.examine(found, settings, print)) == 4
+            assert len(exam.examine(found, settings)) == 4
 
 
 @pytest.fixture
@@ -115,7 +115,7 @@ def cycle(tmp_path, monkeypatch):
         monkeypatch.setattr(Cycle, "_openmle", stage)
         monkeypatch.setattr(profile, "origin", lambda name: "compact")
         tasks, dev = ([str(make_task(tmp_path / str(rows), rows))] for rows in (100, 120))
-        Cycle(Cycling(model="any", rounds=3, **settings), tasks, dev, tmp_path / "cycle", print).run()
+        Cycle(Cycling(model="any", rounds=3, **settings), tasks, dev, tmp_path / "cycle").run()
         return caps
 
     return run

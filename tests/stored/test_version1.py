@@ -123,7 +123,7 @@ def test_an_ablation_gives_the_same_findings_and_takes_another_seed(project):
         openmle("ablate", "ensemble", "shops.csv", "--seeds", 3, *flags, "--out", "ablation").out
     )
     assert after["pairs"] == 3 and all(cell in after["cells"] for cell in before["cells"])
-    assert len({Journal.read(run).get("fingerprint") for run in runs_in([project / "ablation"])}) == 1
+    assert len({Journal.read(run).fingerprint for run in runs_in([project / "ablation"])}) == 1
 
 
 @pytest.mark.slow

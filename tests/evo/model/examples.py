@@ -8,6 +8,7 @@ from openmle_evo.model.proposer import ModelProposer
 from openmle_evo.model.settings import ModelSettings
 from openmle_evo.model.spend import Spend
 from openmle_evo.node import Node
+from openmle_gym.logs import reporting
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.task import Column, Task
 from tests.scripted import MODEL
@@ -70,14 +71,15 @@ class Model:
 
     def run(self, work):
         async def life():
-            self.proposer = ModelProposer(self.settings, Templates(), self.log, self.spend, self.said.append)
+            self.proposer = ModelProposer(self.settings, Templates(), self.log, self.spend)
             try:
                 async with asyncio.timeout(30):
                     return await work(self.proposer)
             finally:
                 await self.proposer.close()
 
-        return asyncio.run(life())
+        with reporting(self.said.append):
+            return asyncio.run(life())
 
     def check(self):
         self.run(lambda proposer: proposer.check())

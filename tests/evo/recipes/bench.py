@@ -14,10 +14,11 @@ from openmle_evo.context import Brief
 from openmle_evo.recipes.profile import Profile
 from openmle_evo.recipes.recipe import complete
 from openmle_evo.recipes.script import render
+from openmle_gym import staging
 from openmle_gym.load import load
+from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.source import Source
-from openmle_gym.splits import Split
 
 LIBRARIES = ("numpy", "pandas", "scipy", "scikit-learn", "lightgbm", "pillow", "av")
 AWKWARD = 'a "b" \\ {{ c }}\n% d\'); raise SystemExit #é'
@@ -71,7 +72,7 @@ def predict(data, code, split):
     """Fails unless the program runs and its submission is valid."""
     with tempfile.TemporaryDirectory() as name:
         (Path(name) / "input").mkdir()
-        data.stage(split, Path(name) / "input")
+        staging.stage(data, split, Path(name) / "input")
         return data.read(split, execute(code, Path(name)))
 
 

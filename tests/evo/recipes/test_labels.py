@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from openmle_evo.recipes.families import FAMILIES
-from openmle_gym.splits import Split
+from openmle_gym.rows import Split
 from tests.evo.recipes.bench import dataset, holdout, predict, program, skill
 
 

@@ -10,8 +10,8 @@ from openmle_evo.recipes.recipe import BLOCKS, complete, options
 from openmle_evo.recipes.script import size
 from openmle_gym.load import load
 from openmle_gym.metrics import METRICS
+from openmle_gym.rows import Split
 from openmle_gym.source import Source
-from openmle_gym.splits import Split
 from openmle_gym.task import Column
 from tests.evo.recipes.bench import AWKWARD, brief, dataset, program, skill, table
 

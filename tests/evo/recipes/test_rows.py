@@ -10,7 +10,7 @@ from openmle_evo.recipes.families import FAMILIES
 from openmle_evo.recipes.profile import Profile
 from openmle_evo.recipes.recipe import BLOCKS, complete, options
 from openmle_evo.recipes.script import size
-from openmle_gym.splits import Split
+from openmle_gym.rows import Split
 from openmle_gym.task import Column
 from tests.evo.recipes.bench import brief, dataset, holdout, predict, program, skill, table
 

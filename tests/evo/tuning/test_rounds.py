@@ -95,7 +95,7 @@ def test_with_only_noise_the_gates_accept_fewer_edits():
             return json.dumps([{"kind": "template", "name": "draft", "replace": f"Hint {next(hints)}."}])
 
         with Scripted(script) as server:
-            editor = ByModel(ModelSettings(name="scripted", base_url=server.url), print)
+            editor = ByModel(ModelSettings(name="scripted", base_url=server.url))
             start = ledger([noise(random) for _ in range(3)], gates=gates, rounds=3)
             return len(last(start, editor, lambda _, found: {name: noise(random) for name in found}).accepted)
 

@@ -32,7 +32,7 @@ def require_engine():
 def prepared(backend, **fields):
     if backend == "docker":
         require_engine()
-    return prepare(SandboxSettings(backend=backend, **fields), trusted=False, say=print)
+    return prepare(SandboxSettings(backend=backend, **fields), trusted=False)
 
 
 class Box:

@@ -40,6 +40,6 @@ def confined(request, boxes):
 def users_image():
     settings = prepared("docker")
     with image.engine() as client:
-        dockerfile = USERS_DOCKERFILE.format(image.find(client, settings, print).id).encode()
+        dockerfile = USERS_DOCKERFILE.format(image.find(client, settings).id).encode()
         built, _ = client.images.build(fileobj=io.BytesIO(dockerfile), network_mode="host", rm=True)
     return built.id

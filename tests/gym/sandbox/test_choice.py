@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from openmle_gym.errors import InputError
+from openmle_gym.logs import reporting
 from openmle_gym.sandbox import layout
 from openmle_gym.sandbox.base import SandboxSettings
 from openmle_gym.sandbox.choose import prepare
@@ -24,7 +25,8 @@ def no_engine(monkeypatch, tmp_path):
 
 def picked(trusted, **fields):
     said = []
-    return prepare(SandboxSettings(**fields), trusted=trusted, say=said.append).backend, said[-1]
+    with reporting(said.append):
+        return prepare(SandboxSettings(**fields), trusted=trusted).backend, said[-1]
 
 
 def test_auto_picks_docker_for_a_models_code_and_local_for_ours():
@@ -45,8 +47,10 @@ def test_without_namespaces_only_our_own_code_runs(no_engine):
     script = """
 from openmle_gym.sandbox.base import SandboxSettings
 from openmle_gym.sandbox.choose import prepare
-print(prepare(SandboxSettings(), trusted=True, say=print).backend)
-prepare(SandboxSettings(), trusted=False, say=print)
+from openmle_gym.logs import reporting
+with reporting(print):
+    print(prepare(SandboxSettings(), trusted=True).backend)
+prepare(SandboxSettings(), trusted=False)
 """
     # In a user namespace that maps no user, no further one can be made.
     result = subprocess.run(

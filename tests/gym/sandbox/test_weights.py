@@ -3,6 +3,7 @@
 import pytest
 
 from openmle_gym.errors import InputError
+from openmle_gym.logs import reporting
 from openmle_gym.sandbox import weights
 from openmle_gym.task import Column, Task
 from tests.gym.sandbox.boxes import opened, prepared
@@ -40,16 +41,17 @@ def test_defaults_follow_the_columns_unless_the_task_names_models():
 
 
 def test_a_default_is_fetched_only_where_it_can_be_used():
-    assert weights.provide([MODEL], ["numpy"], print) == ()
-    assert weights.provide([MODEL], ["torch", "timm"], print) == (MODEL,)
+    assert weights.provide([MODEL], ["numpy"]) == ()
+    assert weights.provide([MODEL], ["torch", "timm"]) == (MODEL,)
 
 
 def test_a_failed_fetch_stops_a_run_only_for_a_model_the_user_named(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     said = []
-    assert weights.provide([MODEL], ["torch", "timm"], said.append) == ()
+    with reporting(said.append):
+        assert weights.provide([MODEL], ["torch", "timm"]) == ()
     assert "Going on without it" in said[-1]
     for name in ("mine/net", "../../net"):
         with pytest.raises(InputError, match=f"Cannot fetch the pretrained model '{name}'"):
-            weights.provide([name], [], print)
+            weights.provide([name], [])

@@ -1,0 +1,34 @@
+"""Write log.txt in an output folder: all that was said, and the traceback of a crash."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from openmle_evo import folders
+from openmle_gym.logs import logger, recording
+
+FORMAT = logging.Formatter("%(asctime)s %(prefix)s%(message)s", "%Y-%m-%d %H:%M:%S")
+
+
+@contextmanager
+def logging_to(folder: Path) -> Iterator[None]:
+    """Append messages to the folder's log. They wait until it holds a run, so a refusal leaves nothing."""
+    waiting: list[str] = []
+
+    def write(record: logging.LogRecord) -> None:
+        waiting.append(f"{FORMAT.format(record)}\n")
+        if folders.kind_of(folder):
+            with (
+                suppress(OSError),
+                (folder / folders.LOG).open("a", encoding="utf-8", errors="replace") as file,
+            ):
+                file.writelines(waiting)
+            waiting.clear()
+
+    with recording(write):
+        try:
+            yield
+        except Exception:
+            logger.debug("Stopped by this error:", exc_info=True)
+            raise
