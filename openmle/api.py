@@ -30,7 +30,7 @@ from openmle_gym.sandbox.base import Limits, Status
 if TYPE_CHECKING:
     from openmle_evo.experiments.report import Report
     from openmle_evo.model.prompts import Message
-    from openmle_evo.tuning.ledger import Ledger, Plan
+    from openmle_evo.tuning.ledger import TuningPlan, TuningRecord
 
 
 @dataclass(frozen=True)
@@ -194,9 +194,9 @@ def tune(
     config: str | Path | None = None,
     say: Say = terminal.say,
     **options: Any,
-) -> "Ledger":
+) -> "TuningRecord":
     """Improve the harness on some tasks, and score the result once on others. The same call resumes."""
-    from openmle_evo.tuning.ledger import Plan
+    from openmle_evo.tuning.ledger import TuningPlan
     from openmle_evo.tuning.trials import resolved
 
     out, own = Path(out or new_folder()), {"rounds": rounds, "repeats": repeats, "gates": gates}
@@ -206,7 +206,7 @@ def tune(
     with reporting(say), logging_to(out), described([*evolve, *holdout], options, out) as (sources, flags):
         tasks = {"evolve": sources[: len(evolve)], "holdout": sources[len(evolve) :]}
         chosen = resolved(settings(flags, _path(config)), tasks["evolve"])
-        return _tune(validated(Plan, tasks | given(own) | {"settings": chosen}), out)
+        return _tune(validated(TuningPlan, tasks | given(own) | {"settings": chosen}), out)
 
 
 def new_folder() -> Path:
@@ -240,7 +240,7 @@ def _conduct(batch: Batch, out: Path, data: Path | None = None) -> "Report":
     return report
 
 
-def _tune(plan: "Plan", out: Path, data: Path | None = None) -> "Ledger":
+def _tune(plan: "TuningPlan", out: Path, data: Path | None = None) -> "TuningRecord":
     from openmle.pages import tuning
     from openmle_evo.tuning.tune import tune
 

@@ -29,7 +29,7 @@ PROBE = "import numpy, pandas, sklearn\nopen('submission.csv', 'w').write('id')\
 GREETING = "Answer with the one word OK."
 
 
-class Finding(Record):
+class Diagnosis(Record):
     """`note` is for what is missing but that these settings can do without."""
 
     state: Literal["ok", "note", "FAIL"]
@@ -38,7 +38,7 @@ class Finding(Record):
     cure: str = ""
 
 
-def examine(settings: Settings, server: str | None = None) -> Iterator[Finding]:
+def examine(settings: Settings, server: str | None = None) -> Iterator[Diagnosis]:
     """`server` is one for which no model was named."""
     sandboxes = {"local": _local(settings), "docker": _docker(settings)}
     implied = "docker" if settings.image else "local" if settings.python else "auto"
@@ -53,22 +53,24 @@ def examine(settings: Settings, server: str | None = None) -> Iterator[Finding]:
         yield asyncio.run(_server(server))
     elif not settings.models:
         cure = "To check one: openmle doctor --model NAME --base-url URL"
-        yield Finding(state="note", subject="model", detail="none named; the recipes need none", cure=cure)
+        yield Diagnosis(state="note", subject="model", detail="none named; the recipes need none", cure=cure)
     yield from map(_model, settings.language_models)
 
 
-def _failed(subject: str, error: Exception, cure: str) -> Finding:
+def _failed(subject: str, error: Exception, cure: str) -> Diagnosis:
     """An error's own hint goes before `cure`."""
     if isinstance(error, OpenMLEError) and error.hint:
-        return Finding(state="FAIL", subject=subject, detail=error.problem, cure=f"To mend it, {error.hint}.")
-    return Finding(state="FAIL", subject=subject, detail=str(error) or "it did not answer", cure=cure)
+        return Diagnosis(
+            state="FAIL", subject=subject, detail=error.problem, cure=f"To mend it, {error.hint}."
+        )
+    return Diagnosis(state="FAIL", subject=subject, detail=str(error) or "it did not answer", cure=cure)
 
 
-def _local(settings: Settings) -> Finding:
+def _local(settings: Settings) -> Diagnosis:
     return _try(SandboxSettings(backend="local", python=settings.python))
 
 
-def _docker(settings: Settings) -> Finding:
+def _docker(settings: Settings) -> Diagnosis:
     """Our own image is not built here, as that takes minutes."""
     from openmle_gym.sandbox.image import engine
 
@@ -83,10 +85,10 @@ def _docker(settings: Settings) -> Finding:
     detail = f"engine {info.get('ServerVersion')} answers; a search builds its image if need be"
     toolkit = not settings.gpus_per_run or "nvidia" in info.get("Runtimes", {})
     cure = "" if toolkit else "It lists no nvidia runtime. For GPUs, install the NVIDIA Container Toolkit."
-    return Finding(state="ok", subject=subject, detail=detail, cure=cure)
+    return Diagnosis(state="ok", subject=subject, detail=detail, cure=cure)
 
 
-def _try(wanted: SandboxSettings) -> Finding:
+def _try(wanted: SandboxSettings) -> Diagnosis:
     subject = f"{wanted.backend} sandbox"
     try:
         with closing(open_sandbox(prepare(wanted, trusted=False), available()[:1])) as sandbox:
@@ -98,13 +100,13 @@ def _try(wanted: SandboxSettings) -> Finding:
     if execution.status != "ok":
         detail = f"a first program failed: {last_line(execution.status, execution.log)}"
         cure = "Install numpy, pandas and scikit-learn in its Python."
-        return Finding(state="FAIL", subject=subject, detail=detail, cure=cure)
+        return Diagnosis(state="FAIL", subject=subject, detail=detail, cure=cure)
     environment = sandbox.environment
     detail = f"ran a program; Python {environment.python} with {', '.join(list(environment.libraries)[:8])}"
-    return Finding(state="ok", subject=subject, detail=detail)
+    return Diagnosis(state="ok", subject=subject, detail=detail)
 
 
-def _gpus(settings: Settings) -> Finding:
+def _gpus(settings: Settings) -> Diagnosis:
     query = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader"]
     needed = 0 if settings.ray_address else settings.gpus_per_run
     try:
@@ -115,16 +117,16 @@ def _gpus(settings: Settings) -> Finding:
         names, detail = [], "none found: nvidia-smi is missing or does not answer"
     if len(names) >= max(needed, 1):
         cure = "" if settings.gpus_per_run else "Programs get one only with --gpus-per-run 1."
-        return Finding(state="ok", subject="GPUs", detail=detail, cure=cure)
+        return Diagnosis(state="ok", subject="GPUs", detail=detail, cure=cure)
     cure = (
         "Lower --gpus-per-run."
         if names
         else "If this machine has one, install NVIDIA's driver. Tables need none."
     )
-    return Finding(state="FAIL" if needed else "note", subject="GPUs", detail=detail, cure=cure)
+    return Diagnosis(state="FAIL" if needed else "note", subject="GPUs", detail=detail, cure=cure)
 
 
-def _ray(settings: Settings) -> Finding:
+def _ray(settings: Settings) -> Diagnosis:
     try:
         with Cluster(settings.ray_address) as cluster:
             asyncio.run(asyncio.wait_for(cluster.connect(), SECONDS))
@@ -137,7 +139,7 @@ def _ray(settings: Settings) -> Finding:
         return _failed("Ray", error, cure)
     cores, gpus, _ = map(sum, zip(*machines, strict=True))
     detail = f"{len(machines)} machine(s), {cores} core(s), {gpus} GPU(s): room for {workers} worker(s)"
-    return Finding(state="ok", subject="Ray", detail=detail)
+    return Diagnosis(state="ok", subject="Ray", detail=detail)
 
 
 class _Unrecorded:
@@ -148,19 +150,21 @@ class _Unrecorded:
         return []
 
 
-def _model(model: ModelSettings) -> Finding:
+def _model(model: ModelSettings) -> Diagnosis:
     if model.weights:
         if lacking := [name for name in ("torch", "transformers", "peft") if not find_spec(name)]:
             cure = f"Install them: {sys.executable} -m pip install 'openmle[rl]'"
-            return Finding(state="FAIL", subject="model", detail=f"it needs {', '.join(lacking)}", cure=cure)
-        return Finding(state="ok", subject="model", detail=f"the libraries for {model.name} are installed")
+            return Diagnosis(
+                state="FAIL", subject="model", detail=f"it needs {', '.join(lacking)}", cure=cure
+            )
+        return Diagnosis(state="ok", subject="model", detail=f"the libraries for {model.name} are installed")
     if not (model.base_url or os.environ.get("OPENAI_BASE_URL")):
         cure = "To check it, name its server with --base-url."
-        return Finding(state="note", subject="model", detail=f"{model.name} was not checked", cure=cure)
+        return Diagnosis(state="note", subject="model", detail=f"{model.name} was not checked", cure=cure)
     return asyncio.run(_ask(model))
 
 
-async def _ask(model: ModelSettings) -> Finding:
+async def _ask(model: ModelSettings) -> Diagnosis:
     """A listing does not prove that the model answers, so it is asked for one word.
 
     The request has a search's own reply limit, which some servers refuse.
@@ -182,11 +186,11 @@ async def _ask(model: ModelSettings) -> Finding:
     except TROUBLE as error:
         cure = f"Check the server, its URL (most end in /v1), the model's name, and {model.key_variable}."
         detail = str(error) or "; ".join(said) or f"{model.name} gave no answer in {SECONDS // 2} s"
-        return Finding(state="FAIL", subject="model", detail=detail, cure=cure)
-    return Finding(state="ok", subject="model", detail=f"{model.name} answers", cure=" ".join(said))
+        return Diagnosis(state="FAIL", subject="model", detail=detail, cure=cure)
+    return Diagnosis(state="ok", subject="model", detail=f"{model.name} answers", cure=" ".join(said))
 
 
-async def _server(url: str) -> Finding:
+async def _server(url: str) -> Diagnosis:
     from openmle_evo.model.client import Client
     from openmle_evo.model.endpoint import KEY_VARIABLE, Endpoint, check_url
     from openmle_evo.model.failure import Failure
@@ -196,8 +200,8 @@ async def _server(url: str) -> Finding:
         names = ", ".join(map(ascii, list(await client.models() or ())[:8]))
     except Failure as failure:
         cure = f"Check that the server runs, its URL (most end in /v1), and {KEY_VARIABLE}."
-        return Finding(state="FAIL", subject="model server", detail=str(failure), cure=cure)
+        return Diagnosis(state="FAIL", subject="model server", detail=str(failure), cure=cure)
     finally:
         await client.close()
     detail = f"it serves {names or 'no models that it lists'}"
-    return Finding(state="ok", subject="model server", detail=detail, cure="To try one, add --model NAME.")
+    return Diagnosis(state="ok", subject="model server", detail=detail, cure="To try one, add --model NAME.")

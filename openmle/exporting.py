@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 import openmle_gym
-from openmle.winner import Winner
+from openmle.winner import Predictor
 from openmle_gym import atomic
 from openmle_gym.errors import InputError
 from openmle_gym.habits import stage_training
@@ -49,7 +49,7 @@ To run one program by itself, `python predict.py NEW.csv --stage DIR` writes the
 {weights}"""
 
 
-def export(winner: Winner, out: Path) -> None:
+def export(winner: Predictor, out: Path) -> None:
     """The folder appears whole or not at all."""
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} exists and would be overwritten. Choose another folder.")
@@ -67,7 +67,7 @@ def export(winner: Winner, out: Path) -> None:
             (draft / name).write_text(text, "utf-8")
 
 
-def _texts(winner: Winner) -> dict[str, str]:
+def _texts(winner: Predictor) -> dict[str, str]:
     members = {f"members/node_{member.node}.py": member for member in winner.members}
     code = _runtime() | {name: winner.programs[member.node] for name, member in members.items()}
     model = {
@@ -118,7 +118,7 @@ def _imports(code: str) -> list[list[str]]:
     return found
 
 
-def _modules(code: dict[str, str], winner: Winner) -> set[str]:
+def _modules(code: dict[str, str], winner: Predictor) -> set[str]:
     """Those that the export imports. It loads a decoder only for a column of that type."""
     imported = {name: {path[0] for path in _imports(text)} for name, text in code.items()}
     types = {column.type for column in winner.intake.task.columns}

@@ -5,7 +5,7 @@ from openmle_evo.experiments.report import Comparison, Report
 from openmle_evo.experiments.sampling import Sampling
 from openmle_evo.experiments.statistics import Effect
 
-Rows = list[tuple[str, ...]]
+TextTable = list[tuple[str, ...]]
 """The first is the heading."""
 
 MEASURES = {
@@ -40,8 +40,10 @@ def measure(comparison: Comparison) -> str:
     return MEASURES[comparison.measure].format(UNITS[comparison.unit or "nodes"])
 
 
-def comparisons(report: Report) -> Rows:
-    rows: Rows = [("contrast", "measure", "effect", "95% interval", "p", "Holm", "win/tie/loss", "verdict")]
+def comparisons(report: Report) -> TextTable:
+    rows: TextTable = [
+        ("contrast", "measure", "effect", "95% interval", "p", "Holm", "win/tie/loss", "verdict")
+    ]
     for one in report.comparisons:
         figures: tuple[str, ...] = ("-",) * 5 + ("degenerate",)
         if effect := one.effect:
@@ -51,8 +53,8 @@ def comparisons(report: Report) -> Rows:
     return rows
 
 
-def arms(report: Report) -> Rows:
-    rows: Rows = [("arm", "best", "ensemble", "failed", "nodes", "tokens", "sandbox s", "fired, in all")]
+def arms(report: Report) -> TextTable:
+    rows: TextTable = [("arm", "best", "ensemble", "failed", "nodes", "tokens", "sandbox s", "fired, in all")]
     for arm in report.arms:
         fired = ", ".join(f"{name} {count:,}" for name, count in arm.fired.items()) or "-"
         costs = f"{arm.nodes:,.0f}", f"{arm.tokens:,.0f}", f"{arm.sandbox_seconds:,.1f}"

@@ -16,9 +16,9 @@ def watch() -> Iterator[None]:
         stack.enter_context(watching(stack.enter_context(Refresher()).hear))
         # Of the processes of a distributed training, only the first speaks.
         if sys.stderr.isatty() and os.environ.get("RANK", "0") == "0":
-            from openmle.live_view import View
+            from openmle.live_view import LiveView
 
-            view = View()
+            view = LiveView()
             stack.enter_context(watching(view.hear))
             stack.enter_context(view.shown())
         yield

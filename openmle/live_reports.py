@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from openmle_evo.news import Glance, News
+from openmle_evo.news import Event, RunSnapshot
 
 EVERY = 180.0
 REST = 20
@@ -44,8 +44,8 @@ class Refresher:
         finally:
             self._stop()
 
-    def hear(self, news: News) -> None:
-        if not isinstance(news, Glance):
+    def hear(self, news: Event) -> None:
+        if not isinstance(news, RunSnapshot):
             return
         now, left = time.monotonic(), news.budgets.get("budget", math.inf) - news.used["budget"]
         self._deadline = now + min(left - EXIT_SECONDS, LONGEST_WAIT)

@@ -18,7 +18,7 @@ from rich.text import Text
 
 from openmle.terminal import CONTROL
 from openmle_evo.clock import duration
-from openmle_evo.news import Agenda, Glance, News, Step, Workers
+from openmle_evo.news import BatchStarted, Event, RunSnapshot, TrainingStep, WorkersSnapshot
 
 WIDEST = 100
 BAR = 20
@@ -34,32 +34,32 @@ BUDGETS: dict[str, tuple[str, Callable[[float], str]]] = {
     "max_dollars": ("Cost", "${:,.2f}".format),
 }
 
-Row = tuple[str, RenderableType, Text]
+ViewRow = tuple[str, RenderableType, Text]
 
 
-class View:
+class LiveView:
     """`hear` only stores what it is told. Drawing happens on rich's thread, and reads copies."""
 
     def __init__(self) -> None:
         self._began = time.monotonic()
-        self._runs: dict[Path, Glance] = {}
-        self._workers: Workers | None = None
-        self._agenda: tuple[float, Agenda] | None = None
+        self._runs: dict[Path, RunSnapshot] = {}
+        self._workers: WorkersSnapshot | None = None
+        self._agenda: tuple[float, BatchStarted] | None = None
         self._ended = 0
-        self._steps: list[tuple[float, Step]] = []
+        self._steps: list[tuple[float, TrainingStep]] = []
 
-    def hear(self, news: News) -> None:
+    def hear(self, news: Event) -> None:
         match news:
-            case Glance(ended=True):
+            case RunSnapshot(ended=True):
                 self._runs.pop(news.folder, None)
                 self._ended += 1
-            case Glance():
+            case RunSnapshot():
                 self._runs[news.folder] = news
-            case Workers():
+            case WorkersSnapshot():
                 self._workers = news
-            case Agenda():
+            case BatchStarted():
                 self._agenda, self._ended = (time.monotonic(), news), 0
-            case Step():
+            case TrainingStep():
                 self._steps.append((time.monotonic(), news))
 
     @contextmanager
@@ -80,7 +80,7 @@ class View:
                 live.stop()
 
     def draw(self) -> RenderableType:
-        runs, steps, rows = list(self._runs.values()), self._steps[:], list[Row]()
+        runs, steps, rows = list(self._runs.values()), self._steps[:], list[ViewRow]()
         title = "training" if steps else ""
         if self._agenda:
             began, agenda = self._agenda
@@ -106,7 +106,7 @@ class View:
         return Panel(body, title=heading, title_align="left", border_style="dim", width=WIDEST)
 
 
-def _spending(run: Glance) -> Iterator[Row]:
+def _spending(run: RunSnapshot) -> Iterator[ViewRow]:
     for key, (name, form) in BUDGETS.items():
         used = run.used[key]
         if limit := run.budgets.get(key):
@@ -116,7 +116,7 @@ def _spending(run: Glance) -> Iterator[Row]:
             yield name, "", _text(form(used))
 
 
-def _best(run: Glance) -> Iterator[Row]:
+def _best(run: RunSnapshot) -> Iterator[ViewRow]:
     if not run.records:
         yield "Best", "", _text("no program has worked yet", "dim")
         return
@@ -129,7 +129,7 @@ def _best(run: Glance) -> Iterator[Row]:
     yield "", "", _text(f"out of fold; {len(times) - 1} gain(s), and none for {since}", "dim")
 
 
-def _moves(tally: Mapping[tuple[str, str], int]) -> Iterator[Row]:
+def _moves(tally: Mapping[tuple[str, str], int]) -> Iterator[ViewRow]:
     by_operator: dict[str, Counter[str]] = defaultdict(Counter)
     for (operator, status), count in tally.items():
         by_operator[operator][status] = count
@@ -141,13 +141,13 @@ def _moves(tally: Mapping[tuple[str, str], int]) -> Iterator[Row]:
             yield operator.capitalize(), _text(share, colour), _text(words)
 
 
-def _briefly(run: Glance) -> Row:
+def _briefly(run: RunSnapshot) -> ViewRow:
     spent = max((run.used[key] / limit for key, limit in run.budgets.items()), default=0)
     name = "/".join(run.folder.parts[-2:])
     return "", _bar(spent, 1), _text(f"{name}: {run.used['evals']:,} nodes; {run.best or run.phase}")
 
 
-def _training(steps: Sequence[tuple[float, Step]]) -> Iterator[Row]:
+def _training(steps: Sequence[tuple[float, TrainingStep]]) -> Iterator[ViewRow]:
     if not steps:
         return
     (began, first), (now, last) = steps[0], steps[-1]
@@ -166,7 +166,7 @@ def _training(steps: Sequence[tuple[float, Step]]) -> Iterator[Row]:
         )
 
 
-def _activity(workers: Workers | None, writing: Mapping[str, int]) -> Iterator[Text]:
+def _activity(workers: WorkersSnapshot | None, writing: Mapping[str, int]) -> Iterator[Text]:
     lines = [
         _text(f"{name} is writing {count} {'reply' if count == 1 else 'replies'}")
         for name, count in writing.items()
@@ -181,7 +181,7 @@ def _activity(workers: Workers | None, writing: Mapping[str, int]) -> Iterator[T
         yield from (_text(""), *lines)
 
 
-def _paced(name: str, done: int, total: int, timed: int, seconds: float) -> Row:
+def _paced(name: str, done: int, total: int, timed: int, seconds: float) -> ViewRow:
     """`timed` of those that are done took `seconds`."""
     left = f", about {duration(round(seconds / timed * (total - done)))} left" if timed else ""
     return name, _bar(done, total), _text(f"{done:,} of {total:,}{left}")

@@ -95,10 +95,10 @@ class Run:
 
         `out` also gets the predictions, as CSV. `data` is the folder that the task's files were moved to.
         """
-        from openmle.winner import Winner
+        from openmle.winner import Predictor
         from openmle_gym.intake import check_out, save
 
-        winner = Winner.of(one_run(self.folder), Path(data) if data else None)
+        winner = Predictor.of(one_run(self.folder), Path(data) if data else None)
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(new) if isinstance(new, str | Path) else Path(scratch, "new.parquet")
             if not isinstance(new, str | Path):  # The reader would skip a row that is all gaps.
@@ -116,7 +116,7 @@ class Run:
     def export(self, folder: str | Path, *, data: str | Path | None = None) -> Path:
         """Write the ensemble, its training data and its requirements as a folder that needs no OpenMLE."""
         from openmle.exporting import export
-        from openmle.winner import Winner
+        from openmle.winner import Predictor
 
-        export(Winner.of(one_run(self.folder), Path(data) if data else None), Path(folder))
+        export(Predictor.of(one_run(self.folder), Path(data) if data else None), Path(folder))
         return Path(folder)

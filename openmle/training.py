@@ -12,8 +12,8 @@ from openmle_gym.logs import Say, logger, reporting
 
 if TYPE_CHECKING:
     from openmle_evo.model.prompts import Templates
-    from openmle_rl.settings import Grpo, Harvesting, Sft
-    from openmle_rl.traces import Row, Traces
+    from openmle_rl.settings import GrpoSettings, SftSettings, TraceSettings
+    from openmle_rl.traces import Example, Traces
 
 Place = str | os.PathLike[str]
 
@@ -32,7 +32,7 @@ def train(
     """Returns what `search` takes as its `model`. Needs the rl extra. The same call resumes."""
     from openmle.notebook import blocking
     from openmle_gym.config import read
-    from openmle_rl.settings import Grpo, Sft
+    from openmle_rl.settings import GrpoSettings, SftSettings
 
     if method not in ("sft", "grpo"):
         raise InputError(f"The method is sft or grpo, not {method!r}.")
@@ -40,9 +40,9 @@ def train(
     given = _names(runs), _names(exclude), Path(out)
     with reporting(say if os.environ.get("RANK", "0") == "0" else None), library_environment():
         if method == "sft":
-            blocking(lambda: _sft(read(Sft, flags, file), *given))
+            blocking(lambda: _sft(read(SftSettings, flags, file), *given))
         else:
-            blocking(lambda: _grpo(read(Grpo, flags, file), *given))
+            blocking(lambda: _grpo(read(GrpoSettings, flags, file), *given))
     return f"local:{out}"
 
 
@@ -50,7 +50,7 @@ def _names(places: Place | Sequence[Place]) -> list[str]:
     return [os.fspath(place) for place in ([places] if isinstance(places, str | os.PathLike) else places)]
 
 
-def _sft(settings: "Sft", names: list[str], exclude: list[str], out: Path) -> None:
+def _sft(settings: "SftSettings", names: list[str], exclude: list[str], out: Path) -> None:
     from openmle_rl import examples
     from openmle_rl.subjects import sketches
     from openmle_rl.traces import Traces
@@ -64,9 +64,9 @@ def _sft(settings: "Sft", names: list[str], exclude: list[str], out: Path) -> No
     else:
         rows, found = [], Traces.gather(runs, excluded)  # Refuses useless runs before the slow imports.
     from openmle_rl.sft import train as fit
-    from openmle_rl.student import Student
+    from openmle_rl.student import TrainingSession
 
-    with Student(settings, out) as student:
+    with TrainingSession(settings, out) as student:
         if not rows:
             rows = harvest(found, student.profile.templates, settings)
             logger.info(found.account())
@@ -74,7 +74,7 @@ def _sft(settings: "Sft", names: list[str], exclude: list[str], out: Path) -> No
         logger.info(f"Search with it: openmle search TASK --model local:{out}")
 
 
-def _grpo(settings: "Grpo", tasks: list[str], exclude: list[str], out: Path) -> None:
+def _grpo(settings: "GrpoSettings", tasks: list[str], exclude: list[str], out: Path) -> None:
     from openmle_gym.source import Source
     from openmle_rl.subjects import sketches, subjects
 
@@ -85,14 +85,14 @@ def _grpo(settings: "Grpo", tasks: list[str], exclude: list[str], out: Path) -> 
     if not found:
         raise InputError("Every task is excluded. Name others to train on.")
     from openmle_rl.grpo import train as fit
-    from openmle_rl.student import Student
+    from openmle_rl.student import TrainingSession
 
-    with Student(settings, out) as student:
+    with TrainingSession(settings, out) as student:
         fit(student, settings, found)
         logger.info(f"Search with it: openmle search TASK --model local:{out}")
 
 
-def harvest(found: "Traces", templates: "Templates", settings: "Harvesting") -> list["Row"]:
+def harvest(found: "Traces", templates: "Templates", settings: "TraceSettings") -> list["Example"]:
     if settings.inject:
         found.inject(settings)
     return found.rows(templates, settings.reasoning, settings.validation)

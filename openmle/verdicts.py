@@ -4,17 +4,17 @@ import shlex
 import textwrap
 from pathlib import Path
 
-from openmle.findings import UNITS, Rows
+from openmle.findings import UNITS, TextTable
 from openmle.terminal import table
 from openmle_evo import folders
 from openmle_evo.experiments.pairs import currency
-from openmle_evo.tuning.ledger import Ledger
+from openmle_evo.tuning.ledger import TuningRecord
 
 WIDEST = 70
 UNMEASURED = "The tuning has not yet measured the starting harness."
 
 
-def standing(ledger: Ledger, folder: Path) -> str:
+def standing(ledger: TuningRecord, folder: Path) -> str:
     """The account of a tuning that may not have ended."""
     parts = [account(ledger) if ledger.repeats else UNMEASURED]
     if not ledger.holdout:
@@ -23,16 +23,16 @@ def standing(ledger: Ledger, folder: Path) -> str:
     return "\n\n".join(parts)
 
 
-def account(ledger: Ledger) -> str:
+def account(ledger: TuningRecord) -> str:
     rows = [(*row[:-2], textwrap.shorten(row[-2], WIDEST), row[-1]) for row in candidates(ledger)]
     return "\n\n".join([scope(ledger), table(rows), "\n".join(outcome(ledger))])
 
 
-def unit(ledger: Ledger) -> str:
+def unit(ledger: TuningRecord) -> str:
     return UNITS[currency([ledger.plan.settings])]
 
 
-def scope(ledger: Ledger) -> str:
+def scope(ledger: TuningRecord) -> str:
     start = ledger.baseline
     return (
         f"On {len(ledger.plan.evolve)} task(s), the starting harness has a skill of {start.skill:.4f} for "
@@ -41,8 +41,8 @@ def scope(ledger: Ledger) -> str:
     )
 
 
-def candidates(ledger: Ledger) -> Rows:
-    rows: Rows = [("candidate", "purpose", "skill", "gain", "cost", "verdict", "edits", "reason")]
+def candidates(ledger: TuningRecord) -> TextTable:
+    rows: TextTable = [("candidate", "purpose", "skill", "gain", "cost", "verdict", "edits", "reason")]
     for one in ledger.candidates:
         figures = ("-",) * 3
         if one.score:
@@ -52,7 +52,7 @@ def candidates(ledger: Ledger) -> Rows:
     return rows
 
 
-def outcome(ledger: Ledger) -> list[str]:
+def outcome(ledger: TuningRecord) -> list[str]:
     kept = [f"{one.name} ({', '.join(sorted(one.components))})" for one in ledger.accepted]
     none = (
         "No edit earned its place: the starting harness stays." if ledger.holdout else "No edit is kept yet."

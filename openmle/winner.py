@@ -23,14 +23,14 @@ from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError
 from openmle_gym.evaluator import with_room
 from openmle_gym.habits import learn, stage_training
-from openmle_gym.intake import Intake, read_rows
+from openmle_gym.intake import InputSchema, read_rows
 from openmle_gym.logs import logger
 from openmle_gym.predictions import perfect, unpack
 from openmle_gym.refitting import Member, MemberError, Refitting
 from openmle_gym.rows import Rows
 from openmle_gym.sandbox.base import Environment, Limits, last_line
-from openmle_gym.splits import Plan
-from openmle_gym.validation import Validation
+from openmle_gym.splits import SplitPlan
+from openmle_gym.validation import FoldReplay
 
 READING = ("decimal", "dates", "sheet")
 OPTIONS = (*READING, "timeout", *Compute.model_fields)
@@ -38,22 +38,22 @@ SET_UP_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
-class Winner:
+class Predictor:
     dataset: Dataset
-    intake: Intake
+    intake: InputSchema
     settings: Settings
     environment: Environment
     result: Result
     members: tuple[Member, ...]
     nodes: dict[int, Node]
     programs: dict[int, str]
-    plan: Plan
-    validation: Validation
+    plan: SplitPlan
+    validation: FoldReplay
     notes: tuple[str, ...]
     """How the data differs from what it was."""
 
     @classmethod
-    def of(cls, folder: Path, data: Path | None = None) -> "Winner":
+    def of(cls, folder: Path, data: Path | None = None) -> "Predictor":
         """`data` is where the task's files are now."""
         with Journal.read(folder) as journal:
             if not (result := journal.result):
@@ -79,7 +79,7 @@ class Winner:
             for id, weight in result.members.items()
         )
         lines = dataset.places[: dataset.task.rows].argsort().argsort()
-        validation = Validation(
+        validation = FoldReplay(
             np.sort(lines[plan.folds[-1].train]), lines[held_out], answers, dataset.times is not None
         )
         intake = learn(found.material, dataset)
@@ -146,7 +146,7 @@ class Winner:
             return Refitting(rows, self.validation, stage, run).predict(self.members, self.result.calibration)
 
 
-def _last_fold(dataset: Dataset, plan: Plan) -> tuple[Rows, Rows]:
+def _last_fold(dataset: Dataset, plan: SplitPlan) -> tuple[Rows, Rows]:
     """The labelled rows that it predicted, in order of any time, and their places in a node's predictions."""
     rows = np.concatenate([plan.folds[-1].query, plan.sealed])
     order = np.arange(len(rows)) if dataset.times is None else np.argsort(dataset.times[rows], kind="stable")

@@ -12,7 +12,7 @@ TOKENS_A_SECOND = 1000
 
 
 @dataclass
-class Arm:
+class ProposerStats:
     """One proposer's record. The sums fade, since what pays changes as a run matures."""
 
     nodes: int = 0

@@ -25,7 +25,7 @@ def folder_name(name: str) -> str:
     return re.sub(r"[^\w-]+", "-", name)
 
 
-class Order(Record):
+class RunSpec(Record):
     """`folder` is relative to the batch's, and empty for a run that is by itself."""
 
     folder: str
@@ -39,7 +39,7 @@ class Order(Record):
 class Batch(Record):
     format: int = 1
     settings: Settings
-    orders: tuple[Order, ...]
+    orders: tuple[RunSpec, ...]
     ranked: tuple[str, ...] = ()
     """The tasks that have a leaderboard, and so count towards the medal rate."""
     arms: dict[str, Settings] = Field(default_factory=dict)
@@ -55,7 +55,7 @@ class Batch(Record):
     @classmethod
     def of(cls, sources: Sequence[Source], settings: Settings) -> "Batch":
         if len(sources) == settings.seeds == 1:
-            return cls(settings=settings, orders=(Order(folder="", source=sources[0], seed=settings.seed),))
+            return cls(settings=settings, orders=(RunSpec(folder="", source=sources[0], seed=settings.seed),))
         return cls.many(sources, settings)
 
     @classmethod
@@ -67,7 +67,7 @@ class Batch(Record):
             names[name] += 1
             name += f".{names[name]}" if names[name] > 1 else ""
             seeds = range(settings.seed, settings.seed + settings.seeds)
-            orders += [Order(folder=f"{name}.seed{seed}", source=source, seed=seed) for seed in seeds]
+            orders += [RunSpec(folder=f"{name}.seed{seed}", source=source, seed=seed) for seed in seeds]
         # Seed by seed, so that an unfinished batch has touched every task.
         return cls(settings=settings, orders=tuple(sorted(orders, key=lambda order: order.seed))).sharing()
 
@@ -87,7 +87,7 @@ class Batch(Record):
         spenders = sum(bool(self.arms.get(order.arm, self.settings).language_models) for order in self.orders)
         return self.model_copy(update={"shares": spenders or 1})
 
-    def settings_for(self, order: Order) -> Settings:
+    def settings_for(self, order: RunSpec) -> Settings:
         shared = {name: getattr(self.settings, name) for name in SHARED}
         caps = self.settings.caps(self.shares)
         own = {"seed": order.seed, "seeds": 1, "parallel": 1, "evals": order.evals or self.settings.evals}

@@ -8,14 +8,14 @@ from openmle_evo.refits import Refit
 from openmle_gym.agreement import not_used
 from openmle_gym.errors import Unscorable
 from openmle_gym.predictions import Predictions
-from openmle_gym.trial import Trial
+from openmle_gym.trial import CrossValidation
 
 FAR = 1.5
 """A ratio of errors, or of rows ahead."""
 BOOTSTRAP_SECONDS = 0.5
 
 
-def of_refits(trial: Trial, refits: Mapping[int, Refit | None]) -> Iterator[str]:
+def of_refits(trial: CrossValidation, refits: Mapping[int, Refit | None]) -> Iterator[str]:
     """`refits` has each member's, or None where there was no time for one."""
     for node, refit in refits.items():
         if refit and refit.fault:
@@ -35,7 +35,7 @@ def of_refits(trial: Trial, refits: Mapping[int, Refit | None]) -> Iterator[str]
         )
 
 
-def of_best(trial: Trial, best: Node, sealed: Predictions) -> Iterator[str]:
+def of_best(trial: CrossValidation, best: Node, sealed: Predictions) -> Iterator[str]:
     """Whether the best node does far worse on the sealed rows than the search believes, and beyond chance."""
     dataset, rows, task = trial.dataset, trial.plan.sealed, trial.dataset.task
     assert best.score is not None

@@ -37,7 +37,7 @@ class Parent(Record):
         return Parent(node=Node(**written, status="unseen"), code=self.code, log="")
 
 
-class Family(Record):
+class FamilyStats(Record):
     name: str
     tried: int
     failed: int
@@ -51,7 +51,7 @@ class Board(Record):
     incumbent: Node | None = None
     since_gain: int = 0
     """Nodes finished since the incumbent."""
-    families: tuple[Family, ...] = ()
+    families: tuple[FamilyStats, ...] = ()
     errors: dict[str, int] = Field(default_factory=dict)
     """The commonest error signatures, with their counts."""
 

@@ -10,10 +10,10 @@ from random import Random
 from openmle_evo import syntax
 from openmle_evo.context import Proposer, Starter, Traits, traits_of
 from openmle_evo.judge import freeze
-from openmle_evo.move import Move, Ticket
+from openmle_evo.move import Move, MoveRecord
 from openmle_evo.node import Node, Operator, Program
-from openmle_evo.race import Entry
-from openmle_evo.state import State
+from openmle_evo.race import Candidate
+from openmle_evo.state import SearchState
 
 FIRST_NODES = 10
 """A proposer with a largest share waits for so many."""
@@ -22,19 +22,19 @@ TRIES = 3
 
 
 @dataclass
-class Flight:
+class PendingMove:
     """A move that has been asked for and is not yet a node."""
 
-    ticket: Ticket
+    ticket: MoveRecord
     traits: Traits
     began: float = field(default_factory=time.monotonic)
     program: Program | None = None
-    entry: Entry | None = None
+    entry: Candidate | None = None
 
 
-class Dispatcher:
+class Scheduler:
     def __init__(
-        self, state: State, proposers: Sequence[Proposer], brief: int, workers: Callable[[], float]
+        self, state: SearchState, proposers: Sequence[Proposer], brief: int, workers: Callable[[], float]
     ) -> None:
         self._state, self._proposers, self._brief, self._workers = state, proposers, brief, workers
         self._unrepairable = {one.name for one in proposers if not traits_of(one).repairable}
@@ -46,7 +46,7 @@ class Dispatcher:
         ]
         self._tries: Counter[str] = Counter()
 
-    def ask(self, flights: Collection[Flight], seconds_left: float) -> Ticket | None:
+    def ask(self, flights: Collection[PendingMove], seconds_left: float) -> MoveRecord | None:
         """The next move, already journalled; or None, if none should start now."""
         state, settings = self._state, self._state.settings
         if self.spent(len(flights)):
@@ -69,7 +69,9 @@ class Dispatcher:
             self._tries[digest] += 1
             # Under a refinement strategy, each script begins a chain of its own.
             return state.issue(
-                Ticket(operator="draft", chain=-number, id=0, proposer=name, brief=self._brief, drafts=number)
+                MoveRecord(
+                    operator="draft", chain=-number, id=0, proposer=name, brief=self._brief, drafts=number
+                )
             )
         ready = [proposer for proposer in self._proposers if self._may_ask(proposer, flights, seconds_left)]
         ready.sort(key=lambda one: -state.arms[one.name].promise(rng) if settings.bandit else rng.random())
@@ -116,7 +118,7 @@ class Dispatcher:
         move = strategy.ask(prefers, pending, rng)
         return strategy.ask(takes, pending, rng) if backoff.failing and not move else move
 
-    def _has_room(self, proposer: str, flights: Collection[Flight]) -> bool:
+    def _has_room(self, proposer: str, flights: Collection[PendingMove]) -> bool:
         """Aim at a little more work in flight than the sandboxes can take, so that none waits.
 
         A proposer that is late with its answers leaves its room to the others, but gets no more itself.
@@ -132,7 +134,7 @@ class Dispatcher:
             )
         return load < 1.15 * workers + 0.3
 
-    def _may_ask(self, proposer: Proposer, flights: Collection[Flight], seconds_left: float) -> bool:
+    def _may_ask(self, proposer: Proposer, flights: Collection[PendingMove], seconds_left: float) -> bool:
         arm = self._state.arms[proposer.name]
         own = [flight for flight in flights if flight.ticket.proposer == proposer.name]
         awaited = sum(flight.program is None for flight in own)

@@ -27,10 +27,10 @@ LOCK = ".lock"
 NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "9p", "fuse", "virtiofs")
 
 
-Kind = Literal["run", "batch", "ablation", "tuning"]
+OutputKind = Literal["run", "batch", "ablation", "tuning"]
 
 
-def kind_of(folder: Path) -> Kind | None:
+def kind_of(folder: Path) -> OutputKind | None:
     """Tell what a command wrote to this folder, if any did."""
     if (folder / JOURNAL).is_file():
         return "run"

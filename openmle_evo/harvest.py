@@ -24,7 +24,7 @@ from openmle_gym.errors import Unscorable
 from openmle_gym.predictions import Predictions
 from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Limits
-from openmle_gym.trial import Trial
+from openmle_gym.trial import CrossValidation
 
 REFIT_WORTH = 0.1
 """The share of its error that a refit is taken to save. Forward in time, there is no bound on that."""
@@ -55,7 +55,7 @@ class _Submission:
     content: bytes | None
 
 
-class Harvest:
+class SubmissionBuilder:
     """Only this reads the sealed labels, and nothing that it learns flows back into the search.
 
     Without `limits` nothing is refitted. Slow work runs in a thread, since other runs share the event loop.
@@ -64,7 +64,7 @@ class Harvest:
     def __init__(
         self,
         journal: Journal,
-        trial: Trial,
+        trial: CrossValidation,
         population: Population,
         predictions: Mapping[int, Predictions],
         pool: Pool,

@@ -12,7 +12,7 @@ from openmle_evo import folders
 from openmle_evo.call import Call
 from openmle_evo.context import Brief, Context, Parent
 from openmle_evo.folders import JOURNAL
-from openmle_evo.move import Answer, Ticket
+from openmle_evo.move import Answer, MoveRecord
 from openmle_evo.node import Node, Program
 from openmle_evo.result import Result
 from openmle_evo.settings import Settings
@@ -39,7 +39,7 @@ PRAGMA user_version = {FORMAT};
 """
 PART = 1 << 28  # SQLite refuses a value of more than 1e9 bytes.
 
-State = Literal["running", "finished", "interrupted", "failed"]
+RunState = Literal["running", "finished", "interrupted", "failed"]
 R = TypeVar("R", bound=Record)
 
 
@@ -54,7 +54,7 @@ class Facts(TypedDict, total=False):
     competition: str
     sealed: bytes
     folds: bytes
-    state: State
+    state: RunState
     reason: str
     cut_short: bool
     elapsed: float
@@ -179,10 +179,10 @@ class Journal:
         return Result.model_validate_json(stored) if stored else None
 
     @property
-    def state(self) -> State:
+    def state(self) -> RunState:
         """A run is running only while a driver holds its lock, which the system frees if the driver dies."""
         driven = self._lock is not None or folders.is_locked(self.folder)
-        state: State = self._fact("state")
+        state: RunState = self._fact("state")
         return "interrupted" if state == "running" and not driven else state
 
     def add_templates(self, templates: Record) -> None:
@@ -206,7 +206,7 @@ class Journal:
 
     # Moves and model calls
 
-    def add_move(self, ticket: Ticket) -> None:
+    def add_move(self, ticket: MoveRecord) -> None:
         with self._db:
             self._db.execute(
                 "INSERT INTO moves VALUES (?, 0, ?)", (ticket.id, _zip(ticket.model_dump_json()))
@@ -217,18 +217,20 @@ class Journal:
         with self._db:
             self._db.execute("UPDATE moves SET dropped = 1 WHERE id = ?", (id,))
 
-    def move(self, id: int) -> Ticket:
-        return Ticket.model_validate_json(_unzip(self._one("SELECT zipped FROM moves WHERE id = ?", id)[0]))
+    def move(self, id: int) -> MoveRecord:
+        return MoveRecord.model_validate_json(
+            _unzip(self._one("SELECT zipped FROM moves WHERE id = ?", id)[0])
+        )
 
     def last_move(self) -> int:
         return int(self._one("SELECT coalesce(max(id), 0) FROM moves")[0])
 
-    def unfinished_moves(self) -> list[Ticket]:
+    def unfinished_moves(self) -> list[MoveRecord]:
         finished = "SELECT id FROM nodes UNION ALL SELECT id FROM answers"
         query = f"SELECT id FROM moves WHERE NOT dropped AND id NOT IN ({finished}) ORDER BY id"
         return [self.move(id) for (id,) in self._db.execute(query).fetchall()]
 
-    def context(self, ticket: Ticket, brief: Brief | None = None) -> Context:
+    def context(self, ticket: MoveRecord, brief: Brief | None = None) -> Context:
         """The move's context, exactly as its proposer had it. Pass its `brief` if that is at hand."""
         parents = [Parent(node=self.node(i), code=self.code(i), log=self.log(i)) for i in ticket.parents]
         by_id = {

@@ -5,26 +5,26 @@ from dataclasses import replace
 
 from openmle_evo import memory, syntax
 from openmle_evo.context import Board
-from openmle_evo.move import Move, Ticket
+from openmle_evo.move import Move, MoveRecord
 from openmle_evo.node import Program
-from openmle_evo.race import Entry, Finish, Race
-from openmle_evo.state import State
+from openmle_evo.race import Candidate, CandidateResult, FoldRunner
+from openmle_evo.state import SearchState
 
 
 def freeze(
-    state: State,
+    state: SearchState,
     move: Move,
     proposer: str,
     brief: int,
     drafts: int,
     seed: int,
     seconds_left: float | None = None,
-) -> Ticket:
+) -> MoveRecord:
     """Fix all that the proposer may know for this move, and journal it."""
     population, settings = state.population, state.settings
     recalls = settings.recall and move.sees == "memory"
     contends = move.operator == "improve" and not move.question and move.sees != "code"
-    ticket = Ticket(
+    ticket = MoveRecord(
         **dict(move),
         id=0,
         proposer=proposer,
@@ -39,32 +39,34 @@ def freeze(
     return state.issue(ticket)
 
 
-def admit(id: int, program: Program, may_have_typos: bool) -> Entry | None:
+def admit(id: int, program: Program, may_have_typos: bool) -> Candidate | None:
     """Make a candidate of a program, unless it has no code."""
     if not program.code.strip():
         return None
     found = syntax.inspect(program.code)
-    return Entry(id, program.code, replace(found, family=program.family or found.family), may_have_typos)
+    return Candidate(id, program.code, replace(found, family=program.family or found.family), may_have_typos)
 
 
 class Judge:
     """Runs each program once, and none that cannot work."""
 
-    def __init__(self, state: State, race: Race) -> None:
+    def __init__(self, state: SearchState, race: FoldRunner) -> None:
         self._state, self._race = state, race
         self._running: dict[str, asyncio.Event] = {}
 
-    async def run(self, program: Program, entry: Entry | None) -> Finish:
+    async def run(self, program: Program, entry: Candidate | None) -> CandidateResult:
         """Score the candidate on the folds, or say why it was not run."""
         if entry is None:
-            return Finish("no_program", program.plan)
+            return CandidateResult("no_program", program.plan)
         digest, digests = entry.syntax.digest, self._state.digests
         if digest in digests:
-            return Finish("duplicate", f"The same program as node {digests[digest]}.")
+            return CandidateResult("duplicate", f"The same program as node {digests[digest]}.")
         if entry.syntax.error:
-            return Finish("error", entry.syntax.error)
+            return CandidateResult("error", entry.syntax.error)
         if program.chance is not None and program.chance < (self._state.settings.skip_below or 0):
-            return Finish("skipped", f"[Not run: its stated chance of a gain was {program.chance:.0%}]")
+            return CandidateResult(
+                "skipped", f"[Not run: its stated chance of a gain was {program.chance:.0%}]"
+            )
         digests[digest], self._running[digest] = entry.id, asyncio.Event()
         try:
             return await self._race.run(entry)
@@ -72,7 +74,7 @@ class Judge:
             del digests[digest]
             self._running.pop(digest).set()
 
-    async def wait_for_original(self, entry: Entry) -> None:
+    async def wait_for_original(self, entry: Candidate) -> None:
         """Wait until no equal program is running."""
         while running := self._running.get(entry.syntax.digest):
             await running.wait()

@@ -7,15 +7,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from openmle_evo import folders, relocation
-from openmle_evo.batch import Batch, Order
+from openmle_evo.batch import Batch, RunSpec
 from openmle_evo.clock import Clock
 from openmle_evo.cluster import Cluster
 from openmle_evo.journal import Journal
 from openmle_evo.log_file import logging_to
-from openmle_evo.news import Agenda, announce
+from openmle_evo.news import BatchStarted, announce
 from openmle_evo.pool import Pool, PoolError
 from openmle_evo.reopening import reopen
-from openmle_evo.run import Run
+from openmle_evo.run import Driver
 from openmle_evo.settings import Settings
 from openmle_gym import atomic
 from openmle_gym.dataset import Dataset
@@ -42,7 +42,7 @@ def launch(batch: Batch, out: Path, cluster: Cluster, started: float, data: Path
         return
     weights: dict[str, None] = {}
     hidden = [out.absolute()]
-    firsts: dict[Source, Order] = {}
+    firsts: dict[Source, RunSpec] = {}
     for order in orders:
         firsts.setdefault(order.source, order)
     for source, order in firsts.items():
@@ -73,7 +73,7 @@ def launch(batch: Batch, out: Path, cluster: Cluster, started: float, data: Path
         _list_for_grading(batch, out)
 
 
-def _load(order: Order, out: Path, data: Path | None) -> tuple[Source, Dataset]:
+def _load(order: RunSpec, out: Path, data: Path | None) -> tuple[Source, Dataset]:
     """The order's data, and where it is now."""
     folder = out / order.folder
     if not folders.kind_of(folder):
@@ -89,10 +89,10 @@ def _caps(settings: Settings) -> str:
     return " and ".join(form.format(cap) for form, cap in caps.items() if cap)
 
 
-async def _drive_many(batch: Batch, orders: list[Order], out: Path, data: Path | None, pool: Pool) -> None:
+async def _drive_many(batch: Batch, orders: list[RunSpec], out: Path, data: Path | None, pool: Pool) -> None:
     lanes = min(batch.settings.parallel, len(orders))
     waiting = iter(orders)
-    failures: list[tuple[Order, Exception]] = []
+    failures: list[tuple[RunSpec, Exception]] = []
 
     async def lane() -> None:
         for order in waiting:
@@ -109,7 +109,7 @@ async def _drive_many(batch: Batch, orders: list[Order], out: Path, data: Path |
                 logger.info(f"{order.folder}: failed: {error}")
                 failures.append((order, error))
 
-    announce(Agenda(runs=len(batch.orders), left=len(orders)))
+    announce(BatchStarted(runs=len(batch.orders), left=len(orders)))
     await pool.ready()
     with folders.lock(out):
         atomic.write(out / folders.BATCH, batch.model_dump_json(indent=2).encode())
@@ -139,7 +139,7 @@ async def _drive(
         journal.set(source=source)
         clock = Clock(started - journal.elapsed, settings.wall)
         try:
-            await Run(journal, settings, dataset, pool, clock, share).drive()
+            await Driver(journal, settings, dataset, pool, clock, share).drive()
         except (InputError, PoolError):
             if new and not journal.last_move():  # Nothing is lost, and the mended command can use the folder.
                 stack.close()

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from openmle_evo.backoff import PATIENCE
 from openmle_evo.clock import Clock
 from openmle_evo.context import Brief, Consultant, Context, Proposer, Starter, traits_of
-from openmle_evo.dispatch import Dispatcher, Flight
+from openmle_evo.dispatch import PendingMove, Scheduler
 from openmle_evo.judge import Judge, admit
-from openmle_evo.model.spend import Exhausted
-from openmle_evo.move import Answer, Ticket
+from openmle_evo.model.spend import CapReached
+from openmle_evo.move import Answer, MoveRecord
 from openmle_evo.node import Node, Program
 from openmle_evo.pool import PoolError
-from openmle_evo.race import Finish, Race
-from openmle_evo.state import State
+from openmle_evo.race import CandidateResult, FoldRunner
+from openmle_evo.state import SearchState
 from openmle_gym.errors import InfrastructureError, InputError, PermanentError
 from openmle_gym.logs import logger
 
@@ -38,10 +38,10 @@ class Ending:
 class Loop:
     def __init__(
         self,
-        state: State,
+        state: SearchState,
         brief: Brief,
         proposers: Sequence[Proposer],
-        race: Race,
+        race: FoldRunner,
         workers: Callable[[], float],
         clock: Clock,
         on_node: Callable[[Node], None],
@@ -56,17 +56,17 @@ class Loop:
         self._proposers = {proposer.name: proposer for proposer in proposers}
         self._traits = {proposer.name: traits_of(proposer) for proposer in proposers}
         self._brief_id = self._journal.add_brief(brief)
-        self._dispatcher = Dispatcher(state, proposers, self._brief_id, workers)
-        self.flights: dict[asyncio.Task[None], Flight] = {}
-        self._cut_off: list[Flight] = []
+        self._dispatcher = Scheduler(state, proposers, self._brief_id, workers)
+        self.flights: dict[asyncio.Task[None], PendingMove] = {}
+        self._cut_off: list[PendingMove] = []
         self._capped = ""
 
     async def search(self, seconds_left: Callable[[], float]) -> bool:
         """Take up unfinished moves, then make new ones. True if it stopped only because time ran out."""
         flights = self.flights
 
-        def launch(ticket: Ticket) -> None:
-            flight = Flight(ticket, self._traits[ticket.proposer])
+        def launch(ticket: MoveRecord) -> None:
+            flight = PendingMove(ticket, self._traits[ticket.proposer])
             flights[asyncio.create_task(self._fly(flight))] = flight
 
         try:
@@ -94,7 +94,7 @@ class Loop:
     def close(self, out_of_time: bool) -> Ending:
         """Record the programs that the end of the budget cut off, which a resume runs again."""
         for flight in self._cut_off:
-            self._commit(flight, Finish("cancelled"))
+            self._commit(flight, CandidateResult("cancelled"))
         if spent := self._dispatcher.spent():
             return Ending(f"the budget of {spent} is spent")
         backoffs = {
@@ -121,7 +121,7 @@ class Loop:
             "no proposer has anything new to offer" if resting else "no further reply could be judged in time"
         )
 
-    async def _fly(self, flight: Flight) -> None:
+    async def _fly(self, flight: PendingMove) -> None:
         ticket = flight.ticket
         arm = self._state.arms[ticket.proposer]
         backoff, asks = arm.backoff, ticket.redo is None
@@ -143,7 +143,7 @@ class Loop:
                 backoff.answered()
             flight.entry = admit(ticket.id, flight.program, may_have_typos=not flight.traits.instant)
             finish = await self._judge.run(flight.program, flight.entry)
-        except Exhausted as cap:
+        except CapReached as cap:
             self._capped = str(cap)
             return
         except PoolError:
@@ -163,7 +163,7 @@ class Loop:
         else:
             self._commit(flight, finish)
 
-    def _drop(self, ticket: Ticket, error: InfrastructureError) -> None:
+    def _drop(self, ticket: MoveRecord, error: InfrastructureError) -> None:
         backoff = self._state.arms[ticket.proposer].backoff
         if not backoff.failing or str(error) != backoff.cause:
             logger.info(f"Move {ticket.id} was dropped: {error}")
@@ -173,12 +173,12 @@ class Loop:
         backoff.fruitless += len(self._journal.calls(ticket.id))
         backoff.given_up |= isinstance(error, PermanentError)
 
-    async def _propose(self, ticket: Ticket) -> Program:
+    async def _propose(self, ticket: MoveRecord) -> Program:
         if ticket.redo is not None:
             return self._journal.program(ticket.redo)
         return await self._proposers[ticket.proposer].propose(self._context(ticket))
 
-    async def _consult(self, ticket: Ticket) -> None:
+    async def _consult(self, ticket: MoveRecord) -> None:
         consultant = self._proposers[ticket.proposer]
         assert ticket.question and isinstance(consultant, Consultant)
         text = await consultant.consult(self._context(ticket))
@@ -192,10 +192,10 @@ class Loop:
         )
         self._state.hear(answer)
 
-    def _context(self, ticket: Ticket) -> Context:
+    def _context(self, ticket: MoveRecord) -> Context:
         return self._journal.context(ticket, self._brief if ticket.brief == self._brief_id else None)
 
-    def _commit(self, flight: Flight, finish: Finish) -> None:
+    def _commit(self, flight: PendingMove, finish: CandidateResult) -> None:
         ticket, program, entry = flight.ticket, flight.program, flight.entry
         assert program is not None
         population = self._state.population

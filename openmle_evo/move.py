@@ -21,7 +21,7 @@ class Move(Record):
     """Which of a strategy's refinement loops asks. It comes back on the node or the answer."""
 
 
-class Ticket(Move):
+class MoveRecord(Move):
     """A move's context with the brief and the nodes, which never change, given by their ids."""
 
     id: int

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Glance:
+class RunSnapshot:
     """A run as it stands. The last one of a sitting has `ended`."""
 
     folder: Path
@@ -28,14 +28,14 @@ class Glance:
 
 
 @dataclass(frozen=True)
-class Workers:
+class WorkersSnapshot:
     size: int
     busy: tuple[tuple[str, float], ...]
     """What each is doing, and since when on `time.monotonic`."""
 
 
 @dataclass(frozen=True)
-class Agenda:
+class BatchStarted:
     """A batch begins, with `left` of its runs still to do."""
 
     runs: int
@@ -43,7 +43,7 @@ class Agenda:
 
 
 @dataclass(frozen=True)
-class Step:
+class TrainingStep:
     """Of training."""
 
     number: int
@@ -51,13 +51,13 @@ class Step:
     figures: Mapping[str, float]
 
 
-News = Glance | Workers | Agenda | Step
+Event = RunSnapshot | WorkersSnapshot | BatchStarted | TrainingStep
 
-_watchers: list[Callable[[News], None]] = []
+_watchers: list[Callable[[Event], None]] = []
 
 
 @contextmanager
-def watching(watcher: Callable[[News], None]) -> Iterator[None]:
+def watching(watcher: Callable[[Event], None]) -> Iterator[None]:
     """The watcher is called from the search loop, so it must return at once."""
     _watchers.append(watcher)
     try:
@@ -66,6 +66,6 @@ def watching(watcher: Callable[[News], None]) -> Iterator[None]:
         _watchers.remove(watcher)
 
 
-def announce(news: News) -> None:
+def announce(news: Event) -> None:
     for watcher in _watchers:
         watcher(news)

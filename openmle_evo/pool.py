@@ -14,13 +14,13 @@ from ray.exceptions import RayError
 
 from openmle_evo import shipping
 from openmle_evo.cluster import Cluster
-from openmle_evo.news import Workers, announce
+from openmle_evo.news import WorkersSnapshot, announce
 from openmle_evo.settings import Compute
-from openmle_evo.shape import Shape, divide
+from openmle_evo.shape import WorkerResources, divide
 from openmle_evo.worker import Worker
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError, InputError
-from openmle_gym.evaluator import Outcome
+from openmle_gym.evaluator import FoldResult
 from openmle_gym.load import restore
 from openmle_gym.logs import logger
 from openmle_gym.rows import Split
@@ -43,7 +43,7 @@ class _Job:
     dataset: Dataset = field(compare=False)
     split: Split = field(compare=False)
     limits: Limits = field(compare=False)
-    outcome: asyncio.Future[Outcome] = field(compare=False)
+    outcome: asyncio.Future[FoldResult] = field(compare=False)
     name: str = field(compare=False)
     attempts: int = field(default=0, compare=False)
 
@@ -54,14 +54,14 @@ class Pool:
     A job whose worker dies is run again. Entering starts the workers; `ready` waits for the first.
     """
 
-    shape: Shape
+    shape: WorkerResources
 
     def __init__(self, cluster: Cluster, compute: Compute, sandbox: SandboxSettings) -> None:
         self._cluster, self._compute, self._sandbox = cluster, compute, sandbox
         self._jobs: asyncio.PriorityQueue[_Job] = asyncio.PriorityQueue()
         self._order = itertools.count()
         self._workers: set[asyncio.Task[None]] = set()
-        self._parcels: dict[str, shipping.Parcel] = {}
+        self._parcels: dict[str, shipping.DatasetRef] = {}
         self._deliveries: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._restoring = asyncio.Lock()
         self._busy: dict[tuple[float, int], tuple[str, float]] = {}
@@ -84,9 +84,9 @@ class Pool:
 
     async def run(
         self, program: str, dataset: Dataset, split: Split, limits: Limits, priority: float, name: str = ""
-    ) -> Outcome:
+    ) -> FoldResult:
         """The lowest `priority` goes first. Cancelling the call ends the program. `name` is for watchers."""
-        outcome: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        outcome: asyncio.Future[FoldResult] = asyncio.get_running_loop().create_future()
         place = priority, next(self._order)
         self._jobs.put_nowait(_Job(place, program, dataset, split, limits, outcome, name))
         return await self._unless_broken(outcome)
@@ -191,14 +191,16 @@ class Pool:
                 self._jobs.put_nowait(job)
 
     def _announce(self) -> None:
-        announce(Workers(self.size, tuple(self._busy.values())))
+        announce(WorkersSnapshot(self.size, tuple(self._busy.values())))
 
-    async def _deliver(self, actor: Any, node: str, dataset: Dataset, *, thorough: bool) -> shipping.Parcel:
+    async def _deliver(
+        self, actor: Any, node: str, dataset: Dataset, *, thorough: bool
+    ) -> shipping.DatasetRef:
         """Side files lie in caches, which may be deleted at any time. `thorough` looks for every one."""
         name = dataset.fingerprint
         if name not in self._parcels:
             shipped = bool(dataset.files) and not self._cluster.private
-            self._parcels[name] = shipping.Parcel(name, ray.put(dataset), shipped)
+            self._parcels[name] = shipping.DatasetRef(name, ray.put(dataset), shipped)
         parcel = self._parcels[name]
         count = len(dataset.files) if thorough else None
         if not parcel.shipped:

@@ -4,7 +4,7 @@ from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from openmle_evo.context import Family
+from openmle_evo.context import FamilyStats
 from openmle_evo.node import FAILURES, Node
 from openmle_gym.task import Task
 
@@ -17,7 +17,7 @@ class Population:
         self.task = task
         self.nodes: dict[int, Node] = {}
         self.children: dict[int, list[Node]] = defaultdict(list)
-        self.families: dict[str, Family] = {}
+        self.families: dict[str, FamilyStats] = {}
         self.champions: dict[str, Node] = {}
         """The best node of each family."""
         self.failures: dict[str, list[Node]] = defaultdict(list)
@@ -39,7 +39,7 @@ class Population:
             self.champions[node.family] = min(self.champions.get(node.family, node), node, key=self._rank)
         if node.family and node.status not in ("duplicate", "cancelled"):
             known, best = self.families.get(node.family), self.champions.get(node.family)
-            self.families[node.family] = Family(
+            self.families[node.family] = FamilyStats(
                 name=node.family,
                 tried=(known.tried if known else 0) + 1,
                 failed=(known.failed if known else 0) + (node.status in FAILURES),

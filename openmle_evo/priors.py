@@ -12,7 +12,7 @@ from openmle_evo.batch import runs_in
 from openmle_evo.journal import Journal
 from openmle_evo.likeness import Hashes, Sketch
 from openmle_evo.node import Decisions, Node
-from openmle_evo.recipes.profile import FEW, Profile
+from openmle_evo.recipes.profile import FEW, DataProfile
 from openmle_evo.recipes.recipe import unusual
 from openmle_evo.reopening import reopen
 from openmle_gym.dataset import Dataset
@@ -26,7 +26,7 @@ NEAREST = 3
 STARTS = 4
 
 
-class Traits(Record):
+class MetaFeatures(Record):
     """`columns` counts them by type."""
 
     kind: Kind
@@ -45,7 +45,7 @@ class Traits(Record):
             kind=task.kind, metric=task.metric, rows=task.rows, classes=len(task.classes), columns=types
         )
 
-    def distance(self, other: "Traits") -> float:
+    def distance(self, other: "MetaFeatures") -> float:
         """Infinite where nothing would carry over."""
         if any((kind in self.columns) != (kind in other.columns) for kind in ("image", "audio")):
             return math.inf
@@ -67,7 +67,7 @@ class Traits(Record):
 class Prior(Record):
     """One run's lessons. `names`, `rows` and `columns` are those of its data's sketch."""
 
-    traits: Traits
+    traits: MetaFeatures
     recipes: tuple[Decisions, ...]
     note: str
     names: Hashes
@@ -111,7 +111,7 @@ def distil(folders: Sequence[Path]) -> Priors:
 
 def retrieve(priors: Priors, dataset: Dataset) -> tuple[list[Decisions], tuple[str, ...]]:
     """Recipes and notes from the runs most like this task, leaving out any that saw the same data."""
-    traits, sketch = Traits.of(dataset.task), Sketch.of(dataset, whole=True)
+    traits, sketch = MetaFeatures.of(dataset.task), Sketch.of(dataset, whole=True)
     others = [
         prior
         for prior in priors.priors
@@ -135,7 +135,7 @@ def _distil(run: Path) -> Prior:
         brief = journal.brief(journal.move(journal.last_move()).brief)
         private = journal.settings.private
         dataset = reopen(journal).dataset
-    profile, sketch = Profile.of(brief), Sketch.of(dataset)
+    profile, sketch = DataProfile.of(brief), Sketch.of(dataset)
     shares: dict[str, float] = {}
     recipes: dict[str, Decisions] = {}
     for member, weight in sorted(result.members.items(), key=lambda item: -item[1]):
@@ -149,7 +149,7 @@ def _distil(run: Path) -> Prior:
         if decisions and len(recipe := unusual(profile, decisions)) > 1:
             recipes.setdefault(family, recipe)
     return Prior(
-        traits=Traits.of(dataset.task),
+        traits=MetaFeatures.of(dataset.task),
         recipes=tuple(recipes.values())[:STARTS],
         note=_note(shares, [node for node in nodes.values() if node.shareable or not private]),
         names=sketch.names,

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 from openmle_evo.clock import Clock, duration
 from openmle_evo.context import Brief
-from openmle_evo.dispatch import Flight
-from openmle_evo.news import Glance, announce
+from openmle_evo.dispatch import PendingMove
+from openmle_evo.news import RunSnapshot, announce
 from openmle_evo.node import Node
-from openmle_evo.state import State
+from openmle_evo.state import SearchState
 from openmle_gym.logs import logger
 
 BEAT = 0.5
@@ -20,13 +20,13 @@ QUIET = 60.0
 class Progress:
     """Keeps running totals, so that a glance does not go through the nodes."""
 
-    def __init__(self, state: State, clock: Clock) -> None:
+    def __init__(self, state: SearchState, clock: Clock) -> None:
         self._state, self._clock = state, clock
         self._spoke = clock.elapsed
         self._tally: Counter[tuple[str, str]] = Counter()
         self._records: list[tuple[float, float]] = []
         self._best = ""
-        self.flights: Collection[Flight] | None = None
+        self.flights: Collection[PendingMove] | None = None
         """A view of the loop's, once there is one."""
         for node in state.population.nodes.values():
             self._count(node)
@@ -76,7 +76,7 @@ class Progress:
         self._spoke = self._clock.elapsed
         logger.info(f"{duration(self._spoke):>8}  {text}")
 
-    def _glance(self, ended: bool) -> Glance:
+    def _glance(self, ended: bool) -> RunSnapshot:
         state, flights = self._state, self.flights
         prompt, completion, dollars = state.journal.spent()
         budgets = state.settings.budgets | {"budget": self._clock.budget}
@@ -85,7 +85,7 @@ class Progress:
             for flight in flights or ()
             if flight.program is None and not flight.traits.instant
         )
-        return Glance(
+        return RunSnapshot(
             folder=state.journal.folder,
             task=state.population.task.name,
             phase="starting" if flights is None else "searching" if flights else "building the ensemble",
@@ -105,7 +105,7 @@ class Progress:
         )
 
 
-def _in_words(glance: Glance) -> str:
+def _in_words(glance: RunSnapshot) -> str:
     statuses: Counter[str] = Counter()
     for (_, status), count in glance.tally.items():
         statuses[status] += count

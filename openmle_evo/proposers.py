@@ -11,7 +11,7 @@ from openmle_evo.node import Decisions
 from openmle_evo.primer import Primer
 from openmle_evo.recipes.proposer import Recipes
 from openmle_evo.settings import BUILT_IN, Settings
-from openmle_evo.tuner import Tuner
+from openmle_evo.tuner import HyperparameterProposer
 from openmle_evo.user_scripts import UserScripts
 from openmle_gym.errors import InputError
 
@@ -50,5 +50,5 @@ async def proposers(
         if settings.recipes:
             found.append(Recipes(seen, starts))
         if settings.tuning and not settings.refines:
-            found.append(Tuner(seen, settings.tuner_share))
+            found.append(HyperparameterProposer(seen, settings.tuner_share))
         yield found

@@ -11,14 +11,14 @@ from openmle_evo.node import NodeStatus
 from openmle_evo.policy import Policy
 from openmle_evo.pool import Pool
 from openmle_evo.population import Population
-from openmle_evo.syntax import Syntax
+from openmle_evo.syntax import StaticCheck
 from openmle_gym.errors import Unscorable
-from openmle_gym.evaluator import Outcome
+from openmle_gym.evaluator import FoldResult
 from openmle_gym.predictions import Predictions
 from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Limits
 from openmle_gym.splits import subsample
-from openmle_gym.trial import Trial
+from openmle_gym.trial import CrossValidation
 
 SAMPLE_ROWS = 500
 SAMPLE_SECONDS = 60.0
@@ -27,7 +27,7 @@ BLOCKS = 8
 
 
 @dataclass(frozen=True)
-class Finish:
+class CandidateResult:
     status: NodeStatus
     log: str = ""
     score: float | None = None
@@ -35,21 +35,21 @@ class Finish:
 
 
 @dataclass
-class Entry:
+class Candidate:
     """A candidate. `seconds` grows as its executions end, so it is right even if the race is cancelled."""
 
     id: int
     code: str
-    syntax: Syntax
+    syntax: StaticCheck
     may_have_typos: bool
     seconds: float = 0.0
 
 
-class Race:
+class FoldRunner:
     def __init__(
         self,
         pool: Pool,
-        trial: Trial,
+        trial: CrossValidation,
         limits: Limits,
         population: Population,
         predictions: Mapping[int, Predictions],
@@ -64,7 +64,7 @@ class Race:
             size = max(SAMPLE_ROWS, 5 * len(dataset.task.classes))
             self._sample = Split(subsample(dataset, fold.train, size, 0), fold.query[: SAMPLE_ROWS // 5])
 
-    async def run(self, entry: Entry) -> Finish:
+    async def run(self, entry: Candidate) -> CandidateResult:
         if self._sample and entry.may_have_typos:
             brief = self._limits.model_copy(update={"seconds": min(SAMPLE_SECONDS, self._limits.seconds)})
             outcome = await self._execute(entry, self._sample, brief)
@@ -72,29 +72,29 @@ class Race:
                 preface = (
                     f"[A first try on only {len(self._sample.train)} training rows, which must work too]"
                 )
-                return Finish(outcome.status, f"{preface}\n{outcome.log}")
+                return CandidateResult(outcome.status, f"{preface}\n{outcome.log}")
 
-        outcomes: list[Outcome] = []
+        outcomes: list[FoldResult] = []
         splits = self._trial.splits
         while len(outcomes) < len(splits) and all(outcome.status == "ok" for outcome in outcomes):
             if self._policy.early_stop and outcomes and (rival := self._beaten_by(entry, outcomes)):
                 verdict = (
                     f"[Stopped after {len(outcomes)} of {len(splits)} folds: clearly behind node {rival}]"
                 )
-                return Finish("stopped", f"{outcomes[0].log}\n{verdict}".lstrip())
+                return CandidateResult("stopped", f"{outcomes[0].log}\n{verdict}".lstrip())
             done = len(outcomes)
             outcomes += await self._together(entry, splits[done : done + 1 if done < CHECKED_FOLDS else None])
         judged = self._trial.verdict(outcomes)
-        return Finish(judged.status, judged.log, judged.score, judged.predictions)
+        return CandidateResult(judged.status, judged.log, judged.score, judged.predictions)
 
-    async def _execute(self, entry: Entry, split: Split, limits: Limits) -> Outcome:
+    async def _execute(self, entry: Candidate, split: Split, limits: Limits) -> FoldResult:
         folds = (f"fold {n}" for n, fold in enumerate(self._trial.splits, 1) if fold is split)
         name = f"node {entry.id} ({entry.syntax.family}), {next(folds, 'a first try')}"
         outcome = await self._pool.run(entry.code, self._dataset, split, limits, entry.id, name)
         entry.seconds += outcome.seconds
         return outcome
 
-    async def _together(self, entry: Entry, splits: list[Split]) -> list[Outcome]:
+    async def _together(self, entry: Candidate, splits: list[Split]) -> list[FoldResult]:
         """In parallel, up to the first that fails."""
         tasks = [asyncio.create_task(self._execute(entry, split, self._limits)) for split in splits]
         outcomes = []
@@ -108,7 +108,7 @@ class Race:
                 task.cancel()
         return outcomes
 
-    def _beaten_by(self, entry: Entry, outcomes: list[Outcome]) -> int | None:
+    def _beaten_by(self, entry: Candidate, outcomes: list[FoldResult]) -> int | None:
         """The node that the candidate is clearly behind, on the rows it has predicted so far.
 
         It races the best of its own family, because the ensemble gains from a weaker family's best. The

@@ -12,11 +12,11 @@ from openmle_evo.node import Node
 from openmle_evo.pool import Pool
 from openmle_gym import agreement
 from openmle_gym.errors import InfrastructureError
-from openmle_gym.evaluator import Outcome
+from openmle_gym.evaluator import FoldResult
 from openmle_gym.predictions import Predictions, pack, perfect, unpack
 from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Limits, last_line
-from openmle_gym.trial import Trial
+from openmle_gym.trial import CrossValidation
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,9 @@ class Refits:
     That fit stands to them as the refit does to the test rows, so it gives the estimate and the reference.
     """
 
-    def __init__(self, journal: Journal, trial: Trial, predictions: Mapping[int, Predictions]) -> None:
+    def __init__(
+        self, journal: Journal, trial: CrossValidation, predictions: Mapping[int, Predictions]
+    ) -> None:
         self._journal, self._trial, self._predictions = journal, trial, predictions
         self._dataset = dataset = trial.dataset
         labelled, sealed = np.arange(dataset.task.rows), trial.plan.sealed
@@ -83,7 +85,7 @@ class Refits:
             self._journal.add_refit(node, pack(refit.predictions), refit.fault)
         self.done = {id: found for id, found in self.done.items() if id in self._predictions}
 
-    def _checked(self, folded: Predictions, past: Outcome | None, whole: Outcome | None) -> Refit:
+    def _checked(self, folded: Predictions, past: FoldResult | None, whole: FoldResult | None) -> Refit:
         dataset, trial, sealed = self._dataset, self._trial, self._trial.plan.sealed
         reference = folded[trial.oof.stop :] if past is None or past.predictions is None else past.predictions
         if (last := whole or past) and last.predictions is None:

@@ -12,7 +12,7 @@ from openmle_evo.model.profile import for_model
 from openmle_evo.model.prompts import Message, render
 from openmle_evo.model.settings import ModelSettings
 from openmle_evo.pool import Pool
-from openmle_evo.run import Run
+from openmle_evo.run import Driver
 from openmle_evo.settings import Settings
 from openmle_gym.load import load
 from openmle_gym.logs import logger
@@ -36,7 +36,7 @@ def rehearse(source: Source, settings: Settings, cluster: Cluster) -> list[Messa
         Journal.create(folder, source, settings, dataset.task, dataset.fingerprint)
         with Journal.drive(folder) as journal:
             async with Pool(cluster, settings, sandbox) as pool:
-                run = Run(journal, settings, dataset, pool, Clock(time.monotonic(), settings.wall))
+                run = Driver(journal, settings, dataset, pool, Clock(time.monotonic(), settings.wall))
                 return render(await run.first_move(), templates)
 
     with tempfile.TemporaryDirectory() as folder:

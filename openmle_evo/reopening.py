@@ -12,14 +12,14 @@ from openmle_evo import relocation
 from openmle_evo.journal import Journal
 from openmle_gym.assemble import assemble
 from openmle_gym.dataset import Dataset
-from openmle_gym.definition import Material
+from openmle_gym.definition import RawTask
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.load import gather
 from openmle_gym.predictions import unpack
 from openmle_gym.question import ask
 from openmle_gym.rows import Rows, Split
 from openmle_gym.source import Source, TrainingSource
-from openmle_gym.splits import Plan
+from openmle_gym.splits import SplitPlan
 from openmle_gym.task import Task
 
 
@@ -28,7 +28,7 @@ class Reopened:
     """`source` says where the files are now, and `notes` how they differ from what they were."""
 
     source: Source
-    material: Material
+    material: RawTask
     dataset: Dataset
     notes: tuple[str, ...]
 
@@ -46,11 +46,11 @@ def reopen_training(journal: Journal, data: Path | None = None) -> Reopened:
         return _first(journal, data, _labelled)
 
 
-def stored_plan(journal: Journal) -> Plan:
+def stored_plan(journal: Journal) -> SplitPlan:
     assert journal.split
     sealed, roles = map(unpack, journal.split)
     folds = (Split(np.flatnonzero(role == 1), np.flatnonzero(role == 2)) for role in roles)
-    return Plan(sealed, tuple(folds))
+    return SplitPlan(sealed, tuple(folds))
 
 
 def _first(
@@ -117,7 +117,7 @@ def _assembled(source: Source, task: Task) -> Reopened:
     return Reopened(source, material, assemble(material), tuple(notes))
 
 
-def _times(dataset: Dataset, plan: Plan) -> Rows | None:
+def _times(dataset: Dataset, plan: SplitPlan) -> Rows | None:
     """The order by which the plan went forward in time, if the test rows made it do so."""
     for column in dataset.task.columns:
         values = dataset.features[column.name]

@@ -11,7 +11,7 @@ import numpy as np
 from openmle_evo import priors, sizing
 from openmle_evo.clock import Clock
 from openmle_evo.context import Brief, Context, Proposer
-from openmle_evo.harvest import Harvest, submit_constant
+from openmle_evo.harvest import SubmissionBuilder, submit_constant
 from openmle_evo.journal import Facts, Journal
 from openmle_evo.likeness import Sketch
 from openmle_evo.loop import Ending, Loop
@@ -19,17 +19,17 @@ from openmle_evo.node import Decisions, Node
 from openmle_evo.pool import Pool
 from openmle_evo.progress import Progress
 from openmle_evo.proposers import proposers
-from openmle_evo.race import Race
+from openmle_evo.race import FoldRunner
 from openmle_evo.reopening import stored_plan
 from openmle_evo.settings import Settings
-from openmle_evo.state import State
+from openmle_evo.state import SearchState
 from openmle_gym import staging
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError
 from openmle_gym.predictions import pack
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.splits import plan
-from openmle_gym.trial import Trial
+from openmle_gym.trial import CrossValidation
 
 EXIT_SECONDS = 0.8
 """Kept back from the budget for shutting the workers down."""
@@ -37,7 +37,7 @@ FINISH_SHARE = 0.3
 """Of the budget, the most that is kept back for the ensemble and its refit."""
 
 
-class Run:
+class Driver:
     """`share` is the part of the pool that this run should keep busy."""
 
     def __init__(
@@ -55,7 +55,7 @@ class Run:
             state=journal.state, reason=journal.reason, settings=journal.settings, elapsed=journal.elapsed
         )
         journal.set(settings=settings)
-        self._state = State(journal, dataset.task)
+        self._state = SearchState(journal, dataset.task)
         self._progress = Progress(self._state, clock)
 
     async def drive(self) -> None:
@@ -119,7 +119,7 @@ class Run:
             stack.callback(harvest.stop)
             return await self._rounds(brief, team, trial, harvest)
 
-    def _brief(self, trial: Trial, environment: Environment, notes: tuple[str, ...]) -> Brief:
+    def _brief(self, trial: CrossValidation, environment: Environment, notes: tuple[str, ...]) -> Brief:
         settings, dataset = self._settings, self._dataset
         folds = len(trial.plan.folds)
         timeout = settings.timeout or sizing.timeout(dataset.task, folds, self._seconds_per_worker())
@@ -136,7 +136,9 @@ class Run:
             private=settings.private and bool(settings.models),
         )
 
-    async def _rounds(self, brief: Brief, team: Sequence[Proposer], trial: Trial, harvest: Harvest) -> Ending:
+    async def _rounds(
+        self, brief: Brief, team: Sequence[Proposer], trial: CrossValidation, harvest: SubmissionBuilder
+    ) -> Ending:
         """Search, then finish. Where finishing leaves a good part of the time unused, do both again."""
         state = self._state
 
@@ -145,7 +147,9 @@ class Run:
                 harvest.keep_current()
             self._progress.node(node)
 
-        race = Race(self._pool, trial, brief.limits, state.population, state.predictions, self._settings)
+        race = FoldRunner(
+            self._pool, trial, brief.limits, state.population, state.predictions, self._settings
+        )
         loop = Loop(state, brief, team, race, self._workers, self._clock, on_node)
         self._progress.flights = loop.flights.values()
         budget = self._clock.budget or math.inf
@@ -166,13 +170,15 @@ class Run:
         unsaid = [trouble for trouble in troubles if trouble not in ending.reason]
         return replace(ending, reason="; ".join([ending.reason, *unsaid]))
 
-    def _harvest(self, trial: Trial, limits: Limits | None) -> Harvest:
+    def _harvest(self, trial: CrossValidation, limits: Limits | None) -> SubmissionBuilder:
         state = self._state
-        harvest = Harvest(self._journal, trial, state.population, state.predictions, self._pool, limits)
+        harvest = SubmissionBuilder(
+            self._journal, trial, state.population, state.predictions, self._pool, limits
+        )
         harvest.keep_current()
         return harvest
 
-    def _trial(self) -> Trial:
+    def _trial(self) -> CrossValidation:
         """The split is made once and journalled, so no resume and no later version can change it."""
         journal, task = self._journal, self._dataset.task
         if journal.split is None:
@@ -185,7 +191,7 @@ class Run:
             for role, fold in zip(roles, made.folds, strict=True):
                 role[fold.train], role[fold.query] = 1, 2
             journal.set(sealed=pack(made.sealed), folds=pack(roles))
-        return Trial(self._dataset, stored_plan(journal))
+        return CrossValidation(self._dataset, stored_plan(journal))
 
     def _priors(self) -> tuple[Sequence[Decisions], tuple[str, ...]]:
         if not self._settings.priors:

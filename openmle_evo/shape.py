@@ -14,7 +14,7 @@ MEMORY_SHARE = 0.8
 
 
 @dataclass(frozen=True)
-class Shape:
+class WorkerResources:
     """What each worker gets. `cpus` is below one where there are more workers than cores."""
 
     cpus: float
@@ -36,7 +36,7 @@ class Shape:
         return min(room, self.most or room)
 
 
-def divide(compute: Compute, machines: Sequence[Machine]) -> Shape:
+def divide(compute: Compute, machines: Sequence[Machine]) -> WorkerResources:
     """Unless told otherwise: up to eight workers on a machine, which share its cores and memory evenly."""
     machines = [machine for machine in machines if machine[1] >= compute.gpus_per_run]
     if not machines:
@@ -49,7 +49,7 @@ def divide(compute: Compute, machines: Sequence[Machine]) -> Shape:
         each = max(1, min(each, memory // compute.memory))
     cpus = compute.cpus_per_run or cores // each or int(cores / each * 100) / 100
     share = int(memory * MEMORY_SHARE / max(1, int(cores / cpus) if compute.cpus_per_run else each))
-    shape = Shape(max(cpus, 0.01), compute.gpus_per_run, compute.memory or share, compute.workers)
+    shape = WorkerResources(max(cpus, 0.01), compute.gpus_per_run, compute.memory or share, compute.workers)
     if not shape.count(machines):
         raise InputError(
             f"No machine has room for {shape.cores} core(s) and {shape.memory / 1e9:.1f} GB at once.",

@@ -20,7 +20,7 @@ Piece = tuple[int, bytes]
 
 
 @dataclass(frozen=True)
-class Parcel:
+class DatasetRef:
     """`dataset` is a Ray reference, which a worker fetches only if it does not have that data yet."""
 
     fingerprint: str

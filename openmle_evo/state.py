@@ -4,9 +4,9 @@ from collections import defaultdict, deque
 from typing import TYPE_CHECKING, Any
 
 from openmle_evo import syntax
-from openmle_evo.bandit import Arm
+from openmle_evo.bandit import ProposerStats
 from openmle_evo.journal import Journal
-from openmle_evo.move import Answer, Ticket
+from openmle_evo.move import Answer, MoveRecord
 from openmle_evo.node import FAILURES, Node, Program
 from openmle_evo.population import Population
 from openmle_evo.strategies.choose import choose
@@ -14,18 +14,18 @@ from openmle_gym.predictions import Predictions, pack, unpack
 from openmle_gym.task import Task
 
 if TYPE_CHECKING:
-    from openmle_evo.race import Entry, Finish
+    from openmle_evo.race import Candidate, CandidateResult
 
 PLAN = 400
 
 
-class State:
+class SearchState:
     def __init__(self, journal: Journal, task: Task) -> None:
         self.journal = journal
         self.settings = settings = journal.settings
         self.population = Population(task)
         self.strategy = choose(settings, self.population)
-        self.arms: dict[str, Arm] = defaultdict(Arm)
+        self.arms: dict[str, ProposerStats] = defaultdict(ProposerStats)
         self.digests: dict[str, int] = {}
         """The node that ran each program, or is running it."""
         self.cancelled: dict[str, Node] = {}
@@ -44,7 +44,7 @@ class State:
     def seen(self, code: str) -> bool:
         return syntax.inspect(code).digest in self.digests
 
-    def issue(self, ticket: Ticket) -> Ticket:
+    def issue(self, ticket: MoveRecord) -> MoveRecord:
         """Give the move the next id, and journal it."""
         self.last_move += 1
         ticket = ticket.model_copy(update={"id": self.last_move})
@@ -52,7 +52,12 @@ class State:
         return ticket
 
     def conclude(
-        self, ticket: Ticket, program: Program, entry: "Entry | None", finish: "Finish", **fields: Any
+        self,
+        ticket: MoveRecord,
+        program: Program,
+        entry: "Candidate | None",
+        finish: "CandidateResult",
+        **fields: Any,
     ) -> Node:
         """Make the node that a move has ended in. `fields` are further ones of the node's."""
         population = self.population

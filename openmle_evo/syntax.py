@@ -27,7 +27,7 @@ FAMILIES = {
 
 
 @dataclass(frozen=True)
-class Syntax:
+class StaticCheck:
     """`digest` ignores comments, docstrings and layout. `error` is set if the program does not compile."""
 
     digest: str
@@ -35,7 +35,7 @@ class Syntax:
     error: str = ""
 
 
-def inspect(code: str) -> Syntax:
+def inspect(code: str) -> StaticCheck:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(code, "main.py")
@@ -54,10 +54,10 @@ def inspect(code: str) -> Syntax:
                     del node.body[0]
         digest = _hash(ast.dump(tree))
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        return Syntax(_hash(code), error="".join(traceback.format_exception_only(error))[-2000:])
+        return StaticCheck(_hash(code), error="".join(traceback.format_exception_only(error))[-2000:])
     used = " ".join(".".join([imported[first], *rest]) for first, *rest in calls if first in imported)
     families = [family for family, words in FAMILIES.items() if any(word in used for word in words)]
-    return Syntax(digest, "+".join(families) or "other")
+    return StaticCheck(digest, "+".join(families) or "other")
 
 
 def signature(status: str, log: str) -> str:

@@ -56,7 +56,7 @@ AMBIGUOUS = ("c", "alpha", "gamma", "epsilon", "depth", "eta", "iterations")
 
 
 @dataclass(frozen=True)
-class Knob:
+class Hyperparameter:
     """A literal, and where its bytes lie in the program."""
 
     name: str
@@ -74,7 +74,7 @@ class Knob:
         return float(min(max(float(f"{value:.2g}"), self.range.low), self.range.high))
 
 
-class Tuner:
+class HyperparameterProposer:
     """`seen` says whether a program was tried already."""
 
     name = "tuner"
@@ -109,7 +109,7 @@ class Tuner:
         return Program(code="", plan="Every change that the tuner drew was tried already.")
 
 
-def knobs(source: bytes) -> list[Knob]:
+def knobs(source: bytes) -> list[Hyperparameter]:
     """The tunable literals of a program, which must parse."""
     with warnings.catch_warnings(action="ignore"):
         tree = ast.parse(source.decode("utf-8-sig"))
@@ -127,7 +127,7 @@ def knobs(source: bytes) -> list[Knob]:
             ):
                 at = starts[literal.lineno - 1]
                 end = at + (literal.end_col_offset or 0)
-                found.append(Knob(name, number, legal, at + literal.col_offset, end))
+                found.append(Hyperparameter(name, number, legal, at + literal.col_offset, end))
     return found
 
 

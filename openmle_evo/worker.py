@@ -6,7 +6,7 @@ import ray
 
 from openmle_evo import shipping
 from openmle_gym.dataset import Dataset
-from openmle_gym.evaluator import Evaluator, Outcome
+from openmle_gym.evaluator import Evaluator, FoldResult
 from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Environment, Limits, SandboxSettings
 from openmle_gym.sandbox.choose import open_sandbox
@@ -24,7 +24,7 @@ class Worker:
         self._datasets: dict[str, Dataset] = {}
         return ray.get_runtime_context().get_node_id(), self._evaluator.sandbox.environment
 
-    def run(self, program: str, data: shipping.Parcel, split: Split, limits: Limits) -> Outcome:
+    def run(self, program: str, data: shipping.DatasetRef, split: Split, limits: Limits) -> FoldResult:
         if not self._evaluator.sandbox.scratch.is_dir():  # The cache has been deleted.
             self.close()
             self._open()

@@ -12,11 +12,11 @@ import pyarrow as pa
 from openmle_gym import columns
 from openmle_gym.aliases import Aliases
 from openmle_gym.dataset import Dataset
-from openmle_gym.definition import Material
+from openmle_gym.definition import RawTask
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.features import Features, read_features
 from openmle_gym.grade import Answers, read_leaderboard
-from openmle_gym.graders import Function, MetricFailure
+from openmle_gym.graders import MetricFailure, MetricFunction
 from openmle_gym.id_parts import with_id_parts
 from openmle_gym.ids import deal, free_name, id_name, whole_column
 from openmle_gym.joins import with_side_tables
@@ -24,7 +24,7 @@ from openmle_gym.leaks import warnings
 from openmle_gym.metrics import Weights
 from openmle_gym.names import listing
 from openmle_gym.predictions import perfect
-from openmle_gym.question import Question, ask, read_answers
+from openmle_gym.question import OutputSpec, ask, read_answers
 from openmle_gym.rows import Split
 from openmle_gym.sample_weights import likely_weights, read_weights, weight_name
 from openmle_gym.side_tables import read_extras
@@ -36,7 +36,7 @@ from openmle_gym.template import make_template
 MAX_METRIC_SHOWN = 4000
 
 
-def assemble(material: Material) -> Dataset:
+def assemble(material: RawTask) -> Dataset:
     """Takes material whose side files are attached."""
     definition = material.definition
     question = ask(material)
@@ -109,7 +109,7 @@ def assemble(material: Material) -> Dataset:
     )
 
 
-def _task(material: Material, question: Question, features: Features, id: str | None) -> Task:
+def _task(material: RawTask, question: OutputSpec, features: Features, id: str | None) -> Task:
     definition, metric, targets = material.definition, question.metric, question.targets
     weight = weight_name(material)
     taken = {weight, *features.values, *features.training_only, *question.names, *question.outputs}
@@ -118,7 +118,7 @@ def _task(material: Material, question: Question, features: Features, id: str | 
     description = (
         definition.description.strip() or f"Predict {listing(question.names)} from the other columns."
     )
-    if isinstance(metric.function, Function) and len(metric.source) < MAX_METRIC_SHOWN:
+    if isinstance(metric.function, MetricFunction) and len(metric.source) < MAX_METRIC_SHOWN:
         description += (
             f"\n\nPredictions are scored by `{metric.name}`:\n\n```python\n{metric.source.strip()}\n```"
         )
@@ -145,7 +145,7 @@ def _task(material: Material, question: Question, features: Features, id: str | 
     )
 
 
-def _weights(material: Material, question: Question) -> Weights:
+def _weights(material: RawTask, question: OutputSpec) -> Weights:
     if (name := weight_name(material)) is None:
         return None
     if name in question.columns:
@@ -153,7 +153,7 @@ def _weights(material: Material, question: Question) -> Weights:
     return read_weights(material, material.train[name], "the training table")
 
 
-def _weight_notes(material: Material, question: Question, answers: Answers | None) -> list[str]:
+def _weight_notes(material: RawTask, question: OutputSpec, answers: Answers | None) -> list[str]:
     if name := weight_name(material):
         unweighted = answers is not None and answers.sample_weight is None
         but = " The test answers have no such column, so their score is not." if unweighted else ""

@@ -21,13 +21,13 @@ from openmle_gym.tables import SUFFIXES, csv_bytes, read_table, suffix
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckResult:
     claim: str
     holds: bool
     detail: str
 
 
-def check(dataset: Dataset) -> list[Finding]:
+def check(dataset: Dataset) -> list[CheckResult]:
     planned = plan(dataset, folds=1, seed=0)
     held = np.concatenate([planned.folds[0].query, planned.sealed])
     split = Split(planned.folds[0].train, np.concatenate([held, dataset.test]))
@@ -40,27 +40,29 @@ def check(dataset: Dataset) -> list[Finding]:
     return [
         aligned,
         *_scores(dataset, Split(split.train, held)),
-        Finding("no label is visible", not visible, "; ".join(visible) or f"{len(held):,} rows held out"),
-        Finding("no column gives the target away", not leaks, f"{listing(leaks)} does" if leaks else columns),
+        CheckResult("no label is visible", not visible, "; ".join(visible) or f"{len(held):,} rows held out"),
+        CheckResult(
+            "no column gives the target away", not leaks, f"{listing(leaks)} does" if leaks else columns
+        ),
     ]
 
 
-def _ids_align(dataset: Dataset, split: Split, inputs: Path) -> Finding:
+def _ids_align(dataset: Dataset, split: Split, inputs: Path) -> CheckResult:
     claim, id = "ids align", dataset.task.id
     try:
         dataset.read(split, (inputs / "sample_submission.csv").read_bytes())
     except InvalidSubmission as error:
-        return Finding(claim, False, str(error))
+        return CheckResult(claim, False, str(error))
     if len(dataset.ids.unique()) < len(dataset.ids):
-        return Finding(claim, False, f"some rows share their {id!r}")
+        return CheckResult(claim, False, f"some rows share their {id!r}")
     matched = {"submission": dataset.template, "answers": dataset.answers}
     tables = " and the ".join(name for name, table in matched.items() if table)
-    return Finding(
+    return CheckResult(
         claim, True, f"{dataset.task.test_rows:,} test rows" + (f" match the {tables}" if tables else "")
     )
 
 
-def _scores(dataset: Dataset, split: Split) -> list[Finding]:
+def _scores(dataset: Dataset, split: Split) -> list[CheckResult]:
     """The true answers go in as a submission would, and must beat a constant and themselves shuffled."""
     task, rows = dataset.task, split.query
     claims = "the true answers score best", "a constant guess scores finitely"
@@ -74,11 +76,11 @@ def _scores(dataset: Dataset, split: Split) -> list[Finding]:
         best = dataset.score(rows, answers)
         shuffled = dataset.score(rows, np.random.default_rng(0).permutation(answers))
     except (Unscorable, InvalidSubmission) as error:
-        return [Finding(claim, False, str(error)) for claim in claims]
+        return [CheckResult(claim, False, str(error)) for claim in claims]
     wins = task.fitness(best) >= max(task.fitness(shuffled), task.fitness(constant))
     return [
-        Finding(claims[0], wins, f"{task.metric} {best:.4g}, and {shuffled:.4g} when shuffled"),
-        Finding(claims[1], True, f"{task.metric} {constant:.4g}"),
+        CheckResult(claims[0], wins, f"{task.metric} {best:.4g}, and {shuffled:.4g} when shuffled"),
+        CheckResult(claims[1], True, f"{task.metric} {constant:.4g}"),
     ]
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from openmle_gym import cells
-from openmle_gym.source import Options
+from openmle_gym.source import TaskOptions
 from openmle_gym.task import Column, ColumnType
 
 PADDED = re.compile(r"0[\dxX]\w*")
@@ -24,7 +24,7 @@ class Cleaned:
     """The few words in a column of numbers, which became gaps."""
 
 
-def clean(name: str, column: pa.ChunkedArray, options: Options) -> Cleaned:
+def clean(name: str, column: pa.ChunkedArray, options: TaskOptions) -> Cleaned:
     if options.kind == "string":
         text = column.combine_chunks()  # what is predicted may be a copy of it, spaces and all
         values = cells.plain_numbers(text)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from openmle_gym import folders, media
 from openmle_gym.archives import cached
-from openmle_gym.definition import Material
+from openmle_gym.definition import RawTask
 from openmle_gym.errors import InputError
 from openmle_gym.names import listing
 
@@ -19,7 +19,7 @@ FRAMES = {b"\xff\xd8\xff": b"\xff\xd9", b"\x89PNG": b"IEND\xaeB`\x82"}
 
 
 def notes(
-    material: Material, column: str, kind: Literal["image", "audio"], copies: Mapping[str, Path]
+    material: RawTask, column: str, kind: Literal["image", "audio"], copies: Mapping[str, Path]
 ) -> list[str]:
     """`copies` has the copy of each original. Raises `InputError` if none can be read."""
     bad = _unreadable(sorted(set(copies.values()), key=lambda path: path.name), kind)

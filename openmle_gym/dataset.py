@@ -18,7 +18,7 @@ from openmle_gym.predictions import Predictions, as_columns, constants, perfect
 from openmle_gym.rows import Rows, Split
 from openmle_gym.submission import read_submission
 from openmle_gym.task import Task
-from openmle_gym.template import Template
+from openmle_gym.template import SubmissionTemplate
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,7 +48,7 @@ class Dataset:
     units: Rows | None
     """Labelled rows with the same number stay on one side of every split."""
     times: Rows | None
-    template: Template | None
+    template: SubmissionTemplate | None
     answers: Answers | None
     sample_weight: Weights = None
     """How much each labelled row counts, in every score."""

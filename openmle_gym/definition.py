@@ -1,4 +1,4 @@
-"""A task.toml, and the tables that it leads to. Every importer ends in a `Material`."""
+"""A task.toml, and the tables that it leads to. Every importer ends in a `RawTask`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from pydantic import Field
 from openmle_gym.config import read_toml, validated
 from openmle_gym.metrics import Metric
 from openmle_gym.record import Record
-from openmle_gym.source import Names, Options
+from openmle_gym.source import Names, TaskOptions
 
 
 class FileColumn(Record):
@@ -20,7 +20,7 @@ class FileColumn(Record):
     test: str | None = None
 
 
-class Definition(Options):
+class TaskConfig(TaskOptions):
     """Paths are relative to the task's folder, and may lead into an archive."""
 
     name: str = ""
@@ -46,10 +46,10 @@ class Definition(Options):
 
 
 @dataclass(frozen=True)
-class Material:
+class RawTask:
     """A task's tables as they were saved: every cell is text, or null where it was empty."""
 
-    definition: Definition
+    definition: TaskConfig
     folder: Path
     train: pa.Table
     test: pa.Table | None = None
@@ -66,5 +66,5 @@ class Material:
     notes: tuple[str, ...] = ()
 
 
-def read_definition(path: Path) -> Definition:
-    return validated(Definition, read_toml(path), path)
+def read_definition(path: Path) -> TaskConfig:
+    return validated(TaskConfig, read_toml(path), path)

@@ -21,7 +21,7 @@ from openmle_gym.sandbox.choose import open_sandbox, prepare
 from openmle_gym.sandbox.cores import claim
 from openmle_gym.source import Source
 from openmle_gym.splits import plan
-from openmle_gym.trial import Trial, Verdict, judge
+from openmle_gym.trial import CrossValidation, CVResult, judge
 
 ID = "OpenMLE-v0"
 Observation = dict[str, str]
@@ -73,7 +73,7 @@ class ProgramEnv(gymnasium.Env[Observation, str]):
         self.action_space = AnyText()
         self.observation_space = Dict(task=AnyText(), feedback=AnyText())  # type: ignore[assignment]
         self.dataset = load(Source(task=os.fspath(task), **source))
-        self._trial = Trial(self.dataset, plan(self.dataset, folds, split_seed))
+        self._trial = CrossValidation(self.dataset, plan(self.dataset, folds, split_seed))
         self._limits = Limits(seconds=timeout, memory=memory)
         self._cores, self._gpus = cores, gpus
         given = SandboxSettings.model_validate({"backend": sandbox} if isinstance(sandbox, str) else sandbox)
@@ -124,7 +124,7 @@ class ProgramEnv(gymnasium.Env[Observation, str]):
             self._evaluator = Evaluator(self._resources.enter_context(closing(sandbox)))
         return self._evaluator
 
-    def _judge(self, program: str) -> Verdict:
+    def _judge(self, program: str) -> CVResult:
         try:
             return judge(self._open(), self.dataset, self._trial.plan, program, self._limits)
         except BaseException:

@@ -26,7 +26,7 @@ def with_room(limits: Limits, task: Task, rows: int) -> Limits:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FoldResult:
     """One execution. `predictions` follow the split's query rows, and are there only if the status is ok."""
 
     status: Status
@@ -43,17 +43,17 @@ class Evaluator:
         self._staged: dict[tuple[str, int, bytes], tuple[Path, int]] = {}
         """Each folder, and how many files it had."""
 
-    def run(self, program: str, dataset: Dataset, split: Split, limits: Limits) -> Outcome:
+    def run(self, program: str, dataset: Dataset, split: Split, limits: Limits) -> FoldResult:
         limits = with_room(limits, dataset.task, len(split.query))
         execution = self._execute(program, dataset, split, limits)
         if execution.submission is None:
-            return Outcome(execution.status, execution.log, execution.seconds)
+            return FoldResult(execution.status, execution.log, execution.seconds)
         try:
             predictions = dataset.read(split, execution.submission)
         except InvalidSubmission as fault:
             log = f"{execution.log}\nInvalid submission: {fault}".lstrip()
-            return Outcome("invalid_submission", log, execution.seconds)
-        return Outcome("ok", execution.log, execution.seconds, predictions)
+            return FoldResult("invalid_submission", log, execution.seconds)
+        return FoldResult("ok", execution.log, execution.seconds, predictions)
 
     def _execute(self, program: str, dataset: Dataset, split: Split, limits: Limits) -> Execution:
         """Runs once more if the input was deleted under the program, whose result then means nothing."""

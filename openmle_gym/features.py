@@ -6,12 +6,12 @@ import pyarrow as pa
 
 from openmle_gym import cells, columns
 from openmle_gym.dataset import Dataset
-from openmle_gym.definition import Material
+from openmle_gym.definition import RawTask
 from openmle_gym.files import column_type
 from openmle_gym.ids import names_rows
 from openmle_gym.names import find, listing, match
 from openmle_gym.sample_weights import weight_name
-from openmle_gym.source import Options
+from openmle_gym.source import TaskOptions
 from openmle_gym.tables import TEXT
 from openmle_gym.task import ColumnType
 
@@ -26,7 +26,7 @@ class Features:
     notes: list[str] = field(default_factory=list)
 
 
-def read_features(material: Material, targets: tuple[str, ...], id: str | None) -> Features:
+def read_features(material: RawTask, targets: tuple[str, ...], id: str | None) -> Features:
     """The id is no feature unless it is a time, and neither is any other column that just names the rows."""
     definition, train, test = material.definition, material.train, material.test
     features = Features()
@@ -76,7 +76,7 @@ def with_categories(dataset: Dataset, values: dict[str, pa.Array]) -> Dataset:
     return replace(dataset, task=task, features={**dataset.features, **values})
 
 
-def _clean(material: Material, name: str, tables: list[pa.Table]) -> columns.Cleaned:
+def _clean(material: RawTask, name: str, tables: list[pa.Table]) -> columns.Cleaned:
     definition = material.definition
     column = pa.chunked_array([chunk for table in tables for chunk in table[name].chunks], TEXT)
     if name in definition.files:
@@ -91,6 +91,6 @@ def _clean(material: Material, name: str, tables: list[pa.Table]) -> columns.Cle
             return columns.clean(
                 name,
                 pa.chunked_array([part.values.cast(TEXT) for part in (train, test)]),
-                Options(decimal="."),
+                TaskOptions(decimal="."),
             )
     return cleaned

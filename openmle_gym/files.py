@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from openmle_gym import damage
 from openmle_gym.archives import cached, locate
 from openmle_gym.cells import trimmed
-from openmle_gym.definition import FileColumn, Material
+from openmle_gym.definition import FileColumn, RawTask
 from openmle_gym.errors import InputError
 from openmle_gym.names import find, match
 from openmle_gym.source import Source
@@ -53,7 +53,7 @@ def column_type(paths: Sequence[str]) -> ColumnType:
     return types.most_common(1)[0][0] if types else "file"
 
 
-def attach(material: Material, source: Source) -> Material:
+def attach(material: RawTask, source: Source) -> RawTask:
     """Puts in each file column the names of the copies or, for text files, their text."""
     definition = material.definition
     files, notes = Copies(source, definition.files), []
@@ -120,7 +120,7 @@ def _check_inside(path: str) -> None:
         raise InputError(f"{path!r} lies outside the task's folder; move it inside")
 
 
-def _extras(material: Material) -> dict[str, Path]:
+def _extras(material: RawTask) -> dict[str, Path]:
     extras: dict[str, Path] = {}
     for pattern in material.definition.extras:
         _check_inside(pattern)

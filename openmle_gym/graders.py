@@ -21,7 +21,7 @@ from openmle_gym.predictions import as_columns, perfect
 from openmle_gym.record import Record
 from openmle_gym.sandbox.base import Limits, Sandbox, SandboxSettings
 from openmle_gym.sandbox.cores import available
-from openmle_gym.source import Options
+from openmle_gym.source import TaskOptions
 from openmle_gym.tables import TEXT, csv_bytes
 from openmle_gym.task import Kind, Task
 
@@ -30,7 +30,7 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 _turn = threading.Lock()
 
 
-class Reply(Record):
+class MetricReply(Record):
     score: float
     higher_is_better: bool | None = None
 
@@ -44,7 +44,7 @@ class MetricFailure(Unscorable):
 
 
 @dataclass(frozen=True)
-class Function:
+class MetricFunction:
     """A function of (y_true, y_pred) and, where rows have weights, sample_weight, as scikit-learn's are."""
 
     code: str
@@ -86,7 +86,7 @@ class PackageGrader:
             ]
         return self.ask(known, as_columns(task, predictions)).score
 
-    def ask(self, truth: list[Any], predictions: list[Any]) -> Reply:
+    def ask(self, truth: list[Any], predictions: list[Any]) -> MetricReply:
         ids = pa.array(range(len(truth[0])))
         tables = [
             pa.table([ids, *truth], [self.id, *self.answers]),
@@ -95,14 +95,16 @@ class PackageGrader:
         return consult(self.code, None, *(csv_bytes(table).decode() for table in tables))
 
 
-def own_metric(options: Options, folder: Path, *, confined: bool) -> Metric:
+def own_metric(options: TaskOptions, folder: Path, *, confined: bool) -> Metric:
     """From `options.metric`, which is FILE.py:FUNCTION. The function's name defaults to `score`."""
     file, _, name = (options.metric or "").rpartition(".py")
     name = name.removeprefix(":") or "score"
     if options.direction is None:
         raise InputError(f"say which way the metric {name!r} improves: --direction maximize or minimize")
     code = read_code(folder / f"{file}.py")
-    return Metric(name, Function(code, name, confined), options.direction == "maximize", None, KINDS, code)
+    return Metric(
+        name, MetricFunction(code, name, confined), options.direction == "maximize", None, KINDS, code
+    )
 
 
 def read_code(path: Path) -> str:
@@ -114,7 +116,7 @@ def read_code(path: Path) -> str:
 
 def consult(
     code: str, function: str | None, truth: object, predictions: object, weights: object = None
-) -> Reply:
+) -> MetricReply:
     """Runs the metric in a sandbox, which stays open for this process's later scores."""
     request = json.dumps(
         {"function": function, "truth": truth, "predictions": predictions, "weights": weights}
@@ -136,7 +138,7 @@ def consult(
             _sandbox.cache_clear()
             raise
     try:
-        return Reply.model_validate_json(execution.submission or b"")
+        return MetricReply.model_validate_json(execution.submission or b"")
     except ValueError as error:
         raise MetricFailure(execution.log.strip().rpartition("\n")[2] or execution.status) from error
 

@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 
 from openmle_gym import cells, columns, staging
 from openmle_gym.dataset import Dataset
-from openmle_gym.definition import Material
+from openmle_gym.definition import RawTask
 from openmle_gym.files import Copies, suffix
 from openmle_gym.ids import id_name
-from openmle_gym.intake import Intake
-from openmle_gym.lookup import Whereabouts
+from openmle_gym.intake import InputSchema
+from openmle_gym.lookup import FilePattern
 from openmle_gym.predictions import as_columns, constants
 from openmle_gym.question import ask
 from openmle_gym.reshaping import expansions
@@ -22,7 +22,7 @@ from openmle_gym.rows import Split
 ORDERS: tuple[Literal["dmy", "mdy"], ...] = ("dmy", "mdy")
 
 
-def learn(material: Material, dataset: Dataset) -> Intake:
+def learn(material: RawTask, dataset: Dataset) -> InputSchema:
     """`dataset` is what `material` assembles to."""
     task, definition, question = dataset.task, material.definition, ask(material)
     numbers, dates = ([c.name for c in task.columns if c.type == kind] for kind in ("number", "date"))
@@ -32,7 +32,7 @@ def learn(material: Material, dataset: Dataset) -> Intake:
         whole = pa.chunked_array([chunk for table in tables for chunk in table[name].chunks])
         strays[name] = columns.clean(name, whole, definition).strays
     whereabouts = _whereabouts(material, dataset)
-    return Intake(
+    return InputSchema(
         task=task,
         id=id_name(material, question.columns),
         header=question.asked,
@@ -67,7 +67,7 @@ def _categories(dataset: Dataset) -> dict[str, tuple[str, ...]]:
     }
 
 
-def _whereabouts(material: Material, dataset: Dataset) -> dict[str, Whereabouts]:
+def _whereabouts(material: RawTask, dataset: Dataset) -> dict[str, FilePattern]:
     patterns = material.files.patterns if isinstance(material.files, Copies) else {}
     found = {}
     for name in patterns.keys() & dataset.features.keys():
@@ -77,7 +77,7 @@ def _whereabouts(material: Material, dataset: Dataset) -> dict[str, Whereabouts]
             else [".txt"]
         )
         pattern = patterns[name]
-        found[name] = Whereabouts(
+        found[name] = FilePattern(
             train=pattern.train, test=pattern.test, suffixes=tuple(sorted(set(map(suffix, copies))))
         )
     return dict(sorted(found.items()))

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from openmle_gym import cells, columns, units
 from openmle_gym.aliases import IdPart, split
 from openmle_gym.dataset import Dataset
-from openmle_gym.definition import Material
+from openmle_gym.definition import RawTask
 from openmle_gym.features import with_categories
 from openmle_gym.ids import whole_column
 from openmle_gym.leaks import giveaways, is_new_in_test
@@ -25,7 +25,7 @@ UNEXPLAINED = 0.25
 """A part that leaves less than this share of the target unexplained is taken for a leak."""
 
 
-def with_id_parts(dataset: Dataset, material: Material, id: str) -> Dataset:
+def with_id_parts(dataset: Dataset, material: RawTask, id: str) -> Dataset:
     """Ids that name files are left alone, as are those of a task that lists its features."""
     definition, rows = material.definition, dataset.task.rows
     ids = whole_column(material, id)

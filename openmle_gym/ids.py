@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from openmle_gym import cells
 from openmle_gym.columns import Cleaned
-from openmle_gym.definition import Material
+from openmle_gym.definition import RawTask
 from openmle_gym.names import find
 from openmle_gym.sample_weights import weight_name
 
@@ -23,7 +23,7 @@ TIME_NAME = re.compile(r"(?i)(.*[\W_])?(year|date|time|timestamp|month|week|day|
 """A measure of time may well go up by one from row to row."""
 
 
-def id_name(material: Material, targets: tuple[str, ...]) -> str | None:
+def id_name(material: RawTask, targets: tuple[str, ...]) -> str | None:
     """The one given, or the sample's, or a column of distinct cells that is named or placed as an id."""
     train, test, definition = material.train, material.test, material.definition
     taken = (*targets, weight_name(material))
@@ -75,7 +75,7 @@ def _looks_like_ids(name: str, text: pa.Array) -> bool:
     return coded and len(text) >= 10
 
 
-def whole_column(material: Material, name: str) -> pa.Array | None:
+def whole_column(material: RawTask, name: str) -> pa.Array | None:
     """Its cells for the labelled rows and then the test rows; None unless both have it."""
     tables = [table for table in (material.train, material.test) if table is not None]
     if any(name not in table.column_names for table in tables):

@@ -21,7 +21,7 @@ from openmle_gym import atomic, cells, media, totals
 from openmle_gym.aliases import Aliases
 from openmle_gym.errors import InputError
 from openmle_gym.expansions import Expansion, expand
-from openmle_gym.lookup import Lookup, NoFiles, Paths, Whereabouts, role
+from openmle_gym.lookup import FilePattern, Lookup, NoFiles, Paths, role
 from openmle_gym.names import listing, respell
 from openmle_gym.predictions import Predictions, as_columns
 from openmle_gym.record import Record
@@ -32,7 +32,7 @@ from openmle_gym.task import Column, Task
 from openmle_gym.unpacking import is_archive, is_visible, members
 
 
-class Intake(Record):
+class InputSchema(Record):
     """What was learnt of the user's table while reading it for training."""
 
     task: Task
@@ -55,7 +55,7 @@ class Intake(Record):
     categories: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """By column, those of the training rows."""
     expansions: tuple[Expansion, ...] = ()
-    whereabouts: dict[str, Whereabouts] = Field(default_factory=dict)
+    whereabouts: dict[str, FilePattern] = Field(default_factory=dict)
     """For each column that came from files, text files included."""
     aliases: Aliases = Aliases(salt="")
     folder: Path | None = Field(None, exclude=True)
@@ -64,7 +64,7 @@ class Intake(Record):
 
 @dataclass(frozen=True)
 class NewRows:
-    intake: Intake
+    intake: InputSchema
     table: pa.Table
     """Those that get a prediction, as test.csv holds them."""
     own_ids: pa.Array | None
@@ -109,7 +109,7 @@ class NewRows:
         return table if self.own_ids is None else table.add_column(0, self.intake.id, self.own_ids)
 
 
-def read_rows(intake: Intake, path: Path) -> NewRows:
+def read_rows(intake: InputSchema, path: Path) -> NewRows:
     task, lookup = intake.task, Lookup()
     table = _table(intake, path, lookup)
     own_ids = cells.trimmed(table[intake.id]) if intake.id in table.column_names else None
@@ -153,7 +153,7 @@ def save(table: pa.Table, out: Path) -> None:
     atomic.write(out.resolve(), csv_bytes(table))
 
 
-def _table(intake: Intake, path: Path, lookup: Lookup) -> pa.Table:
+def _table(intake: InputSchema, path: Path, lookup: Lookup) -> pa.Table:
     """With its columns spelled as in training. It may be zipped by itself."""
     if is_archive(path):
         inside: Paths = [path / name for name in members(path) if all(map(is_visible, name.split("/")))]
@@ -165,7 +165,7 @@ def _table(intake: Intake, path: Path, lookup: Lookup) -> pa.Table:
 
 
 def _features(
-    intake: Intake,
+    intake: InputSchema,
     given: dict[str, pa.ChunkedArray],
     decimal: str | None,
     path: Path,
@@ -197,7 +197,7 @@ def _features(
     return features, files, usable
 
 
-def _warnings(intake: Intake, features: dict[str, pa.Array]) -> Iterator[str]:
+def _warnings(intake: InputSchema, features: dict[str, pa.Array]) -> Iterator[str]:
     """Of columns that tell the programs nothing, though they did in training."""
     columns = intake.task.columns
     if empty := [c.name for c in columns if c.missing < 0.5 and not features[c.name].is_valid().true_count]:
@@ -212,13 +212,15 @@ def _warnings(intake: Intake, features: dict[str, pa.Array]) -> Iterator[str]:
             )
 
 
-def _own_names(intake: Intake, names: list[str]) -> str:
+def _own_names(intake: InputSchema, names: list[str]) -> str:
     """A listing of the user's columns that these come from."""
     origins = {name: expansion.column for expansion in intake.expansions for name in expansion.names}
     return listing(dict.fromkeys(origins.get(name, name) for name in names), 30)
 
 
-def _expanded(intake: Intake, table: pa.Table, decimal: str | None, path: Path) -> dict[str, pa.ChunkedArray]:
+def _expanded(
+    intake: InputSchema, table: pa.Table, decimal: str | None, path: Path
+) -> dict[str, pa.ChunkedArray]:
     given = dict(zip(table.column_names, table.columns, strict=True))
     for expansion in intake.expansions:
         if expansion.column in given:
@@ -233,7 +235,7 @@ def _expanded(intake: Intake, table: pa.Table, decimal: str | None, path: Path) 
 
 
 def _find(
-    intake: Intake,
+    intake: InputSchema,
     column: Column,
     given: dict[str, pa.ChunkedArray],
     path: Path,
@@ -241,7 +243,7 @@ def _find(
     notes: list[str],
 ) -> Paths | None:
     """None if the column does not stand for files, or the table has nothing to find them by."""
-    name, where = column.name, intake.whereabouts.get(column.name, Whereabouts())
+    name, where = column.name, intake.whereabouts.get(column.name, FilePattern())
     if name not in intake.files and not (
         _names_texts(column, where, given[name]) if name in given else name in intake.whereabouts
     ):
@@ -260,7 +262,7 @@ def _find(
         raise
 
 
-def _names_texts(column: Column, where: Whereabouts, given: pa.ChunkedArray) -> bool:
+def _names_texts(column: Column, where: FilePattern, given: pa.ChunkedArray) -> bool:
     """Whether the cells name text files, as opposed to holding the text."""
     if column.type != "text" and where.train is None:
         return False
@@ -285,7 +287,7 @@ def _readable(column: Column, found: Paths, fetched: Paths, path: Path, notes: l
 
 
 def _clean(
-    intake: Intake, column: Column, given: pa.ChunkedArray, decimal: str | None, path: Path
+    intake: InputSchema, column: Column, given: pa.ChunkedArray, decimal: str | None, path: Path
 ) -> pa.Array:
     name, kind, text = column.name, column.type, cells.trimmed(given)
     if kind in ("number", "date"):
@@ -319,7 +321,7 @@ def _decimal(columns: list[pa.ChunkedArray]) -> str | None:
     return proven[0] if len(proven) == 1 else None
 
 
-def _ids(intake: Intake, features: dict[str, pa.Array], count: int) -> pa.Array:
+def _ids(intake: InputSchema, features: dict[str, pa.Array], count: int) -> pa.Array:
     """Of the training rows' form, and none of theirs. A time or a real id that names the rows stays."""
     if (times := features.get(intake.task.id)) is not None:
         if times.null_count or len(times.unique()) < count:

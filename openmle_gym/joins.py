@@ -17,7 +17,7 @@ from openmle_gym import cells, columns, side_tables
 from openmle_gym.aliases import Aliases, comparable
 from openmle_gym.archives import cached
 from openmle_gym.dataset import Dataset
-from openmle_gym.definition import Material
+from openmle_gym.definition import RawTask
 from openmle_gym.features import with_categories
 from openmle_gym.files import RESERVED
 from openmle_gym.ids import as_staged, free_name, names_rows, whole_column
@@ -42,7 +42,7 @@ class Keyed:
     """Its columns that give the target away."""
 
 
-def with_side_tables(dataset: Dataset, material: Material, id: str | None, extras: Extras) -> Dataset:
+def with_side_tables(dataset: Dataset, material: RawTask, id: str | None, extras: Extras) -> Dataset:
     tables, key, found = extras.tables, extras.key, extras.keyed
     if key is None:
         return _described(dataset, material, tables)
@@ -87,7 +87,7 @@ def _paired(key: Key, tables: dict[str, pa.Table], found: dict[str, tuple[str, .
     ]
 
 
-def _holder(dataset: Dataset, material: Material, key: Key) -> str | None:
+def _holder(dataset: Dataset, material: RawTask, key: Key) -> str | None:
     """The feature that has the real ids anyway: a copy of them, or the key itself if it is a time."""
     distinct = pc.count_distinct(key.values[: dataset.task.rows]).as_py()
     for name in (column.name for column in dataset.task.columns if column.distinct == distinct):
@@ -221,7 +221,7 @@ def _with_table(dataset: Dataset, name: str, side: Keyed, key: Key, joins: str) 
     return _noted(_listed(dataset, table), *notes)
 
 
-def _described(dataset: Dataset, material: Material, tables: dict[str, pa.Table]) -> Dataset:
+def _described(dataset: Dataset, material: RawTask, tables: dict[str, pa.Table]) -> Dataset:
     """Tells programs of the tables that join on a feature, or on an id of another side table."""
     keyed = dataset.task.side_tables
     features = [name for name in dataset.features if name in material.train.column_names]

@@ -11,7 +11,7 @@ from openmle_gym import cells
 from openmle_gym.archives import unpacked
 from openmle_gym.assemble import assemble
 from openmle_gym.dataset import Dataset
-from openmle_gym.definition import Definition, Material
+from openmle_gym.definition import RawTask, TaskConfig
 from openmle_gym.errors import InputError
 from openmle_gym.files import Copies, attach
 from openmle_gym.graders import own_metric
@@ -29,7 +29,7 @@ def load(source: Source) -> Dataset:
     return dataset
 
 
-def gather(source: Source, rows: int | None = None) -> Material:
+def gather(source: Source, rows: int | None = None) -> RawTask:
     """The task's tables, reshaped, with its side files attached and its own metric read.
 
     With `rows`, the training table ends after so many.
@@ -74,11 +74,11 @@ def restore(dataset: Dataset) -> None:
             path.hardlink_to(fresh[name])
 
 
-def _decimal(material: Material) -> str | None:
+def _decimal(material: RawTask) -> str | None:
     return material.definition.decimal or cells.decimal_mark(material.train)
 
 
-def _import(source: Source) -> Material:
+def _import(source: Source) -> RawTask:
     path = Path(source.task)
     if not path.is_absolute() or not path.exists():
         if source.task in builtin.names():
@@ -96,7 +96,7 @@ def _import(source: Source) -> Material:
         inside = entries(path)
         path = inside[0] if len(inside) == 1 and is_table(inside[0]) else path
     if not path.is_dir():
-        return kaggle.read_table_task(path, Definition(name=name, train=path.name), source)
+        return kaggle.read_table_task(path, TaskConfig(name=name, train=path.name), source)
     for folder in (path.resolve(), innermost(path)):
         if (folder / "task.toml").is_file():
             return declared.read_folder(folder / "task.toml", source, name)

@@ -24,7 +24,7 @@ Paths = list[Path | None]
 """A file for each row that names one. A path may lead into an archive as if that were a folder."""
 
 
-class Whereabouts(Record):
+class FilePattern(Record):
     """Where the task had the files of a column."""
 
     train: str | None = None
@@ -47,7 +47,7 @@ class Lookup:
     def find(
         self,
         column: str,
-        where: Whereabouts,
+        where: FilePattern,
         given: Mapping[str, pa.ChunkedArray],
         id: str | None,
         table: Path,

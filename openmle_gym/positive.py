@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from openmle_gym.definition import Material
+from openmle_gym.definition import RawTask
 from openmle_gym.errors import InputError
 from openmle_gym.names import listing, match
 from openmle_gym.sample_weights import read_weights, weight_name
@@ -21,7 +21,7 @@ CUSTOMARY = (
 """Pairs whose second is the positive class, however common."""
 
 
-def with_positive(material: Material, targets: Targets, metric: str, form: Form) -> tuple[Targets, list[str]]:
+def with_positive(material: RawTask, targets: Targets, metric: str, form: Form) -> tuple[Targets, list[str]]:
     """The targets with the positive class last, and a note that names it."""
     definition, classes = material.definition, targets.classes
     if targets.kind not in ("binary", "multilabel"):
@@ -55,7 +55,7 @@ def _named(label: str, classes: tuple[str, ...]) -> int:
     return index
 
 
-def _share_of_last(material: Material, targets: Targets) -> float:
+def _share_of_last(material: RawTask, targets: Targets) -> float:
     name, weights = weight_name(material), None
     if name:
         weights = read_weights(material, material.train[name].filter(targets.known), "the training table")

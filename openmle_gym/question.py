@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from openmle_gym import metrics
 from openmle_gym.cells import trimmed
-from openmle_gym.definition import Material
+from openmle_gym.definition import RawTask
 from openmle_gym.errors import InputError
 from openmle_gym.grade import Answers
 from openmle_gym.metrics import Metric
@@ -27,7 +27,7 @@ FORMS: dict[Kind, tuple[Form, ...]] = {
 
 
 @dataclass(frozen=True)
-class Question:
+class OutputSpec:
     columns: tuple[str, ...]
     """The user's columns that hold the target."""
     names: tuple[str, ...]
@@ -41,7 +41,7 @@ class Question:
     notes: tuple[str, ...]
 
 
-def ask(material: Material) -> Question:
+def ask(material: RawTask) -> OutputSpec:
     definition, sample = material.definition, material.sample
     columns = names = target_names(material)
     metric = material.grader or (metrics.named(definition.metric) if definition.metric else None)
@@ -76,10 +76,10 @@ def ask(material: Material) -> Question:
     targets, positive = with_positive(material, targets, metric.name, form)
     outputs = targets.classes if form == "probability" and targets.kind == "multiclass" else names
     asked = tuple(by_class) if by_class and outputs != names else _asked(material, outputs, metric)
-    return Question(columns, names, targets, metric, form, outputs, asked, (*notes, *positive))
+    return OutputSpec(columns, names, targets, metric, form, outputs, asked, (*notes, *positive))
 
 
-def read_answers(material: Material, question: Question, id: str | None) -> Answers | None:
+def read_answers(material: RawTask, question: OutputSpec, id: str | None) -> Answers | None:
     """Answers come as the target's own columns, also within the test table, or shaped as a submission."""
     table, test, targets = material.answers, material.test, question.targets
     if test is None:
@@ -136,7 +136,7 @@ def read_answers(material: Material, question: Question, id: str | None) -> Answ
     return replace(answers, sample_weight=read_weights(material, weights.filter(known), "the test rows"))
 
 
-def _shows_labels(material: Material, names: tuple[str, ...], targets: Targets) -> bool:
+def _shows_labels(material: RawTask, names: tuple[str, ...], targets: Targets) -> bool:
     """Whether the sample holds labels and cannot be taken for constant probabilities."""
     if material.sample is None or not targets.classes or names[0] not in material.sample.column_names:
         return False
@@ -152,7 +152,7 @@ def _check_metric(metric: Metric, targets: Targets, names: tuple[str, ...]) -> N
         raise InputError(f"rmsle needs a target that is never negative, but {listing(names)} is; use rmse")
 
 
-def _asked(material: Material, outputs: tuple[str, ...], metric: Metric) -> tuple[str, ...]:
+def _asked(material: RawTask, outputs: tuple[str, ...], metric: Metric) -> tuple[str, ...]:
     sample, test = material.sample, material.test
     if sample is None or set(outputs) <= set(sample.column_names):
         return outputs

@@ -20,7 +20,7 @@ from openmle_gym.logs import logger
 from openmle_gym.predictions import Predictions, blend
 from openmle_gym.record import Record
 from openmle_gym.submission import read_submission
-from openmle_gym.validation import Validation
+from openmle_gym.validation import FoldReplay
 
 STANDARD_ERRORS = 2
 
@@ -41,7 +41,7 @@ class Member(Record):
 @dataclass(frozen=True)
 class Refitting:
     rows: NewRows
-    validation: Validation
+    validation: FoldReplay
     stage: Callable[[], Path]
     """Makes a new folder of inputs with all labelled rows and the new ones."""
     run: Callable[[Member, Path], bytes]

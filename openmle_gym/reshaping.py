@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from openmle_gym import cells, totals
 from openmle_gym.columns import PADDED
-from openmle_gym.definition import Material
+from openmle_gym.definition import RawTask
 from openmle_gym.expansions import Expansion, expand, plan
 from openmle_gym.names import match
 from openmle_gym.tables import with_column
@@ -17,7 +17,7 @@ Expanded = tuple[Expansion, list[dict[str, pa.Array]]]
 """With the new columns of the training table and of the test table, if any."""
 
 
-def without_totals(material: Material, decimal: str | None) -> Material:
+def without_totals(material: RawTask, decimal: str | None) -> RawTask:
     """A test row stays if the sample submission asks for a prediction for it."""
     train, test, answers = material.train, material.test, material.answers
     notes = []
@@ -38,7 +38,7 @@ def without_totals(material: Material, decimal: str | None) -> Material:
     return replace(material, train=train, test=test, answers=answers, notes=(*material.notes, *notes))
 
 
-def with_one_spelling(material: Material) -> Material:
+def with_one_spelling(material: RawTask) -> RawTask:
     """The test table may have been saved by another program than the training table."""
     definition, train, test = material.definition, material.train, material.test
     if test is None or definition.kind == "string":
@@ -57,7 +57,7 @@ def with_one_spelling(material: Material) -> Material:
     return replace(material, test=test)
 
 
-def with_expansions(material: Material) -> Material:
+def with_expansions(material: RawTask) -> RawTask:
     """The user's column stays in the table, and is dropped if the new ones say all that it does."""
     definition, names = material.definition, material.train.column_names
     features, drop, notes = definition.features, definition.drop, []
@@ -79,7 +79,7 @@ def with_expansions(material: Material) -> Material:
     )
 
 
-def expansions(material: Material, skipped: Collection[str | None] = ()) -> list[Expanded]:
+def expansions(material: RawTask, skipped: Collection[str | None] = ()) -> list[Expanded]:
     """Tables that have been expanded give the same answer again."""
     definition, tables = material.definition, _tables(material)
     if definition.reading_version < 2 or definition.kind == "string":
@@ -109,7 +109,7 @@ def expansions(material: Material, skipped: Collection[str | None] = ()) -> list
     return found
 
 
-def _tables(material: Material) -> list[pa.Table]:
+def _tables(material: RawTask) -> list[pa.Table]:
     return [table for table in (material.train, material.test) if table is not None]
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from openmle_gym import cells
-from openmle_gym.definition import Material
+from openmle_gym.definition import RawTask
 from openmle_gym.errors import InputError
 from openmle_gym.names import find, key, listing
 
@@ -16,12 +16,12 @@ POSSIBLE = re.compile(r"weights?|wg?t|w")
 """These may as well be a thing's weight, which the test rows would have too."""
 
 
-def weight_name(material: Material) -> str | None:
+def weight_name(material: RawTask) -> str | None:
     name = material.definition.weight
     return None if name is None else find(name, material.train.column_names, "weight column")
 
 
-def read_weights(material: Material, column: pa.ChunkedArray, where: str) -> NDArray[np.float64]:
+def read_weights(material: RawTask, column: pa.ChunkedArray, where: str) -> NDArray[np.float64]:
     """`where` names the table, for errors."""
     name, text = material.definition.weight or "", cells.trimmed(column)
     what = f"the weight column {name!r} of {where}"
@@ -39,7 +39,7 @@ def read_weights(material: Material, column: pa.ChunkedArray, where: str) -> NDA
     return weights
 
 
-def likely_weights(material: Material, targets: tuple[str, ...]) -> list[str]:
+def likely_weights(material: RawTask, targets: tuple[str, ...]) -> list[str]:
     """Columns that are named as sample weights and could be read as such."""
     train, test = material.train, material.test
     dropped = {*map(key, (*targets, *material.definition.drop))}

@@ -10,7 +10,7 @@ from openmle_gym import atomic
 from openmle_gym.assemble import assemble
 from openmle_gym.definition import FileColumn
 from openmle_gym.errors import InputError
-from openmle_gym.graders import Function, PackageGrader
+from openmle_gym.graders import MetricFunction, PackageGrader
 from openmle_gym.ids import id_name
 from openmle_gym.load import gather
 from openmle_gym.source import Source
@@ -35,7 +35,7 @@ def scaffold(source: Source, out: Path) -> None:
     if isinstance(metric.function, PackageGrader):
         raise InputError("a task.toml cannot name a package's grader; choose a metric with --metric")
     targets = target_names(material)
-    own = isinstance(metric.function, Function)
+    own = isinstance(metric.function, MetricFunction)
     settled = {
         **{role: None if getattr(material, role) is None else file for role, file in TABLES.items()},
         "target": targets,

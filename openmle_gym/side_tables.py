@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from openmle_gym import cells, leaks
 from openmle_gym.aliases import comparable
 from openmle_gym.dataset import Dataset
-from openmle_gym.definition import Material
+from openmle_gym.definition import RawTask
 from openmle_gym.errors import InputError
 from openmle_gym.ids import ID_NAME, id_name, whole_column
 from openmle_gym.importers.listing import is_table, open_table
@@ -58,14 +58,14 @@ class Extras:
         return found
 
 
-def read_extras(material: Material, id: str | None) -> Extras:
+def read_extras(material: RawTask, id: str | None) -> Extras:
     definition = material.definition
     if definition.reading_version == 1 or not definition.extras:
         return Extras()
     return _keyed(material, id, _read_tables(material, definition.extras))
 
 
-def _read_tables(material: Material, names: Iterable[str]) -> dict[str, pa.Table]:
+def _read_tables(material: RawTask, names: Iterable[str]) -> dict[str, pa.Table]:
     """Those of the files in the task's folder that can be read as tables."""
     paths = {name: material.folder / name for name in names if is_table(material.folder / name)}
     tables = {}
@@ -76,7 +76,7 @@ def _read_tables(material: Material, names: Iterable[str]) -> dict[str, pa.Table
     return tables
 
 
-def _keyed(material: Material, id: str | None, tables: dict[str, pa.Table]) -> Extras:
+def _keyed(material: RawTask, id: str | None, tables: dict[str, pa.Table]) -> Extras:
     """The key is the id, or else another column like it that some table has."""
     train, first = material.train, None
     kept = (name for name in train.column_names if not match(name, material.definition.drop))
@@ -91,7 +91,7 @@ def _keyed(material: Material, id: str | None, tables: dict[str, pa.Table]) -> E
     return Extras(tables, first)
 
 
-def admit(material: Material, names: Sequence[str]) -> list[str]:
+def admit(material: RawTask, names: Sequence[str]) -> list[str]:
     """Of tables that nobody named, those keyed by the rows' ids and those that join them in turn."""
     used = set(map(Path.resolve, material.originals))  # such as the answers, under a name of the user's
     names = [name for name in names if (material.folder / name).resolve() not in used]
@@ -118,7 +118,7 @@ def shared_ids(names: Sequence[str], others: Sequence[str]) -> list[str]:
 
 
 def inspect(
-    dataset: Dataset, material: Material, key: Key, table: pa.Table, column: str
+    dataset: Dataset, material: RawTask, key: Key, table: pa.Table, column: str
 ) -> tuple[str | None, list[str]]:
     """Why a table keyed by `column` must be withheld, if it must; and its columns that tell the target."""
     rows, theirs, targets = dataset.task.rows, comparable(table[column]), target_names(material)

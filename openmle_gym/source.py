@@ -17,7 +17,7 @@ Label = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(va
 AbsolutePath = Annotated[Path, AfterValidator(Path.absolute)]
 
 
-class Options(Record):
+class TaskOptions(Record):
     """What both the command line and a task.toml can say. What is left out is inferred."""
 
     target: Names = ()
@@ -41,7 +41,7 @@ class Options(Record):
     """The rules by which tables are read. A stored run keeps those that it began with, and so its data."""
 
 
-class Source(Options):
+class Source(TaskOptions):
     task: str
     """A built-in name, a folder, an archive or a table."""
     test: AbsolutePath | None = None

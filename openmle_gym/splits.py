@@ -15,14 +15,14 @@ HELD_OUT = 0.2
 
 
 @dataclass(frozen=True)
-class Plan:
+class SplitPlan:
     """A fold's query is only its own held-out rows. The last row of a class is never held out."""
 
     sealed: Rows
     folds: tuple[Split, ...]
 
 
-def plan(dataset: Dataset, folds: int, seed: int) -> Plan:
+def plan(dataset: Dataset, folds: int, seed: int) -> SplitPlan:
     """Seal a tenth of the rows and split the rest. One fold is one held-out part. May give fewer folds."""
     if folds < 1:
         raise InputError(f"--folds must be at least 1, not {folds}")
@@ -54,21 +54,21 @@ def subsample(dataset: Dataset, rows: Rows, size: int, seed: int) -> Rows:
     return np.sort(shuffled[np.argsort(~first, kind="stable")[: max(size, int(first.sum()))]])
 
 
-def _forward(times: NDArray[np.int64], folds: int) -> Plan:
+def _forward(times: NDArray[np.int64], folds: int) -> SplitPlan:
     """The latest rows are sealed, and each fold trains on all that came before it."""
     ordered = np.sort(times)
     if ordered[0] == ordered[-1]:
-        return Plan(np.arange(0), ())
+        return SplitPlan(np.arange(0), ())
     second = ordered[ordered.searchsorted(ordered[0], "right")]
     end = max(ordered[int(len(times) * (1 - SEALED))], second)
     past = ordered[ordered < end]
     shares = [1 - HELD_OUT] if folds == 1 else np.linspace(0.5, 1, folds, endpoint=False)
     cuts = sorted({*(max(past[int(len(past) * share)], second) for share in shares), end})
     parts = [(times < start, (times >= start) & (times < stop)) for start, stop in pairwise(cuts)]
-    return Plan(np.flatnonzero(times >= end), tuple(Split(*map(np.flatnonzero, part)) for part in parts))
+    return SplitPlan(np.flatnonzero(times >= end), tuple(Split(*map(np.flatnonzero, part)) for part in parts))
 
 
-def _stratified(dataset: Dataset, folds: int, random: np.random.Generator) -> Plan:
+def _stratified(dataset: Dataset, folds: int, random: np.random.Generator) -> SplitPlan:
     """Lines the units up by stratum and deals them out, so that each part gets its share of every stratum."""
     units = np.arange(dataset.task.rows) if dataset.units is None else dataset.units
     sizes = np.bincount(units)
@@ -113,7 +113,7 @@ def _stratified(dataset: Dataset, folds: int, random: np.random.Generator) -> Pl
     sealed = spare(rows(pick(line, SEALED, leave=2)), everything)
     line = line[~np.isin(line, units[sealed])]
     if len(line) < 2:
-        return Plan(np.flatnonzero(sealed), ())
+        return SplitPlan(np.flatnonzero(sealed), ())
     parts = (
         [pick(line, HELD_OUT, leave=1)]
         if folds == 1
@@ -121,7 +121,7 @@ def _stratified(dataset: Dataset, folds: int, random: np.random.Generator) -> Pl
     )
     held = (spare(rows(part), ~sealed) for part in parts)
     splits = (Split(np.flatnonzero(~sealed & ~part), np.flatnonzero(part)) for part in held if part.any())
-    return Plan(np.flatnonzero(sealed), tuple(splits))
+    return SplitPlan(np.flatnonzero(sealed), tuple(splits))
 
 
 def _classes(dataset: Dataset) -> list[Rows]:

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from openmle_gym.calibration import Calibration
 from openmle_gym.errors import InputError
-from openmle_gym.intake import Intake, NewRows, check_out, read_rows, save
+from openmle_gym.intake import InputSchema, NewRows, check_out, read_rows, save
 from openmle_gym.logs import logger, reporting
 from openmle_gym.refitting import Member, MemberError, Refitting
-from openmle_gym.validation import Validation
+from openmle_gym.validation import FoldReplay
 
 HERE = Path(__file__).resolve().parent
 INHERITED = re.compile(
@@ -42,7 +42,7 @@ def main() -> None:
     model = json.loads((HERE / "ensemble.json").read_bytes())
     reading = {name: value for name in ("decimal", "dates", "sheet") if (value := getattr(given, name))}
     try:
-        rows = read_rows(Intake.model_validate(model["intake"] | reading), given.new)
+        rows = read_rows(InputSchema.model_validate(model["intake"] | reading), given.new)
         if given.stage:
             stage(rows, given.stage)
             return
@@ -56,7 +56,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             refitting = Refitting(
                 rows,
-                Validation.load(HERE / "validation.npz"),
+                FoldReplay.load(HERE / "validation.npz"),
                 lambda: stage(rows, Path(tempfile.mkdtemp(dir=scratch))),
                 run,
             )

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from openmle_gym import cells, columns, units
-from openmle_gym.definition import Material
+from openmle_gym.definition import RawTask
 from openmle_gym.errors import InputError
 from openmle_gym.features import Features
 from openmle_gym.names import find
@@ -26,7 +26,7 @@ class Structure:
     notes: tuple[str, ...] = ()
 
 
-def read_structure(material: Material, features: Features, id: str | None, extras: Extras) -> Structure:
+def read_structure(material: RawTask, features: Features, id: str | None, extras: Extras) -> Structure:
     definition, train = material.definition, material.train
     if definition.time not in (None, "none"):
         if definition.group:
@@ -53,7 +53,7 @@ def read_structure(material: Material, features: Features, id: str | None, extra
     return Structure(units=units.join(groups, copies), notes=tuple(notes))
 
 
-def _times(material: Material, name: str) -> Rows:
+def _times(material: RawTask, name: str) -> Rows:
     cleaned = columns.clean(name, material.train[name], material.definition)
     values, kind = cleaned.values, cleaned.type
     # Periods such as 2024-01 and 2024Q1 sort as text.

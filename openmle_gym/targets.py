@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from openmle_gym import cells
-from openmle_gym.definition import Material
+from openmle_gym.definition import RawTask
 from openmle_gym.errors import InputError
 from openmle_gym.metrics import Metric
 from openmle_gym.names import find, listing, match
 from openmle_gym.sample_weights import weight_name
-from openmle_gym.source import Options
+from openmle_gym.source import TaskOptions
 from openmle_gym.tables import TEXT
 from openmle_gym.task import Kind
 
@@ -35,7 +35,7 @@ class Targets:
     known: NDArray[np.bool_]
 
 
-def target_names(material: Material) -> tuple[str, ...]:
+def target_names(material: RawTask) -> tuple[str, ...]:
     """Those given, or else those that the sample asks for, or else the one column that test rows lack."""
     train, test, sample = material.train, material.test, material.sample
     if material.definition.target:
@@ -72,7 +72,7 @@ def class_columns(sample: pa.Table | None, classes: Sequence[str]) -> list[str] 
     return [name for name in found if name] if len(set(found) - {None}) == len(classes) else None
 
 
-def read_targets(table: pa.Table, options: Options, metric: Metric | None) -> Targets:
+def read_targets(table: pa.Table, options: TaskOptions, metric: Metric | None) -> Targets:
     """`table` holds only the target columns."""
     names = listing(table.column_names)
     if options.kind == "string":
@@ -110,7 +110,7 @@ def read_targets(table: pa.Table, options: Options, metric: Metric | None) -> Ta
 
 
 def encode(
-    table: pa.Table, kind: Kind, classes: Sequence[str], options: Options
+    table: pa.Table, kind: Kind, classes: Sequence[str], options: TaskOptions
 ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """The truth of every row, and whether it is known."""
     if kind == "string":
@@ -129,7 +129,9 @@ def encode(
     return (truth if len(columns) > 1 else truth[:, 0]), known
 
 
-def _is_regression(values: pa.Array | None, table: pa.Table, options: Options, metric: Metric | None) -> bool:
+def _is_regression(
+    values: pa.Array | None, table: pa.Table, options: TaskOptions, metric: Metric | None
+) -> bool:
     if options.kind:
         return options.kind == "regression"
     if form := options.form or (metric and metric.form):

@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from openmle_gym.cells import trimmed
-from openmle_gym.definition import Material
+from openmle_gym.definition import RawTask
 from openmle_gym.errors import InputError
 from openmle_gym.names import listing
 from openmle_gym.tables import TEXT, csv_bytes
 
 
 @dataclass(frozen=True)
-class Template:
+class SubmissionTemplate:
     columns: dict[str, pa.ChunkedArray | pa.Array | None]
     """In order. Those that take predictions are None."""
     outputs: tuple[str, ...]
@@ -33,21 +33,23 @@ class Template:
 
 
 def make_template(
-    material: Material, id: str | None, outputs: tuple[str, ...], by_class: bool
-) -> Template | None:
+    material: RawTask, id: str | None, outputs: tuple[str, ...], by_class: bool
+) -> SubmissionTemplate | None:
     """Follows the sample if there is one; otherwise the id column, if any, comes before the outputs."""
     test, sample = material.test, material.sample
     if test is None:
         return None
     if sample is None:
         ids = {id: trimmed(test[id])} if id and id in test.column_names else {}
-        return Template(ids | dict.fromkeys(outputs), outputs, np.arange(len(test)), (*ids, *outputs))
+        return SubmissionTemplate(
+            ids | dict.fromkeys(outputs), outputs, np.arange(len(test)), (*ids, *outputs)
+        )
     columns = dict(zip(sample.column_names, sample.columns, strict=True))
     if by_class:  # the sample may name classes that no training row has
         others = set(sample.column_names[1:]) - set(test.column_names)
         columns |= dict.fromkeys(others, pa.repeat(0, len(sample)))
     rows = align(sample.drop_columns(list(outputs)), test, id, "the sample submission")
-    return Template(columns | dict.fromkeys(outputs), outputs, rows, material.header)
+    return SubmissionTemplate(columns | dict.fromkeys(outputs), outputs, rows, material.header)
 
 
 def align(table: pa.Table, test: pa.Table, id: str | None, what: str) -> NDArray[np.int64]:

@@ -19,7 +19,7 @@ from openmle_gym.tables import TEXT, to_csv
 
 
 @dataclass(frozen=True)
-class Validation:
+class FoldReplay:
     """Rows are numbered as in the train.csv of all labelled rows. `answers` are those of `held_out`."""
 
     train: NDArray[np.int64]
@@ -35,7 +35,7 @@ class Validation:
         )
 
     @classmethod
-    def load(cls, path: Path) -> "Validation":
+    def load(cls, path: Path) -> "FoldReplay":
         with np.load(path) as saved:
             return cls(
                 saved["train"], saved["held_out"], unpack(saved["answers"].tobytes()), bool(saved["forward"])

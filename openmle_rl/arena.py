@@ -15,40 +15,40 @@ from openmle_evo.move import Move
 from openmle_evo.node import FAILURES, Node, Program
 from openmle_evo.policy import Policy
 from openmle_evo.pool import Pool, PoolError
-from openmle_evo.race import Finish, Race
-from openmle_evo.state import State
+from openmle_evo.race import CandidateResult, FoldRunner
+from openmle_evo.state import SearchState
 from openmle_gym import staging
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError
 from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Environment, Limits
-from openmle_gym.splits import Plan, plan, subsample
-from openmle_gym.trial import Trial
+from openmle_gym.splits import SplitPlan, plan, subsample
+from openmle_gym.trial import CrossValidation
 from openmle_rl.faults import faults
 from openmle_rl.rewards import CONSTANT
-from openmle_rl.settings import Judging
+from openmle_rl.settings import RolloutSettings
 
 ADOPTED = "adopted"
 ADOPTED_WORKING = 4
 ADOPTED_FAILING = 2
 
 
-class Arena:
+class TaskPool:
     def __init__(
-        self, journal: Journal, dataset: Dataset, pool: Pool, environment: Environment, caps: Judging
+        self, journal: Journal, dataset: Dataset, pool: Pool, environment: Environment, caps: RolloutSettings
     ) -> None:
         self.journal, self.dataset = journal, dataset
-        self._state = State(journal, dataset.task)
+        self._state = SearchState(journal, dataset.task)
         self.population = self._state.population
         folds = [
             Split(*(subsample(dataset, rows, caps.rows, caps.seed) for rows in (fold.train, fold.query)))
             for fold in plan(dataset, caps.folds, caps.seed).folds
         ]
-        self._trial = Trial(dataset, Plan(np.arange(0), tuple(folds)))
+        self._trial = CrossValidation(dataset, SplitPlan(np.arange(0), tuple(folds)))
         self._trial.splits = folds  # Nothing is submitted, so the test rows need no predictions.
         limits = Limits(seconds=caps.timeout, memory=pool.shape.memory)
         self._judge = Judge(
-            self._state, Race(pool, self._trial, limits, self.population, {}, Policy(early_stop=False))
+            self._state, FoldRunner(pool, self._trial, limits, self.population, {}, Policy(early_stop=False))
         )
         task = dataset.task.model_copy(update={"rows": min(dataset.task.rows, caps.rows)})
         preview = staging.preview(dataset, folds[0])
@@ -109,7 +109,7 @@ class Arena:
     def skill(self, node: Node) -> float:
         return self.dataset.skill(self._trial.held_out, node.score)
 
-    def _is_constant(self, finish: Finish) -> bool:
+    def _is_constant(self, finish: CandidateResult) -> bool:
         """Within each fold, since a guess such as the mean differs between them."""
         if finish.predictions is None:
             return False

@@ -5,7 +5,7 @@ import asyncio
 from openmle_evo.call import Call
 from openmle_evo.context import Context
 from openmle_evo.journal import Journal
-from openmle_evo.model.profile import Profile
+from openmle_evo.model.profile import PromptProfile
 from openmle_evo.model.proposer import ModelProposer
 from openmle_evo.model.settings import ModelSettings
 from openmle_evo.model.spend import Spend
@@ -16,12 +16,12 @@ PAUSES = (1, 4, 15)
 """Seconds between attempts at a move, while the model's server fails."""
 
 
-class Candidate:
+class EvaluatedModel:
     """It is its proposer's call log, and passes each call on to the journal of the task at hand."""
 
     _journal: Journal
 
-    def __init__(self, model: ModelSettings, profile: Profile, spend: Spend) -> None:
+    def __init__(self, model: ModelSettings, profile: PromptProfile, spend: Spend) -> None:
         spend.admit(model)
         self.model, self._profile, self._spend = model, profile, spend
         self._proposer: ModelProposer | None = None

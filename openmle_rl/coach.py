@@ -15,19 +15,19 @@ from openmle_evo.model.replies import parse, split_reasoning
 from openmle_evo.move import Move
 from openmle_gym.errors import InputError
 from openmle_rl import curriculum
-from openmle_rl.grounds import Grounds
+from openmle_rl.grounds import RolloutWorkers
 from openmle_rl.rewards import reward
-from openmle_rl.settings import Shaping
+from openmle_rl.settings import RewardSettings
 
 if TYPE_CHECKING:
-    from openmle_rl.arena import Arena
+    from openmle_rl.arena import TaskPool
 
 POLICY = "policy"
 TRIES = 8
 """Tasks that may be tried for an operator's parents before a Draft takes its place."""
 
 
-class Reply(NamedTuple):
+class Rollout(NamedTuple):
     text: str
     tokens: int
     truncated: bool
@@ -35,20 +35,24 @@ class Reply(NamedTuple):
 
 @dataclass
 class _Group:
-    arena: "Arena"
+    arena: "TaskPool"
     contexts: list[Context]
     prompt: list[Message]
 
 
-class Coach:
+class RolloutManager:
     """Call `pose` and `judge` in turn. `fits` says whether a prompt leaves the model room to reply."""
 
     def __init__(
-        self, grounds: Grounds, settings: Shaping, templates: Templates, fits: Callable[[list[Message]], bool]
+        self,
+        grounds: RolloutWorkers,
+        settings: RewardSettings,
+        templates: Templates,
+        fits: Callable[[list[Message]], bool],
     ) -> None:
         self._grounds, self._settings, self._templates, self._fits = grounds, settings, templates, fits
         self._adopted: set[int] = set()
-        self._arenas: dict[int, Arena] = {}
+        self._arenas: dict[int, TaskPool] = {}
         self._groups: list[_Group] = []
         self._open = ExitStack()
 
@@ -58,7 +62,7 @@ class Coach:
         self._groups = [self._group(random, group) for _ in range(samples // group)]
         return [group.prompt for group in self._groups for _ in group.contexts]
 
-    def judge(self, replies: Sequence[Reply]) -> tuple[list[float | None], dict[str, float]]:
+    def judge(self, replies: Sequence[Rollout]) -> tuple[list[float | None], dict[str, float]]:
         """The rewards, None where the infrastructure failed, and each operator's figures."""
         samples = [(group.arena, context) for group in self._groups for context in group.contexts]
         works = []
@@ -123,7 +127,7 @@ class Coach:
             "Use --prompts compact, a lower max_completion_length under [trl], or another model."
         )
 
-    def _posed(self, arena: "Arena", move: Move, size: int, random: Random) -> _Group | None:
+    def _posed(self, arena: "TaskPool", move: Move, size: int, random: Random) -> _Group | None:
         """With as much detail as fits, as in a search."""
         seed = random.getrandbits(31)
         first = arena.pose(move, POLICY, seed)
@@ -135,7 +139,7 @@ class Coach:
         arena.journal.drop_move(first.id)
         return None
 
-    def _arena(self, task: int) -> "Arena":
+    def _arena(self, task: int) -> "TaskPool":
         if task not in self._arenas:
             self._arenas[task] = self._open.enter_context(self._grounds.arena(self._grounds.subjects[task]))
         return self._arenas[task]

@@ -10,13 +10,13 @@ from openmle_evo.node import FAILURES, Node, Operator
 from openmle_rl.rewards import Bounds, Scale, reward
 
 if TYPE_CHECKING:
-    from openmle_rl.arena import Arena
+    from openmle_rl.arena import TaskPool
 
 MIX: dict[Operator, float] = {"draft": 0.50, "improve": 0.17, "debug": 0.17, "crossover": 0.16}
 PARENTS: dict[Operator, int] = {"draft": 0, "improve": 1, "debug": 1, "crossover": 2}
 
 
-def scale(arena: "Arena", adaptive: bool = True) -> Scale:
+def scale(arena: "TaskPool", adaptive: bool = True) -> Scale:
     """Between the bounds of all that the arena holds now; or else fixed, by skill."""
     if not adaptive:
         return lambda node: (arena.skill(node) + 1) / 2
@@ -27,7 +27,7 @@ def scale(arena: "Arena", adaptive: bool = True) -> Scale:
     return lambda node: bounds.place(population.fitness(node))
 
 
-def draw(arena: "Arena", operator: Operator, random: Random) -> Move | None:
+def draw(arena: "TaskPool", operator: Operator, random: Random) -> Move | None:
     """None if the arena has no parents for this operator yet."""
     nodes = [node for _, node in sorted(arena.population.nodes.items())]
     fit = [
@@ -43,7 +43,7 @@ def draw(arena: "Arena", operator: Operator, random: Random) -> Move | None:
     return Move(operator=operator, parents=tuple(parents))
 
 
-def _promise(arena: "Arena", nodes: Sequence[Node]) -> list[float]:
+def _promise(arena: "TaskPool", nodes: Sequence[Node]) -> list[float]:
     """Reward, plus the variance of the children's rewards, plus fewness of visits, each from 0 to 1."""
     place, population = scale(arena), arena.population
     children = [population.children[node.id] for node in nodes]

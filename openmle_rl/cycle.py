@@ -23,7 +23,7 @@ from openmle_gym.errors import InfrastructureError, InputError
 from openmle_gym.logs import logger
 from openmle_gym.source import Source
 from openmle_rl import checkpoints
-from openmle_rl.settings import Cycling, Examining, Grpo, Sft
+from openmle_rl.settings import CycleSettings, EvalSettings, GrpoSettings, SftSettings
 from openmle_rl.subjects import runs_named, sketches
 
 BEST = "best"
@@ -32,7 +32,7 @@ BEST = "best"
 class Cycle:
     def __init__(
         self,
-        settings: Cycling,
+        settings: CycleSettings,
         tasks: Sequence[str],
         dev: Sequence[str],
         out: Path,
@@ -45,9 +45,9 @@ class Cycle:
         settings = self._settings
         # A mistake in a late stage's settings must not cost the hours before it.
         read(Settings, settings.search)
-        read(Sft, settings.sft | {"model": settings.model})
-        read(Grpo, settings.grpo | {"model": settings.model})
-        read(Examining, settings.eval | {"model": [LOCAL + settings.model]})
+        read(SftSettings, settings.sft | {"model": settings.model})
+        read(GrpoSettings, settings.grpo | {"model": settings.model})
+        read(EvalSettings, settings.eval | {"model": [LOCAL + settings.model]})
         trained, self._chosen_on = sketches(self._tasks), sketches(self._dev)
         start = profile.named(profile.origin(settings.model))
         if any(task.shares_data(*trained, *start.data(start.trained_on)) for task in self._chosen_on):

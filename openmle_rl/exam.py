@@ -10,27 +10,27 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from openmle_evo.experiments.statistics import paired
-from openmle_evo.model.profile import Profile, for_model
+from openmle_evo.model.profile import PromptProfile, for_model
 from openmle_evo.model.settings import LOCAL, ModelSettings
-from openmle_evo.model.spend import Exhausted, Spend
+from openmle_evo.model.spend import CapReached, Spend
 from openmle_evo.move import Move
 from openmle_evo.node import Node
 from openmle_gym.errors import InfrastructureError, InputError, PermanentError
 from openmle_gym.logs import logger
 from openmle_gym.record import Record
 from openmle_rl import curriculum
-from openmle_rl.candidate import Candidate
-from openmle_rl.grounds import Grounds, gather
-from openmle_rl.settings import Examining
-from openmle_rl.subjects import Subject
+from openmle_rl.candidate import EvaluatedModel
+from openmle_rl.grounds import RolloutWorkers, gather
+from openmle_rl.settings import EvalSettings
+from openmle_rl.subjects import TrainingTask
 
 if TYPE_CHECKING:
-    from openmle_rl.arena import Arena
+    from openmle_rl.arena import TaskPool
 
 MEASURES = ("valid", "beats_parent", "skill", "tokens")
 
 
-class Question(Record):
+class EvalMove(Record):
     """The same whichever models sit it, if its task was given as a run. `task` is a fingerprint."""
 
     task: str
@@ -38,24 +38,24 @@ class Question(Record):
     seed: int
 
 
-class Mark(Record):
+class MoveResult(Record):
     model: str
-    question: Question
+    question: EvalMove
     measures: dict[str, float]
 
 
-def examine(subjects: Sequence[Subject], settings: Examining) -> list[Mark]:
+def examine(subjects: Sequence[TrainingTask], settings: EvalSettings) -> list[MoveResult]:
     """Parents come from a task's runs. Without runs they are the models' drafts, which takes two sittings."""
     profiles = [(model, for_model(model)) for model in settings.candidates]
     for model, profile in profiles:
         _refuse_known(model, profile, subjects, settings.development)
         if not model.name.startswith(LOCAL):
             _refuse_private(model, subjects)
-    candidates = [Candidate(model, profile, _share(model, settings)) for model, profile in profiles]
-    marks: list[Mark] = []
+    candidates = [EvaluatedModel(model, profile, _share(model, settings)) for model, profile in profiles]
+    marks: list[MoveResult] = []
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        grounds = stack.enter_context(Grounds(subjects, folder, settings))
+        grounds = stack.enter_context(RolloutWorkers(subjects, folder, settings))
         stack.callback(lambda: grounds.together([candidate.close() for candidate in candidates]))
         for first in (True, False):
             papers = [(subject, _paper(grounds, subject, first, settings)) for subject in subjects]
@@ -76,9 +76,9 @@ def examine(subjects: Sequence[Subject], settings: Examining) -> list[Mark]:
     return marks
 
 
-def summarise(marks: Sequence[Mark]) -> dict[str, Any]:
+def summarise(marks: Sequence[MoveResult]) -> dict[str, Any]:
     """Each model's means over tasks, and its effects against the one before, on moves that all made."""
-    sheets: dict[str, dict[Question, dict[str, float]]] = defaultdict(dict)
+    sheets: dict[str, dict[EvalMove, dict[str, float]]] = defaultdict(dict)
     for mark in marks:
         sheets[mark.model][mark.question] = mark.measures
     names = list(sheets)
@@ -117,7 +117,7 @@ def summarise(marks: Sequence[Mark]) -> dict[str, Any]:
     return {"operators": rows, "overall": overall, "marks": [mark.model_dump() for mark in marks]}
 
 
-def _share(model: ModelSettings, settings: Examining) -> Spend:
+def _share(model: ModelSettings, settings: EvalSettings) -> Spend:
     """An equal part of the caps, so that no model leaves the next without. Local ones cost no money."""
     models, tokens, dollars = settings.candidates, settings.max_tokens, settings.max_dollars
     money = dollars / sum(not one.weights for one in models) if dollars and not model.weights else None
@@ -125,7 +125,7 @@ def _share(model: ModelSettings, settings: Examining) -> Spend:
 
 
 def _refuse_known(
-    model: ModelSettings, profile: Profile, subjects: Sequence[Subject], development: bool
+    model: ModelSettings, profile: PromptProfile, subjects: Sequence[TrainingTask], development: bool
 ) -> None:
     for subject in subjects:
         dataset = subject.dataset
@@ -137,7 +137,7 @@ def _refuse_known(
             )
 
 
-def _refuse_private(model: ModelSettings, subjects: Sequence[Subject]) -> None:
+def _refuse_private(model: ModelSettings, subjects: Sequence[TrainingTask]) -> None:
     for subject in subjects:
         if subject.private:
             raise InputError(
@@ -146,7 +146,9 @@ def _refuse_private(model: ModelSettings, subjects: Sequence[Subject]) -> None:
             )
 
 
-def _paper(grounds: Grounds, subject: Subject, first: bool, settings: Examining) -> list[Question]:
+def _paper(
+    grounds: RolloutWorkers, subject: TrainingTask, first: bool, settings: EvalSettings
+) -> list[EvalMove]:
     task = subject.dataset.fingerprint
     random = Random(f"{settings.seed} {task} {first}")
     moves: list[Move | None] = [Move(operator="draft")] * settings.drafts if first else []
@@ -157,20 +159,20 @@ def _paper(grounds: Grounds, subject: Subject, first: bool, settings: Examining)
                 grounds.run(arena.sabotage(arena.journal.program(best.id), random))
             for operator in ("improve", "debug", "crossover"):
                 moves += [curriculum.draw(arena, operator, random) for _ in range(settings.moves)]
-    return [Question(task=task, move=move, seed=random.getrandbits(31)) for move in moves if move]
+    return [EvalMove(task=task, move=move, seed=random.getrandbits(31)) for move in moves if move]
 
 
-async def _sit(candidate: Candidate, arena: "Arena", paper: Sequence[Question]) -> list[Mark]:
+async def _sit(candidate: EvaluatedModel, arena: "TaskPool", paper: Sequence[EvalMove]) -> list[MoveResult]:
     """A move that the model cannot afford or answer gets no mark. Raises if its server fails for most."""
     model = candidate.model
     unaffordable: list[Exception] = []
     failures: list[Exception] = []
 
-    async def answer(question: Question) -> dict[str, float] | None:
+    async def answer(question: EvalMove) -> dict[str, float] | None:
         context = arena.pose(question.move, model.name, question.seed, recall=False)
         try:
             program = await candidate.propose(context)
-        except Exhausted as error:
+        except CapReached as error:
             unaffordable.append(error)
             return None
         except PermanentError:
@@ -198,12 +200,12 @@ async def _sit(candidate: Candidate, arena: "Arena", paper: Sequence[Question]) 
             f"Left out {len(errors)} move(s) on {arena.dataset.task.name}, for every model: {errors[-1]}"
         )
     return [
-        Mark(model=model.name, question=question, measures=mark)
+        MoveResult(model=model.name, question=question, measures=mark)
         for question, mark in zip(paper, marks, strict=True)
         if mark
     ]
 
 
-def _beats(arena: "Arena", node: Node, parent: Node) -> bool:
+def _beats(arena: "TaskPool", node: Node, parent: Node) -> bool:
     fitness = arena.population.fitness
     return node.score is not None and (parent.score is None or fitness(node) > fitness(parent))

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 from openmle_evo.likeness import Sketch
 from openmle_evo.node import Operator
 from openmle_gym.errors import InputError
-from openmle_rl.traces import Row
+from openmle_rl.traces import Example
 
 
 class _Message(BaseModel):
@@ -33,7 +33,7 @@ class _Example(BaseModel):
     prompts: str
 
 
-def read(files: Sequence[Path], excluded: Sequence[Sketch], prompts: str | None) -> list[Row]:
+def read(files: Sequence[Path], excluded: Sequence[Sketch], prompts: str | None) -> list[Example]:
     """All of one profile, which must be `prompts` if that is given."""
     rows = []
     for file in files:
@@ -60,12 +60,12 @@ def read(files: Sequence[Path], excluded: Sequence[Sketch], prompts: str | None)
     return rows
 
 
-def sketches(rows: Sequence[Row]) -> list[Sketch]:
+def sketches(rows: Sequence[Example]) -> list[Sketch]:
     """One for each task."""
     return [_sketch(row) for row in {row["fingerprint"]: row for row in rows}.values()]
 
 
-def _sketch(row: Row) -> Sketch:
+def _sketch(row: Example) -> Sketch:
     """The earliest files hold only a fingerprint, but name a run that may still be there."""
     if row["sketch"]:
         return Sketch.model_validate(row["sketch"])
@@ -75,7 +75,7 @@ def _sketch(row: Row) -> Sketch:
     return Sketch(fingerprint=row["fingerprint"])
 
 
-def identity(rows: Sequence[Row]) -> str:
+def identity(rows: Sequence[Example]) -> str:
     """The same whenever the same runs are harvested. Injected faults are not: they hold run times."""
     texts = [(row["prompt"], row["completion"]) for row in rows if not row["injected"]]
     return blake2b(json.dumps(texts).encode(), digest_size=16).hexdigest()

@@ -12,11 +12,11 @@ from openmle_evo.journal import Journal
 from openmle_evo.settings import Settings
 from openmle_gym.sandbox.choose import prepare
 from openmle_gym.sandbox.weights import for_task
-from openmle_rl.settings import Judging
-from openmle_rl.subjects import Subject
+from openmle_rl.settings import RolloutSettings
+from openmle_rl.subjects import TrainingTask
 
 if TYPE_CHECKING:
-    from openmle_rl.arena import Arena
+    from openmle_rl.arena import TaskPool
 
 T = TypeVar("T")
 
@@ -32,10 +32,10 @@ async def gather(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-class Grounds:
+class RolloutWorkers:
     """Each subject's arena is kept as a run in `folder`. Use it from one thread."""
 
-    def __init__(self, subjects: Sequence[Subject], folder: Path, caps: Judging) -> None:
+    def __init__(self, subjects: Sequence[TrainingTask], folder: Path, caps: RolloutSettings) -> None:
         self.subjects, self._folder, self._caps = subjects, folder, caps
 
     def __enter__(self) -> Self:
@@ -66,8 +66,8 @@ class Grounds:
         return self.run(gather(works))
 
     @contextmanager
-    def arena(self, subject: Subject) -> Iterator["Arena"]:
-        from openmle_rl.arena import Arena
+    def arena(self, subject: TrainingTask) -> Iterator["TaskPool"]:
+        from openmle_rl.arena import TaskPool
 
         dataset = subject.dataset
         folder = self._folder / dataset.fingerprint[:16]
@@ -75,5 +75,5 @@ class Grounds:
             settings = Settings(private=subject.private)
             Journal.create(folder, subject.source, settings, dataset.task, dataset.fingerprint)
         with Journal.drive(folder) as journal:
-            yield Arena(journal, dataset, self._pool, self._environment, self._caps)
+            yield TaskPool(journal, dataset, self._pool, self._environment, self._caps)
         self._pool.release(dataset)

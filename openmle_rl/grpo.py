@@ -7,11 +7,11 @@ from typing import Any
 
 from openmle_gym.errors import InputError
 from openmle_rl import checkpoints
-from openmle_rl.coach import Coach
-from openmle_rl.grounds import Grounds
-from openmle_rl.settings import Grpo
-from openmle_rl.student import MAIN, Student
-from openmle_rl.subjects import Subject
+from openmle_rl.coach import RolloutManager
+from openmle_rl.grounds import RolloutWorkers
+from openmle_rl.settings import GrpoSettings
+from openmle_rl.student import MAIN, TrainingSession
+from openmle_rl.subjects import TrainingTask
 from openmle_rl.trainer import Trainer
 
 import datasets  # isort: skip  (`student` explains a missing library)
@@ -21,7 +21,7 @@ STEPS = 100
 OUTPUT_LIMIT = 8192
 
 
-def train(student: Student, settings: Grpo, subjects: Sequence[Subject]) -> None:
+def train(student: TrainingSession, settings: GrpoSettings, subjects: Sequence[TrainingTask]) -> None:
     config, tasks = configure(student, settings), [subject.sketch for subject in subjects]
     if not student.begin([task.key for task in tasks], open_ended=True):
         return
@@ -30,14 +30,16 @@ def train(student: Student, settings: Grpo, subjects: Sequence[Subject]) -> None
     with ExitStack() as stack:
         coach = None
         if MAIN:
-            grounds = stack.enter_context(Grounds(subjects, student.out / checkpoints.POOL, settings))
-            coach = stack.enter_context(closing(Coach(grounds, settings, student.profile.templates, fits)))
+            grounds = stack.enter_context(RolloutWorkers(subjects, student.out / checkpoints.POOL, settings))
+            coach = stack.enter_context(
+                closing(RolloutManager(grounds, settings, student.profile.templates, fits))
+            )
         trainer = build(student, settings, config, coach)
         student.train(trainer)
     student.save(trainer, "GRPO", tasks, config.max_completion_length)
 
 
-def configure(student: Student, settings: Grpo) -> Any:
+def configure(student: TrainingSession, settings: GrpoSettings) -> Any:
     samples, processes = settings.moves * settings.group, int(os.environ.get("WORLD_SIZE", 1))
     at_once = processes * int(str(settings.trl.get("per_device_train_batch_size", 1)))
     if samples % at_once:
@@ -59,7 +61,7 @@ def configure(student: Student, settings: Grpo) -> Any:
     )
 
 
-def build(student: Student, settings: Grpo, config: Any, coach: Coach | None) -> Any:
+def build(student: TrainingSession, settings: GrpoSettings, config: Any, coach: RolloutManager | None) -> Any:
     count = config.max_steps * config.generation_batch_size // config.num_generations
     steps = datasets.Dataset.from_dict({"prompt": [""] * count})
     return student.trainer(Trainer, config, coach=coach, tilted=settings.entropic, train_dataset=steps)

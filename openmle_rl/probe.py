@@ -11,10 +11,10 @@ from openmle_evo.model.engine import Engine, Request
 from openmle_evo.model.local import TEMPERATURE
 from openmle_gym.errors import InfrastructureError, InputError
 from openmle_gym.logs import logger, reporting
-from openmle_rl.coach import Coach, Reply
-from openmle_rl.grounds import Grounds
-from openmle_rl.settings import Sft, Shaping
-from openmle_rl.student import Student
+from openmle_rl.coach import Rollout, RolloutManager
+from openmle_rl.grounds import RolloutWorkers
+from openmle_rl.settings import RewardSettings, SftSettings
+from openmle_rl.student import TrainingSession
 from openmle_rl.subjects import of_run
 
 import transformers  # isort: skip  (`student` explains a missing library)
@@ -24,7 +24,7 @@ class Probe(transformers.TrainerCallback):  # type: ignore[misc]
     """Halfway and at the end, samples moves on the tasks of `runs`, and logs each operator's figures."""
 
     def __init__(
-        self, student: Student, trainer: Any, settings: Sft, runs: Sequence[Path], limit: int
+        self, student: TrainingSession, trainer: Any, settings: SftSettings, runs: Sequence[Path], limit: int
     ) -> None:
         self._student, self._trainer, self._settings, self._runs = student, trainer, settings, runs
         self._limit = min(limit, student.context_size // 2)
@@ -44,9 +44,11 @@ class Probe(transformers.TrainerCallback):  # type: ignore[misc]
         with (
             tempfile.TemporaryDirectory() as folder,
             reporting(None),
-            Grounds(subjects, Path(folder), self._settings) as grounds,
+            RolloutWorkers(subjects, Path(folder), self._settings) as grounds,
             closing(
-                Coach(grounds, Shaping(), student.profile.templates, student.leaves_room(self._limit))
+                RolloutManager(
+                    grounds, RewardSettings(), student.profile.templates, student.leaves_room(self._limit)
+                )
             ) as coach,
         ):
             prompts = coach.pose(self._settings.seed, self._settings.probe, group=1)
@@ -66,4 +68,4 @@ class Probe(transformers.TrainerCallback):  # type: ignore[misc]
                     request.abandoned = True
             self._trainer.model.train()
             texts = student.tokenizer.batch_decode([one.tokens for one in requests], skip_special_tokens=True)
-            return coach.judge(list(map(Reply, texts, (len(one.tokens) for one in requests), cut)))[1]
+            return coach.judge(list(map(Rollout, texts, (len(one.tokens) for one in requests), cut)))[1]

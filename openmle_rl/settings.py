@@ -17,7 +17,7 @@ def _weights(name: str) -> str:
     return str(Path(name).absolute()) if name and Path(name).is_dir() else name
 
 
-class Judging(Compute):
+class RolloutSettings(Compute):
     """Where samples run, and the caps that keep one slow program from stalling the others."""
 
     folds: PositiveInt = 3
@@ -27,7 +27,7 @@ class Judging(Compute):
     seed: NonNegativeInt = 0
 
 
-class Harvesting(Judging):
+class TraceSettings(RolloutSettings):
     """Which traces are taken from runs."""
 
     reasoning: bool = False
@@ -36,7 +36,7 @@ class Harvesting(Judging):
     """The share of the tasks that is held out."""
 
 
-class Training(Record):
+class TrainingSettings(Record):
     """What is None follows from the model, the data and the machine."""
 
     model: Annotated[str, AfterValidator(_weights)] = Field(min_length=1)
@@ -52,7 +52,7 @@ class Training(Record):
     """Fields of TRL's own config, which win over ours."""
 
 
-class Sft(Training, Harvesting):
+class SftSettings(TrainingSettings, TraceSettings):
     batch: PositiveInt = 4
     """Examples in a step, on each device."""
     max_length: PositiveInt | None = None
@@ -61,14 +61,14 @@ class Sft(Training, Harvesting):
     """Moves that are sampled and run, halfway and at the end."""
 
 
-class Shaping(Record):
+class RewardSettings(Record):
     """The parts of the reward that plain GRPO lacks."""
 
     adaptive_bounds: bool = True
     gain_bonus: bool = True
 
 
-class Grpo(Training, Judging, Shaping):
+class GrpoSettings(TrainingSettings, RolloutSettings, RewardSettings):
     group: int = Field(default=16, ge=2)
     """Samples of each move."""
     moves: PositiveInt = 1
@@ -84,7 +84,7 @@ class Caps(Record):
     max_dollars: float | None = Field(default=None, gt=0, allow_inf_nan=False)
 
 
-class Examining(Judging, Caps):
+class EvalSettings(RolloutSettings, Caps):
     model: tuple[str, ...] = ()
     """Names, which `models` may describe. With none, all those described take part."""
     models: tuple[ModelSettings, ...] = ()
@@ -112,7 +112,7 @@ class Examining(Judging, Caps):
         return list(found.values())
 
 
-class Cycling(Caps):
+class CycleSettings(Caps):
     """The four tables are the config files of the commands that a round runs."""
 
     model: Annotated[str, AfterValidator(_weights)] = Field(min_length=1)

@@ -10,9 +10,9 @@ from openmle_gym.errors import InputError
 from openmle_gym.logs import logger
 from openmle_rl.examples import identity, sketches
 from openmle_rl.probe import Probe
-from openmle_rl.settings import Sft
-from openmle_rl.student import Student
-from openmle_rl.traces import Row
+from openmle_rl.settings import SftSettings
+from openmle_rl.student import TrainingSession
+from openmle_rl.traces import Example
 
 import datasets  # isort: skip  (`student` explains a missing library)
 import trl  # isort: skip
@@ -21,8 +21,8 @@ EPOCHS = 2
 SHORTEST_LIMIT = 512
 
 
-def train(student: Student, settings: Sft, rows: Sequence[Row]) -> None:
-    splits: dict[str, list[Row]] = defaultdict(list)
+def train(student: TrainingSession, settings: SftSettings, rows: Sequence[Example]) -> None:
+    splits: dict[str, list[Example]] = defaultdict(list)
     for row in _fitting(
         [row | tokenised(student.tokenizer, row) for row in rows], student, settings.max_length
     ):
@@ -60,7 +60,7 @@ def train(student: Student, settings: Sft, rows: Sequence[Row]) -> None:
     student.save(trainer, "SFT", sketches(examples), limit)
 
 
-def tokenised(tokenizer: Any, row: Row) -> Row:
+def tokenised(tokenizer: Any, row: Example) -> Example:
     """Reasoning goes where the chat template has a place for it, and else between think tags."""
     (reply,) = row["completion"]
     thought, plain = reply.get("reasoning_content") or "", {"role": "assistant", "content": reply["content"]}
@@ -82,7 +82,7 @@ def tokenised(tokenizer: Any, row: Row) -> Row:
     )
 
 
-def _fitting(rows: list[Row], student: Student, most: int | None) -> list[Row]:
+def _fitting(rows: list[Example], student: TrainingSession, most: int | None) -> list[Example]:
     """No example is ever cut short."""
     kept = [row for row in rows if not most or len(row["input_ids"]) <= most]
     if len(kept) < len(rows):
@@ -98,7 +98,7 @@ def _fitting(rows: list[Row], student: Student, most: int | None) -> list[Row]:
     return kept
 
 
-def _dataset(rows: Sequence[Row]) -> Any:
+def _dataset(rows: Sequence[Example]) -> Any:
     return datasets.Dataset.from_dict(
         {name: [row[name] for row in rows] for name in ("input_ids", "completion_mask")}
     )

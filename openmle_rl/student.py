@@ -12,13 +12,13 @@ from openmle_evo.likeness import Sketch
 from openmle_evo.model import profile, weights
 from openmle_evo.model.local import TEMPERATURE
 from openmle_evo.model.prompts import Message
-from openmle_evo.news import Step, announce
+from openmle_evo.news import TrainingStep, announce
 from openmle_evo.settings import Compute
 from openmle_gym import atomic
 from openmle_gym.errors import InputError
 from openmle_gym.logs import logger
 from openmle_rl import checkpoints
-from openmle_rl.settings import Training
+from openmle_rl.settings import TrainingSettings
 
 if missing := [name for name in ("trl", "peft") if not find_spec(name)]:
     raise InputError(f"Training needs {missing[0]}: in OpenMLE's folder, run pip install '.[rl]'.")
@@ -54,10 +54,10 @@ measures its worth on other tasks.
 """
 
 
-class Student:
+class TrainingSession:
     """Holds the output folder from `begin` until the `with` block ends."""
 
-    def __init__(self, settings: Training, out: Path) -> None:
+    def __init__(self, settings: TrainingSettings, out: Path) -> None:
         self.settings, self.out = settings, out
         own = profile.origin(settings.model)
         self.ancestry = profile.named(own)
@@ -67,7 +67,7 @@ class Student:
         self._held = ExitStack()
         datasets.disable_progress_bars()
 
-    def __enter__(self) -> "Student":
+    def __enter__(self) -> "TrainingSession":
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -205,5 +205,5 @@ class _Progress(transformers.TrainerCallback):  # type: ignore[misc]
             and name != "train_loss"
         }
         if shown := [f"{name} {value:.3g}" for name, value in figures.items()]:
-            announce(Step(state.global_step, state.max_steps, figures))
+            announce(TrainingStep(state.global_step, state.max_steps, figures))
             logger.info(f"Step {state.global_step} of {state.max_steps}: {', '.join(shown)}")

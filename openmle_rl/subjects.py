@@ -16,7 +16,7 @@ from openmle_gym.source import Source
 
 
 @dataclass
-class Subject:
+class TrainingTask:
     source: Source
     dataset: Dataset
     runs: list[Path] = field(default_factory=list)
@@ -35,22 +35,22 @@ def runs_named(path: Path) -> list[Path]:
     return [] if (path / "task.toml").exists() else runs_in(filter(folders.kind_of, sorted(path.glob("*"))))
 
 
-def subjects(given: Iterable[Source]) -> list[Subject]:
+def subjects(given: Iterable[Source]) -> list[TrainingTask]:
     """One for each distinct dataset. A source that names runs stands for their tasks."""
-    found: dict[str, Subject] = {}
+    found: dict[str, TrainingTask] = {}
     for source in given:
         runs = runs_named(Path(source.task))
-        for subject in map(of_run, runs) if runs else [Subject(source, load(source))]:
+        for subject in map(of_run, runs) if runs else [TrainingTask(source, load(source))]:
             known = found.setdefault(subject.dataset.fingerprint, subject)
             known.runs = list(dict.fromkeys(known.runs + subject.runs))
             known.private |= subject.private
     return list(found.values())
 
 
-def of_run(run: Path) -> Subject:
+def of_run(run: Path) -> TrainingTask:
     with Journal.read(run) as journal:
         found = reopen(journal)
-        return Subject(found.source, found.dataset, [run], journal.settings.private)
+        return TrainingTask(found.source, found.dataset, [run], journal.settings.private)
 
 
 def by_fingerprint(runs: Iterable[Path]) -> dict[str, list[Path]]:

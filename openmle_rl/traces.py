@@ -19,12 +19,12 @@ from openmle_evo.model.prompts import Templates, render
 from openmle_evo.node import FAILURES, Node, Program
 from openmle_gym.errors import InputError
 from openmle_gym.logs import logger
-from openmle_rl.grounds import Grounds
-from openmle_rl.settings import Judging
+from openmle_rl.grounds import RolloutWorkers
+from openmle_rl.settings import RolloutSettings
 from openmle_rl.subjects import by_fingerprint, of_run, runs_named
 
 if TYPE_CHECKING:
-    from openmle_rl.arena import Arena
+    from openmle_rl.arena import TaskPool
 
 DRAFTS = 4
 DEBUG_SHARE = 0.17
@@ -32,7 +32,7 @@ FEW = 8
 """So many examples of an operator are never too many."""
 FEWEST_TO_SPLIT = 4
 
-Row = dict[str, Any]
+Example = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Traces:
             )
         return traces
 
-    def inject(self, caps: Judging) -> None:
+    def inject(self, caps: RolloutSettings) -> None:
         """Bring Debug up to its share, by breaking working programs and really running them."""
         others = [trace for trace in self.kept if trace.context.operator != "debug"]
         wanted = round(len(others) * DEBUG_SHARE / (1 - DEBUG_SHARE)) - (len(self.kept) - len(others))
@@ -97,7 +97,7 @@ class Traces:
             subjects = [of_run(run) for run in victims]
             with (
                 tempfile.TemporaryDirectory() as folder,
-                Grounds(subjects, Path(folder), caps) as grounds,
+                RolloutWorkers(subjects, Path(folder), caps) as grounds,
             ):
                 for subject, traces in zip(subjects, victims.values(), strict=True):
                     with grounds.arena(subject) as arena:
@@ -107,7 +107,7 @@ class Traces:
         except InputError as error:
             logger.info(f"No faults were injected, since they cannot be run: {error}")
 
-    def rows(self, templates: Templates, reasoning: bool, validation: float) -> list[Row]:
+    def rows(self, templates: Templates, reasoning: bool, validation: float) -> list[Example]:
         """In TRL's conversational prompt-completion form. Tasks that share data lie in one split."""
         held_out = self._held_out(validation)
         return [
@@ -197,7 +197,7 @@ class Traces:
                 self.dropped["over its operator's share"] += 1
 
 
-async def _repair(arena: "Arena", trace: Trace, seed: int) -> Trace | None:
+async def _repair(arena: "TaskPool", trace: Trace, seed: int) -> Trace | None:
     """The Debug move that turns a broken copy of the trace's program back into it."""
     found = await arena.sabotage(
         Program(code=trace.code, plan=trace.node.plan), Random(f"{seed} {trace.identity}")

@@ -8,7 +8,7 @@ import torch
 import trl
 from accelerate.utils import broadcast_object_list, gather_object
 
-from openmle_rl.coach import Coach, Reply
+from openmle_rl.coach import Rollout, RolloutManager
 from openmle_rl.rewards import entropic
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
     So the dataset only counts the steps, and one private method is overridden.
     """
 
-    def __init__(self, coach: Coach | None, tilted: bool, **options: Any) -> None:
+    def __init__(self, coach: RolloutManager | None, tilted: bool, **options: Any) -> None:
         super().__init__(reward_funcs=self.gym, **options)
         self._coach, self._tilted = coach, tilted
         self._rewards: list[float | None] = []
@@ -33,7 +33,7 @@ class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
         ends = {*self.eos_token_ids, self.processing_class.pad_token_id}
         replies = gather_object(
             [
-                Reply(messages[-1].get("content") or "", len(ids), truncated=ids[-1] not in ends)
+                Rollout(messages[-1].get("content") or "", len(ids), truncated=ids[-1] not in ends)
                 for messages, ids in zip(completions, completion_ids, strict=True)
             ]
         )
@@ -61,7 +61,7 @@ class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
         self._metrics["train"]["seconds/generation"].append(time.monotonic() - began - self._in_the_gym)
         return batch
 
-    def _ask(self, question: Callable[[Coach], T]) -> T:
+    def _ask(self, question: Callable[[RolloutManager], T]) -> T:
         began = time.monotonic()
         answer: T = broadcast_object_list([self._coach and question(self._coach)])[0]
         self._in_the_gym += time.monotonic() - began

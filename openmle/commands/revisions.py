@@ -7,7 +7,7 @@ from openmle.commands.options import json_option
 from openmle.terminal import answer, answer_json, table
 
 if TYPE_CHECKING:
-    from openmle_evo.experiments.forecasts import Calibration, Cut, Forecasts
+    from openmle_evo.experiments.forecasts import Cut, ForecastQuality, Forecasts
     from openmle_evo.experiments.revisions import Transitions
 
 CUTS_SHOWN = 10
@@ -95,7 +95,7 @@ def _forecasts(found: "Forecasts") -> str:
     return "\n".join(lines)
 
 
-def _calibration(name: str, found: "Calibration") -> str:
+def _calibration(name: str, found: "ForecastQuality") -> str:
     return (
         f"{name}: {found.count:,} stated chances, and {found.success_rate:.0%} beat their parent. "
         f"Brier score {found.brier:.3f}; always stating that share scores {found.brier_of_base_rate:.3f}."

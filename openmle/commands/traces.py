@@ -47,13 +47,13 @@ def traces(runs: tuple[Path, ...], out: Path, prompts: str, exclude: tuple[str, 
     """
     from openmle_evo.model.profile import named
     from openmle_gym.config import read
-    from openmle_rl.settings import Harvesting
+    from openmle_rl.settings import TraceSettings
     from openmle_rl.subjects import sketches
     from openmle_rl.traces import Traces
 
     if out.is_dir() or not out.parent.is_dir() or (out.exists() and out.suffix not in (".jsonl", ".json")):
         raise InputError(f"Cannot write traces to {out}: --out takes a .jsonl file in a folder that exists.")
-    templates, settings = named(prompts).templates, read(Harvesting, flags)
+    templates, settings = named(prompts).templates, read(TraceSettings, flags)
     found = Traces.gather(runs, sketches(exclude))
     rows = harvest(found, templates, settings)
     origin = prompts if prompts in ("full", "compact") else str(Path(prompts).absolute())

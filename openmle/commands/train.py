@@ -148,11 +148,11 @@ def evaluate(tasks: tuple[str, ...], config: Path | None, as_json: bool, **flags
     """
     from openmle_gym.config import read
     from openmle_rl.exam import examine, summarise
-    from openmle_rl.settings import Examining
+    from openmle_rl.settings import EvalSettings
     from openmle_rl.subjects import subjects
 
     described = source(tasks[0], flags)
-    settings = read(Examining, flags, config)
+    settings = read(EvalSettings, flags, config)
     found = subjects(
         type(described).model_validate(described.model_dump() | {"task": task}) for task in tasks
     )
@@ -186,9 +186,9 @@ def cycle(tasks: tuple[str, ...], dev: tuple[str, ...], out: Path, config: Path 
     """
     from openmle_gym.config import read
     from openmle_rl.cycle import Cycle
-    from openmle_rl.settings import Cycling
+    from openmle_rl.settings import CycleSettings
 
-    answer(Cycle(read(Cycling, flags, config), tasks, dev, out).run())
+    answer(Cycle(read(CycleSettings, flags, config), tasks, dev, out).run())
 
 
 def comparison(report: dict[str, Any]) -> str:

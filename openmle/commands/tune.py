@@ -8,7 +8,7 @@ from openmle.commands.stopping import resumable
 from openmle.terminal import answer, answer_json
 
 if TYPE_CHECKING:
-    from openmle_evo.tuning.ledger import Ledger
+    from openmle_evo.tuning.ledger import TuningRecord
 
 
 @click.command()
@@ -42,7 +42,7 @@ def tune(out: Path | None, as_json: bool, **flags: Any) -> None:
     conclude(ledger, out, as_json)
 
 
-def conclude(ledger: "Ledger", out: Path, as_json: bool) -> None:
+def conclude(ledger: "TuningRecord", out: Path, as_json: bool) -> None:
     from openmle import verdicts
     from openmle_evo.folders import HARNESS, REPORT
 

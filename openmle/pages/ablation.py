@@ -21,7 +21,9 @@ VERDICTS = {"better": "#009e73", "worse": "#d55e00"}
 
 
 def page(report: Report) -> str:
-    cells: findings.Rows = [("folder", "best", "ensemble", "unseen rows", "nodes", "tokens", "sandbox s")]
+    cells: findings.TextTable = [
+        ("folder", "best", "ensemble", "unseen rows", "nodes", "tokens", "sandbox s")
+    ]
     for cell in report.cells:
         counts = [f"{count:,}" for count in (cell.rows, cell.cost.nodes, cell.cost.tokens)]
         skills = f"{cell.best:.4f}", f"{cell.ensemble:.4f}"

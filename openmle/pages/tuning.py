@@ -7,7 +7,7 @@ from plotly.graph_objects import Figure, Scatter
 
 from openmle import findings, verdicts
 from openmle.pages.base import COLOURS, label, plot, render
-from openmle_evo.tuning.ledger import Ledger
+from openmle_evo.tuning.ledger import TuningRecord
 
 MARKERS = {
     "refused": ("#d55e00", "x"),
@@ -16,8 +16,8 @@ MARKERS = {
 }
 
 
-def page(ledger: Ledger) -> str:
-    edits: findings.Rows = [("candidate", "component", "edit", "hypothesis")]
+def page(ledger: TuningRecord) -> str:
+    edits: findings.TextTable = [("candidate", "component", "edit", "hypothesis")]
     edits += [(one.name, e.component, str(e), e.hypothesis) for one in ledger.candidates for e in one.edits]
     return render(
         "tuning.html",
@@ -30,7 +30,7 @@ def page(ledger: Ledger) -> str:
     )
 
 
-def _course(ledger: Ledger, measure: str, title: str) -> Markup:
+def _course(ledger: TuningRecord, measure: str, title: str) -> Markup:
     figure, grey = Figure(), COLOURS[0]
     values = [getattr(score, measure) for score in ledger.standings(ledger.plan.rounds)]
     figure.add_trace(

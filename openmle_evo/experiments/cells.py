@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from openmle_evo import ensemble, folders
-from openmle_evo.batch import Batch, Order
+from openmle_evo.batch import Batch, RunSpec
 from openmle_evo.experiments import mechanisms
 from openmle_evo.journal import Journal
 from openmle_evo.population import Population
@@ -36,7 +36,7 @@ class Cost(Record):
     wall_seconds: float
 
 
-class Step(Record):
+class CurvePoint(Record):
     """A new best program by validation score: its skill on unseen rows, and what had been spent by then."""
 
     skill: float
@@ -57,14 +57,14 @@ class Cell(Record):
     cost: Cost
     completion_tokens: int
     fired: dict[str, int]
-    steps: tuple[Step, ...]
+    steps: tuple[CurvePoint, ...]
 
     def within(self, axis: Axis, amount: float) -> float:
         """The skill of the program that the run would have handed in, had it stopped at this cost."""
         return next((s.skill for s in reversed(self.steps) if getattr(s.cost, axis) <= amount), FAILED)
 
 
-class Unseen:
+class UnseenRows:
     """A run's sealed rows, together with the test rows whose answers the task has.
 
     Where rows have weights, answers that come without any are left out: they would ask another question.
@@ -99,7 +99,7 @@ def read(batch: Batch, out: Path, data: Path | None = None) -> tuple[list[Cell],
 
     A search that ended with no working program has a result: it failed.
     """
-    by_source: dict[Source, list[Order]] = defaultdict(list)
+    by_source: dict[Source, list[RunSpec]] = defaultdict(list)
     for order in batch.orders:
         by_source[order.source].append(order)
     cells, missing = [], {}
@@ -134,8 +134,8 @@ def _unfinished(journal: Journal, settings: Settings) -> str:
     return ""
 
 
-def _cell(order: Order, journal: Journal, dataset: Dataset) -> Cell:
-    unseen = Unseen(dataset, stored_plan(journal).sealed)
+def _cell(order: RunSpec, journal: Journal, dataset: Dataset) -> Cell:
+    unseen = UnseenRows(dataset, stored_plan(journal).sealed)
     unseen.check()
     predictions = {node: unpack(packed) for node, packed in journal.predictions().items()}
     consulted: Counter[int] = Counter()
@@ -154,7 +154,7 @@ def _cell(order: Order, journal: Journal, dataset: Dataset) -> Cell:
                 sandbox_seconds=seconds,
                 wall_seconds=node.finished,
             )
-            steps.append(Step(skill=unseen.skill(predictions[node.id]), cost=cost))
+            steps.append(CurvePoint(skill=unseen.skill(predictions[node.id]), cost=cost))
 
     result, (prompt, completion, _) = journal.result, journal.spent()
     return Cell(

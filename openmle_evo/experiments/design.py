@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from openmle_evo.batch import SHARED, Batch, Contrast, Order, folder_name
+from openmle_evo.batch import SHARED, Batch, Contrast, RunSpec, folder_name
 from openmle_evo.settings import Budgets, Settings
 from openmle_evo.shape import MOST_BY_DEFAULT
 from openmle_gym.errors import InputError
@@ -27,7 +27,7 @@ def design(
             raise InputError(f"All arms share {name}, so that they can be paired; give it once, as a flag.")
     shared = _with_defaults(arms[control], any(arm.models for arm in arms.values()))
     orders = [
-        Order(folder=f"{folder_name(arm)}/{order.folder}", source=order.source, seed=order.seed, arm=arm)
+        RunSpec(folder=f"{folder_name(arm)}/{order.folder}", source=order.source, seed=order.seed, arm=arm)
         # A pair's cells run side by side, so that a change in the machine's load falls on all arms alike.
         for order in Batch.many(sources, shared).orders
         for arm in arms

@@ -29,7 +29,7 @@ class Cut(Record):
     gains_kept: float | None
 
 
-class Calibration(Record):
+class ForecastQuality(Record):
     count: int
     success_rate: float
     brier: float
@@ -42,10 +42,10 @@ class Calibration(Record):
 class Forecasts(Record):
     """`threshold` is None if none qualifies. It depends on the development runs alone."""
 
-    development: Calibration
+    development: ForecastQuality
     max_risk: float
     threshold: Cut | None
-    final: Calibration | None
+    final: ForecastQuality | None
     on_final: Cut | None
 
 
@@ -86,9 +86,9 @@ def _forecasts(histories: Sequence[History]) -> list[Forecast]:
     ]
 
 
-def _calibration(forecasts: Sequence[Forecast]) -> Calibration:
+def _calibration(forecasts: Sequence[Forecast]) -> ForecastQuality:
     rate, counts = fmean(won for _, won in forecasts), Counter(forecasts)
-    return Calibration(
+    return ForecastQuality(
         count=len(forecasts),
         success_rate=rate,
         brier=fmean((chance - won) ** 2 for chance, won in forecasts),

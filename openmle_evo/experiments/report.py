@@ -11,15 +11,15 @@ from openmle_evo.experiments import mechanisms, sampling
 from openmle_evo.experiments.cells import Axis, Cell
 from openmle_evo.experiments.design import against
 from openmle_evo.experiments.pairs import Pair, currency, effect, mean_over_tasks, task_of
-from openmle_evo.experiments.sampling import Longer, Sampling
+from openmle_evo.experiments.sampling import ExtendedCells, Sampling
 from openmle_evo.experiments.statistics import Effect, holm
 from openmle_gym.record import Record
 
 Measure = Literal["best", "ensemble", "equal_cost", "matched_sampling"]
-Outcome = Callable[[Pair, str], float]
+ArmSkill = Callable[[Pair, str], float]
 
 
-class Arm(Record):
+class ArmSummary(Record):
     """Skills are means over tasks, and costs are means over cells. `fired` is summed."""
 
     name: str
@@ -53,14 +53,14 @@ class Report(Record):
     format: int = 1
     tasks: tuple[str, ...]
     pairs: int
-    arms: tuple[Arm, ...]
+    arms: tuple[ArmSummary, ...]
     comparisons: tuple[Comparison, ...]
     sampling: tuple[Sampling, ...]
     missing: dict[str, str]
     cells: tuple[Cell, ...]
 
 
-def report(batch: Batch, pairs: Sequence[Pair], longer: Longer, missing: Mapping[str, str]) -> Report:
+def report(batch: Batch, pairs: Sequence[Pair], longer: ExtendedCells, missing: Mapping[str, str]) -> Report:
     arms = [_arm(name, batch, pairs) for name in batch.arms]
     degenerate = {arm.name for arm in arms if arm.degenerate}
     tasks = {
@@ -97,7 +97,7 @@ def report(batch: Batch, pairs: Sequence[Pair], longer: Longer, missing: Mapping
     )
 
 
-def _questions(batch: Batch, longer: Longer) -> Iterator[tuple[str, Contrast, Measure, Outcome]]:
+def _questions(batch: Batch, longer: ExtendedCells) -> Iterator[tuple[str, Contrast, Measure, ArmSkill]]:
     matched = {f"{arm} vs {baseline}": (arm, baseline) for arm, baseline in sampling.baselines(batch).items()}
     for name in batch.contrasts | matched:
         if contrast := batch.contrasts.get(name):
@@ -118,17 +118,17 @@ def _at_equal_cost(contrast: Contrast, unit: Axis, pair: Pair, arm: str) -> floa
     return pair[arm].within(unit, min(getattr(pair[other].cost, unit) for other in contrast))
 
 
-def _matched(method: str, baseline: str, longer: Longer, unit: Axis, pair: Pair, arm: str) -> float:
+def _matched(method: str, baseline: str, longer: ExtendedCells, unit: Axis, pair: Pair, arm: str) -> float:
     if arm == method:
         return sampling.challenger(pair[method], pair[baseline], longer, unit)
     return sampling.matched(pair[method], pair[baseline], longer, unit)
 
 
-def _arm(name: str, batch: Batch, pairs: Sequence[Pair]) -> Arm:
+def _arm(name: str, batch: Batch, pairs: Sequence[Pair]) -> ArmSummary:
     cells = [pair[name] for pair in pairs]
     fired = sum((Counter(cell.fired) for cell in cells), Counter[str]())
     under_test = mechanisms.under_test(batch.arms[name], batch.arms.values())
-    return Arm(
+    return ArmSummary(
         name=name,
         best=mean_over_tasks(pairs, [cell.best for cell in cells]),
         ensemble=mean_over_tasks(pairs, [cell.ensemble for cell in cells]),

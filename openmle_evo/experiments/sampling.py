@@ -13,7 +13,7 @@ FOLDER = "sampling.more"
 """Holds copies of the sampling cells, carried on until they have cost as much as the dearest method."""
 GRID = 100
 
-Longer = Mapping[str, Cell]
+ExtendedCells = Mapping[str, Cell]
 """The copies that were carried on, by folder."""
 
 
@@ -64,12 +64,12 @@ def shortfalls(batch: Batch, pairs: Sequence[Pair]) -> dict[str, int]:
     return needed
 
 
-def matched(method: Cell, sample: Cell, longer: Longer, unit: Axis, share: float = 1.0) -> float:
+def matched(method: Cell, sample: Cell, longer: ExtendedCells, unit: Axis, share: float = 1.0) -> float:
     """The skill of the best of the drafts that a share of the method's cost buys."""
     return longer.get(sample.folder, sample).within("nodes", drafts_bought(method, sample, unit, share))
 
 
-def challenger(method: Cell, sample: Cell, longer: Longer, unit: Axis) -> float:
+def challenger(method: Cell, sample: Cell, longer: ExtendedCells, unit: Axis) -> float:
     """The method's skill; or, where sampling fell short of its cost, its skill at what sampling did spend."""
     spent = longer.get(sample.folder, sample).cost
     if spent.nodes >= drafts_bought(method, sample, unit):
@@ -77,7 +77,7 @@ def challenger(method: Cell, sample: Cell, longer: Longer, unit: Axis) -> float:
     return method.within(unit, getattr(spent, unit))
 
 
-def summarise(pairs: Sequence[Pair], arm: str, baseline: str, longer: Longer, unit: Axis) -> Sampling:
+def summarise(pairs: Sequence[Pair], arm: str, baseline: str, longer: ExtendedCells, unit: Axis) -> Sampling:
     bought = [drafts_bought(pair[arm], pair[baseline], unit) for pair in pairs]
     had = [longer.get(pair[baseline].folder, pair[baseline]).cost.nodes for pair in pairs]
     # Past this share of the method's cost, some pair has no more drafts to offer.

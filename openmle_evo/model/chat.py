@@ -14,13 +14,13 @@ from openmle_evo.model.dialect import Dialect
 from openmle_evo.model.endpoint import Endpoint
 from openmle_evo.model.failure import Failure, Overflow
 from openmle_evo.model.local import LocalClient
-from openmle_evo.model.meter import Meter, Size
+from openmle_evo.model.meter import Meter, RequestSize
 from openmle_evo.model.notices import Notices
 from openmle_evo.model.prompts import Message, checksum, size
 from openmle_evo.model.replies import split_reasoning
 from openmle_evo.model.retries import ATTEMPTS, BILLED_ATTEMPTS, DOUBTFUL_ATTEMPTS, Retries
 from openmle_evo.model.settings import ModelSettings
-from openmle_evo.model.spend import Exhausted, Spend
+from openmle_evo.model.spend import CapReached, Spend
 from openmle_evo.model.throttle import Slot, Throttle
 from openmle_evo.model.window import TEMPLATE_TOKENS, Window
 from openmle_gym.errors import InfrastructureError, InputError, PermanentError
@@ -105,7 +105,7 @@ class Chat:
         """Get a reply, retrying for some seconds. A reply that stays empty comes back with `error` set.
 
         A rate limit is waited out for as long as other requests get through. Raises `Overflow` (with
-        `ample`, also for a prompt that leaves the reply little room), `Exhausted`, `PermanentError`,
+        `ample`, also for a prompt that leaves the reply little room), `CapReached`, `PermanentError`,
         `InputError` if the server refuses and has never answered, or else `InfrastructureError`.
         """
         request = _Request(messages, move, self._settings.output_limit, seed, cool, ample)
@@ -136,7 +136,7 @@ class Chat:
         return any(call.model == self._settings.name and not call.error for call in calls)
 
     async def _probe(self) -> None:
-        with suppress(TimeoutError, Exhausted, Overflow):
+        with suppress(TimeoutError, CapReached, Overflow):
             async with asyncio.timeout(CHECK_SECONDS):
                 await self._send(_Request([Message(role="user", content="Hi")], NO_MOVE, output=16))
 
@@ -151,7 +151,7 @@ class Chat:
                 self.throttle.slot() as slot,
             ):
                 body = self._dialect.body(messages, limit, request.seed % 2**31, request.cool)
-                tokens = Size(self._window.tokens(prompt), longest, limit)
+                tokens = RequestSize(self._window.tokens(prompt), longest, limit)
                 try:
                     return await self._attempt(request, body, tokens, slot)
                 except Failure as failure:
@@ -164,7 +164,9 @@ class Chat:
                     elif change:
                         self.notices.once(change)
 
-    async def _attempt(self, request: _Request, body: dict[str, object], tokens: Size, slot: Slot) -> Call:
+    async def _attempt(
+        self, request: _Request, body: dict[str, object], tokens: RequestSize, slot: Slot
+    ) -> Call:
         completion, started, error = Completion(), time.monotonic(), CANCELLED
         self._open.add(completion)
         try:

@@ -10,7 +10,7 @@ FASTEST = 3000.0
 
 
 @dataclass(frozen=True)
-class Size:
+class RequestSize:
     """Of a request, in tokens."""
 
     prompt: int
@@ -31,7 +31,9 @@ class Meter:
         """The most tokens by which the server has gone past a reply limit."""
         self._fastest = 0.0
 
-    def count(self, completion: Completion, size: Size, seconds: float, stopped: bool) -> tuple[int, int]:
+    def count(
+        self, completion: Completion, size: RequestSize, seconds: float, stopped: bool
+    ) -> tuple[int, int]:
         """Prompt and completion tokens. `stopped`: we closed a sound stream, which ends the model's work."""
         prompt = completion.usage.prompt_tokens or (size.longest_prompt if self.capped else size.prompt)
         output = completion.reported

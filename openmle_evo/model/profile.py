@@ -18,7 +18,7 @@ ROOMY = 32_000
 """The context, in tokens, that the full prompts are written for."""
 
 
-class Profile(Record):
+class PromptProfile(Record):
     templates: Templates = Templates()
     output_limit: PositiveInt | None = None
     """For a trained model: the tokens past which a reply is one that will never end."""
@@ -34,7 +34,7 @@ class Profile(Record):
         known = {sketch.fingerprint: sketch for sketch in self.sketches}
         return [known.get(one) or Sketch(fingerprint=one) for one in fingerprints]
 
-    def noting(self, use: Literal["trained_on", "chosen_on"], tasks: Sequence[Sketch]) -> "Profile":
+    def noting(self, use: Literal["trained_on", "chosen_on"], tasks: Sequence[Sketch]) -> "PromptProfile":
         """With these tasks added."""
         fingerprints = sorted({*getattr(self, use), *(task.fingerprint for task in tasks)})
         # An earlier sketch stands: a later one may have been made when the data was gone.
@@ -51,12 +51,12 @@ class Profile(Record):
         )
 
 
-def named(name: str) -> Profile:
+def named(name: str) -> PromptProfile:
     """`full`, `compact`, or the folder of a trained model."""
     if name in ("full", "compact"):
-        return Profile(templates=Templates.compact() if name == "compact" else Templates())
+        return PromptProfile(templates=Templates.compact() if name == "compact" else Templates())
     try:
-        return Profile.model_validate_json((Path(name) / FILE).read_bytes())
+        return PromptProfile.model_validate_json((Path(name) / FILE).read_bytes())
     except (OSError, ValidationError):
         raise InputError(f"Prompts are full, compact, or a folder with a sound {FILE}, not {name}.") from None
 
@@ -75,14 +75,14 @@ def origin(name: str) -> str:
     return str(path.parent.absolute()) if path.is_file() else "full" if context >= ROOMY else "compact"
 
 
-def for_model(model: ModelSettings, templates: Mapping[str, str] | None = None) -> Profile:
+def for_model(model: ModelSettings, templates: Mapping[str, str] | None = None) -> PromptProfile:
     """`templates` take the place of its own."""
     own = _own(model)
     return own.model_copy(update={"templates": own.templates.model_copy(update=templates)})
 
 
-def _own(model: ModelSettings) -> Profile:
+def _own(model: ModelSettings) -> PromptProfile:
     if model.prompts or model.weights:
         return named(model.prompts or origin(model.weights))
     # vLLM and `transformers serve` name a model after the folder that they serve it from.
-    return named(model.name) if (Path(model.name) / FILE).is_file() else Profile()
+    return named(model.name) if (Path(model.name) / FILE).is_file() else PromptProfile()

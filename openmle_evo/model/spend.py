@@ -12,7 +12,7 @@ SHORTEST_REPLY = 512
 """With fewer tokens than this for its reply, a request is not worth sending."""
 
 
-class Exhausted(Exception):
+class CapReached(Exception):
     """The token or money cap leaves no room for another call."""
 
 
@@ -59,7 +59,7 @@ class Spend:
                 self._released.clear()
                 await self._released.wait()
         if granted < min(output, SHORTEST_REPLY):
-            raise Exhausted(f"the cap leaves no room for another call to {model.name}")
+            raise CapReached(f"the cap leaves no room for another call to {model.name}")
         hold = (prompt + granted + overrun, model.dollars(prompt, granted + overrun))
         self._held.append(hold)
         try:

@@ -11,36 +11,36 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from openmle_evo.recipes.profile import WIDE, Profile
+from openmle_evo.recipes.profile import WIDE, DataProfile
 
 View = Literal["boosted", "trees", "linear", "smooth", "distances"]
 """How a family wants its columns. The last three need them scaled, and `linear` takes a sparse matrix."""
 TREES = ("boosted", "trees")
-Options = Sequence[JsonValue]
+BlockOptions = Sequence[JsonValue]
 
 
 @dataclass(frozen=True)
 class Block:
     """`options` puts the default first, and is empty where the block does not apply. False leaves it out."""
 
-    options: Callable[[Profile, View], Options]
+    options: Callable[[DataProfile, View], BlockOptions]
     code: str
-    seconds: Callable[[Profile, JsonValue], float] = lambda profile, choice: 0.0
+    seconds: Callable[[DataProfile, JsonValue], float] = lambda profile, choice: 0.0
     """For each row, of training and test alike."""
     columns: int = 0
     """How many it adds, where that is enough to matter for memory."""
 
 
-def when(condition: object, *options: JsonValue) -> Options:
+def when(condition: object, *options: JsonValue) -> BlockOptions:
     return options if condition else ()
 
 
-def _supervised(profile: Profile) -> bool:
+def _supervised(profile: DataProfile) -> bool:
     """Whether there is one target, and rows enough to cross-fit an encoding of it."""
     return profile.targets == 1 and profile.task.rows >= max(100, 10 * profile.classes)
 
 
-def _encodings(profile: Profile, view: View) -> Options:
+def _encodings(profile: DataProfile, view: View) -> BlockOptions:
     """`both` is ordinal and `mixed` is one-hot, each with the target's means for the many-valued."""
     if not _supervised(profile):
         return ("native", "ordinal") if view == "boosted" else ("one-hot",)
@@ -49,12 +49,12 @@ def _encodings(profile: Profile, view: View) -> Options:
     return ("mixed", "one-hot", "target") if view != "trees" else ("target", "mixed", "ordinal")
 
 
-def _dates(profile: Profile, view: View) -> Options:
+def _dates(profile: DataProfile, view: View) -> BlockOptions:
     plain = ("numbers", "levels")
     return when(profile.dates, *(plain[::-1] if view in ("linear", "smooth") else plain))
 
 
-def _scalings(profile: Profile, view: View) -> Options:
+def _scalings(profile: DataProfile, view: View) -> BlockOptions:
     if view in TREES:
         return ("raw",) if view == "boosted" else ("filled",)
     plain, spread = ("unskewed", "standard", "ranks"), when(profile.steps > 2, "steps", "splines")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import chain, zip_longest
 
 from openmle_evo.node import Decisions
-from openmle_evo.recipes.profile import Profile
+from openmle_evo.recipes.profile import DataProfile
 from openmle_evo.recipes.recipe import LOOKUP, complete, families
 from openmle_evo.recipes.script import size
 
@@ -51,7 +51,7 @@ OWN_FIRST = 11
 """So many of these go first; then the priors' recipes take turns with the rest."""
 
 
-def drafts(profile: Profile, starts: Sequence[Decisions]) -> list[Decisions]:
+def drafts(profile: DataProfile, starts: Sequence[Decisions]) -> list[Decisions]:
     own = list(UNSTRUCTURED if profile.unstructured else TABLES)
     if profile.texts and (models := profile.weights(image=False)):
         own.insert(2, {"family": "linear", "meanings": models[0], "penalty": 30.0})

@@ -12,10 +12,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from openmle_evo.recipes.blocks import Options, View, when
+from openmle_evo.recipes.blocks import BlockOptions, View, when
 from openmle_evo.recipes.kernel import KERNEL
 from openmle_evo.recipes.network import NETWORK
-from openmle_evo.recipes.profile import Profile
+from openmle_evo.recipes.profile import DataProfile
 
 SMALLEST_REGION = 700
 
@@ -24,7 +24,7 @@ SMALLEST_REGION = 700
 class Size:
     """What one fit has to work with."""
 
-    profile: Profile
+    profile: DataProfile
     rows: int
     seconds: float
     effort: float
@@ -42,16 +42,16 @@ class Family:
 
     title: str
     view: View
-    options: Mapping[str, Options]
-    rows: Callable[[Profile, float], float]
+    options: Mapping[str, BlockOptions]
+    rows: Callable[[DataProfile, float], float]
     sizes: Callable[[Size], Mapping[str, float]]
     code: str
     library: str = "scikit-learn"
-    extras: Callable[[Profile], dict[str, Options]] = lambda profile: {}
+    extras: Callable[[DataProfile], dict[str, BlockOptions]] = lambda profile: {}
     """Options that only some tasks have."""
 
 
-def _round_seconds(profile: Profile, rows: float) -> float:
+def _round_seconds(profile: DataProfile, rows: float) -> float:
     columns = min(profile.width, len(profile.columns) + profile.width / 4)
     return profile.classes * (2e-4 + columns * 1e-5 + rows * (4e-8 + 1.5e-9 * columns))
 
@@ -64,11 +64,11 @@ def _boosting(size: Size) -> Mapping[str, float]:
     return {"rounds": rounds, "rate": float(f"{rate:.2g}"), "splits": 3 if size.rows < 5000 else 1}
 
 
-def _tree_seconds(profile: Profile) -> float:
+def _tree_seconds(profile: DataProfile) -> float:
     return 1e-6 + 2.5e-7 * math.pow(profile.width, 0.7) + 5e-8 * profile.classes
 
 
-def _step_seconds(profile: Profile, units: int) -> float:
+def _step_seconds(profile: DataProfile, units: int) -> float:
     return 1e-6 + 1e-10 * units * (profile.inputs + units + profile.classes)
 
 
@@ -83,13 +83,13 @@ def _network(size: Size) -> Mapping[str, float]:
     return {"epochs": epochs, "networks": networks, "batch": batch}
 
 
-def _region_seconds(profile: Profile, rows: float, region: float, kernels: int = 5) -> float:
+def _region_seconds(profile: DataProfile, rows: float, region: float, kernels: int = 5) -> float:
     """To solve each region, which holds about half as many rows of its own, and to predict from it."""
     pair = kernels * (3e-9 + 4e-11 * profile.inputs)
     return region * (2 * rows * (pair + 6e-12 * region) + profile.asked * pair)
 
 
-def _kernel_rows(profile: Profile, seconds: float) -> float:
+def _kernel_rows(profile: DataProfile, seconds: float) -> float:
     fixed = _region_seconds(profile, 0, SMALLEST_REGION)
     each = _region_seconds(profile, 1, SMALLEST_REGION) - fixed
     each += 5e-9 * profile.inputs * profile.classes

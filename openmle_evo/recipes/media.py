@@ -2,35 +2,35 @@
 
 from pydantic import JsonValue
 
-from openmle_evo.recipes.blocks import Block, Options, View, when
-from openmle_evo.recipes.profile import Profile
+from openmle_evo.recipes.blocks import Block, BlockOptions, View, when
+from openmle_evo.recipes.profile import DataProfile
 
 
-def _words(profile: Profile, view: View) -> Options:
+def _words(profile: DataProfile, view: View) -> BlockOptions:
     dense = ("scores", "scores and odds", "topics", "scores and topics")
     return ("sparse", False) if view == "linear" else (*dense, False)
 
 
-def _pretrained(profile: Profile, image: bool, seconds: float) -> Options:
+def _pretrained(profile: DataProfile, image: bool, seconds: float) -> BlockOptions:
     """The models at hand, unless the test rows alone would use up the time."""
     rows = profile.task.test_rows + min(profile.task.rows, 500)
     return when(rows * seconds / _speed(profile) < profile.limits.seconds / 2, *profile.weights(image))
 
 
-def _meanings(profile: Profile, view: View) -> Options:
+def _meanings(profile: DataProfile, view: View) -> BlockOptions:
     models = _pretrained(profile, False, 0.01)
     return when(profile.texts and models, False, *models)
 
 
-def _speed(profile: Profile) -> int:
+def _speed(profile: DataProfile) -> int:
     return 30 if profile.environment.gpus else profile.environment.cores
 
 
-def _image_seconds(profile: Profile, choice: JsonValue) -> float:
+def _image_seconds(profile: DataProfile, choice: JsonValue) -> float:
     return len(profile.images) * (1e-3 if choice in ("pixels", "edges") else 0.02 / _speed(profile) + 1e-3)
 
 
-def _word_seconds(profile: Profile) -> float:
+def _word_seconds(profile: DataProfile) -> float:
     return 4e-5 + 2e-6 * profile.classes * profile.targets
 
 

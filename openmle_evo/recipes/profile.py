@@ -16,7 +16,7 @@ WIDE = 1000
 
 
 @dataclass(frozen=True)
-class Profile:
+class DataProfile:
     task: Task
     environment: Environment
     limits: Limits

@@ -9,9 +9,9 @@ from pydantic import JsonValue
 
 from openmle_evo.context import Context, Parent, Traits
 from openmle_evo.node import Decisions, Node, Operator, Program
-from openmle_evo.recipes.blocks import Options
+from openmle_evo.recipes.blocks import BlockOptions
 from openmle_evo.recipes.drafts import drafts
-from openmle_evo.recipes.profile import Profile
+from openmle_evo.recipes.profile import DataProfile
 from openmle_evo.recipes.recipe import BLOCKS, EFFORTS, complete, families, options
 from openmle_evo.recipes.script import render
 
@@ -43,7 +43,7 @@ class Recipes:
         return all(parent.proposer == self.name and parent.decisions is not None for parent in parents)
 
     async def propose(self, context: Context) -> Program:
-        profile = Profile.of(context.brief)
+        profile = DataProfile.of(context.brief)
         if not profile.has("numpy", "pandas") or not families(profile):
             return Program(code="", plan="The recipes need numpy, pandas and scikit-learn in the sandbox.")
         if profile.unread:
@@ -71,13 +71,13 @@ class Recipes:
         return Program(code="", plan="Every recipe that this move led to was tried already.")
 
 
-def _draft(profile: Profile, first: list[Decisions], count: int, random: Random) -> Iterator[Decisions]:
+def _draft(profile: DataProfile, first: list[Decisions], count: int, random: Random) -> Iterator[Decisions]:
     yield from first[count : count + 1]
     while True:
         yield _change(profile, random.choice(first), 5, random)
 
 
-def _improve(profile: Profile, parent: Decisions, random: Random) -> Iterator[Decisions]:
+def _improve(profile: DataProfile, parent: Decisions, random: Random) -> Iterator[Decisions]:
     while True:
         if random.random() < 0.1:
             yield _features(parent) | {"family": random.choice(families(profile))}
@@ -85,7 +85,7 @@ def _improve(profile: Profile, parent: Decisions, random: Random) -> Iterator[De
             yield _change(profile, parent, random.choice([1, 2, 2, 3]), random)
 
 
-def _cross(profile: Profile, parents: list[Decisions], random: Random) -> Iterator[Decisions]:
+def _cross(profile: DataProfile, parents: list[Decisions], random: Random) -> Iterator[Decisions]:
     """One parent's model, with each other decision from either. Where those run out, one more is changed."""
     for attempt in range(DRAWS):
         model, other = random.sample(parents, 2)
@@ -94,7 +94,7 @@ def _cross(profile: Profile, parents: list[Decisions], random: Random) -> Iterat
         yield _change(profile, complete(profile, child), attempt // 5, random)
 
 
-def _debug(profile: Profile, recipe: Decisions, parent: Parent) -> Iterator[Decisions]:
+def _debug(profile: DataProfile, recipe: Decisions, parent: Parent) -> Iterator[Decisions]:
     """Answer the error if it is a known one; then try the plainest features; then other models."""
     if parent.node.status in ("timeout", "out_of_memory"):
         effort = float(str(recipe.get("effort", 1)))
@@ -121,7 +121,7 @@ def _features(recipe: Decisions) -> Decisions:
     return {name: value for name, value in recipe.items() if name in shared}
 
 
-def _change(profile: Profile, recipe: Decisions, count: int, random: Random) -> Decisions:
+def _change(profile: DataProfile, recipe: Decisions, count: int, random: Random) -> Decisions:
     open_ = {name: values for name, values in options(profile, str(recipe["family"])).items() if values[1:]}
     open_.pop("seed", None)
     names = dict.fromkeys(
@@ -135,7 +135,7 @@ def _change(profile: Profile, recipe: Decisions, count: int, random: Random) -> 
     return changed
 
 
-def _neighbour(values: Options, current: JsonValue, random: Random) -> JsonValue:
+def _neighbour(values: BlockOptions, current: JsonValue, random: Random) -> JsonValue:
     """Another option: for a number, one at most two places away."""
     numbers = sorted(value for value in values if isinstance(value, int | float))
     if isinstance(current, int | float) and len(numbers) == len(values):
@@ -144,7 +144,7 @@ def _neighbour(values: Options, current: JsonValue, random: Random) -> JsonValue
     return random.choice([value for value in values if value != current])
 
 
-def _plan(profile: Profile, recipe: Decisions, parents: list[Decisions]) -> str:
+def _plan(profile: DataProfile, recipe: Decisions, parents: list[Decisions]) -> str:
     """The family, and how the recipe differs from a parent of that family or else from the defaults."""
     family = recipe["family"]
     base = next((p for p in parents if p["family"] == family), complete(profile, {"family": family}))

@@ -3,11 +3,11 @@
 from pydantic import JsonValue
 
 from openmle_evo.node import Decisions
-from openmle_evo.recipes.blocks import ENCODERS, FEATURES, Options, when
+from openmle_evo.recipes.blocks import ENCODERS, FEATURES, BlockOptions, when
 from openmle_evo.recipes.families import FAMILIES
 from openmle_evo.recipes.labels import TUNABLE, TUNED
 from openmle_evo.recipes.media import MEDIA
-from openmle_evo.recipes.profile import Profile
+from openmle_evo.recipes.profile import DataProfile
 
 LOOKUP = "lookup"
 BLOCKS = FEATURES | MEDIA | ENCODERS
@@ -15,13 +15,13 @@ EFFORTS = (1, 0.02, 0.1, 0.25, 0.5, 2, 4)
 """Scales the model and the time that it is sized for. Sizes follow from it, so a recipe suits any table."""
 
 
-def families(profile: Profile) -> list[str]:
+def families(profile: DataProfile) -> list[str]:
     if profile.task.kind == "string":
         return [LOOKUP]
     return [name for name, family in FAMILIES.items() if profile.has(family.library, "scikit-learn")]
 
 
-def options(profile: Profile, family: str) -> dict[str, Options]:
+def options(profile: DataProfile, family: str) -> dict[str, BlockOptions]:
     """Each decision that is open to this family on this task, with its default first."""
     if family == LOOKUP:
         return {"copy_above": (0.3, 0.02, 0.9)}
@@ -30,7 +30,7 @@ def options(profile: Profile, family: str) -> dict[str, Options]:
     return {name: values for name, values in every.items() if values} | {"effort": EFFORTS, "seed": range(10)}
 
 
-def _for_metric(profile: Profile) -> dict[str, Options]:
+def _for_metric(profile: DataProfile) -> dict[str, BlockOptions]:
     task = profile.task
     if profile.regression:
         return {"target": ("log",) if task.metric == "rmsle" else ("plain", "log", "sqrt")}
@@ -40,11 +40,13 @@ def _for_metric(profile: Profile) -> dict[str, Options]:
         return {"threshold": (*when(task.metric in TUNABLE, TUNED), 0.5, 0.1, 0.2, 0.3, 0.4)}
     if task.metric in ("accuracy", "f1_micro"):
         return {}
-    balance: dict[str, Options] = {"balance": (*when(task.metric in TUNABLE, TUNED), 0.5, 0, 0.25, 0.75, 1)}
+    balance: dict[str, BlockOptions] = {
+        "balance": (*when(task.metric in TUNABLE, TUNED), 0.5, 0, 0.25, 0.75, 1)
+    }
     return balance | {"ordered": (True, False)} if task.metric == "qwk" else balance
 
 
-def complete(profile: Profile, wanted: Decisions) -> Decisions:
+def complete(profile: DataProfile, wanted: Decisions) -> Decisions:
     """A whole recipe: what was wanted where this task allows it, and defaults for the rest."""
     allowed = families(profile)
     family = str(wanted["family"]) if wanted.get("family") in allowed else allowed[0]
@@ -52,12 +54,12 @@ def complete(profile: Profile, wanted: Decisions) -> Decisions:
     return {"family": family, **chosen}
 
 
-def unusual(profile: Profile, recipe: Decisions) -> Decisions:
+def unusual(profile: DataProfile, recipe: Decisions) -> Decisions:
     """The family, and the decisions that depart from this task's defaults: what may carry over to another."""
     usual = complete(profile, {"family": recipe["family"]})
     kept = {name: value for name, value in recipe.items() if value != usual.get(name)}
     return {"family": recipe["family"]} | {n: v for n, v in kept.items() if n not in ("effort", "seed")}
 
 
-def _pick(values: Options, wanted: JsonValue) -> JsonValue:
+def _pick(values: BlockOptions, wanted: JsonValue) -> JsonValue:
     return next((value for value in values if value == wanted), values[0])

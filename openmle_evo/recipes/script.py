@@ -14,7 +14,7 @@ from openmle_evo.recipes import frame
 from openmle_evo.recipes.blocks import ENCODERS, TREES
 from openmle_evo.recipes.families import FAMILIES, Size
 from openmle_evo.recipes.labels import LABELS, TUNED
-from openmle_evo.recipes.profile import FEW, Profile
+from openmle_evo.recipes.profile import FEW, DataProfile
 from openmle_evo.recipes.recipe import BLOCKS, LOOKUP
 
 LISTED = 40
@@ -62,7 +62,7 @@ def _fill(source: str, values: dict[str, Any]) -> str:
     return _template(source).render(values).removeprefix("\n").rstrip(" \n")
 
 
-def size(profile: Profile, decisions: Decisions) -> Size:
+def size(profile: DataProfile, decisions: Decisions) -> Size:
     """The rows and seconds for one fit. Models shrink first; rows are given up only to keep the limits."""
     choices: dict[str, Any] = decisions
     family, effort, limit = FAMILIES[choices["family"]], choices["effort"], profile.limits.seconds
@@ -86,7 +86,7 @@ def size(profile: Profile, decisions: Decisions) -> Size:
     return Size(profile, min(rows, profile.task.rows), seconds / profile.targets, effort, choices)
 
 
-def render(profile: Profile, decisions: Decisions) -> str:
+def render(profile: DataProfile, decisions: Decisions) -> str:
     """`decisions` must be complete for this profile."""
     values = {"profile": profile, "task": profile.task, "decisions": decisions}
     if decisions["family"] == LOOKUP:
@@ -98,7 +98,7 @@ def render(profile: Profile, decisions: Decisions) -> str:
     )
 
 
-def _learner(profile: Profile, decisions: Decisions, values: dict[str, Any]) -> str:
+def _learner(profile: DataProfile, decisions: Decisions, values: dict[str, Any]) -> str:
     task, family, room = profile.task, FAMILIES[str(decisions["family"])], size(profile, decisions)
     lists = {
         "NUMBERS": profile.numbers,

@@ -18,10 +18,10 @@ from openmle_evo.model.chat import Chat
 from openmle_evo.model.failure import Overflow
 from openmle_evo.model.prompts import Message, fenced
 from openmle_evo.model.settings import ModelSettings
-from openmle_evo.model.spend import Exhausted, Spend
+from openmle_evo.model.spend import CapReached, Spend
 from openmle_evo.tuning import harness, wording
-from openmle_evo.tuning.harness import Edit, SettingEdit
-from openmle_evo.tuning.screen import Opening
+from openmle_evo.tuning.harness import HarnessEdit, SettingEdit
+from openmle_evo.tuning.screen import EditRequest
 from openmle_gym.config import explain
 from openmle_gym.errors import InfrastructureError, InputError, PermanentError
 
@@ -32,15 +32,15 @@ DRAWS = 50
 class Proposal:
     """With no edits, `fault` says why."""
 
-    edits: tuple[Edit, ...] = ()
+    edits: tuple[HarnessEdit, ...] = ()
     fault: str = ""
     tokens: int = 0
 
 
-Editor = Callable[[Opening], Proposal]
+Editor = Callable[[EditRequest], Proposal]
 
 
-def at_random(opening: Opening) -> Proposal:
+def at_random(opening: EditRequest) -> Proposal:
     ledger, random = opening.ledger, _random(opening)
     knobs = harness.knobs(ledger.harness, ledger.plan.settings)
     wanted = [name for name, knob in knobs.items() if knob.component == opening.component]
@@ -63,14 +63,14 @@ class ByModel:
     model: ModelSettings
     started: float = field(default_factory=time.monotonic)
 
-    def __call__(self, opening: Opening) -> Proposal:
+    def __call__(self, opening: EditRequest) -> Proposal:
         plan = opening.ledger.plan
         spend = Spend(**plan.settings.caps(plan.shares))
         try:
             call = asyncio.run(self._ask(opening, spend))
         except Overflow as overflow:
             return Proposal(fault=f"the request for it was too long for {self.model.name}: {overflow}")
-        except Exhausted:
+        except CapReached:
             fault = "its share of the cap leaves no room to ask for edits"
             return Proposal(fault=fault, tokens=spend.tokens)
         try:
@@ -80,7 +80,7 @@ class ByModel:
         except ValueError as fault:
             return Proposal(fault=f"the reply held no usable edits: {fault}", tokens=spend.tokens)
 
-    async def _ask(self, opening: Opening, spend: Spend) -> Call:
+    async def _ask(self, opening: EditRequest, spend: Spend) -> Call:
         chat = Chat(self.model, _Unlogged(), spend)
         try:
             await chat.check()
@@ -100,7 +100,7 @@ class ByModel:
             await chat.close()
 
 
-def prompt(opening: Opening) -> str:
+def prompt(opening: EditRequest) -> str:
     ledger, settings = opening.ledger, opening.ledger.plan.settings
     environment = Environment(undefined=StrictUndefined, trim_blocks=True)
     environment.filters["fenced"] = fenced
@@ -115,7 +115,7 @@ def prompt(opening: Opening) -> str:
     )
 
 
-def parse(reply: str) -> tuple[Edit, ...]:
+def parse(reply: str) -> tuple[HarnessEdit, ...]:
     """The last JSON list of objects in the reply."""
     found, at = None, 0
     while (at := reply.find("[", at)) >= 0:
@@ -129,12 +129,12 @@ def parse(reply: str) -> tuple[Edit, ...]:
         raise ValueError("it has no JSON list of them")
     try:
         # Through JSON again, which refuses half a surrogate pair: the ledger could not hold one.
-        return TypeAdapter(tuple[Edit, ...]).validate_json(json.dumps(found))
+        return TypeAdapter(tuple[HarnessEdit, ...]).validate_json(json.dumps(found))
     except ValidationError as error:
         raise ValueError(explain(error).rstrip(".")) from None
 
 
-def _random(opening: Opening) -> Random:
+def _random(opening: EditRequest) -> Random:
     return Random(f"{opening.ledger.plan.settings.seed} {opening.round} {opening.slot}")
 
 

@@ -16,7 +16,7 @@ from openmle_gym.record import Record
 Value = StrictBool | StrictInt | Annotated[StrictFloat, Field(allow_inf_nan=False)]
 
 
-class Knob(NamedTuple):
+class HarnessSetting(NamedTuple):
     """`values` are what random edits draw from. `absent` is its value once its component is deleted."""
 
     component: str
@@ -28,23 +28,39 @@ class Knob(NamedTuple):
 
 
 KNOBS = {
-    "drafts": Knob("drafting", "drafts before any other move", (3, 5, 8, 12, 16)),
-    "fresh_drafts": Knob("drafting", "share of later moves that are drafts", (0.0, 0.1, 0.25, 0.5), 0.0),
-    "selection_temperature": Knob("selection", "low favours the best parents", (0.1, 0.25, 0.5, 1.0)),
-    "gain_weight": Knob("selection", "favours parents that gained on theirs", (0.0, 0.4, 1.0), 0.0),
-    "novelty_weight": Knob("selection", "favours parents of little-tried methods", (0.0, 0.25, 1.0), 0.0),
-    "crossover": Knob("crossover", "whether pairs of programs are crossed", absent=False),
-    "crossover_share": Knob("crossover", "its share, against Improve", (0.2, 0.5, 0.8), needs="crossover"),
-    "distance_weight": Knob("crossover", "favours unlike parents", (0.0, 0.5, 1.5), needs="crossover"),
-    "recall": Knob("memory", "whether prompts recall other attempts", absent=False),
-    "cards": Knob("memory", "related attempts shown, of each kind", (1, 2, 3, 4), needs="recall"),
-    "board": Knob("memory", "whether prompts sum up the whole search", needs="recall"),
-    "bandit": Knob("bandit", "whether proposers get moves by gain for cost", absent=False),
-    "tuning": Knob("tuner", "whether hyperparameters are nudged, for no tokens", absent=False),
-    "tuner_share": Knob("tuner", "the most nodes that this may take", (0.1, 0.2, 0.4), needs="tuning"),
-    "early_stop": Knob("racing", "whether candidates far behind skip their later folds", absent=False),
-    "stop_margin": Knob("racing", "how far, in standard errors", (0.5, 1.0, 1.5, 2.5), needs="early_stop"),
-    "priors": Knob("priors", "whether other tasks' lessons are used", absent=False),
+    "drafts": HarnessSetting("drafting", "drafts before any other move", (3, 5, 8, 12, 16)),
+    "fresh_drafts": HarnessSetting(
+        "drafting", "share of later moves that are drafts", (0.0, 0.1, 0.25, 0.5), 0.0
+    ),
+    "selection_temperature": HarnessSetting(
+        "selection", "low favours the best parents", (0.1, 0.25, 0.5, 1.0)
+    ),
+    "gain_weight": HarnessSetting("selection", "favours parents that gained on theirs", (0.0, 0.4, 1.0), 0.0),
+    "novelty_weight": HarnessSetting(
+        "selection", "favours parents of little-tried methods", (0.0, 0.25, 1.0), 0.0
+    ),
+    "crossover": HarnessSetting("crossover", "whether pairs of programs are crossed", absent=False),
+    "crossover_share": HarnessSetting(
+        "crossover", "its share, against Improve", (0.2, 0.5, 0.8), needs="crossover"
+    ),
+    "distance_weight": HarnessSetting(
+        "crossover", "favours unlike parents", (0.0, 0.5, 1.5), needs="crossover"
+    ),
+    "recall": HarnessSetting("memory", "whether prompts recall other attempts", absent=False),
+    "cards": HarnessSetting("memory", "related attempts shown, of each kind", (1, 2, 3, 4), needs="recall"),
+    "board": HarnessSetting("memory", "whether prompts sum up the whole search", needs="recall"),
+    "bandit": HarnessSetting("bandit", "whether proposers get moves by gain for cost", absent=False),
+    "tuning": HarnessSetting("tuner", "whether hyperparameters are nudged, for no tokens", absent=False),
+    "tuner_share": HarnessSetting(
+        "tuner", "the most nodes that this may take", (0.1, 0.2, 0.4), needs="tuning"
+    ),
+    "early_stop": HarnessSetting(
+        "racing", "whether candidates far behind skip their later folds", absent=False
+    ),
+    "stop_margin": HarnessSetting(
+        "racing", "how far, in standard errors", (0.5, 1.0, 1.5, 2.5), needs="early_stop"
+    ),
+    "priors": HarnessSetting("priors", "whether other tasks' lessons are used", absent=False),
 }
 EVO_ONLY = ("fresh_drafts", "selection", "crossover")
 STRUCTURES = ("crossover", "recall", "tuning", "priors")
@@ -93,7 +109,7 @@ class Deletion(Record):
         return f"delete {self.component}"
 
 
-Edit = Annotated[SettingEdit | TemplateEdit | Deletion, Field(discriminator="kind")]
+HarnessEdit = Annotated[SettingEdit | TemplateEdit | Deletion, Field(discriminator="kind")]
 
 
 def starting(settings: Settings) -> Policy:
@@ -105,7 +121,7 @@ def starting(settings: Settings) -> Policy:
     return Policy(**settings.model_dump(include=set(Policy.model_fields)) | {"templates": templates})
 
 
-def knobs(harness: Policy, settings: Settings) -> dict[str, Knob]:
+def knobs(harness: Policy, settings: Settings) -> dict[str, HarnessSetting]:
     """Those that make a difference to searches with this harness and these proposers."""
     idle = set() if settings.strategy == "evo" else {*EVO_ONLY}
     idle |= set() if settings.language_models else {"memory"}
@@ -130,7 +146,7 @@ def prompts(harness: Policy, settings: Settings) -> list[str]:
     return [name for name in in_use if name in harness.templates and settings.language_models]
 
 
-def apply(edit: Edit, harness: Policy, start: Policy, settings: Settings) -> Policy:
+def apply(edit: HarnessEdit, harness: Policy, start: Policy, settings: Settings) -> Policy:
     """Raises `InputError` for an edit that is not allowed, or that does nothing."""
     live, templates = knobs(harness, settings), dict(harness.templates)
     changes: dict[str, object] = {}

@@ -10,7 +10,7 @@ from openmle_evo.experiments.statistics import FEWEST, Effect
 from openmle_evo.policy import Policy
 from openmle_evo.settings import Settings
 from openmle_evo.tuning import gates
-from openmle_evo.tuning.harness import Edit
+from openmle_evo.tuning.harness import HarnessEdit
 from openmle_gym.record import Record
 from openmle_gym.source import Source
 
@@ -18,7 +18,7 @@ START = "start"
 SLOTS = ("a", "b")
 
 
-class Plan(Record):
+class TuningPlan(Record):
     evolve: tuple[Source, ...]
     holdout: tuple[Source, ...]
     settings: Settings
@@ -29,7 +29,7 @@ class Plan(Record):
     shares: PositiveInt = 1
     """Each search, and each request for edits, gets one of so many equal shares of the caps."""
 
-    def sharing(self) -> "Plan":
+    def sharing(self) -> "TuningPlan":
         """With a share for all that the tuning can come to run and ask."""
         seeds, candidates = self.settings.seeds, len(SLOTS) * self.rounds
         searches = (self.repeats + candidates) * len(self.evolve) * seeds
@@ -37,7 +37,7 @@ class Plan(Record):
         return self.model_copy(update={"shares": searches + held_out + candidates})
 
 
-class Score(Record):
+class HarnessScore(Record):
     """A harness on some tasks, with a skill and a cost for each run."""
 
     skills: tuple[float, ...]
@@ -54,19 +54,19 @@ class Score(Record):
         return fmean(self.costs)
 
 
-class Candidate(Record):
+class HarnessTrial(Record):
     """`gain` and `growth` are against the incumbent of its round."""
 
     round: int
     slot: str
     purpose: Literal["free", "explore", "prune"] = "free"
-    edits: tuple[Edit, ...] = ()
+    edits: tuple[HarnessEdit, ...] = ()
     tokens: int = 0
     """Spent on proposing it."""
     verdict: Literal["pending", "screened", "refused", "outscored", "accepted"] = "pending"
     reason: str = ""
     harness: Policy | None = None
-    score: Score | None = None
+    score: HarnessScore | None = None
     gain: float | None = None
     growth: float | None = None
 
@@ -82,28 +82,28 @@ class Candidate(Record):
 class Holdout(Record):
     """Where the starting harness was kept there is nothing to compare, and `start` is all there is."""
 
-    start: Score
-    tuned: Score | None = None
+    start: HarnessScore
+    tuned: HarnessScore | None = None
     effect: Effect | None = None
 
 
-class Ledger(Record):
+class TuningRecord(Record):
     format: Literal[1] = 1
-    plan: Plan
+    plan: TuningPlan
     start: Policy
     fingerprints: tuple[str, ...] = ()
-    repeats: tuple[Score, ...] = ()
-    candidates: tuple[Candidate, ...] = ()
+    repeats: tuple[HarnessScore, ...] = ()
+    candidates: tuple[HarnessTrial, ...] = ()
     holdout: Holdout | None = None
 
     @property
-    def baseline(self) -> Score:
+    def baseline(self) -> HarnessScore:
         """The starting harness, averaged over its repeats."""
 
         def means(rows: Sequence[Sequence[float]]) -> tuple[float, ...]:
             return tuple(map(fmean, zip(*rows, strict=True)))
 
-        return Score(
+        return HarnessScore(
             skills=means([repeat.skills for repeat in self.repeats]),
             costs=means([repeat.costs for repeat in self.repeats]),
             failures=self.repeats[0].failures,
@@ -118,7 +118,7 @@ class Ledger(Record):
         return gates.tolerance([repeat.costs for repeat in self.repeats]) / (self.baseline.cost or 1)
 
     @property
-    def accepted(self) -> list[Candidate]:
+    def accepted(self) -> list[HarnessTrial]:
         return [candidate for candidate in self.candidates if candidate.verdict == "accepted"]
 
     @property
@@ -126,7 +126,7 @@ class Ledger(Record):
         """The incumbent."""
         return next((one.harness for one in reversed(self.accepted) if one.harness), self.start)
 
-    def standings(self, rounds: int) -> list[Score]:
+    def standings(self, rounds: int) -> list[HarnessScore]:
         """The incumbent's score at the start, and after each of so many rounds."""
         won = {candidate.round: candidate.score for candidate in self.accepted}
         scores = [self.baseline]
@@ -134,7 +134,7 @@ class Ledger(Record):
             scores.append(won.get(round) or scores[-1])
         return scores
 
-    def recording(self, *candidates: Candidate) -> "Ledger":
+    def recording(self, *candidates: HarnessTrial) -> "TuningRecord":
         """With these added, or in place of their earlier states."""
         latest = {candidate.name: candidate for candidate in (*self.candidates, *candidates)}
         return self.model_copy(update={"candidates": tuple(latest.values())})

@@ -7,23 +7,25 @@ from openmle_evo.policy import Policy
 from openmle_evo.tuning import gates, harness
 from openmle_evo.tuning.editors import Editor, Proposal
 from openmle_evo.tuning.harness import STRUCTURES, Deletion
-from openmle_evo.tuning.ledger import SLOTS, Candidate, Ledger, Score
-from openmle_evo.tuning.screen import Opening
+from openmle_evo.tuning.ledger import SLOTS, HarnessScore, HarnessTrial, TuningRecord
+from openmle_evo.tuning.screen import EditRequest
 from openmle_gym.errors import InputError
 from openmle_gym.task import Task
 
 PRUNE_AFTER = 4
 
-Measure = Callable[[str, Mapping[str, Policy]], Mapping[str, Score]]
+ScoreHarnesses = Callable[[str, Mapping[str, Policy]], Mapping[str, HarnessScore]]
 """Scores harnesses by name, as a stage of this name. Asked again after a kill, it keeps what it has done."""
 
 
-def evolve(ledger: Ledger, tasks: Sequence[Task], editor: Editor, measure: Measure) -> Iterator[Ledger]:
+def evolve(
+    ledger: TuningRecord, tasks: Sequence[Task], editor: Editor, measure: ScoreHarnesses
+) -> Iterator[TuningRecord]:
     """From a calibrated ledger in any state, each further state up to the last round's end."""
     for round in range(1, ledger.plan.rounds + 1):
         for slot in SLOTS:
             if all((one.round, one.slot) != (round, slot) for one in ledger.candidates):
-                ledger = ledger.recording(_propose(Opening(ledger, tasks, round, slot), editor))
+                ledger = ledger.recording(_propose(EditRequest(ledger, tasks, round, slot), editor))
                 yield ledger
         pending = [one for one in ledger.candidates if (one.round, one.verdict) == (round, "pending")]
         if pending:
@@ -33,7 +35,7 @@ def evolve(ledger: Ledger, tasks: Sequence[Task], editor: Editor, measure: Measu
             yield ledger
 
 
-def _propose(opening: Opening, editor: Editor) -> Candidate:
+def _propose(opening: EditRequest, editor: Editor) -> HarnessTrial:
     """The first slot is always the editor's own. The last explores after a stall, and else may prune."""
     purpose, proposal = "free", None
     if opening.slot == SLOTS[-1]:
@@ -49,10 +51,10 @@ def _propose(opening: Opening, editor: Editor) -> Candidate:
         except InputError as fault:
             outcome["reason"] = str(fault)
     place = {"round": opening.round, "slot": opening.slot, "purpose": purpose}
-    return Candidate.model_validate(place | outcome | {"edits": proposal.edits, "tokens": proposal.tokens})
+    return HarnessTrial.model_validate(place | outcome | {"edits": proposal.edits, "tokens": proposal.tokens})
 
 
-def _unexplored(opening: Opening) -> str | None:
+def _unexplored(opening: EditRequest) -> str | None:
     ledger, settings = opening.ledger, opening.ledger.plan.settings
     if not gates.stalled([score.skill for score in ledger.standings(opening.round - 1)], ledger.tolerance):
         return None
@@ -63,7 +65,7 @@ def _unexplored(opening: Opening) -> str | None:
     return left[opening.round % len(left)] if left else None
 
 
-def _deletion(opening: Opening) -> Deletion | None:
+def _deletion(opening: EditRequest) -> Deletion | None:
     """Of a component that was measured, and has shown no gain in the last rounds. Each is proposed once."""
     measured = [one for one in opening.ledger.candidates if one.score]
     since = opening.round - PRUNE_AFTER
@@ -81,7 +83,7 @@ def _deletion(opening: Opening) -> Deletion | None:
     return None
 
 
-def _judge(candidate: Candidate, score: Score, ledger: Ledger) -> Candidate:
+def _judge(candidate: HarnessTrial, score: HarnessScore, ledger: TuningRecord) -> HarnessTrial:
     standings, noise = ledger.standings(candidate.round), ledger.tolerance
     best, gain = max(one.skill for one in standings), score.skill - standings[-1].skill
     growth = gates.growth(score.cost, standings[-1].cost, ledger.cost_tolerance)
@@ -102,14 +104,14 @@ def _judge(candidate: Candidate, score: Score, ledger: Ledger) -> Candidate:
     return candidate.model_copy(update=found)
 
 
-def _novelty(candidate: Candidate, ledger: Ledger) -> int:
+def _novelty(candidate: HarnessTrial, ledger: TuningRecord) -> int:
     """How many structures it switches on that no incumbent has had."""
     past = [ledger.start, *(one.harness for one in ledger.accepted)]
     new = (name for name in STRUCTURES if not any(getattr(harness, name) for harness in past))
     return sum(getattr(candidate.harness, name) for name in new)
 
 
-def _one_winner(judged: Sequence[Candidate]) -> list[Candidate]:
+def _one_winner(judged: Sequence[HarnessTrial]) -> list[HarnessTrial]:
     passed = [one for one in judged if one.verdict == "accepted"]
     winner = max(passed, key=lambda one: one.gain or 0, default=None)
     return [

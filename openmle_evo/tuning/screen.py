@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 from openmle_evo.policy import Policy
 from openmle_evo.tuning import gates, harness, wording
-from openmle_evo.tuning.harness import Edit, TemplateEdit
-from openmle_evo.tuning.ledger import START, Ledger
+from openmle_evo.tuning.harness import HarnessEdit, TemplateEdit
+from openmle_evo.tuning.ledger import START, TuningRecord
 from openmle_gym.errors import InputError
 from openmle_gym.task import Task
 
 
 @dataclass(frozen=True)
-class Opening:
+class EditRequest:
     """What a candidate is asked to be. `tasks` are those evolved on; `component` is one it must touch."""
 
-    ledger: Ledger
+    ledger: TuningRecord
     tasks: Sequence[Task]
     round: int
     slot: str
@@ -25,7 +25,7 @@ class Opening:
     def budget(self) -> int:
         return gates.edit_budget(self.round, self.ledger.plan.rounds)
 
-    def screen(self, edits: Sequence[Edit]) -> Policy:
+    def screen(self, edits: Sequence[HarnessEdit]) -> Policy:
         """Raises `InputError` with the reason."""
         ledger, edited = self.ledger, self.ledger.harness
         if not 0 < len(edits) <= self.budget:

@@ -14,7 +14,7 @@ from openmle_evo.journal import Journal
 from openmle_evo.node import FAILURES
 from openmle_evo.policy import Policy
 from openmle_evo.settings import Settings
-from openmle_evo.tuning.ledger import START, Holdout, Plan, Score
+from openmle_evo.tuning.ledger import START, HarnessScore, Holdout, TuningPlan
 from openmle_gym.errors import InfrastructureError
 from openmle_gym.source import Source
 
@@ -29,15 +29,15 @@ def resolved(settings: Settings, sources: Sequence[Source]) -> Settings:
 
 
 @dataclass(frozen=True)
-class Trials:
-    plan: Plan
+class HarnessScorer:
+    plan: TuningPlan
     out: Path
 
-    def calibrate(self, start: Policy) -> tuple[Score, ...]:
+    def calibrate(self, start: Policy) -> tuple[HarnessScore, ...]:
         arms = {f"{START}-{n + 1}": self._arm(start, repeat=n) for n in range(self.plan.repeats)}
         return tuple(self._run("calibration", self.plan.evolve, arms)[0].values())
 
-    def measure(self, stage: str, harnesses: Mapping[str, Policy]) -> dict[str, Score]:
+    def measure(self, stage: str, harnesses: Mapping[str, Policy]) -> dict[str, HarnessScore]:
         arms = {name: self._arm(harness) for name, harness in harnesses.items()}
         return self._run(stage, self.plan.evolve, arms)[0]
 
@@ -60,7 +60,7 @@ class Trials:
 
     def _run(
         self, stage: str, sources: Sequence[Source], arms: Mapping[str, Settings]
-    ) -> tuple[dict[str, Score], list[pairs.Pair]]:
+    ) -> tuple[dict[str, HarnessScore], list[pairs.Pair]]:
         batch, folder = design(sources, arms), self.out / RUNS / stage
         batch = batch.model_copy(update={"shares": self.plan.shares})
         runner.run(batch, folder)
@@ -71,7 +71,7 @@ class Trials:
             )
         complete, unit = pairs.complete(found, arms), pairs.currency(arms.values())
         scores = {
-            arm: Score(
+            arm: HarnessScore(
                 skills=tuple(pair[arm].ensemble for pair in complete),
                 costs=tuple(getattr(pair[arm].cost, unit) for pair in complete),
                 failures=_failures([folder / pair[arm].folder for pair in complete]),

@@ -16,9 +16,9 @@ from openmle_evo.likeness import share_data
 from openmle_evo.settings import Compute
 from openmle_evo.tuning import harness
 from openmle_evo.tuning.editors import ByModel, at_random
-from openmle_evo.tuning.ledger import Ledger, Plan
+from openmle_evo.tuning.ledger import TuningPlan, TuningRecord
 from openmle_evo.tuning.rounds import evolve
-from openmle_evo.tuning.trials import Trials
+from openmle_evo.tuning.trials import HarnessScorer
 from openmle_gym import atomic
 from openmle_gym.errors import InputError
 from openmle_gym.load import load
@@ -29,15 +29,15 @@ from openmle_gym.task import Task
 TASKS = ("evolve", "holdout")
 
 
-def tune(plan: Plan, out: Path, data: Path | None = None) -> Ledger:
+def tune(plan: TuningPlan, out: Path, data: Path | None = None) -> TuningRecord:
     """After every step the ledger is saved, and the harness file is the incumbent's."""
     ledger = _resumed(plan, out) if folders.kind_of(out) == "tuning" else _begun(plan, out)
     if ledger.holdout:
         return ledger
     ledger, tasks = _loaded(ledger, out, data)
-    trials, models = Trials(ledger.plan, out), plan.settings.language_models
+    trials, models = HarnessScorer(ledger.plan, out), plan.settings.language_models
 
-    def save(ledger: Ledger) -> Ledger:
+    def save(ledger: TuningRecord) -> TuningRecord:
         atomic.write(out / folders.TUNING, ledger.model_dump_json(indent=1).encode())
         atomic.write(out / folders.HARNESS, harness.as_toml(ledger.harness).encode())
         return ledger
@@ -60,14 +60,14 @@ def tune(plan: Plan, out: Path, data: Path | None = None) -> Ledger:
         return save(ledger.model_copy(update={"holdout": trials.hold_out(ledger.start, ledger.harness)}))
 
 
-def read(out: Path) -> Ledger:
+def read(out: Path) -> TuningRecord:
     try:
-        return Ledger.model_validate_json((out / folders.TUNING).read_bytes())
+        return TuningRecord.model_validate_json((out / folders.TUNING).read_bytes())
     except ValidationError as error:
         raise InputError(f"{out / folders.TUNING} is damaged, or from a later OpenMLE.") from error
 
 
-def _begun(plan: Plan, out: Path) -> Ledger:
+def _begun(plan: TuningPlan, out: Path) -> TuningRecord:
     folders.refuse_to_overwrite(out)
     for name in (folders.HARNESS, RUNS):
         if (out / name).exists():
@@ -75,10 +75,10 @@ def _begun(plan: Plan, out: Path) -> Ledger:
     if (strategy := plan.settings.strategy) not in ("evo", "greedy"):
         raise InputError(f"The settings that are tuned are those of evo and greedy, not {strategy}.")
     refuse_repeats(plan.holdout)
-    return Ledger(plan=plan.sharing(), start=harness.starting(plan.settings))
+    return TuningRecord(plan=plan.sharing(), start=harness.starting(plan.settings))
 
 
-def _resumed(plan: Plan, out: Path) -> Ledger:
+def _resumed(plan: TuningPlan, out: Path) -> TuningRecord:
     """Candidates are judged against earlier scores, so the machines may change only if time plays no part."""
     ledger = read(out)
     by_time = plan.settings.timed or currency([plan.settings]) != "tokens"
@@ -98,7 +98,7 @@ def _are_same(sources: Sequence[Source], others: Sequence[Source]) -> bool:
     return len(sources) == len(others) and all(map(relocation.is_same_task, sources, others))
 
 
-def _loaded(ledger: Ledger, out: Path, moved: Path | None) -> tuple[Ledger, list[Task]]:
+def _loaded(ledger: TuningRecord, out: Path, moved: Path | None) -> tuple[TuningRecord, list[Task]]:
     """With the tasks to evolve on. All are loaded now, so that a mistake in a held-out one costs no hours."""
     plan = ledger.plan
     if ledger.fingerprints:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from openmle_gym.archives import unpacked
-from openmle_gym.definition import Definition, FileColumn, Material
+from openmle_gym.definition import FileColumn, RawTask, TaskConfig
 from openmle_gym.errors import InputError
 from openmle_gym.files import TYPES, column_type, suffix
 from openmle_gym.importers import declared, kaggle
@@ -19,7 +19,7 @@ VALIDATION = ("val", "valid", "validation")
 TESTING = ("test", "testing")
 
 
-def read(folder: Path, source: Source, name: str) -> Material:
+def read(folder: Path, source: Source, name: str) -> RawTask:
     roots = _parts(folder, TRAINING)
     roots = roots + _parts(folder, VALIDATION) if roots else [folder]
     found = [(root, path) for root in roots for path in side_files(root) if "/" in path]
@@ -36,15 +36,13 @@ def read(folder: Path, source: Source, name: str) -> Material:
     target = outputs[0] if len(outputs) == 1 else "label"
     column = kind if kind not in (id, target) else f"{kind}_file"
     test, answers = _tests(folder, kind, sample, (id, column, target))
-    definition = Definition(
+    definition = TaskConfig(
         target=(target,), id=None if test is None else id, files={column: FileColumn(train=f"{{{column}}}")}
     )
     definition = declared.overridden(declared.described(folder, definition, name), source)
     train = from_columns({column: [f"{root}/{path}" for root, path in found], target: labels})
     answers = open_table(source.answers) if source.answers else answers
-    return declared.with_tests(
-        Material(definition, folder, train, originals=(folder,)), test, sample, answers
-    )
+    return declared.with_tests(RawTask(definition, folder, train, originals=(folder,)), test, sample, answers)
 
 
 def _parts(folder: Path, names: tuple[str, ...]) -> list[Path]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from openmle_gym.archives import locate
-from openmle_gym.definition import Definition, Material, read_definition
+from openmle_gym.definition import RawTask, TaskConfig, read_definition
 from openmle_gym.errors import InputError
 from openmle_gym.importers.hooks import HOOKS
 from openmle_gym.importers.listing import open_table
@@ -17,12 +17,12 @@ DESCRIPTIONS = ("description.md", "description.txt", "README.md", "data_descript
 MAX_DESCRIPTION = 100_000
 
 
-def read_folder(path: Path, source: Source, name: str) -> Material:
+def read_folder(path: Path, source: Source, name: str) -> RawTask:
     definition = read_definition(path)
     return read(path.parent, described(path.parent, definition, definition.name or name), source)
 
 
-def described(folder: Path, definition: Definition, name: str) -> Definition:
+def described(folder: Path, definition: TaskConfig, name: str) -> TaskConfig:
     """With its name, and with the folder's own description ahead of the definition's."""
     text = ""
     if path := next((folder / each for each in DESCRIPTIONS if (folder / each).is_file()), None):
@@ -33,7 +33,7 @@ def described(folder: Path, definition: Definition, name: str) -> Definition:
     )
 
 
-def overridden(definition: Definition, source: Source) -> Definition:
+def overridden(definition: TaskConfig, source: Source) -> TaskConfig:
     """What the user typed wins. Another metric does not inherit what was said of the task's own."""
     given = source.model_dump(exclude={"task"}, exclude_defaults=True)
     given = {name: str(value) if isinstance(value, Path) else value for name, value in given.items()}
@@ -43,7 +43,7 @@ def overridden(definition: Definition, source: Source) -> Definition:
     return definition.model_copy(update=reset | given | {"drop": (*definition.drop, *source.drop)})
 
 
-def read(folder: Path, definition: Definition, source: Source) -> Material:
+def read(folder: Path, definition: TaskConfig, source: Source) -> RawTask:
     definition, tested = overridden(definition, source), not isinstance(source, TrainingSource)
     if not (tested or definition.hook):
         definition = definition.model_copy(update={"test": None, "answers": None})
@@ -56,14 +56,14 @@ def read(folder: Path, definition: Definition, source: Source) -> Material:
     else:
         train, test = table(definition.train, definition.sheet), table(definition.test, definition.sheet)
     paths = (definition.train, definition.test, definition.answers)
-    material = Material(definition, folder, train, originals=tuple(folder / path for path in paths if path))
+    material = RawTask(definition, folder, train, originals=tuple(folder / path for path in paths if path))
     material = with_tests(material, test, table(definition.sample), table(definition.answers))
     return material if tested else replace(material, test=None, answers=None)
 
 
 def with_tests(
-    material: Material, test: pa.Table | None, sample: pa.Table | None, answers: pa.Table | None
-) -> Material:
+    material: RawTask, test: pa.Table | None, sample: pa.Table | None, answers: pa.Table | None
+) -> RawTask:
     """Spells columns as the training table does. With no test table, the sample's ids are the test rows."""
     names, header = material.train.column_names, () if sample is None else tuple(sample.column_names)
     test, sample, answers = (

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from openmle_gym.archives import locate
-from openmle_gym.definition import Definition
+from openmle_gym.definition import TaskConfig
 from openmle_gym.errors import InputError
 from openmle_gym.importers.listing import open_table, side_files
 from openmle_gym.tables import TEXT, from_columns, with_column
@@ -20,20 +20,20 @@ Tables = tuple[pa.Table, pa.Table | None]
 BIRD_SPECIES = 19
 
 
-def pets(folder: Path, definition: Definition) -> Tables:
+def pets(folder: Path, definition: TaskConfig) -> Tables:
     """cat.0.jpg, dog.0.jpg"""
     names = _names(folder, definition)
     return from_columns({"file": names, "label": [int(name.startswith("dog")) for name in names]}), None
 
 
-def whales(folder: Path, definition: Definition) -> Tables:
+def whales(folder: Path, definition: TaskConfig) -> Tables:
     """20090328_000000_002s3ms_TRAIN0_1.aif, which sorts by time and ends in the label."""
     names = _names(folder, definition)
     labels = [Path(name).stem.rpartition("_")[2] for name in names]
     return from_columns({"file": names, "order": range(len(names)), "probability": labels}), None
 
 
-def pixels(folder: Path, definition: Definition) -> Tables:
+def pixels(folder: Path, definition: TaskConfig) -> Tables:
     """A row for each pixel of each page, whose target is that pixel of the clean page."""
     from PIL import Image
 
@@ -53,7 +53,7 @@ def pixels(folder: Path, definition: Definition) -> Tables:
     return pa.concat_tables(pages), pa.table({"id": ids, **test})
 
 
-def birds(folder: Path, definition: Definition) -> Tables:
+def birds(folder: Path, definition: TaskConfig) -> Tables:
     """A row for each recording and species, from lines such as `7,2,11`, `8` (no bird) and `9,?` (test)."""
     labels = folder / definition.train
     listed = open_table(labels.with_name("rec_id2filename.txt"))
@@ -75,7 +75,7 @@ def birds(folder: Path, definition: Definition) -> Tables:
     return table.filter(labelled), table.filter(pc.invert(labelled)).drop_columns("Probability")
 
 
-def tokens(folder: Path, definition: Definition) -> Tables:
+def tokens(folder: Path, definition: TaskConfig) -> Tables:
     """Test ids join sentence and token. Both tables count sentences from 0, so the test's are moved on."""
     train, test = (open_table(folder / str(path)) for path in (definition.train, definition.test))
     ids = pc.binary_join_element_wise(test["sentence_id"], test["token_id"], pa.scalar("_", TEXT))
@@ -84,12 +84,12 @@ def tokens(folder: Path, definition: Definition) -> Tables:
     return train, with_column(with_column(test, "sentence_id", sentences), "id", ids)
 
 
-def _names(folder: Path, definition: Definition) -> list[str]:
+def _names(folder: Path, definition: TaskConfig) -> list[str]:
     if names := list(side_files(locate(folder, definition.train))):
         return names
     raise InputError(f"{folder / definition.train} holds no training files")
 
 
-HOOKS: dict[str, Callable[[Path, Definition], Tables]] = {
+HOOKS: dict[str, Callable[[Path, TaskConfig], Tables]] = {
     hook.__name__: hook for hook in (pets, whales, pixels, birds, tokens)
 }

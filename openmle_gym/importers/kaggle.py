@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from openmle_gym.cells import trimmed
-from openmle_gym.definition import Definition, Material
+from openmle_gym.definition import RawTask, TaskConfig
 from openmle_gym.errors import InputError
 from openmle_gym.importers import declared
 from openmle_gym.importers.listing import entries, is_table, open_table
@@ -27,13 +27,13 @@ ROLES = {
 MAX_LOOKUP_BYTES = 256 << 20
 
 
-def read_table_task(path: Path, definition: Definition, source: Source) -> Material:
+def read_table_task(path: Path, definition: TaskConfig, source: Source) -> RawTask:
     return find_files(declared.read(path.parent, definition, source), by_id=False)
 
 
 def read(
     folder: Path, source: Source, name: str, metric: str | None = None, answers: Path | None = None
-) -> Material | None:
+) -> RawTask | None:
     """None if the folder has no training table. `metric` is the competition's, if known."""
     material = gather(folder, source, name, answers)
     if material is None or material.definition.metric:
@@ -45,14 +45,14 @@ def read(
     return replace(material, definition=material.definition.model_copy(update={"metric": metric}))
 
 
-def gather(folder: Path, source: Source, name: str, answers: Path | None = None) -> Material | None:
+def gather(folder: Path, source: Source, name: str, answers: Path | None = None) -> RawTask | None:
     found, others = tables(folder)
     if "train" not in found:
         if len(others) != 1 or not source.target:
             return None
         found["train"] = others.pop().name
     found |= {"answers": str(answers)} if answers else {}
-    definition = declared.described(folder, Definition.model_validate(found), name)
+    definition = declared.described(folder, TaskConfig.model_validate(found), name)
     material, rest = _with_others(declared.read(folder, definition, source), others)
     material = _with_keyed(find_files(material, by_id=True), rest)
     return replace(material, originals=(folder, *material.originals))
@@ -81,7 +81,7 @@ def _stem(path: Path) -> str:
     return re.sub(r"[- ]|(?<=[a-z])(?=[A-Z\d])", "_", path.name.partition(".")[0]).lower()
 
 
-def _with_others(material: Material, others: list[Path]) -> tuple[Material, list[str]]:
+def _with_others(material: RawTask, others: list[Path]) -> tuple[RawTask, list[str]]:
     """Labels in a table of their own are joined, and look-up tables are passed on. Also gives the rest."""
     extras, rest = [], []
     for path in others:
@@ -95,7 +95,7 @@ def _with_others(material: Material, others: list[Path]) -> tuple[Material, list
     return _with_extras(material, extras), rest
 
 
-def _with_keyed(material: Material, names: list[str]) -> Material:
+def _with_keyed(material: RawTask, names: list[str]) -> RawTask:
     """Tables keyed by the rows' ids are passed on, and the rest are withheld."""
     keyed = admit(material, names) if material.definition.reading_version > 1 else []
     if withheld := [name for name in names if name not in keyed]:
@@ -106,7 +106,7 @@ def _with_keyed(material: Material, names: list[str]) -> Material:
     return _with_extras(material, keyed)
 
 
-def _with_extras(material: Material, names: list[str]) -> Material:
+def _with_extras(material: RawTask, names: list[str]) -> RawTask:
     extras = (*material.definition.extras, *names)
     return replace(material, definition=material.definition.model_copy(update={"extras": extras}))
 
@@ -120,7 +120,7 @@ def _peek(path: Path, train: pa.Table) -> pa.Table | None:
         return None
 
 
-def _with_labels(material: Material, table: pa.Table, path: Path) -> pa.Table | None:
+def _with_labels(material: RawTask, table: pa.Table, path: Path) -> pa.Table | None:
     train, (id, *names) = material.train, table.column_names
     asked = material.definition.target or (
         () if material.sample is None else material.sample.column_names[1:]
@@ -137,7 +137,7 @@ def _with_labels(material: Material, table: pa.Table, path: Path) -> pa.Table | 
     return train
 
 
-def _is_lookup(material: Material, table: pa.Table) -> bool:
+def _is_lookup(material: RawTask, table: pa.Table) -> bool:
     """It is about some feature's values, with too few rows to be about single examples."""
     if material.test is None:
         return False

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from openmle_gym.archives import unpacked
 from openmle_gym.cells import trimmed
-from openmle_gym.definition import FileColumn, Material
+from openmle_gym.definition import FileColumn, RawTask
 from openmle_gym.errors import InputError
 from openmle_gym.files import TYPES, column_type, suffix
 from openmle_gym.ids import ID_NAME
@@ -61,7 +61,7 @@ class Index:
         return stems
 
 
-def find_files(material: Material, *, by_id: bool) -> Material:
+def find_files(material: RawTask, *, by_id: bool) -> RawTask:
     """Cells that end as a side file's name are looked up; with `by_id`, so are ids.
 
     A column that is also the id stays, and its files get a column named for their type.

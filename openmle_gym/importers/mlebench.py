@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from openmle_gym import folders
-from openmle_gym.definition import Definition, Material, read_definition
+from openmle_gym.definition import RawTask, TaskConfig, read_definition
 from openmle_gym.errors import InputError
 from openmle_gym.importers import declared, kaggle
 from openmle_gym.source import Source
@@ -13,7 +13,7 @@ from openmle_gym.source import Source
 ANSWERS = ("answers.csv", "test.csv")
 
 
-def definition(id: str) -> Definition | None:
+def definition(id: str) -> TaskConfig | None:
     path = folders.bundled("tasks") / "mlebench" / f"{id}.toml"
     return read_definition(path) if path.is_file() else None
 
@@ -23,7 +23,7 @@ def known_metric(id: str) -> str | None:
     return known.metric if known else None
 
 
-def read(root: Path, source: Source, name: str) -> Material:
+def read(root: Path, source: Source, name: str) -> RawTask:
     # An archive may be named for the competition without holding a folder of that name.
     id = name if definition(name) else root.name
     public = root / "prepared" / "public"
@@ -31,7 +31,7 @@ def read(root: Path, source: Source, name: str) -> Material:
         known = declared.described(public, known, id)
         if not (public / str(known.answers)).exists():
             known = known.model_copy(update={"answers": None})
-        material: Material | None = declared.read(public, known, source)
+        material: RawTask | None = declared.read(public, known, source)
     else:
         answers = next(
             (path for file in ANSWERS if (path := public.with_name("private") / file).is_file()), None

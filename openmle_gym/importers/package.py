@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from openmle_gym import cells
-from openmle_gym.definition import Material
+from openmle_gym.definition import RawTask
 from openmle_gym.errors import InputError
 from openmle_gym.graders import KINDS, MetricFailure, PackageGrader, read_code
 from openmle_gym.importers import kaggle
@@ -18,7 +18,7 @@ from openmle_gym.task import Form
 PROBE_ROWS = 500
 
 
-def read(folder: Path, source: Source, name: str) -> Material:
+def read(folder: Path, source: Source, name: str) -> RawTask:
     answers = folder / "data" / "private" / "test_answer.csv"
     material = kaggle.gather(folder / "data" / "public", source, name, answers if answers.is_file() else None)
     if material is None:
@@ -37,7 +37,7 @@ def read(folder: Path, source: Source, name: str) -> Material:
     return material
 
 
-def _graded(material: Material, code: str) -> Material:
+def _graded(material: RawTask, code: str) -> RawTask:
     """The grader does not say what it expects, so it is tried on training labels and near misses."""
     if material.sample is None:
         raise InputError(f"{material.folder} has no sample submission")

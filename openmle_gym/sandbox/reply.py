@@ -34,7 +34,7 @@ REFUSALS = {
 }
 
 
-class Reply(Record):
+class RunnerReply(Record):
     """`log` is the sizes of the log's head, of what was left out, and of its tail."""
 
     cause: str

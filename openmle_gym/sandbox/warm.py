@@ -12,7 +12,7 @@ from typing import Protocol
 from openmle_gym.errors import SandboxError
 from openmle_gym.sandbox.base import Environment, Execution, Limits
 from openmle_gym.sandbox.layout import Layout
-from openmle_gym.sandbox.reply import Reply
+from openmle_gym.sandbox.reply import RunnerReply
 from openmle_gym.sandbox.scratch import Scratch
 
 REQUEST = struct.Struct("!qdqq")
@@ -62,7 +62,7 @@ class WarmSandbox:
             raise SandboxError("the sandbox is closed")
         with self._ending_on_failure(), self._in_slot(program, inputs, limits):
             self._send(REQUEST.pack(self._serial, limits.seconds, limits.memory, limits.submission))
-            reply = Reply.model_validate_json(self._line(limits.seconds + SECONDS_TO_ANSWER))
+            reply = RunnerReply.model_validate_json(self._line(limits.seconds + SECONDS_TO_ANSWER))
             head, tail, submission = map(self._take, (reply.log[0], reply.log[2], reply.submission))
         return reply.execution(head, tail, submission, limits)
 

@@ -23,10 +23,10 @@ from openmle_evo.call import Call
 from openmle_evo.context import Brief
 from openmle_evo.journal import Journal
 from openmle_evo.model.prompts import Templates, checksum, render
-from openmle_evo.move import Ticket
+from openmle_evo.move import MoveRecord
 from openmle_evo.node import Node
 from openmle_evo.settings import Settings
-from openmle_evo.state import State
+from openmle_evo.state import SearchState
 from openmle_gym import staging
 from openmle_gym.load import load
 from openmle_gym.sandbox.base import Environment, Limits
@@ -54,13 +54,15 @@ def synthesise(folder: Path, count: int) -> None:
     Journal.create(folder, source, Settings(), dataset.task, dataset.fingerprint)
     with Journal.drive(folder) as journal:
         journal.add_templates(templates)
-        state, brief_id = State(journal, dataset.task), journal.add_brief(brief)
+        state, brief_id = SearchState(journal, dataset.task), journal.add_brief(brief)
         population = state.population
         for id in range(1, count + 1):
             move = state.strategy.ask(lambda *_: True, [], rng)
             cards = tuple(node.id for node in memory.cards(population, move))
             board = memory.board(population, move)
-            ticket = Ticket(**dict(move), id=id, proposer="model", brief=brief_id, cards=cards, board=board)
+            ticket = MoveRecord(
+                **dict(move), id=id, proposer="model", brief=brief_id, cards=cards, board=board
+            )
             journal.add_move(ticket)
             context = journal.context(ticket, brief)
             if context.parents:

@@ -22,7 +22,7 @@ from openmle_evo.folders import kind_of
 from openmle_evo.journal import Journal
 from openmle_evo.reopening import stored_plan
 from openmle_gym.load import load
-from openmle_rl.exam import Mark, summarise
+from openmle_rl.exam import MoveResult, summarise
 from scripts.benchmarks.tables import CHECKING, Table
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -167,7 +167,9 @@ def propose(folder: Path, name: str) -> None:
 
 def report(folder: Path) -> None:
     sheets = {name: json.loads((folder / f"{name}.json").read_text())["marks"] for name in MODELS}
-    marks = [Mark.model_validate(mark | {"model": name}) for name, sheet in sheets.items() for mark in sheet]
+    marks = [
+        MoveResult.model_validate(mark | {"model": name}) for name, sheet in sheets.items() for mark in sheet
+    ]
     summary = summarise(marks)
     print(comparison(summary))
     for row in summary["overall"]:

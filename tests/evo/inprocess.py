@@ -16,11 +16,11 @@ from openmle_evo.clock import Clock
 from openmle_evo.journal import Journal
 from openmle_evo.model.client import Client
 from openmle_evo.node import Program
-from openmle_evo.run import Run
+from openmle_evo.run import Driver
 from openmle_evo.settings import Settings
-from openmle_evo.shape import Shape
+from openmle_evo.shape import WorkerResources
 from openmle_evo.summary import of_run
-from openmle_gym.evaluator import Outcome
+from openmle_gym.evaluator import FoldResult
 from openmle_gym.load import load
 from openmle_gym.sandbox.base import Environment
 from openmle_gym.source import Source
@@ -41,7 +41,7 @@ class Pool:
     """Stands in for `openmle_evo.pool.Pool`. `before` is awaited with each job, and may hold it up or raise."""
 
     trouble = ""
-    shape = Shape(cpus=1, gpus=0, memory=1 << 30, most=None)
+    shape = WorkerResources(cpus=1, gpus=0, memory=1 << 30, most=None)
 
     def __init__(self, size=1, before=None):
         self.size, self.before, self.jobs = size, before, []
@@ -60,9 +60,9 @@ class Pool:
         try:
             value = eval(program, {"np": np, "pd": pd, "train": train, "test": test})
         except Exception as error:
-            return Outcome("error", f"{type(error).__name__}: {error}", 0.001)
+            return FoldResult("error", f"{type(error).__name__}: {error}", 0.001)
         kind = dataset.truth.dtype if dataset.task.form == "label" else float
-        return Outcome("ok", "", 0.001, np.broadcast_to(np.asarray(value, kind), len(test)).copy())
+        return FoldResult("ok", "", 0.001, np.broadcast_to(np.asarray(value, kind), len(test)).copy())
 
     def release(self, dataset):
         pass
@@ -111,7 +111,7 @@ async def driving(folder, source, *proposers, pool=None, **options):
     ):
         settings = Settings(**dict(journal.settings) | options)
         clock = Clock(time.monotonic() - journal.elapsed, settings.wall)
-        await Run(journal, settings, dataset, pool or Pool(), clock).drive()
+        await Driver(journal, settings, dataset, pool or Pool(), clock).drive()
     return of_run(folder)
 
 

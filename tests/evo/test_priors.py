@@ -62,7 +62,7 @@ def test_nothing_comes_from_a_copy_of_the_same_data(folder, tmp_path, copy):
 
 def test_the_nearest_priors_come_first(tmp_path):
     dataset = saved(tmp_path, frame(0))
-    near = priors.Traits.of(dataset.task)
+    near = priors.MetaFeatures.of(dataset.task)
     changes = [{"kind": "binary"}, {"rows": 10**6}, {"columns": {"image": 1}}, {}]
     known = [
         priors.Prior(traits=near.model_copy(update=change), recipes=({"n": n},), note="", names=(1,), rows=())

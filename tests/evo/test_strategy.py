@@ -2,7 +2,7 @@ from collections import Counter
 from random import Random
 
 from openmle_evo import memory
-from openmle_evo.bandit import Arm
+from openmle_evo.bandit import ProposerStats
 from openmle_evo.move import Move
 from openmle_evo.policy import Policy
 from openmle_evo.strategies.evo import Evo
@@ -104,7 +104,7 @@ def test_memory_is_bounded_and_recalls_what_mended_an_error():
 
 def test_the_bandit_favours_gain_per_cost():
     def arm(gains, seconds):
-        made = Arm()
+        made = ProposerStats()
         for id in range(40):
             made.credit(node(id, 1.0, seconds=seconds), new_best=id % 10 < gains, timed=True)
         return made

@@ -5,7 +5,7 @@ import pytest
 
 from openmle_evo.context import Context, Parent
 from openmle_evo.node import Node
-from openmle_evo.tuner import Tuner, knobs
+from openmle_evo.tuner import HyperparameterProposer, knobs
 
 PROGRAM = """# naïve café: learning_rate=0.3 in a comment
 from sklearn.datasets import make_classification
@@ -24,7 +24,7 @@ def tune(code, seed=0, seen=lambda code: False):
     node = Node(id=1, operator="draft", status="ok", score=1.0, decisions={"family": "forest"})
     parent = Parent(node=node, code=code, log="")
     context = Context.model_construct(id=2, operator="improve", parents=(parent,), seed=seed)
-    return asyncio.run(Tuner(seen).propose(context))
+    return asyncio.run(HyperparameterProposer(seen).propose(context))
 
 
 @pytest.mark.parametrize("code", [PROGRAM, PROGRAM.replace("\n", "\r\n"), "\ufeff" + PROGRAM])

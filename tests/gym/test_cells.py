@@ -6,7 +6,7 @@ import pytest
 
 from openmle.notebook import frame_bytes
 from openmle_gym.errors import InputError
-from openmle_gym.intake import Intake, read_rows
+from openmle_gym.intake import InputSchema, read_rows
 from openmle_gym.load import load
 from openmle_gym.scaffold import scaffold
 from openmle_gym.source import Source
@@ -31,7 +31,7 @@ def values(dataset, name):
 def new_rows(folder, train, new, **options):
     """Through JSON, as an export has the intake."""
     intake = learnt(save(folder / "train.csv", train), target="y", **options)[1]
-    return read_rows(Intake.model_validate_json(intake.model_dump_json()), save(folder / "new.csv", new))
+    return read_rows(InputSchema.model_validate_json(intake.model_dump_json()), save(folder / "new.csv", new))
 
 
 @pytest.mark.parametrize("usual", [np.arange(120) / 7, np.arange(120) * 7 % 50])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from openmle_evo.calibrating import calibrate
-from openmle_evo.experiments.cells import Unseen
+from openmle_evo.experiments.cells import UnseenRows
 from openmle_evo.model.prompts import Templates, render
 from openmle_gym.errors import InputError
 from openmle_gym.load import load
@@ -70,8 +70,8 @@ def test_answers_are_weighted_where_they_or_the_test_rows_have_the_column(holder
     dataset = load_table(tmp_path, frame(y=ROWS / 7, w=2, id=ROWS + 9), metric="mae", weight="w", **tables)
     assert dataset.grade(np.zeros(2)).score == error
     assert any("their score is not" in note for note in dataset.notes) == (holder is None)
-    assert len(Unseen(dataset, ROWS[:10]).rows) == (12 if holder else 10)
-    assert Unseen(dataset, ROWS[:10]).skill(np.array([*dataset.truth[:10], 0, 4])) == 1
+    assert len(UnseenRows(dataset, ROWS[:10]).rows) == (12 if holder else 10)
+    assert UnseenRows(dataset, ROWS[:10]).skill(np.array([*dataset.truth[:10], 0, 4])) == 1
 
 
 def test_calibration_follows_the_rows_that_count(tmp_path):

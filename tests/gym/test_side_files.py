@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from openmle_gym.errors import InputError
-from openmle_gym.intake import Intake, read_rows
+from openmle_gym.intake import InputSchema, read_rows
 from openmle_gym.load import load
 from openmle_gym.source import Source
 from tests.gym.samples import save
@@ -76,7 +76,7 @@ def shades(rows, folder):
 def test_a_tasks_own_tables_find_their_files_as_in_the_search(tmp_path, train, test, declared):
     folder = task(tmp_path / "task", train, test, declared)
     intake = learnt(folder)[1]
-    exported = Intake.model_validate_json(intake.model_dump_json())
+    exported = InputSchema.model_validate_json(intake.model_dump_json())
     assert str(tmp_path) not in intake.model_dump_json()
     assert shades(read_rows(exported, folder / "test.csv"), tmp_path / "1") == list(range(100, 105))
     assert shades(read_rows(exported, folder / "train.csv"), tmp_path / "2") == list(range(30))
@@ -164,7 +164,7 @@ def test_workers_go_on_after_the_cache_is_deleted(tmp_path, own_cache, shipped):
         import ray
 
         from openmle_evo.pool import Pool
-        from openmle_evo.shipping import Parcel
+        from openmle_evo.shipping import DatasetRef
 
         async with Pool(cluster, Compute(workers=1), SandboxSettings(backend="local")) as pool:
 
@@ -173,7 +173,7 @@ def test_workers_go_on_after_the_cache_is_deleted(tmp_path, own_cache, shipped):
                 return (await pool.run(program, dataset, split, Limits(seconds=60, memory=2 << 30), 0)).status
 
             await pool.ready()
-            pool._parcels[dataset.fingerprint] = Parcel(dataset.fingerprint, ray.put(dataset), shipped)
+            pool._parcels[dataset.fingerprint] = DatasetRef(dataset.fingerprint, ray.put(dataset), shipped)
             assert await run(10) == "ok"
             shutil.rmtree(own_cache)
             assert await run(20) == "ok"

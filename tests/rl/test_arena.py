@@ -10,20 +10,20 @@ from openmle_evo.node import Program
 from openmle_gym.errors import InfrastructureError, InputError
 from openmle_gym.source import Source
 from openmle_rl import curriculum
-from openmle_rl.coach import Coach, Reply
-from openmle_rl.grounds import Grounds
-from openmle_rl.settings import Grpo
+from openmle_rl.coach import Rollout, RolloutManager
+from openmle_rl.grounds import RolloutWorkers
+from openmle_rl.settings import GrpoSettings
 from openmle_rl.subjects import subjects
 from tests.command import predicting
 from tests.rl.tiny import GOOD, POOR, Record, make_task, reply
 
-SETTINGS = Grpo(model="any", sandbox="local", workers=1, folds=2, rows=30, timeout=300)
+SETTINGS = GrpoSettings(model="any", sandbox="local", workers=1, folds=2, rows=30, timeout=300)
 
 
 @pytest.fixture(scope="module")
 def grounds(runs, tmp_path_factory):
     found = subjects([Source(task=str(runs))])
-    with Grounds(found, tmp_path_factory.mktemp("pool"), SETTINGS) as grounds:
+    with RolloutWorkers(found, tmp_path_factory.mktemp("pool"), SETTINGS) as grounds:
         yield grounds
 
 
@@ -46,10 +46,10 @@ def executed(grounds, monkeypatch):
 
 def drafted(grounds, replies, monkeypatch, settings=SETTINGS):
     monkeypatch.setattr(curriculum, "MIX", {"draft": 1})
-    coach = Coach(grounds, settings, Templates(), lambda prompt: True)
+    coach = RolloutManager(grounds, settings, Templates(), lambda prompt: True)
     prompts = coach.pose(0, len(replies), len(replies))
     assert prompts == prompts[:1] * len(replies)
-    return coach.judge([Reply(text, 3, truncated=False) for text in replies])
+    return coach.judge([Rollout(text, 3, truncated=False) for text in replies])
 
 
 def test_a_group_is_really_run_and_each_program_only_once(grounds, executed, monkeypatch):
@@ -89,7 +89,7 @@ def test_moves_follow_the_mix_and_take_parents_from_the_runs_and_from_training(g
     for subject in grounds.subjects:
         with grounds.arena(subject) as arena:
             grounds.run(arena.add([Program(code="raise Slip")]))
-    coach = Coach(grounds, SETTINGS, Templates(), lambda prompt: True)
+    coach = RolloutManager(grounds, SETTINGS, Templates(), lambda prompt: True)
     prompts = [prompt[1]["content"] for prompt in coach.pose(1, 400, 1)]
     coach.close()
     shares = Counter(prompt.split()[3].lower() for prompt in prompts)
@@ -113,7 +113,7 @@ def test_better_and_less_visited_parents_are_drawn_more_often(grounds):
 
 
 def test_a_prompt_that_cannot_fit_is_refused_rather_than_cut(grounds):
-    coach = Coach(grounds, SETTINGS, Templates(), lambda prompt: False)
+    coach = RolloutManager(grounds, SETTINGS, Templates(), lambda prompt: False)
     with pytest.raises(InputError, match="longer than the model's context"):
         coach.pose(0, 2, 2)
     coach.close()

@@ -5,7 +5,7 @@ import pytest
 from openmle_gym.config import read
 from openmle_gym.errors import InputError
 from openmle_rl import checkpoints
-from openmle_rl.settings import Grpo
+from openmle_rl.settings import GrpoSettings
 
 
 def test_a_folder_is_only_ever_reused_by_the_training_that_made_it(tmp_path):
@@ -30,7 +30,7 @@ def test_a_checkpoint_that_a_kill_cut_off_is_passed_over(tmp_path):
 
 def test_flags_override_the_example_config_and_mistakes_are_named():
     example = Path(__file__).parents[2] / "examples" / "grpo-7b.toml"
-    assert read(Grpo, {"group": "4", "model": None}, example).group == 4
+    assert read(GrpoSettings, {"group": "4", "model": None}, example).group == 4
     for flags, cause in (({"grop": 4}, "no setting grop"), ({"group": 1}, "Bad group")):
         with pytest.raises(InputError, match=cause):
-            read(Grpo, flags, example)
+            read(GrpoSettings, flags, example)

@@ -94,7 +94,7 @@ def test_a_model_is_not_evaluated_on_data_that_it_has_seen(tmp_path, task, use, 
         from openmle_evo.likeness import Sketch
 
         seen = Sketch.of(load(Source(task=str(task), metric="mae")))
-        stored = profile.Profile().noting(use, [seen]).model_dump_json()
+        stored = profile.PromptProfile().noting(use, [seen]).model_dump_json()
     else:
         stored = json.dumps({use: [load(Source(task=str(task), reading_version=1)).fingerprint]})
     (tmp_path / profile.FILE).write_text(stored)

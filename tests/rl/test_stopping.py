@@ -14,7 +14,7 @@ from openmle_gym.errors import InfrastructureError, InputError
 from openmle_gym.source import Source
 from openmle_rl import exam
 from openmle_rl.cycle import Cycle
-from openmle_rl.settings import Cycling, Examining
+from openmle_rl.settings import CycleSettings, EvalSettings
 from openmle_rl.subjects import subjects
 from tests.command import openmle
 from tests.rl.tiny import GOOD, QUICK, Record, make_task, needs_extra, reply
@@ -68,7 +68,7 @@ def test_one_cap_covers_every_model_and_task_of_an_evaluation(runs):
 
 
 def test_a_money_cap_without_prices_is_refused_at_once(runs):
-    settings = Examining(model=("one",), base_url="http://127.0.0.1:1/v1", max_dollars=1)
+    settings = EvalSettings(model=("one",), base_url="http://127.0.0.1:1/v1", max_dollars=1)
     with pytest.raises(InputError, match="needs the prices"):
         exam.examine(subjects([Source(task=str(runs / "0"))]), settings)
 
@@ -84,7 +84,7 @@ def test_an_evaluation_outlasts_a_passing_failure_and_ends_at_a_lasting_one(runs
     monkeypatch.setattr("openmle_evo.model.chat.ATTEMPTS", 1)
     with Scripted(script) as server:
         model = {"name": "scripted", "base_url": server.url, "concurrency": 1}
-        settings = Examining(models=[model], drafts=2, moves=0, sandbox="local", workers=1, folds=1)
+        settings = EvalSettings(models=[model], drafts=2, moves=0, sandbox="local", workers=1, folds=1)
         found = subjects(Source(task=str(runs / name)) for name in "01")
         if lasting:
             with pytest.raises(InfrastructureError, match="No"):
@@ -115,7 +115,7 @@ def cycle(tmp_path, monkeypatch):
         monkeypatch.setattr(Cycle, "_openmle", stage)
         monkeypatch.setattr(profile, "origin", lambda name: "compact")
         tasks, dev = ([str(make_task(tmp_path / str(rows), rows))] for rows in (100, 120))
-        Cycle(Cycling(model="any", rounds=3, **settings), tasks, dev, tmp_path / "cycle").run()
+        Cycle(CycleSettings(model="any", rounds=3, **settings), tasks, dev, tmp_path / "cycle").run()
         return caps
 
     return run

@@ -9,7 +9,7 @@ from openmle_evo import syntax
 from openmle_evo.call import Call
 from openmle_evo.context import Brief
 from openmle_evo.journal import Journal
-from openmle_evo.move import Ticket
+from openmle_evo.move import MoveRecord
 from openmle_evo.node import Node
 from openmle_evo.population import Population
 from openmle_evo.settings import Settings
@@ -102,7 +102,7 @@ class Record:
     def add(self, operator, expression, score, *parents, **call):
         journal, code = self._journal, predicting(expression)
         move = {"id": journal.last_move() + 1, "operator": operator, "parents": parents}
-        journal.add_move(Ticket(**move, proposer="teacher", brief=self._brief))
+        journal.add_move(MoveRecord(**move, proposer="teacher", brief=self._brief))
         if call:
             journal.add_call(Call(move=move["id"], model="teacher", **call))
         node = Node(

@@ -5,10 +5,10 @@ import os
 from pathlib import Path
 
 from openmle.cli import main
-from openmle_rl.coach import Coach
+from openmle_rl.coach import RolloutManager
 from openmle_rl.trainer import Trainer
 
-judge, compute_loss = Coach.judge, Trainer._compute_loss
+judge, compute_loss = RolloutManager.judge, Trainer._compute_loss
 
 
 def note(*values):
@@ -34,5 +34,5 @@ def watch(trainer, model, inputs):
 
 
 if __name__ == "__main__":
-    Coach.judge, Trainer._compute_loss = dictate, watch
+    RolloutManager.judge, Trainer._compute_loss = dictate, watch
     main()

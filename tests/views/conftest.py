@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from openmle_evo.model.profile import FILE, Profile
+from openmle_evo.model.profile import FILE, PromptProfile
 from openmle_evo.model.prompts import Templates
 from tests.command import OPENMLE
 from tests.scripted import Reply, Scripted, error, program
@@ -52,7 +52,7 @@ def searched(tmp_path_factory):
     pd.DataFrame({"x": x, HOSTILE: rng.normal(size=300), f"y{HOSTILE}": labels}).to_csv(table, index=False)
     (folder / "prompts").mkdir()
     templates = Templates(system="Its own words, at detail {{ detail }}.\n" + Templates().system)
-    (folder / "prompts" / FILE).write_text(Profile(templates=templates).model_dump_json())
+    (folder / "prompts" / FILE).write_text(PromptProfile(templates=templates).model_dump_json())
     (folder / "config.toml").write_text(
         f"[[models]]\nname = 'scripted'\nprompts = {json.dumps(str(folder / 'prompts'))}"
     )

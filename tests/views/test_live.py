@@ -9,13 +9,13 @@ from rich.console import Console
 
 from openmle.live import watch
 from openmle.live_reports import Refresher
-from openmle.live_view import View
+from openmle.live_view import LiveView
 from openmle.terminal import say
 from openmle_evo.journal import Journal
-from openmle_evo.news import Agenda, Glance, Step, Workers, announce
+from openmle_evo.news import BatchStarted, RunSnapshot, TrainingStep, WorkersSnapshot, announce
 from tests.command import until
 
-GLANCE = Glance(
+GLANCE = RunSnapshot(
     folder=Path("batch/run"),
     task="churn",
     phase="searching",
@@ -30,7 +30,7 @@ GLANCE = Glance(
 
 
 def drawn(*news, width=100):
-    view, console = View(), Console(width=width, color_system=None)
+    view, console = LiveView(), Console(width=width, color_system=None)
     for item in news:
         view.hear(item)
     with console.capture() as capture:
@@ -59,7 +59,7 @@ def test_without_a_terminal_there_are_only_plain_lines(capsys):
 
 
 def test_the_view_shows_budgets_the_trend_the_moves_and_the_workers():
-    text = drawn(GLANCE, Workers(3, (("churn node 13 (linear), fold 2", time.monotonic()),)))
+    text = drawn(GLANCE, WorkersSnapshot(3, (("churn node 13 (linear), fold 2", time.monotonic()),)))
     for words in (
         "10m00s of 1h00m, 50m00s left",
         "$8.50 left",
@@ -74,19 +74,21 @@ def test_the_view_shows_budgets_the_trend_the_moves_and_the_workers():
 
 def test_a_batch_counts_its_runs_with_those_of_an_earlier_sitting():
     others = [replace(GLANCE, folder=Path(f"arm/seed{seed}")) for seed in (1, 2)]
-    text = drawn(Agenda(runs=10, left=6), GLANCE, *others, replace(GLANCE, ended=True))
+    text = drawn(BatchStarted(runs=10, left=6), GLANCE, *others, replace(GLANCE, ended=True))
     assert "5 of 10, about" in text and "arm/seed1: 12 nodes" in text and "batch/run" not in text
 
 
 def test_training_shows_its_steps_and_figures_even_when_they_diverge():
-    text = drawn(*(Step(n, 50, {"loss": loss}) for n, loss in enumerate([2.0, 1.0, float("nan")], 1)))
+    text = drawn(*(TrainingStep(n, 50, {"loss": loss}) for n, loss in enumerate([2.0, 1.0, float("nan")], 1)))
     assert "3 of 50" in text and "█▁" in text and "nan, from 2" in text
 
 
 @pytest.mark.parametrize("width", [30, 80])
 def test_hostile_names_stay_text_and_inside_the_terminal(width):
     name = "[/b]\x1b[2J\n" + "長" * 200
-    text = drawn(replace(GLANCE, task=name, best=name), Workers(500, ((name, 0.0),) * 500), width=width)
+    text = drawn(
+        replace(GLANCE, task=name, best=name), WorkersSnapshot(500, ((name, 0.0),) * 500), width=width
+    )
     assert "[/b]?[2J" in text and "\x1b" not in text
     assert len(text.splitlines()) < 22 and max(map(len, text.splitlines())) <= width
 

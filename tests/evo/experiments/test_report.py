@@ -7,7 +7,7 @@ import pytest
 from openmle import findings
 from openmle.pages.ablation import page
 from openmle_evo.experiments import pairs, sampling
-from openmle_evo.experiments.cells import Cell, Cost, Step
+from openmle_evo.experiments.cells import Cell, Cost, CurvePoint
 from openmle_evo.experiments.design import design
 from openmle_evo.experiments.presets import PRESETS
 from openmle_evo.experiments.report import report
@@ -25,7 +25,7 @@ def cell(arm, skills, price=10, task="a", seed=0, split="", **fired):
     def cost(nodes):
         return Cost(nodes=nodes, tokens=nodes * price, sandbox_seconds=nodes, wall_seconds=nodes)
 
-    steps = [Step(skill=skill, cost=cost(n)) for n, skill in enumerate(skills, 1) if skill is not None]
+    steps = [CurvePoint(skill=skill, cost=cost(n)) for n, skill in enumerate(skills, 1) if skill is not None]
     best = steps[-1].skill if steps else -1
     return Cell(
         arm=arm, task=task, seed=seed, folder=f"{arm}/{task}.seed{seed}", split=split, rows=9, best=best,

@@ -1,6 +1,6 @@
 import pytest
 
-from openmle_evo.context import Board, Family
+from openmle_evo.context import Board, FamilyStats
 from openmle_evo.model.prompts import Detail, Templates, render, size
 from openmle_evo.model.replies import parse
 from openmle_evo.node import Node
@@ -20,7 +20,7 @@ def crowded(operator, scale):
     board = Board(
         nodes=2000,
         incumbent=node,
-        families=tuple(Family(name=f"family {i}", tried=9, failed=2, best=0.7) for i in range(scale)),
+        families=tuple(FamilyStats(name=f"family {i}", tried=9, failed=2, best=0.7) for i in range(scale)),
         errors={f"{i} {words}": 3 for i in range(scale)},
     )
     return context(operator, log=words, cards=(node,) * scale, board=board, seconds_left=4000)

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from openmle_evo.model.spend import Exhausted, Spend
+from openmle_evo.model.spend import CapReached, Spend
 from openmle_gym.errors import InfrastructureError, InputError
 from tests.evo.model.examples import CODE, Model, context, in_turn
 from tests.scripted import Raw, Reply, Scripted, error, program
@@ -25,7 +25,7 @@ def spend_all(model):
     ids = itertools.count()
 
     async def until_exhausted(proposer):
-        with pytest.raises(Exhausted):
+        with pytest.raises(CapReached):
             while True:
                 with suppress(InfrastructureError):
                     await proposer.propose(context(id=next(ids)))
@@ -97,7 +97,7 @@ def test_room_is_kept_for_a_server_that_reasons_beyond_the_reply_limit():
 
     with Scripted(script) as server:
         model = Model(server.url, Spend(50_000, None), output_limit=1000)
-        with pytest.raises(Exhausted):
+        with pytest.raises(CapReached):
             model.propose_several(10)
     assert 40_000 < model.spend.tokens <= 50_000
 

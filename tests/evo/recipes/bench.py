@@ -11,7 +11,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from openmle_evo.context import Brief
-from openmle_evo.recipes.profile import Profile
+from openmle_evo.recipes.profile import DataProfile
 from openmle_evo.recipes.recipe import complete
 from openmle_evo.recipes.script import render
 from openmle_gym import staging
@@ -64,7 +64,7 @@ def execute(code, folder):
 
 
 def program(task, wanted, **environment):
-    profile = Profile.of(brief(task, **environment))
+    profile = DataProfile.of(brief(task, **environment))
     return render(profile, complete(profile, wanted))
 
 

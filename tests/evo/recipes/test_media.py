@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 from scipy.io import wavfile
 
 from openmle_evo.recipes.drafts import drafts
-from openmle_evo.recipes.profile import Profile
+from openmle_evo.recipes.profile import DataProfile
 from openmle_gym.files import TYPES
 from openmle_gym.folders import bundled
 from openmle_gym.task import Column, Task
@@ -78,7 +78,7 @@ def accuracy(code, folder):
 @pytest.mark.parametrize("make", [image, audio, text])
 def test_every_draft_learns_from_files_and_text(tmp_path, make):
     task = made(tmp_path, make)
-    for recipe in [*drafts(Profile.of(brief(task)), []), {"images": "pixels", "sizes": True}]:
+    for recipe in [*drafts(DataProfile.of(brief(task)), []), {"images": "pixels", "sizes": True}]:
         assert accuracy(program(task, recipe), tmp_path) >= 0.85, recipe
 
 
@@ -87,7 +87,7 @@ def test_pretrained_models_are_drafted_only_where_they_can_be_loaded(tmp_path, m
     task = made(tmp_path, make)
 
     def loading(**environment):
-        recipes = drafts(Profile.of(brief(task, seconds=60, **environment)), [])
+        recipes = drafts(DataProfile.of(brief(task, seconds=60, **environment)), [])
         return [code for r in recipes if weights in (code := program(task, r, seconds=60, **environment))]
 
     assert not loading(libraries=TORCH)
@@ -185,6 +185,6 @@ def test_the_first_draft_reads_text_that_has_no_spaces(tmp_path):
         for row, label in zip(letters, y, strict=True)
     ]
     data = dataset(tmp_path, pd.DataFrame({"review": texts, "y": y}))
-    first = drafts(Profile.of(brief(data.task)), [])[0]
+    first = drafts(DataProfile.of(brief(data.task)), [])[0]
     assert skill(data, first) > 0.9
     assert "优" not in program(data.task, first)

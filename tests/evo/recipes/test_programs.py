@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from openmle_evo.recipes.families import FAMILIES
-from openmle_evo.recipes.profile import Profile
+from openmle_evo.recipes.profile import DataProfile
 from openmle_evo.recipes.recipe import BLOCKS, complete, options
 from openmle_evo.recipes.script import size
 from openmle_gym.load import load
@@ -42,7 +42,7 @@ def test_every_family_learns_every_kind_of_task(tmp_path, kind):
 def test_every_option_gives_a_working_program(tmp_path, family):
     for kind in ("multiclass", "regression"):
         data = made(tmp_path, kind)
-        open_ = options(Profile.of(brief(data.task)), family)
+        open_ = options(DataProfile.of(brief(data.task)), family)
         named = {n: v for n, v in open_.items() if n in BLOCKS or isinstance(v[0], str | bool)}
         for turn in range(1, max(map(len, named.values()))):
             wanted = {name: values[turn % len(values)] for name, values in named.items()}
@@ -135,7 +135,7 @@ def test_a_program_repeats_exactly_and_uses_all_that_it_imports(tmp_path):
 def test_a_huge_table_is_sampled_to_fit_the_limits(tmp_path, rows, columns):
     many = tuple(Column(name=f"x{i}", type="number", distinct=rows, missing=0) for i in range(columns))
     task = made(tmp_path, "binary").task.model_copy(update={"rows": rows, "columns": many})
-    short, long = (Profile.of(brief(task, seconds=seconds)) for seconds in (10, 100))
+    short, long = (DataProfile.of(brief(task, seconds=seconds)) for seconds in (10, 100))
     for family in FAMILIES:
         recipe = complete(short, {"family": family})
         assert size(short, recipe).rows < size(long, recipe).rows <= rows

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from openmle_evo.recipes.families import FAMILIES
-from openmle_evo.recipes.profile import Profile
+from openmle_evo.recipes.profile import DataProfile
 from openmle_evo.recipes.recipe import BLOCKS, complete, options
 from openmle_evo.recipes.script import size
 from openmle_gym.rows import Split
@@ -26,7 +26,7 @@ def alike_alone(data, code):
 def test_a_prediction_does_not_depend_on_the_other_test_rows(tmp_path, family):
     frame, signal = table(rows=400)
     data = dataset(tmp_path, frame.assign(shop=[f"s{int(s * 20)}" for s in signal], y=signal))
-    open_ = options(Profile.of(brief(data.task)), family)
+    open_ = options(DataProfile.of(brief(data.task)), family)
     for turn in range(4):
         used = {name: list(filter(None, values)) for name, values in open_.items() if name in BLOCKS}
         wanted = {name: values[turn % len(values)] for name, values in used.items()}
@@ -71,7 +71,7 @@ def test_a_small_table_of_many_classes_is_not_sampled(tmp_path):
     )
     numbers = (Column(name=f"x{i}", type="number", distinct=800, missing=0) for i in range(200))
     columns = (*numbers, Column(name="photo", type="image", distinct=800, missing=0))
-    profile = Profile.of(brief(data.task.model_copy(update={"columns": columns})))
+    profile = DataProfile.of(brief(data.task.model_copy(update={"columns": columns})))
     assert size(profile, complete(profile, {"effort": 0.5})).rows == 800
 
 
@@ -116,7 +116,7 @@ def test_every_option_works_with_sample_weights(tmp_path, family):
     frame["w"] = np.random.default_rng(0).integers(4, size=len(frame))
     for y, metric in ((signal, "rmse"), (np.digitize(signal, [-0.5, 0.5]), "f1_macro")):
         data = dataset(tmp_path, frame.assign(y=y), weight="w", metric=metric)
-        open_ = options(Profile.of(brief(data.task)), family)
+        open_ = options(DataProfile.of(brief(data.task)), family)
         for turn in range(4):
             wanted = {name: values[turn % len(values)] for name, values in open_.items()}
             assert skill(data, wanted | {"family": family, "effort": 0.1}) > -1, wanted

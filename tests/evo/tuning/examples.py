@@ -2,8 +2,8 @@
 
 from openmle_evo.settings import Settings
 from openmle_evo.tuning import harness
-from openmle_evo.tuning.ledger import Ledger, Plan, Score
-from openmle_evo.tuning.screen import Opening
+from openmle_evo.tuning.ledger import HarnessScore, TuningPlan, TuningRecord
+from openmle_evo.tuning.screen import EditRequest
 from openmle_gym.task import Column
 from tests.evo.nodes import TASK
 
@@ -15,18 +15,18 @@ MODEL = {"models": [{"name": "scripted"}], "recipes": False}
 
 
 def score(skill, cost=100.0):
-    return Score(skills=(skill,), costs=(cost,))
+    return HarnessScore(skills=(skill,), costs=(cost,))
 
 
 def ledger(repeats=(89.9, 90.1), settings=MODEL, **plan):
     """By default the start scores 90.0, with a tolerance of 0.4."""
     settings = Settings(**settings)
-    return Ledger(
-        plan=Plan(evolve=(), holdout=(), settings=settings, **plan),
+    return TuningRecord(
+        plan=TuningPlan(evolve=(), holdout=(), settings=settings, **plan),
         start=harness.starting(settings),
-        repeats=tuple(one if isinstance(one, Score) else score(one) for one in repeats),
+        repeats=tuple(one if isinstance(one, HarnessScore) else score(one) for one in repeats),
     )
 
 
 def opening(round=1, **options):
-    return Opening(ledger(**options), TASKS, round, "a")
+    return EditRequest(ledger(**options), TASKS, round, "a")

@@ -7,7 +7,7 @@ from random import Random
 from openmle_evo.model.settings import ModelSettings
 from openmle_evo.tuning.editors import ByModel, Proposal, at_random
 from openmle_evo.tuning.harness import SettingEdit, TemplateEdit
-from openmle_evo.tuning.ledger import Ledger, Score
+from openmle_evo.tuning.ledger import HarnessScore, TuningRecord
 from openmle_evo.tuning.rounds import evolve
 from tests.evo.tuning.examples import TASKS, ledger, score
 from tests.scripted import Scripted
@@ -33,7 +33,7 @@ def verdicts(end):
 
 
 def noise(random):
-    return Score(
+    return HarnessScore(
         skills=[random.gauss(0.5, 0.02) for _ in range(6)], costs=[random.gauss(100, 9) for _ in range(6)]
     )
 
@@ -111,5 +111,5 @@ def test_it_resumes_from_any_state_to_the_same_end():
     states = list(evolve(start, TASKS, at_random, measure))
     assert states[-1].accepted
     for state in states[:-1]:
-        resumed = last(Ledger.model_validate_json(state.model_dump_json()), at_random, measure)
+        resumed = last(TuningRecord.model_validate_json(state.model_dump_json()), at_random, measure)
         assert resumed.model_dump() == states[-1].model_dump()
