@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from openmle.api import ablate, evaluate, first_prompt, resume, search, tune
-    from openmle.run import Run
-    from openmle.training import train
-    from openmle_evo.context import Context, Proposer, Traits
-    from openmle_evo.move import Move
-    from openmle_evo.node import Node, Program
+    from openmle.api.calls import ablate, evaluate, first_prompt, resume, search, tune
+    from openmle.api.run import Run
+    from openmle.api.training import train
     from openmle_evo.population import Population
+    from openmle_evo.records.context import Context, Proposer, Traits
+    from openmle_evo.records.move import Move
+    from openmle_evo.records.node import Node, Program
     from openmle_evo.strategies.base import Strategy
     from openmle_gym.errors import InfrastructureError, InputError
 
@@ -36,12 +36,12 @@ __all__ = [
 ]
 
 _HOMES = {
-    "openmle.api": ("ablate", "evaluate", "first_prompt", "resume", "search", "tune"),
-    "openmle.run": ("Run",),
-    "openmle.training": ("train",),
-    "openmle_evo.context": ("Context", "Proposer", "Traits"),
-    "openmle_evo.move": ("Move",),
-    "openmle_evo.node": ("Node", "Program"),
+    "openmle.api.calls": ("ablate", "evaluate", "first_prompt", "resume", "search", "tune"),
+    "openmle.api.run": ("Run",),
+    "openmle.api.training": ("train",),
+    "openmle_evo.records.context": ("Context", "Proposer", "Traits"),
+    "openmle_evo.records.move": ("Move",),
+    "openmle_evo.records.node": ("Node", "Program"),
     "openmle_evo.population": ("Population",),
     "openmle_evo.strategies.base": ("Strategy",),
     "openmle_gym.errors": ("InfrastructureError", "InputError"),

@@ -1,3 +1,3 @@
-from openmle.cli import main
+from openmle.cli.main import main
 
 main()

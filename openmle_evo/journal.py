@@ -8,18 +8,18 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO, Any, Literal, Self, TypedDict, TypeVar, Unpack
 
-from openmle_evo import folders
-from openmle_evo.call import Call
-from openmle_evo.context import Brief, Context, Parent
-from openmle_evo.folders import JOURNAL
-from openmle_evo.move import Answer, MoveRecord
-from openmle_evo.node import Node, Program
-from openmle_evo.result import Result
-from openmle_evo.settings import Settings
-from openmle_gym import atomic
+from openmle_evo import output_folder
+from openmle_evo.output_folder import JOURNAL
+from openmle_evo.records.call import Call
+from openmle_evo.records.context import Brief, Context, Parent
+from openmle_evo.records.move import Answer, MoveRecord
+from openmle_evo.records.node import Node, Program
+from openmle_evo.records.result import Result
+from openmle_evo.settings.search import Settings
 from openmle_gym.errors import InputError
 from openmle_gym.record import Record
 from openmle_gym.source import Source
+from openmle_gym.system import atomic
 from openmle_gym.task import Task
 
 FORMAT = 2
@@ -75,8 +75,8 @@ class Journal:
     @classmethod
     def create(cls, folder: Path, source: Source, settings: Settings, task: Task, fingerprint: str) -> None:
         """The journal appears whole or not at all."""
-        with folders.lock(folder):
-            folders.refuse_to_overwrite(folder)
+        with output_folder.lock(folder):
+            output_folder.refuse_to_overwrite(folder)
             with (
                 atomic.replacing(folder / JOURNAL) as draft,
                 contextlib.closing(sqlite3.connect(draft)) as database,
@@ -95,10 +95,10 @@ class Journal:
     def drive(cls, folder: Path) -> Self:
         """Open for writing, as the run's only driver."""
         _check(folder)
-        lock = folders.lock(folder)
+        lock = output_folder.lock(folder)
         database = _connect(folder, "rw")
         database.execute(f"PRAGMA user_version = {FORMAT}")
-        if not folders.on_network(folder):  # A write-ahead log needs memory that all its users share.
+        if not output_folder.on_network(folder):  # A write-ahead log needs memory that all its users share.
             database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
         return cls(folder, database, lock)
 
@@ -181,7 +181,7 @@ class Journal:
     @property
     def state(self) -> RunState:
         """A run is running only while a driver holds its lock, which the system frees if the driver dies."""
-        driven = self._lock is not None or folders.is_locked(self.folder)
+        driven = self._lock is not None or output_folder.is_locked(self.folder)
         state: RunState = self._fact("state")
         return "interrupted" if state == "running" and not driven else state
 

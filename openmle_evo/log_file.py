@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from openmle_evo import folders
-from openmle_gym.logs import logger, recording
+from openmle_evo import output_folder
+from openmle_gym.system.logs import logger, recording
 
 FORMAT = logging.Formatter("%(asctime)s %(prefix)s%(message)s", "%Y-%m-%d %H:%M:%S")
 
@@ -18,10 +18,10 @@ def logging_to(folder: Path) -> Iterator[None]:
 
     def write(record: logging.LogRecord) -> None:
         waiting.append(f"{FORMAT.format(record)}\n")
-        if folders.kind_of(folder):
+        if output_folder.kind_of(folder):
             with (
                 suppress(OSError),
-                (folder / folders.LOG).open("a", encoding="utf-8", errors="replace") as file,
+                (folder / output_folder.LOG).open("a", encoding="utf-8", errors="replace") as file,
             ):
                 file.writelines(waiting)
             waiting.clear()

@@ -4,8 +4,8 @@ from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from openmle_evo.context import FamilyStats
-from openmle_evo.node import FAILURES, Node
+from openmle_evo.records.context import FamilyStats
+from openmle_evo.records.node import FAILURES, Node
 from openmle_gym.task import Task
 
 LEADERS = 24

@@ -1,6 +1,6 @@
 """Folds and time limits that suit a task's size and the budget."""
 
-from openmle_evo.node import Node
+from openmle_evo.records.node import Node
 from openmle_gym.task import Task
 
 HEAVY = 10.0

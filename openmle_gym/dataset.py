@@ -10,15 +10,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from openmle_gym.aliases import Aliases
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.grade import Answers, Grade, place
-from openmle_gym.metrics import Metric, Weights
-from openmle_gym.predictions import Predictions, as_columns, constants, perfect
+from openmle_gym.metrics.builtin import Metric, Weights
+from openmle_gym.predictions.arrays import Predictions, as_columns, constants, perfect
+from openmle_gym.predictions.submission import read_submission
 from openmle_gym.rows import Rows, Split
-from openmle_gym.submission import read_submission
+from openmle_gym.submission_template import SubmissionTemplate
+from openmle_gym.tables.aliases import Aliases
 from openmle_gym.task import Task
-from openmle_gym.template import SubmissionTemplate
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,17 +11,17 @@ import gymnasium
 from gymnasium.spaces import Dict, Space
 from gymnasium.vector import AsyncVectorEnv
 
-from openmle_gym import staging
 from openmle_gym.errors import InputError, SandboxError
-from openmle_gym.evaluator import Evaluator
-from openmle_gym.load import load
+from openmle_gym.evaluation import staging
+from openmle_gym.evaluation.cross_validation import CrossValidation, CVResult, judge
+from openmle_gym.evaluation.evaluator import Evaluator
+from openmle_gym.loading.load import load
 from openmle_gym.sandbox import weights
 from openmle_gym.sandbox.base import Limits, SandboxSettings
 from openmle_gym.sandbox.choose import open_sandbox, prepare
 from openmle_gym.sandbox.cores import claim
 from openmle_gym.source import Source
 from openmle_gym.splits import plan
-from openmle_gym.trial import CrossValidation, CVResult, judge
 
 ID = "OpenMLE-v0"
 Observation = dict[str, str]

@@ -9,11 +9,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from openmle_gym.cells import numbers, trimmed
 from openmle_gym.errors import InputError
-from openmle_gym.names import find
 from openmle_gym.record import Record
-from openmle_gym.tables import read_table
+from openmle_gym.tables.column_names import find
+from openmle_gym.tables.io import read_table
+from openmle_gym.tables.parsing import numbers, trimmed
 from openmle_gym.task import Task
 
 Medal = Literal["gold", "silver", "bronze"]

@@ -10,21 +10,21 @@ from typing import Any
 
 import tomli_w
 
-from openmle_evo import folders
-from openmle_evo.batch import Batch
+from openmle_evo import output_folder
 from openmle_evo.experiments.statistics import Effect
 from openmle_evo.journal import Journal
-from openmle_evo.model import profile
-from openmle_evo.model.settings import LOCAL
-from openmle_evo.settings import Settings
-from openmle_gym import atomic
-from openmle_gym.config import read
+from openmle_evo.llm import profile
+from openmle_evo.settings.model import LOCAL
+from openmle_evo.settings.search import Settings
+from openmle_evo.storage.batch import Batch
 from openmle_gym.errors import InfrastructureError, InputError
-from openmle_gym.logs import logger
 from openmle_gym.source import Source
-from openmle_rl import checkpoints
+from openmle_gym.system import atomic
+from openmle_gym.system.config import read
+from openmle_gym.system.logs import logger
 from openmle_rl.settings import CycleSettings, EvalSettings, GrpoSettings, SftSettings
-from openmle_rl.subjects import runs_named, sketches
+from openmle_rl.tasks import runs_named, sketches
+from openmle_rl.trainers import checkpoints
 
 BEST = "best"
 
@@ -96,7 +96,7 @@ class Cycle:
     def _search(self, number: int, incumbent: str) -> None:
         """It may leave tasks with no working program, but not end in errors."""
         settings, runs, own = self._settings, self._folder(number) / "runs", LOCAL + incumbent
-        if folders.kind_of(runs):
+        if output_folder.kind_of(runs):
             words: list[object] = ["resume", runs]
         else:
             described: Any = settings.search.get("models", [])
@@ -158,8 +158,8 @@ class Cycle:
 def _only_lacks_programs(runs: Path) -> bool:
     """Whether a search that exited with 1 ran to its end, and some task had no working program."""
     states = []
-    for order in Batch.open(runs).orders if folders.kind_of(runs) else ():
-        if not folders.kind_of(runs / order.folder):
+    for order in Batch.open(runs).orders if output_folder.kind_of(runs) else ():
+        if not output_folder.kind_of(runs / order.folder):
             return False
         with Journal.read(runs / order.folder) as journal:
             if journal.cut_short or journal.state not in ("finished", "failed"):

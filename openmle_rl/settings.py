@@ -5,9 +5,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, JsonValue, NonNegativeInt, PositiveInt
 
-from openmle_evo.model.settings import LOCAL, ModelSettings
-from openmle_evo.primer import Primer
-from openmle_evo.settings import BUILT_IN, Compute, Duration
+from openmle_evo.proposers.primer import Primer
+from openmle_evo.settings.model import LOCAL, ModelSettings
+from openmle_evo.settings.search import BUILT_IN, Compute, Duration
 from openmle_gym.errors import InputError
 from openmle_gym.record import Record
 

@@ -11,8 +11,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from openmle_evo.folders import JOURNAL, replace
-from openmle_evo.priors import SHIPPED, distil
+from openmle_evo.output_folder import JOURNAL, replace
+from openmle_evo.proposers.priors import SHIPPED, distil
 from scripts.benchmarks.tables import TUNING, Table
 
 

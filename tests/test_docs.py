@@ -8,7 +8,7 @@ import click
 import pandas as pd
 import pytest
 
-from openmle.cli import openmle as root
+from openmle.cli.main import openmle as root
 from tests.command import openmle, table
 
 ROOT = Path(__file__).parents[1]

@@ -40,7 +40,7 @@ def test_it_searches_and_reports(wheel, tmp_path):
             [sys.executable, *arguments], cwd=tmp_path, env=env, check=True, stdout=subprocess.PIPE, text=True
         ).stdout
 
-    assert python("-c", "from openmle_gym.folders import bundled; print(bundled('sandboxes'))").startswith(
+    assert python("-c", "from openmle_gym.system.paths import bundled; print(bundled('sandboxes'))").startswith(
         str(place)
     )
     sandbox = "docker" if "DOCKER_HOST" in os.environ else "local"

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Sequence
 from random import Random
 from typing import Protocol
 
-from openmle_evo.move import Answer, Move
-from openmle_evo.node import Node, Operator
+from openmle_evo.records.move import Answer, Move
+from openmle_evo.records.node import Node, Operator
 
 Accepts = Callable[[Operator, Sequence[Node]], bool]
 

@@ -2,16 +2,16 @@
 
 from openmle_evo import plugins
 from openmle_evo.population import Population
-from openmle_evo.settings import Settings
-from openmle_evo.strategies.autoreason import autoreason
+from openmle_evo.settings.search import Settings
 from openmle_evo.strategies.base import Strategy
-from openmle_evo.strategies.chains import Chains
-from openmle_evo.strategies.critic import critic
 from openmle_evo.strategies.evo import Evo
 from openmle_evo.strategies.greedy import Greedy
-from openmle_evo.strategies.reflexion import reflexion
+from openmle_evo.strategies.refinement.autoreason import autoreason
+from openmle_evo.strategies.refinement.chains import Chains
+from openmle_evo.strategies.refinement.critic import critic
+from openmle_evo.strategies.refinement.reflexion import reflexion
+from openmle_evo.strategies.refinement.self_refine import self_refine
 from openmle_evo.strategies.sample import Sample
-from openmle_evo.strategies.self_refine import self_refine
 
 CHAINS = {"self-refine": self_refine, "critic": critic, "reflexion": reflexion, "autoreason": autoreason}
 LANES = 4

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from random import Random
 
-from openmle_evo.move import Move
-from openmle_evo.node import Node
-from openmle_evo.policy import Policy
 from openmle_evo.population import Population
+from openmle_evo.records.move import Move
+from openmle_evo.records.node import Node
+from openmle_evo.settings.policy import Policy
 from openmle_evo.strategies.base import Accepts
 from openmle_evo.strategies.greedy import Greedy
 

@@ -3,9 +3,9 @@
 from collections import deque
 from collections.abc import Collection
 
-from openmle_evo.move import Move
-from openmle_evo.node import FAILURES, Node
 from openmle_evo.population import Population
+from openmle_evo.records.move import Move
+from openmle_evo.records.node import FAILURES, Node
 from openmle_evo.strategies.base import Accepts
 
 DEBUG_CHAIN = 10

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from random import Random
 
-from openmle_evo.move import Move
-from openmle_evo.node import Node
+from openmle_evo.records.move import Move
+from openmle_evo.records.node import Node
 from openmle_evo.strategies.base import Accepts, Strategy
 
 

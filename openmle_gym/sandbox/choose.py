@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from openmle_gym.errors import InputError, SandboxError
-from openmle_gym.logs import logger
 from openmle_gym.sandbox import local, weights
 from openmle_gym.sandbox.base import Sandbox, SandboxSettings
 from openmle_gym.sandbox.layout import Layout
 from openmle_gym.sandbox.scratch import Scratch
 from openmle_gym.sandbox.survey import Survey
 from openmle_gym.sandbox.warm import Runner, WarmSandbox
+from openmle_gym.system.logs import logger
 
 NAMES = {
     "docker": "docker",

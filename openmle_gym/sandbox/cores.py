@@ -5,7 +5,7 @@ import itertools
 import os
 from typing import IO
 
-from openmle_gym.folders import cache
+from openmle_gym.system.paths import cache
 
 
 def available() -> list[int]:

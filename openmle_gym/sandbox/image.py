@@ -12,13 +12,13 @@ from docker.types import LogConfig, Mount
 from filelock import FileLock
 
 from openmle_gym.errors import InputError, SandboxError
-from openmle_gym.folders import bundled, cache
-from openmle_gym.logs import logger
 from openmle_gym.sandbox.base import SandboxSettings
 from openmle_gym.sandbox.layout import SHARED
 from openmle_gym.sandbox.scratch import Scratch
 from openmle_gym.sandbox.survey import COMMAND, Survey
 from openmle_gym.sandbox.weights import DEFAULTS
+from openmle_gym.system.logs import logger
+from openmle_gym.system.paths import bundled, cache
 
 NOBODY = "65534:65534"
 

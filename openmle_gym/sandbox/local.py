@@ -12,12 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from openmle_gym.errors import SandboxError
-from openmle_gym.folders import cache
 from openmle_gym.sandbox import weights
 from openmle_gym.sandbox.base import Limits, SandboxSettings
 from openmle_gym.sandbox.layout import Layout
 from openmle_gym.sandbox.scratch import Scratch
 from openmle_gym.sandbox.survey import COMMAND, Survey
+from openmle_gym.system.paths import cache
 
 NAMESPACES = "allow user namespaces (Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0)"
 

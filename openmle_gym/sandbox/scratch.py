@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from openmle_gym.folders import bundled, cache
+from openmle_gym.system.paths import bundled, cache
 
 
 class Scratch:

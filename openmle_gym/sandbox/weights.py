@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatch
 
-from openmle_gym.environ import library_environment
 from openmle_gym.errors import InputError
-from openmle_gym.folders import cache
-from openmle_gym.logs import logger
 from openmle_gym.sandbox.layout import Layout
 from openmle_gym.sandbox.scratch import publish
+from openmle_gym.system.environ import library_environment
+from openmle_gym.system.logs import logger
+from openmle_gym.system.paths import cache
 from openmle_gym.task import Task
 
 # For each column type, the models that a task gets when it names none, and the library that loads them.

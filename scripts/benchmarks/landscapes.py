@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
-from openmle_evo.policy import Policy
+from openmle_evo.settings.policy import Policy
 from openmle_evo.strategies.evo import Evo
 from openmle_evo.strategies.greedy import Greedy
 from tests.evo.landscapes import BASE, TRAINED, Slots, Valleys, mean_best

@@ -17,16 +17,16 @@ from statistics import mean, median
 
 from tables import TUNING, Table
 
-from openmle_evo import memory, syntax
-from openmle_evo.context import Brief, Context, Parent
-from openmle_evo.model.prompts import Templates, render
-from openmle_evo.model.replies import parse
-from openmle_evo.node import Node
 from openmle_evo.population import Population
-from openmle_evo.recipes.proposer import Recipes
+from openmle_evo.prompts.render import Templates, render
+from openmle_evo.prompts.replies import parse
+from openmle_evo.proposers.recipes.proposer import Recipes
+from openmle_evo.records.context import Brief, Context, Parent
+from openmle_evo.records.node import Node
+from openmle_evo.search import memory, static_checks
 from openmle_evo.strategies.evo import Evo
-from openmle_gym import staging
-from openmle_gym.load import load
+from openmle_gym.evaluation import staging
+from openmle_gym.loading.load import load
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.source import Source
 from openmle_gym.splits import plan
@@ -76,7 +76,7 @@ async def improves(brief: Brief) -> list[tuple[Context, str]]:
             status="ok" if score else "error" if program.code else "no_program",
             score=score,
             gain=score and population.gain(score, move.parents),
-            family=syntax.inspect(program.code).family,
+            family=static_checks.inspect(program.code).family,
             plan=PLAN * 5,
             signature="" if score else f"ValueError: could not convert column {random.randrange(9)} to float",
             decisions=program.decisions,

@@ -17,18 +17,19 @@ from random import Random
 
 from playwright.sync_api import sync_playwright
 
-from openmle.pages.report import write
-from openmle_evo import folders, memory
-from openmle_evo.call import Call
-from openmle_evo.context import Brief
+from openmle.reports.html.report import write
+from openmle_evo import output_folder
 from openmle_evo.journal import Journal
-from openmle_evo.model.prompts import Templates, checksum, render
-from openmle_evo.move import MoveRecord
-from openmle_evo.node import Node
-from openmle_evo.settings import Settings
-from openmle_evo.state import SearchState
-from openmle_gym import staging
-from openmle_gym.load import load
+from openmle_evo.prompts.render import Templates, checksum, render
+from openmle_evo.records.call import Call
+from openmle_evo.records.context import Brief
+from openmle_evo.records.move import MoveRecord
+from openmle_evo.records.node import Node
+from openmle_evo.search import memory
+from openmle_evo.search.state import SearchState
+from openmle_evo.settings.search import Settings
+from openmle_gym.evaluation import staging
+from openmle_gym.loading.load import load
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.source import Source
 from openmle_gym.splits import plan
@@ -96,7 +97,7 @@ def synthesise(folder: Path, count: int) -> None:
 
 
 def main(folder: Path, count: int) -> None:
-    if not folders.kind_of(folder):
+    if not output_folder.kind_of(folder):
         synthesise(folder, count)
     began = time.perf_counter()
     path = write(folder)

@@ -17,8 +17,8 @@ import pyarrow as pa
 import pyarrow.csv
 from PIL import Image
 
-from openmle_gym import staging
-from openmle_gym.load import load
+from openmle_gym.evaluation import staging
+from openmle_gym.loading.load import load
 from openmle_gym.source import Source
 from openmle_gym.splits import plan
 

@@ -15,14 +15,14 @@ from pathlib import Path
 import pandas as pd
 import tomli_w
 
-from openmle.commands.train import comparison
-from openmle_evo.batch import runs_in
+from openmle.cli.commands.train import comparison
 from openmle_evo.experiments.statistics import Effect, paired
-from openmle_evo.folders import kind_of
 from openmle_evo.journal import Journal
-from openmle_evo.reopening import stored_plan
-from openmle_gym.load import load
-from openmle_rl.exam import MoveResult, summarise
+from openmle_evo.output_folder import kind_of
+from openmle_evo.storage.batch import runs_in
+from openmle_evo.storage.reopening import stored_plan
+from openmle_gym.loading.load import load
+from openmle_rl.evaluation.compare import MoveResult, summarise
 from scripts.benchmarks.tables import CHECKING, Table
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"

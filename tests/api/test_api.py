@@ -14,8 +14,8 @@ import pytest
 from sklearn.metrics import mean_absolute_error
 
 import openmle
-from openmle.config import settings
-from openmle.notebook import metric_source
+from openmle.api.flags import settings
+from openmle.api.notebook import metric_source
 from tests.command import openmle as command
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from openmle.config import settings
+from openmle.api.flags import settings
 from openmle_gym.errors import InputError
 from tests.command import model, openmle, predicting, table
 from tests.scripted import Scripted

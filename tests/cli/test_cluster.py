@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from openmle_evo.cluster import PRIVATE, start_node, stop_node
+from openmle_evo.workers.cluster import PRIVATE, start_node, stop_node
 from tests.command import Started, model, openmle, show, until
 from tests.scripted import Scripted, program
 
@@ -40,7 +40,18 @@ def test_a_run_outlives_a_node_and_uses_one_that_joins(tmp_path):
             hide = f'mount -t tmpfs none {data} && exec "$@"'
             options = f'{{"num_cpus": 1, "gcs_address": "{address}"}}'
             node = subprocess.Popen(
-                ["unshare", "-rm", "sh", "-c", hide, "-", sys.executable, "-m", "openmle_evo.head", options],
+                [
+                    "unshare",
+                    "-rm",
+                    "sh",
+                    "-c",
+                    hide,
+                    "-",
+                    sys.executable,
+                    "-m",
+                    "openmle_evo.workers.ray_head",
+                    options,
+                ],
                 env=os.environ | PRIVATE | {"XDG_CACHE_HOME": str(tmp_path / name)},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

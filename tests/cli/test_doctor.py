@@ -4,9 +4,9 @@ import json
 import click
 import pytest
 
-from openmle import checkup
-from openmle.cli import openmle as group
-from openmle_evo.model.settings import ModelSettings
+from openmle.cli import doctor as checkup
+from openmle.cli.main import openmle as group
+from openmle_evo.settings.model import ModelSettings
 from tests.command import openmle
 from tests.scripted import Scripted, error
 

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from openmle_evo.journal import Journal
-from openmle_evo.model.prompts import Templates, render
-from openmle_evo.move import Move
+from openmle_evo.prompts.render import Templates, render
+from openmle_evo.records.move import Move
 from openmle_evo.strategies.evo import Evo
 from tests.command import openmle
 from tests.scripted import Scripted, program

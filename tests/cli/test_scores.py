@@ -6,9 +6,9 @@ import subprocess
 import numpy as np
 import pandas as pd
 
-from openmle_evo import folders
+from openmle_evo import output_folder as folders
 from openmle_evo.journal import Journal
-from openmle_evo.settings import Settings
+from openmle_evo.settings.search import Settings
 from openmle_gym.source import Source
 from tests.command import OPENMLE, model, openmle, predicting, show, table
 from tests.evo.nodes import TASK, node

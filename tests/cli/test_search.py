@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 from openmle_evo.journal import Journal
-from openmle_evo.model.prompts import Templates, render
+from openmle_evo.prompts.render import Templates, render
 from tests.command import Started, model, openmle, predicting, show, table, until
 from tests.scripted import Scripted, edit, error, program
 

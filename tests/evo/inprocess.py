@@ -12,16 +12,16 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
-from openmle_evo.clock import Clock
 from openmle_evo.journal import Journal
-from openmle_evo.model.client import Client
-from openmle_evo.node import Program
-from openmle_evo.run import Driver
-from openmle_evo.settings import Settings
-from openmle_evo.shape import WorkerResources
-from openmle_evo.summary import of_run
-from openmle_gym.evaluator import FoldResult
-from openmle_gym.load import load
+from openmle_evo.llm.client import Client
+from openmle_evo.records.node import Program
+from openmle_evo.search.clock import Clock
+from openmle_evo.search.driver import Driver
+from openmle_evo.settings.search import Settings
+from openmle_evo.storage.summary import of_run
+from openmle_evo.workers.resources import WorkerResources
+from openmle_gym.evaluation.evaluator import FoldResult
+from openmle_gym.loading.load import load
 from openmle_gym.sandbox.base import Environment
 from openmle_gym.source import Source
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from random import Random
 from statistics import fmean
 
-from openmle_evo.move import Move
-from openmle_evo.node import Node
 from openmle_evo.population import Population
+from openmle_evo.records.move import Move
+from openmle_evo.records.node import Node
 from openmle_evo.strategies.base import Strategy
 from tests.evo.nodes import TASK
 

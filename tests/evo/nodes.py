@@ -1,7 +1,7 @@
 """Small tasks and nodes for tests that run no program."""
 
-from openmle_evo.node import Node
 from openmle_evo.population import Population
+from openmle_evo.records.node import Node
 from openmle_gym.task import Column, Task
 
 TASK = Task(

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from openmle_evo.log_file import logging_to
-from openmle_gym.logs import logger, prefixed, reporting
+from openmle_gym.system.logs import logger, prefixed, reporting
 
 
 def as_run(folder):

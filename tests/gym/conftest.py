@@ -1,6 +1,6 @@
 import pytest
 
-from openmle_gym.evaluator import Evaluator
+from openmle_gym.evaluation.evaluator import Evaluator
 from openmle_gym.sandbox.base import SandboxSettings
 from openmle_gym.sandbox.choose import open_sandbox, prepare
 from openmle_gym.sandbox.cores import available

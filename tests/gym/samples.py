@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from openmle_gym import staging
-from openmle_gym.load import load
+from openmle_gym.evaluation import staging
+from openmle_gym.loading.load import load
 from openmle_gym.rows import Split
 from openmle_gym.source import Source
 

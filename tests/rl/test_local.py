@@ -2,11 +2,11 @@ import asyncio
 
 import pytest
 
-from openmle_evo.model.profile import for_model
-from openmle_evo.model.prompts import Templates
-from openmle_evo.model.settings import ModelSettings
+from openmle_evo.llm.profile import for_model
+from openmle_evo.prompts.render import Templates
+from openmle_evo.settings.model import ModelSettings
 from openmle_gym.errors import InputError
-from tests.evo.model.examples import Model, context
+from tests.evo.llm.examples import Model, context
 from tests.rl.tiny import make_model, needs_extra
 
 pytestmark = needs_extra
@@ -24,7 +24,7 @@ def ask(folder, seeds, content="Hi", **settings):
 
 
 def test_concurrent_requests_share_a_batch_and_the_weights_and_keep_their_own_seeds(base, monkeypatch):
-    from openmle_evo.model import engine, weights
+    from openmle_evo.llm.local import engine, weights
 
     (alone,) = ask(base, [2])
     model, batches = engine.engine(str(base)).model, []
@@ -38,7 +38,7 @@ def test_concurrent_requests_share_a_batch_and_the_weights_and_keep_their_own_se
 
 
 def test_a_late_request_joins_one_that_is_running_and_changes_nothing_in_it(base):
-    from openmle_evo.model.engine import Request, engine
+    from openmle_evo.llm.local.engine import Request, engine
 
     alone, first, late = (Request([1, 2], limit=6, temperature=1, top_p=0.9, seed=seed) for seed in (0, 0, 1))
     loaded, batches = engine(str(base)), []
@@ -57,7 +57,7 @@ def test_a_late_request_joins_one_that_is_running_and_changes_nothing_in_it(base
 
 
 def test_a_cancelled_request_stops_generating(base):
-    from openmle_evo.model.engine import Request, engine
+    from openmle_evo.llm.local.engine import Request, engine
 
     request = Request([1, 2], limit=400, temperature=0, top_p=1, seed=0)
     loaded = engine(str(base))
@@ -72,7 +72,7 @@ def test_an_adapter_is_loaded_over_its_base(base, tmp_path):
     import peft
     import torch
 
-    from openmle_evo.model import weights
+    from openmle_evo.llm.local import weights
 
     lora = peft.LoraConfig(target_modules="all-linear", lora_alpha=64, init_lora_weights=False)
     peft.get_peft_model(weights.model(str(base), torch.float32), lora).save_pretrained(tmp_path)

@@ -6,25 +6,25 @@ import sys
 
 import pytest
 
-from openmle_evo.call import Call
 from openmle_evo.experiments.statistics import paired
 from openmle_evo.journal import Journal
-from openmle_evo.model import profile
+from openmle_evo.llm import profile
+from openmle_evo.records.call import Call
 from openmle_gym.errors import InfrastructureError, InputError
 from openmle_gym.source import Source
-from openmle_rl import exam
 from openmle_rl.cycle import Cycle
+from openmle_rl.evaluation import compare
 from openmle_rl.settings import CycleSettings, EvalSettings
-from openmle_rl.subjects import subjects
+from openmle_rl.tasks import subjects
 from tests.command import openmle
 from tests.rl.tiny import GOOD, QUICK, Record, make_task, needs_extra, reply
 from tests.scripted import Scripted, error
 
 TERMINATED = """
 import os, signal, threading, time
-from openmle.cli import main
-from openmle.commands import train
-from openmle_evo.model import engine
+from openmle.cli.main import main
+from openmle.cli.commands import train
+from openmle_evo.llm.local import engine
 
 draw, train.STOP_SECONDS = engine._draw, {grace}
 
@@ -70,7 +70,7 @@ def test_one_cap_covers_every_model_and_task_of_an_evaluation(runs):
 def test_a_money_cap_without_prices_is_refused_at_once(runs):
     settings = EvalSettings(model=("one",), base_url="http://127.0.0.1:1/v1", max_dollars=1)
     with pytest.raises(InputError, match="needs the prices"):
-        exam.examine(subjects([Source(task=str(runs / "0"))]), settings)
+        compare.examine(subjects([Source(task=str(runs / "0"))]), settings)
 
 
 @pytest.mark.slow
@@ -80,17 +80,17 @@ def test_an_evaluation_outlasts_a_passing_failure_and_ends_at_a_lasting_one(runs
         """The first task's moves are answered."""
         return error(400, "No.") if request.number in range(2, 1000 if lasting else 5) else reply(GOOD)
 
-    monkeypatch.setattr("openmle_rl.candidate.PAUSES", (0, 0, 0))
-    monkeypatch.setattr("openmle_evo.model.chat.ATTEMPTS", 1)
+    monkeypatch.setattr("openmle_rl.evaluation.model.PAUSES", (0, 0, 0))
+    monkeypatch.setattr("openmle_evo.llm.chat.ATTEMPTS", 1)
     with Scripted(script) as server:
         model = {"name": "scripted", "base_url": server.url, "concurrency": 1}
         settings = EvalSettings(models=[model], drafts=2, moves=0, sandbox="local", workers=1, folds=1)
         found = subjects(Source(task=str(runs / name)) for name in "01")
         if lasting:
             with pytest.raises(InfrastructureError, match="No"):
-                exam.examine(found, settings)
+                compare.examine(found, settings)
         else:
-            assert len(exam.examine(found, settings)) == 4
+            assert len(compare.examine(found, settings)) == 4
 
 
 @pytest.fixture

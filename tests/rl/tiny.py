@@ -5,15 +5,15 @@ from importlib.util import find_spec
 
 import pytest
 
-from openmle_evo import syntax
-from openmle_evo.call import Call
-from openmle_evo.context import Brief
 from openmle_evo.journal import Journal
-from openmle_evo.move import MoveRecord
-from openmle_evo.node import Node
 from openmle_evo.population import Population
-from openmle_evo.settings import Settings
-from openmle_gym.load import load
+from openmle_evo.records.call import Call
+from openmle_evo.records.context import Brief
+from openmle_evo.records.move import MoveRecord
+from openmle_evo.records.node import Node
+from openmle_evo.search import static_checks
+from openmle_evo.settings.search import Settings
+from openmle_gym.loading.load import load
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.source import Source
 from tests.command import predicting, table
@@ -110,7 +110,7 @@ class Record:
             status="error" if score is None else "ok",
             score=score,
             gain=None if score is None else self._population.gain(score, parents),
-            digest=syntax.inspect(code).digest,
+            digest=static_checks.inspect(code).digest,
             shareable=journal.settings.private,
         )
         self._population.add(node)

@@ -4,9 +4,9 @@ import json
 import os
 from pathlib import Path
 
-from openmle.cli import main
-from openmle_rl.coach import RolloutManager
-from openmle_rl.trainer import Trainer
+from openmle.cli.main import main
+from openmle_rl.rollouts.manager import RolloutManager
+from openmle_rl.trainers.grpo_trainer import Trainer
 
 judge, compute_loss = RolloutManager.judge, Trainer._compute_loss
 

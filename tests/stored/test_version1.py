@@ -13,14 +13,14 @@ import pandas as pd
 import pytest
 
 from openmle import Run
-from openmle_evo import priors
-from openmle_evo.batch import Batch, runs_in
+from openmle_evo.experiments.harness_tuning.tune import read
 from openmle_evo.journal import Journal
-from openmle_evo.model.profile import named
-from openmle_evo.model.prompts import Templates, checksum, render
-from openmle_evo.reopening import reopen
-from openmle_evo.tuning.tune import read
-from openmle_gym.load import load
+from openmle_evo.llm.profile import named
+from openmle_evo.prompts.render import Templates, checksum, render
+from openmle_evo.proposers import priors
+from openmle_evo.storage.batch import Batch, runs_in
+from openmle_evo.storage.reopening import reopen
+from openmle_gym.loading.load import load
 from openmle_gym.source import Source
 from tests.command import openmle, show
 from tests.scripted import Scripted
@@ -76,9 +76,9 @@ def test_tasks_priors_and_a_trained_models_profile_open(project):
 
 
 def test_traces_open(project):
-    from openmle_rl import examples
+    from openmle_rl.data import trace_files
 
-    rows = examples.read([project / "traces.jsonl"], [], "compact")
+    rows = trace_files.read([project / "traces.jsonl"], [], "compact")
     assert len(rows) == len((project / "traces.jsonl").read_text().splitlines()) > 0
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from openmle.arms import arms_of
-from openmle_evo.experiments.design import design
+from openmle.api.arms import arms_of
+from openmle_evo.experiments.ablation.design import design
 from openmle_gym.errors import InputError
 from openmle_gym.source import Source
 

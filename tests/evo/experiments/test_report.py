@@ -4,15 +4,15 @@ import re
 
 import pytest
 
-from openmle import findings
-from openmle.pages.ablation import page
-from openmle_evo.experiments import pairs, sampling
-from openmle_evo.experiments.cells import Cell, Cost, CurvePoint
-from openmle_evo.experiments.design import design
-from openmle_evo.experiments.presets import PRESETS
-from openmle_evo.experiments.report import report
-from openmle_evo.model.settings import ModelSettings
-from openmle_evo.settings import Settings
+from openmle.reports.html.ablation import page
+from openmle.reports.text import ablation
+from openmle_evo.experiments.ablation import pairs, sampling
+from openmle_evo.experiments.ablation.cells import Cell, Cost, CurvePoint
+from openmle_evo.experiments.ablation.design import design
+from openmle_evo.experiments.ablation.presets import PRESETS
+from openmle_evo.experiments.ablation.report import report
+from openmle_evo.settings.model import ModelSettings
+from openmle_evo.settings.search import Settings
 from openmle_gym.errors import InputError
 from openmle_gym.source import Source
 
@@ -63,7 +63,7 @@ def test_an_arm_whose_mechanism_never_fired_is_no_result():
     made = found(CROSSOVER, [cell("off", [0.1]), cell("on", [0.9], revision=5)])
     assert [arm.degenerate for arm in made.arms] == [False, True]
     assert set(effects(made).values()) == {None}
-    assert "on is degenerate: crossover never fired" in findings.account(made)
+    assert "on is degenerate: crossover never fired" in ablation.account(made)
     assert "degenerate" in page(made)
 
 
@@ -97,7 +97,7 @@ def test_where_sampling_fell_short_the_method_is_stopped_at_its_cost():
     made = found(SAMPLING, [cell("sample", [0.1, 0.2]), cell("critic", [0.1, 0.3], price=20, critique=1)])
     assert (made.sampling[0].short, made.sampling[0].reached) == (1, False)
     assert effects(made)["matched_sampling"] == -0.1
-    assert re.search(r"fell short.*needs over 20\.0", findings.account(made))
+    assert re.search(r"fell short.*needs over 20\.0", ablation.account(made))
 
 
 def test_two_by_two_gives_each_effect_and_their_interaction():

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from openmle_evo.experiments.forecasts import assess
-from openmle_evo.experiments.revisions import History, transitions
-from openmle_evo.model.replies import parse
-from tests.evo.model.examples import CODE, context
+from openmle_evo.experiments.revisions.forecasts import assess
+from openmle_evo.experiments.revisions.transitions import History, transitions
+from openmle_evo.prompts.replies import parse
+from tests.evo.llm.examples import CODE, context
 from tests.evo.nodes import TASK, node
 from tests.scripted import program
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from openmle_evo.policy import Policy
+from openmle_evo.settings.policy import Policy
 from openmle_evo.strategies.evo import Evo
 from openmle_evo.strategies.greedy import Greedy
 from tests.evo.landscapes import BASE, PUBLISHED, Slots, Valleys, mean_best, search

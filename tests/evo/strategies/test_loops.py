@@ -6,12 +6,12 @@ from random import Random
 
 import pytest
 
-from openmle_evo.model.settings import ModelSettings
-from openmle_evo.move import Answer, Move
-from openmle_evo.settings import Settings
-from openmle_evo.strategies.autoreason import ballot
-from openmle_evo.strategies.chains import is_satisfied
+from openmle_evo.records.move import Answer, Move
+from openmle_evo.settings.model import ModelSettings
+from openmle_evo.settings.search import Settings
 from openmle_evo.strategies.choose import choose
+from openmle_evo.strategies.refinement.autoreason import ballot
+from openmle_evo.strategies.refinement.chains import is_satisfied
 from tests.evo.nodes import node, population
 
 

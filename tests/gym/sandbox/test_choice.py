@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from openmle_gym.errors import InputError
-from openmle_gym.logs import reporting
 from openmle_gym.sandbox import layout
 from openmle_gym.sandbox.base import SandboxSettings
 from openmle_gym.sandbox.choose import prepare
+from openmle_gym.system.logs import reporting
 from tests.gym.sandbox.boxes import ROOT, opened, prepared, require_engine
 
 
@@ -47,7 +47,7 @@ def test_without_namespaces_only_our_own_code_runs(no_engine):
     script = """
 from openmle_gym.sandbox.base import SandboxSettings
 from openmle_gym.sandbox.choose import prepare
-from openmle_gym.logs import reporting
+from openmle_gym.system.logs import reporting
 with reporting(print):
     print(prepare(SandboxSettings(), trusted=True).backend)
 prepare(SandboxSettings(), trusted=False)

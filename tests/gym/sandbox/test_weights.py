@@ -3,8 +3,8 @@
 import pytest
 
 from openmle_gym.errors import InputError
-from openmle_gym.logs import reporting
 from openmle_gym.sandbox import weights
+from openmle_gym.system.logs import reporting
 from openmle_gym.task import Column, Task
 from tests.gym.sandbox.boxes import opened, prepared
 

@@ -1,0 +1,143 @@
+"""What Python callers have that a command line lacks: data frames, functions and a running event loop."""
+
+import ast
+import asyncio
+import inspect
+import json
+import sys
+import textwrap
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from openmle_evo.events import watching
+from openmle_gym.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import pyarrow as pa
+
+T = TypeVar("T")
+
+
+def blocking(work: Callable[[], T]) -> T:
+    """Do work that runs an event loop and Ray of its own, even from inside a loop, as in a notebook."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        raise InputError(
+            "This process is connected to Ray already, and can be only once; call ray.shutdown()."
+        )
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        return _on_a_thread(work)
+    return work()
+
+
+def _on_a_thread(work: Callable[[], T]) -> T:
+    """An interrupt reaches only the main thread, so it is passed on with the work's next news."""
+    interrupted = threading.Event()
+
+    def pass_on(_: object) -> None:
+        if interrupted.is_set() and threading.current_thread().name.startswith("openmle"):
+            interrupted.clear()
+            raise KeyboardInterrupt
+
+    with watching(pass_on), ThreadPoolExecutor(1, "openmle") as thread:
+        try:
+            return thread.submit(copy_context().run, work).result()
+        except KeyboardInterrupt:
+            interrupted.set()
+            raise
+
+
+def frame_bytes(frame: "pd.DataFrame") -> bytes:
+    """As Parquet. A named index becomes a column, and an unnamed one is left out."""
+    import pandas as pd
+
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(f"Expected a path or a pandas DataFrame, not {type(frame).__name__}.")
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = (frame.reset_index(named) if named else frame).rename(columns=str)
+    if len(twice := frame.columns[frame.columns.duplicated()]):
+        raise InputError(f"The data frame has two columns named {twice[0]!r}; rename one.")
+    words = [name for name, kind in frame.dtypes.items() if kind.kind not in "biufM"]
+    for name in words:
+        if frame[name].dtype == object or "list" in str(frame[name].dtype):
+            frame[name] = pd.Series(list(map(_listed, frame[name])), frame.index, object)
+    return frame.astype(dict.fromkeys(words, "string")).to_parquet(index=False)
+
+
+def _listed(cell: Any) -> Any:
+    """A list, tuple, set or array as JSON. NumPy's own spelling rounds, and leaves out the middle."""
+    if isinstance(cell, set | frozenset):
+        cell = sorted(cell, key=str)
+    if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0:
+        return json.dumps(
+            cell, ensure_ascii=False, default=lambda item: getattr(item, "tolist", item.__str__)()
+        )
+    return cell
+
+
+def typed_frame(table: "pa.Table") -> "pd.DataFrame":
+    """Ids and labels are text to the Gym. They become whole numbers or booleans where that loses nothing."""
+    frame: pd.DataFrame = table.to_pandas()
+    for name in frame.select_dtypes(exclude="number").columns:
+        present = frame[name].dropna()
+        whole = len(present) == len(frame)
+        if present.isin(["True", "False"]).all():
+            frame[name] = frame[name].map({"True": True, "False": False}).astype(bool if whole else "boolean")
+        elif present.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
+            frame[name] = frame[name].astype(int if whole else "Int64")
+    return frame
+
+
+def metric_source(function: Callable[..., float]) -> str:
+    """A file with the function and what it uses, and none of the code around them."""
+    name = getattr(function, "__name__", "")
+    if not name.isidentifier():
+        raise InputError("A metric must be a function made with def, so that it can be kept with the run.")
+    statements: dict[str, str] = {}
+    _define(name, function, statements)
+    return "\n".join(["from __future__ import annotations", *statements.values(), ""])
+
+
+def _define(name: str, value: Any, statements: dict[str, str], seen: frozenset[str] = frozenset()) -> None:
+    if name in statements or name in seen:
+        return
+    if inspect.ismodule(value):
+        statements[name] = f"import {value.__name__} as {name}"
+    elif origin := _library(value):
+        statements[name] = f"from {origin} import {value.__name__} as {name}"
+    elif inspect.isfunction(value) and value.__name__ == name:
+        try:
+            source = textwrap.dedent(inspect.getsource(value))
+        except OSError as error:
+            raise InputError(f"The source of {name} cannot be read; name it as FILE.py:FUNCTION.") from error
+        scope = value.__globals__ | dict(inspect.getclosurevars(value).nonlocals)
+        used = (node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name))
+        for other in used:
+            if other in scope and other not in (*value.__code__.co_varnames, *value.__code__.co_cellvars):
+                _define(other, scope[other], statements, seen | {name})
+        statements[name] = f"\n{source}"
+    else:
+        with suppress(ValueError, SyntaxError):
+            ast.literal_eval(repr(value))
+            statements[name] = f"{name} = {value!r}"
+            return
+        raise InputError(
+            f"The metric uses {name}, which cannot be kept with the run; name it as FILE.py:FUNCTION."
+        )
+
+
+def _library(value: object) -> str | None:
+    """The installed module from which the value can be imported."""
+    module = sys.modules.get(getattr(value, "__module__", None) or "")
+    if module is None or getattr(module, getattr(value, "__name__", ""), None) is not value:
+        return None
+    standard = module.__name__.partition(".")[0] in sys.stdlib_module_names
+    return module.__name__ if standard or "-packages" in (getattr(module, "__file__", None) or "") else None

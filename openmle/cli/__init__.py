@@ -1,0 +1,1 @@
+"""The `openmle` command. Start at main.py."""

@@ -1,0 +1,28 @@
+from pathlib import Path
+
+import click
+
+from openmle.cli.options import json_option
+from openmle.reports.terminal import answer, answer_json
+
+
+@click.command()
+@click.argument("run", type=Path)
+@click.option("--node", type=int, metavar="ID", help="Print one node's plan, code and log.")
+@json_option
+def show(run: Path, node: int | None, as_json: bool) -> None:
+    """Say how a run, a batch, an ablation or a tuning stands, while it runs or after.
+
+    \b
+    Example:
+      openmle show run --json
+    """
+    from openmle.api.run import Run, describe
+
+    if as_json:
+        answer_json(Run(run).summary() if node is None else Run(run).node(node))
+    elif node is None:
+        answer(describe(run))
+    else:
+        heading = "Node {id}: {operator} by {proposer}, parents {parents}, {status}, score {score}"
+        answer((heading + "\n\n{plan}\n\n{code}\n{log}").format_map(Run(run).node(node)))

@@ -1,0 +1,85 @@
+"""`openmle task`: list, check and write tasks."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from openmle.cli.task_options import source, source_options
+
+
+@click.group()
+def task() -> None:
+    """List, check and write tasks.
+
+    \b
+    Example:
+      openmle task check train.csv --target price
+    """
+
+
+@task.command("list")
+def list_tasks() -> None:
+    """Show the built-in tasks, and whose data they use.
+
+    \b
+    Example:
+      openmle task list
+    """
+    from openmle_gym.loading.importers import builtin
+
+    width = max(map(len, builtin.names())) + 2
+    for definition in map(builtin.definition, builtin.names()):
+        click.echo(f"{definition.name:{width}}{definition.description.splitlines()[0]}")
+        click.echo(f"{'':{width}}Scored by {definition.metric}. Data: {definition.credit}.")
+
+
+@task.command()
+@click.argument("name", metavar="TASK")
+@source_options
+def check(name: str, **options: Any) -> None:
+    """Show how a task is read, and prove it sound. Exits with 1 if it is not.
+
+    \b
+    Example:
+      openmle task check train.csv --target Survived --test test.csv
+    """
+    from collections import Counter
+
+    from openmle_gym.evaluation.task_check import check
+    from openmle_gym.loading.load import load
+    from openmle_gym.tables.column_names import listing
+
+    dataset = load(source(name, options))
+    read = dataset.task
+    types = Counter(column.type for column in read.columns)
+    classes = f" ({listing(read.classes)})" if read.classes else ""
+    click.echo(
+        f"{read.name}: {read.kind}, predicting {listing(read.targets)}{classes}, scored by {read.metric}"
+    )
+    click.echo(f"{read.rows:,} labelled rows and {read.test_rows:,} test rows")
+    click.echo("Columns: " + ", ".join(f"{count:,} {kind}" for kind, count in types.most_common()))
+    for note in dataset.notes:
+        click.echo(note)
+    findings = check(dataset)
+    for finding in findings:
+        click.echo(f"{'ok  ' if finding.holds else 'FAIL'}  {finding.claim}: {finding.detail}")
+    if not all(finding.holds for finding in findings):
+        raise SystemExit(1)
+
+
+@task.command()
+@click.argument("name", metavar="TASK")
+@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", required=True, help="A new folder.")
+@source_options
+def new(name: str, out: Path, **options: Any) -> None:
+    """Write a task as a folder with a task.toml, to edit and share.
+
+    \b
+    Example:
+      openmle task new sales.xlsx --target revenue --time month --out sales
+    """
+    from openmle_gym.loading.scaffold import scaffold
+
+    scaffold(source(name, options), out)
+    click.echo(f"Wrote {out / 'task.toml'}. Next: openmle task check {out}")

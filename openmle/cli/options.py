@@ -1,0 +1,107 @@
+"""The flags that several commands share. Their values are checked by `Settings`, as a config file's are."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from openmle.cli.task_options import source_options
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def options(*flags: tuple[str, str, str]) -> Decorator:
+    """Each flag is its name, its value's name (ending in ... if it may be repeated) and its help."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for name, value, help in reversed(flags):
+            option = click.option(name, metavar=value.rstrip("."), multiple=value.endswith("..."), help=help)
+            command = option(command)
+        return command
+
+    return decorate
+
+
+budget_options = options(
+    ("--budget", "TIME", "Wall-clock time for a run, such as 90s or 12h. With no budget of any kind: 10m."),
+    ("--evals", "N", "Nodes, failed ones too."),
+    ("--sandbox-budget", "TIME", "Execution time, summed over the workers."),
+    ("--max-tokens", "N", "Prompt and completion tokens. A hard cap on the whole command."),
+    ("--max-dollars", "N", "Money. A hard cap on the whole command; it needs the model's prices."),
+)
+_MACHINE = (
+    ("--sandbox", "auto|docker|local|none", "What confines the programs."),
+    ("--image", "NAME", "Your own image for the docker sandbox."),
+    ("--python", "PATH", "Your own Python environment for the local sandbox."),
+    ("--weights", "NAME...", "A Hugging Face model that programs may load. Repeatable."),
+    ("--timeout", "TIME", "The limit on one execution."),
+    ("--memory", "SIZE", "The limit on one execution, such as 8GB."),
+    ("--cpus-per-run", "N", "Cores for one execution."),
+    ("--gpus-per-run", "N", "GPUs for one execution."),
+)
+machine_options = options(*_MACHINE)
+execution_options = options(
+    *_MACHINE,
+    ("--folds", "K", "Folds to score on; 1 is one held-out split."),
+    ("--seed", "N", "Fixes the split and the search's choices."),
+)
+cluster_options = options(
+    ("--workers", "N", "Executions at once."),
+    ("--ray-address", "ADDR", "HOST:PORT of a Ray cluster to run on."),
+)
+data_option = click.option(
+    "--data", type=Path, metavar="FOLDER", help="Where the task's files are now, if they were moved."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def _switch(name: str, help: str) -> Decorator:
+    return click.option(f"--{name}/--no-{name}", default=None, help=help)
+
+
+_SEARCH: list[Decorator] = [
+    source_options,
+    budget_options,
+    options(
+        ("--model", "NAME...", "Who writes programs: a model's name, or recipes (the default). Repeatable."),
+        ("--base-url", "URL", "The models' OpenAI-compatible server. The key is read from OPENMLE_API_KEY."),
+        ("--input-price", "DOLLARS", "For a million prompt tokens."),
+        ("--output-price", "DOLLARS", "For a million completion tokens."),
+    ),
+    execution_options,
+    cluster_options,
+    options(
+        (
+            "--strategy",
+            "NAME",
+            "evo (default), sample, greedy, self-refine, critic, reflexion, autoreason, or FILE.py:NAME.",
+        ),
+        ("--in-flight", "N", "Moves under way at once. By default, as many as keep the sandboxes busy."),
+        ("--seeds", "N", "Runs for each task, with seeds counting up from --seed."),
+        ("--parallel", "N", "Of several runs, how many share the workers at once."),
+        ("--priors-file", "FILE", "Priors made by `openmle priors`, in place of the built-in ones."),
+        ("--skip-below", "CHANCE", "Do not run an Improve whose stated chance is under this, such as 0.3."),
+    ),
+    options(
+        ("--start-from", "FILE.py...", "Your own solution, to join the population. Repeatable."),
+        ("--goal", "TEXT", "Your advice to the model, in plain words."),
+    ),
+    click.option("--private", is_flag=True, default=None, help="Send the model no cell of the data."),
+    click.option(
+        "--proposer", "proposers", metavar="FILE.py:NAME", multiple=True, help="Your own. Repeatable."
+    ),
+    _switch("crossover", "Combine pairs of programs."),
+    _switch("tuning", "Tune programs' hyperparameters, for no tokens."),
+    _switch("early-stop", "Stop candidates that are clearly behind."),
+    _switch("priors", "Start from what worked on other data."),
+    _switch("forecast", "Have each Improve state its chance of beating its parent."),
+    click.option("--config", type=Path, metavar="FILE.toml", help="Settings, which the flags override."),
+]
+
+
+def search_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """All the flags of a search, but for --out."""
+    for decorate in reversed(_SEARCH):
+        command = decorate(command)
+    return command

@@ -1,0 +1,65 @@
+"""The options that describe a task, shared by every command that takes one."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from openmle_gym.source import Source
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+FILE: dict[str, Any] = {"type": click.Path(path_type=Path), "metavar": "FILE"}
+OPTIONS: dict[str, dict[str, Any]] = {
+    "target": {"metavar": "COL", "multiple": True, "help": "The column to predict. Repeat it for several."},
+    "test": FILE | {"help": "A table of rows to predict."},
+    "id": {"metavar": "COL", "help": "The column that names each row."},
+    "metric": {
+        "metavar": "NAME",
+        "help": "auc, logloss, accuracy, f1, qwk, rmse, rmsle, mae, r2, ... or your own as FILE.py:FUNCTION.",
+    },
+    "positive": {"metavar": "CLASS", "help": "Of two classes, the one that f1 and probabilities are about."},
+    "direction": {
+        "type": click.Choice(["maximize", "minimize"]),
+        "help": "Which way your own metric improves.",
+    },
+    "form": {
+        "type": click.Choice(["probability", "label", "number"]),
+        "help": "What your own metric is given to score.",
+    },
+    "kind": {
+        "type": click.Choice(["binary", "multiclass", "multilabel", "regression", "string"]),
+        "help": "The kind of task, if the one inferred is wrong.",
+    },
+    "group": {"metavar": "COL", "help": "Keep rows that share this column's value in one fold."},
+    "time": {"metavar": "COL", "help": "Train only on earlier rows by this column; `none` for never."},
+    "weight": {
+        "metavar": "COL",
+        "help": "The column that says how much each row counts, in fits and scores.",
+    },
+    "drop": {"metavar": "COL", "multiple": True, "help": "Keep a column from the programs. Repeatable."},
+    "sample": FILE | {"help": "A sample submission to follow."},
+    "answers": FILE | {"help": "The test rows' answers, scored only after a search has ended."},
+    "leaderboard": FILE | {"help": "A table with a score column, for rank and medal."},
+    "decimal": {"type": click.Choice([".", ","]), "help": "The decimal mark, where 1,234 is ambiguous."},
+    "dates": {
+        "type": click.Choice(["dmy", "mdy"]),
+        "help": "Day or month first, where 01/02/2024 is ambiguous.",
+    },
+    "sheet": {"metavar": "NAME", "help": "The sheet to read from an Excel file."},
+}
+
+
+def source_options(command: Command) -> Command:
+    for name, settings in reversed(OPTIONS.items()):
+        command = click.option(f"--{name}", **settings)(command)
+    return command
+
+
+def source(task: str, options: dict[str, Any]) -> "Source":
+    """Removes from `options` those that `source_options` added."""
+    from openmle_gym.source import Source
+    from openmle_gym.system.config import read
+
+    return read(Source, {name: options.pop(name, None) for name in OPTIONS} | {"task": task})

@@ -1,0 +1,30 @@
+"""One sandbox on this machine, for work that is too small for a pool of workers."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+import psutil
+
+from openmle_evo.settings.search import Compute
+from openmle_evo.workers.resources import divide
+from openmle_gym.dataset import Dataset
+from openmle_gym.sandbox.base import Sandbox
+from openmle_gym.sandbox.choose import open_sandbox, prepare
+from openmle_gym.sandbox.cores import claim
+from openmle_gym.sandbox.weights import for_task
+
+
+@contextmanager
+def bench(compute: Compute, dataset: Dataset, trusted: bool) -> Iterator[tuple[Sandbox, int]]:
+    """The sandbox, and the bytes of memory that an execution may use."""
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(compute.gpus_per_run)))).split(",")
+    machine = (os.cpu_count() or 1, len(gpus), psutil.virtual_memory().total)
+    shape = divide(compute.model_copy(update={"workers": 1}), [machine])
+    confinement = prepare(compute.confinement(for_task(dataset.task), dataset.hidden), trusted=trusted)
+    with ExitStack() as stack:
+        cores = claim(shape.cores)
+        for file in cores.values():
+            stack.enter_context(file)
+        sandbox = open_sandbox(confinement, sorted(cores), gpus[: shape.gpus])
+        yield stack.enter_context(closing(sandbox)), shape.memory

@@ -1,0 +1,47 @@
+"""What every page shares: its frame and style, the embedded plotting library, and escaping."""
+
+import html
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from plotly.graph_objects import Figure
+from plotly.offline import get_plotlyjs
+
+COLOURS = ("#6b7280", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#111827")
+"""Grey for a control, then hues that stay distinct to the colour-blind."""
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("openmle.reports.html"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def render(template: str, title: str, **values: Any) -> str:
+    """`template` extends base.html. Every value is escaped, but for what `plot` returns."""
+    return _TEMPLATES.get_template(template).render(title=title, plotly=Markup(get_plotlyjs()), **values)
+
+
+def label(text: str) -> str:
+    """For any text that goes into a figure: Plotly reads tags in it, links among them."""
+    return html.escape(text, quote=False)
+
+
+def plot(figure: Figure, name: str, height: int) -> Markup:
+    """`name` is the element's id."""
+    figure.update_layout(
+        template="plotly_white",
+        height=height,
+        font={"family": "system-ui, sans-serif", "size": 13, "color": "#1f2937"},
+        margin={"l": 10, "r": 10, "t": 30, "b": 10},
+        legend={"orientation": "h", "yanchor": "bottom", "y": 1.0, "x": 0},
+    )
+    figure.update_xaxes(automargin=True)
+    figure.update_yaxes(automargin=True)
+    config = {"displaylogo": False, "modeBarButtons": [["toImage", "zoom2d", "pan2d", "resetScale2d"]]}
+    return Markup(
+        figure.to_html(config, include_plotlyjs=False, full_html=False, div_id=name, default_height=height)
+    )

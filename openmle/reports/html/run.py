@@ -1,0 +1,167 @@
+"""A run's page, from its journal alone."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+from markupsafe import Markup
+
+from openmle.reports.html import charts, details
+from openmle.reports.html.base import render
+from openmle.reports.text.run import provenance
+from openmle_evo.ensemble.diagnostics import Diagnostics
+from openmle_evo.journal import Journal
+from openmle_evo.records.node import FAILURES, Node
+from openmle_evo.records.result import Result
+from openmle_evo.search.clock import duration
+from openmle_gym.errors import InputError
+from openmle_gym.task import Task
+
+COLUMNS = ("id", "operator", "parents", "proposer", "status", "score", "family", "seconds", "tokens")
+UNITS = {"hours": 3600, "minutes": 60}
+
+
+def page(journal: Journal, wanted: Collection[int] = ()) -> str:
+    """The `wanted` nodes are sure to have their prompts and replies, and the page opens at the first."""
+    # The result is read before the nodes, so that a run under way names no member that is not among them.
+    state, task, result = journal.state, journal.task, journal.result
+    diagnostics = journal.record("diagnostics", Diagnostics)
+    nodes = list(journal.nodes())
+    by_id = {node.id: node for node in nodes}
+    if missing := [id for id in wanted if id not in by_id]:
+        raise InputError(f"{journal.folder} has no node {missing[0]}.")
+    records = _records(task, nodes)
+    members = sorted(result.members, key=result.members.__getitem__, reverse=True) if result else []
+    featured = [*wanted, *(node.id for node in records[-1:]), *members]
+    ordered = [by_id[id] for id in dict.fromkeys([*_with_ancestors(featured, by_id), *reversed(by_id)])]
+    return render(
+        "run.html",
+        task.name,
+        task=task,
+        state=state,
+        reason=journal.reason,
+        elapsed=duration(journal.elapsed),
+        tiles=_tiles(journal, task, result, nodes, records),
+        curves=_curves(journal, task, nodes, records) if records else [],
+        yields=[_yields(field, by_id, records) for field in ("operator", "proposer")],
+        result=result,
+        members=[by_id[id] for id in members],
+        provenance=provenance(result.model_dump() if result else None),
+        diagnostics=diagnostics,
+        figures=charts.diagnostics(diagnostics) if diagnostics else [],
+        colours=charts.OPERATORS,
+        chunks=details.chunks(journal, ordered),
+        data={
+            "metric": task.metric,
+            "sign": task.fitness(1),
+            "colours": list(charts.OPERATORS.items()),
+            "chunk": details.CHUNK,
+            "featured": featured,
+            "best": records[-1].id if records else None,
+            "columns": {name: [getattr(node, name) for node in ordered] for name in COLUMNS},
+        },
+    )
+
+
+def _records(task: Task, nodes: Iterable[Node]) -> list[Node]:
+    """Those that were the best when they finished."""
+    records, record = [], -float("inf")
+    for node in nodes:
+        if node.score is not None and task.fitness(node.score) > record:
+            record = task.fitness(node.score)
+            records.append(node)
+    return records
+
+
+def _with_ancestors(ids: Iterable[int], nodes: Mapping[int, Node]) -> list[int]:
+    line = list(dict.fromkeys(ids))
+    seen = set(line)
+    for id in line:  # Grows as it goes.
+        line += [parent for parent in nodes[id].parents if parent not in seen]
+        seen.update(nodes[id].parents)
+    return line
+
+
+def _tiles(
+    journal: Journal, task: Task, result: Result | None, nodes: Sequence[Node], records: Sequence[Node]
+) -> list[tuple[str, str, str]]:
+    tiles = []
+    if result and result.estimate is not None:
+        spread = "95% interval {:.4g} to {:.4g}, ".format(*result.interval) if result.interval else ""
+        tiles.append((f"Expected {task.metric}", f"{result.estimate:.4g}", f"{spread}on sealed rows"))
+    if result and result.test_score is not None:
+        place = f"; rank {result.rank}, {result.medal or 'no'} medal" if result.rank else ""
+        tiles.append((f"Test {task.metric}", f"{result.test_score:.4g}", f"on the task's own answers{place}"))
+    if records:
+        tiles.append(
+            (
+                "Best program",
+                f"{records[-1].score:.4g}",
+                f"node {records[-1].id}, out of fold, which flatters",
+            )
+        )
+    statuses = Counter(node.status for node in nodes).most_common(3)
+    tiles.append(("Nodes", f"{len(nodes):,}", ", ".join(f"{count:,} {status}" for status, count in statuses)))
+    sandbox = duration(sum(node.seconds for node in nodes))
+    tiles.append(("Time", duration(journal.elapsed), f"{sandbox} in sandboxes"))
+    prompt, completion, dollars = journal.spent()
+    if prompt + completion:
+        cost = f", ${dollars:,.2f}" if dollars else ""
+        tiles.append(("Tokens", f"{prompt + completion:,}", f"{completion:,} written{cost}"))
+    return tiles
+
+
+def _curves(journal: Journal, task: Task, nodes: Sequence[Node], records: Sequence[Node]) -> list[Markup]:
+    unit, size = next(((u, s) for u, s in UNITS.items() if nodes[-1].finished > 3 * s), ("seconds", 1))
+    consulted: Counter[int] = Counter()
+    for answer in journal.answers():
+        consulted[answer.after] += answer.tokens
+    axes: dict[str, tuple[str, Sequence[float]]] = {
+        "time": (unit, [node.finished / size for node in nodes]),
+        "nodes": ("nodes", range(1, len(nodes) + 1)),
+        "tokens": ("tokens", list(accumulate(node.tokens + consulted[at] for at, node in enumerate(nodes)))),
+    }
+    place = {node.id: at for at, node in enumerate(nodes)}
+    return [
+        charts.best_so_far(task, name, title, records, [spent[place[node.id]] for node in records], spent[-1])
+        for name, (title, spent) in axes.items()
+        if spent[-1]
+    ]
+
+
+def _has_baseline(node: Node, nodes: Mapping[int, Node]) -> bool:
+    """Whether it has a working program to beat, which the repair of a failed draft has not."""
+    while node.parents:
+        node = nodes[node.parents[0]]
+        if node.score is not None:
+            return True
+    return False
+
+
+def _yields(field: str, nodes: Mapping[int, Node], records: Sequence[Node]) -> list[tuple[Any, ...]]:
+    groups: dict[str, list[Node]] = defaultdict(list)
+    for node in nodes.values():
+        groups[getattr(node, field)].append(node)
+    bests = Counter(getattr(node, field) for node in records)
+    rows: list[tuple[Any, ...]] = [
+        (field, "nodes", "scored", "failed", "beat parent", "new bests", "sandbox", "tokens")
+    ]
+    for name, group in sorted(groups.items(), key=lambda pair: -len(pair[1])):
+        scored = sum(node.score is not None for node in group)
+        failed = sum(node.status in FAILURES or node.status == "no_program" for node in group)
+        children = [node for node in group if _has_baseline(node, nodes)]
+        gains = sum((node.gain or 0) > 0 for node in children)
+        rows.append(
+            (
+                name,
+                f"{len(group):,}",
+                f"{scored / len(group):.0%}",
+                f"{failed / len(group):.0%}",
+                f"{gains / len(children):.0%}" if children else "-",
+                bests[name],
+                duration(sum(node.seconds for node in group)),
+                f"{sum(node.tokens for node in group):,}",
+            )
+        )
+    return rows

@@ -1,0 +1,1 @@
+"""Runs, ablations and tunings in words, for the terminal and the pages."""

@@ -1,0 +1,111 @@
+"""An ablation's report in words: tables and notes that the terminal and the page share."""
+
+from openmle.reports.terminal import table
+from openmle_evo.experiments.ablation.report import Comparison, Report
+from openmle_evo.experiments.ablation.sampling import Sampling
+from openmle_evo.experiments.statistics import Effect
+
+TextTable = list[tuple[str, ...]]
+"""The first is the heading."""
+
+MEASURES = {
+    "best": "best program",
+    "ensemble": "ensemble",
+    "equal_cost": "best at equal {}",
+    "matched_sampling": "best, sampling given the same {}",
+}
+UNITS = {
+    "nodes": "nodes",
+    "tokens": "tokens",
+    "sandbox_seconds": "sandbox seconds",
+    "wall_seconds": "wall seconds",
+}
+SHOWN_MISSING = 5
+
+
+def account(report: Report) -> str:
+    parts = [scope(report), table(comparisons(report)), table(arms(report)), "\n".join(notes(report))]
+    return "\n\n".join(parts)
+
+
+def scope(report: Report) -> str:
+    tasks = report.tasks[0] if len(report.tasks) == 1 else f"{len(report.tasks)} tasks"
+    return (
+        f"Skill on rows that no search saw (0 is a constant guess, 1 is perfect): {tasks}, "
+        f"{report.pairs} run(s) of each arm."
+    )
+
+
+def measure(comparison: Comparison) -> str:
+    return MEASURES[comparison.measure].format(UNITS[comparison.unit or "nodes"])
+
+
+def comparisons(report: Report) -> TextTable:
+    rows: TextTable = [
+        ("contrast", "measure", "effect", "95% interval", "p", "Holm", "win/tie/loss", "verdict")
+    ]
+    for one in report.comparisons:
+        figures: tuple[str, ...] = ("-",) * 5 + ("degenerate",)
+        if effect := one.effect:
+            ps = ["-" if p is None else f"{p:.2g}" for p in (effect.p, effect.adjusted)]
+            figures = (f"{effect.difference:+.4f}", interval(effect), *ps, tally(effect), effect.conclusion)
+        rows.append((one.contrast, measure(one), *figures))
+    return rows
+
+
+def arms(report: Report) -> TextTable:
+    rows: TextTable = [("arm", "best", "ensemble", "failed", "nodes", "tokens", "sandbox s", "fired, in all")]
+    for arm in report.arms:
+        fired = ", ".join(f"{name} {count:,}" for name, count in arm.fired.items()) or "-"
+        costs = f"{arm.nodes:,.0f}", f"{arm.tokens:,.0f}", f"{arm.sandbox_seconds:,.1f}"
+        rows.append((arm.name, f"{arm.best:.4f}", f"{arm.ensemble:.4f}", str(arm.failures), *costs, fired))
+    return rows
+
+
+def interval(effect: Effect) -> str:
+    return "-" if effect.low is None else f"[{effect.low:+.4f}, {effect.high:+.4f}]"
+
+
+def tally(effect: Effect) -> str:
+    return f"{effect.wins}/{effect.ties}/{effect.losses}"
+
+
+def notes(report: Report) -> list[str]:
+    lines = []
+    if effect := next((one.effect for one in report.comparisons if one.effect), None):
+        method = {
+            "t": "Paired t intervals",
+            "bootstrap": "Bootstrap intervals",
+            None: "Too few pairs for intervals",
+        }
+        reach = (
+            "each with its seeds averaged" if effect.over == "tasks" else "so this holds for that task alone"
+        )
+        lines.append(f"{method[effect.method]} over {effect.over}, {reach}.")
+        lines.append("Verdicts use p after Holm's correction across the table.")
+    lines.append("Costs are means per run. A run with no working program has a skill of -1.")
+    for arm in report.arms:
+        if arm.degenerate:
+            idle = ", ".join(name for name in arm.under_test if not arm.fired[name])
+            lines.append(f"{arm.name} is degenerate: {idle} never fired, so it was not put to the test.")
+    lines += map(_against_sampling, report.sampling)
+    if report.missing:
+        some = "; ".join(f"{folder} ({why})" for folder, why in list(report.missing.items())[:SHOWN_MISSING])
+        lines.append(
+            f"{len(report.missing)} run(s) have no result and are left out with their pairs: {some}."
+        )
+    return lines
+
+
+def _against_sampling(one: Sampling) -> str:
+    unit, bound = UNITS[one.unit], "" if one.reached else "over "
+    short = f" In {one.short} run(s) sampling fell short, so both stop at its cost." if one.short else ""
+    return (
+        f"{one.arm} cost {_amount(one.cost)} {unit}, or {one.drafts:,.1f} drafts.{short} "
+        f"To match its skill, {one.baseline} needs {bound}{_amount(one.equivalent)}: "
+        f"an efficiency of {bound}{one.efficiency:.2f}."
+    )
+
+
+def _amount(value: float) -> str:
+    return f"{value:,.{0 if value >= 100 else 1}f}"

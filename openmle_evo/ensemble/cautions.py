@@ -1,0 +1,60 @@
+"""What a user must be told of a submission that its scores do not show."""
+
+from collections.abc import Iterator, Mapping
+
+from openmle_evo.ensemble import selection
+from openmle_evo.ensemble.refits import Refit
+from openmle_evo.records.node import Node
+from openmle_gym.errors import Unscorable
+from openmle_gym.evaluation.cross_validation import CrossValidation
+from openmle_gym.predictions.agreement import not_used
+from openmle_gym.predictions.arrays import Predictions
+
+FAR = 1.5
+"""A ratio of errors, or of rows ahead."""
+BOOTSTRAP_SECONDS = 0.5
+
+
+def of_refits(trial: CrossValidation, refits: Mapping[int, Refit | None]) -> Iterator[str]:
+    """`refits` has each member's, or None where there was no time for one."""
+    for node, refit in refits.items():
+        if refit and refit.fault:
+            yield not_used(node, refit.fault)
+    dataset = trial.dataset
+    if dataset.times is None or not len(dataset.test):
+        return
+    if stale := [str(node) for node, refit in refits.items() if refit is None or refit.fault]:
+        yield (
+            f"Node {', '.join(stale)} predicted the test rows without seeing the latest labelled rows. "
+            "If things change over time, the submission is worse than expected."
+        )
+    if len(dataset.test) > FAR * len(trial.plan.sealed):
+        yield (
+            f"The {len(dataset.test):,} test rows reach further ahead than the {len(trial.plan.sealed):,} "
+            "sealed rows did. If things change over time, the submission is worse than expected."
+        )
+
+
+def of_best(trial: CrossValidation, best: Node, sealed: Predictions) -> Iterator[str]:
+    """Whether the best node does far worse on the sealed rows than the search believes, and beyond chance."""
+    dataset, rows, task = trial.dataset, trial.plan.sealed, trial.dataset.task
+    assert best.score is not None
+    try:
+        score = dataset.score(rows, sealed)
+        if selection.error(dataset, rows, score) <= FAR * selection.error(
+            dataset, trial.held_out, best.score
+        ):
+            return
+    except Unscorable:
+        return
+    spread = selection.interval(dataset, rows, sealed, BOOTSTRAP_SECONDS) or (score,)
+    if task.fitness(best.score) > max(map(task.fitness, spread)):
+        cause = (
+            "It may know the held-out rows by heart, as by pasting labels that an earlier program printed"
+            if dataset.times is None
+            else "The latest rows may differ from the earlier ones, or it has learnt those by heart"
+        )
+        yield (
+            f"Node {best.id} (best.py) is far worse on the sealed rows than out of fold: {task.metric} "
+            f"{score:.4g} against {best.score:.4g}. {cause}. Do not trust its out-of-fold score."
+        )

@@ -1,0 +1,145 @@
+"""Choose an ensemble on out-of-fold predictions, and say how good it is on the sealed rows."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from openmle_evo.ensemble.calibration import calibrate
+from openmle_gym.dataset import Dataset
+from openmle_gym.errors import Unscorable
+from openmle_gym.predictions.arrays import Predictions, blend, perfect
+from openmle_gym.predictions.calibration import Calibration
+from openmle_gym.rows import Rows
+
+ROUNDS = 20
+MEMBERS = 8
+MOST_ROWS = 50_000
+MOST_CELLS = 200_000
+RESAMPLES = 200
+FEWEST_TIMES = 5
+
+
+def combine(
+    dataset: Dataset,
+    weights: Mapping[int, float],
+    predictions: Mapping[int, Predictions],
+    calibration: Calibration | None = None,
+) -> Predictions:
+    return blend(dataset.task, [predictions[node] for node in weights], list(weights.values()), calibration)
+
+
+def calibration_for(
+    dataset: Dataset, rows: Rows, weights: Mapping[int, float], predictions: Mapping[int, Predictions]
+) -> Calibration | None:
+    """A lone program's predictions stay as it made them."""
+    if len(weights) == 1:
+        return None
+    kept = _some(len(rows), max(MOST_CELLS // len(dataset.task.outputs), 5000))
+    return calibrate(
+        dataset, rows[kept], combine(dataset, weights, {n: predictions[n][kept] for n in weights})
+    )
+
+
+def select(
+    dataset: Dataset, rows: Rows, candidates: Mapping[int, Predictions], seconds: float
+) -> dict[int, float]:
+    """Greedy selection with replacement, from `candidates` given best first. Returns weights by node.
+
+    Candidates, members and rounds are all bounded, so the room to overfit does not grow with the run.
+    """
+    deadline = time.monotonic() + seconds
+    chosen = Counter([next(iter(candidates))])
+    best = chosen
+    if dataset.task.form != "string":
+        kept = _some(len(rows), MOST_ROWS)
+        rows, candidates = rows[kept], {node: found[kept] for node, found in candidates.items()}
+
+        def fitness(counts: Counter[int]) -> float:
+            try:
+                return dataset.task.fitness(dataset.score(rows, combine(dataset, counts, candidates)))
+            except Unscorable:
+                return -np.inf
+
+        record = fitness(best)
+        for _ in range(ROUNDS):
+            # One more vote often changes nothing. A tie goes to a new member, which opens the way to a gain.
+            nodes = sorted(candidates if len(chosen) < MEMBERS else chosen, key=chosen.__getitem__)
+            options = (chosen + Counter([node]) for node in nodes if time.monotonic() < deadline)
+            reached, chosen = max(
+                ((fitness(o), o) for o in options), key=lambda p: p[0], default=(record, best)
+            )
+            if reached > record + 1e-12 * abs(record):
+                record, best = reached, chosen
+    return {node: count / best.total() for node, count in best.items()}
+
+
+def interval(
+    dataset: Dataset, rows: Rows, predictions: Predictions, seconds: float
+) -> tuple[float, float] | None:
+    """A 95% percentile bootstrap; None if there was no time, or no spread to go by.
+
+    Rows that err together are drawn together: a group's, or those that are near in time.
+    """
+    deadline = time.monotonic() + seconds
+    rng = np.random.default_rng(0)
+    clusters = _clusters(dataset, rows)
+    order, sizes = np.argsort(clusters, kind="stable"), np.bincount(clusters)
+    starts, count = np.cumsum(sizes) - sizes, len(sizes)
+    size = min(count, max(20, count * (MOST_ROWS // 10) // len(rows)))
+    scores = []
+    for _ in range(RESAMPLES if count > 1 else 0):
+        if time.monotonic() > deadline:
+            break
+        picked = rng.integers(count, size=size)
+        ends = np.cumsum(sizes[picked])
+        drawn = order[np.arange(ends[-1]) + np.repeat(starts[picked] + sizes[picked] - ends, sizes[picked])]
+        try:
+            scores.append(dataset.score(rows[drawn], predictions[drawn]))
+        except Unscorable:
+            continue
+    if len(scores) < RESAMPLES // 5:
+        return None
+    centre = dataset.score(rows, predictions)
+    # A resample of fewer clusters than there are spreads wider, by the square root of the ratio.
+    scale = np.sqrt(size / count) * _small_sample_factor(count)
+    low, high = centre + (np.quantile(scores, [0.025, 0.975]) - centre) * scale
+    perfect_score = _perfect_score(dataset, rows)
+    if dataset.task.higher_is_better:
+        high = min(high, max(perfect_score, *scores))
+    else:
+        low = max(low, min(perfect_score, *scores))
+    return (float(low), float(high)) if low < high else None
+
+
+def error(dataset: Dataset, rows: Rows, score: float) -> float:
+    """How far a score on these rows falls short of the true answers'."""
+    return max(dataset.task.fitness(_perfect_score(dataset, rows) - score), 0.0)
+
+
+def _perfect_score(dataset: Dataset, rows: Rows) -> float:
+    return dataset.score(rows, perfect(dataset.task, dataset.truth[rows]))
+
+
+def _clusters(dataset: Dataset, rows: Rows) -> Rows:
+    """For each row, a number from 0 up."""
+    if dataset.times is None:
+        return np.unique(rows if dataset.units is None else dataset.units[rows], return_inverse=True)[1]
+    times, ranks = np.unique(dataset.times[rows], return_inverse=True)
+    if len(times) < FEWEST_TIMES:
+        return np.arange(len(rows))
+    return np.asarray(ranks // round(len(times) ** (1 / 3)))
+
+
+def _small_sample_factor(count: int) -> float:
+    """By how much a bootstrap over so few is too narrow: Student's interval over the normal one."""
+    if count > 100:
+        return 1.0
+    from scipy.special import ndtri, stdtrit
+
+    return float(stdtrit(count - 1, 0.975) / ndtri(0.975) * np.sqrt(count / (count - 1)))
+
+
+def _some(count: int, most: int) -> Rows:
+    return np.arange(count) if count <= most else np.random.default_rng(0).choice(count, most, replace=False)

@@ -1,0 +1,1 @@
+"""Compare settings on paired runs. Start at runner.py."""

@@ -1,0 +1,181 @@
+"""What each run of an experiment is worth, as skill on rows that its search never saw."""
+
+import dataclasses
+import hashlib
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from openmle_evo import output_folder
+from openmle_evo.ensemble import selection
+from openmle_evo.experiments.ablation import mechanisms
+from openmle_evo.journal import Journal
+from openmle_evo.population import Population
+from openmle_evo.settings.search import Settings
+from openmle_evo.storage.batch import Batch, RunSpec
+from openmle_evo.storage.reopening import reopen, stored_plan
+from openmle_gym.dataset import Dataset
+from openmle_gym.errors import InputError, Unscorable
+from openmle_gym.predictions.arrays import Predictions, unpack
+from openmle_gym.record import Record
+from openmle_gym.rows import Rows, Split
+from openmle_gym.source import Source
+
+FAILED = -1.0
+
+Axis = Literal["nodes", "tokens", "sandbox_seconds", "wall_seconds"]
+
+
+class Cost(Record):
+    """`tokens` are prompt and completion together, consultations included."""
+
+    nodes: int
+    tokens: int
+    sandbox_seconds: float
+    wall_seconds: float
+
+
+class CurvePoint(Record):
+    """A new best program by validation score: its skill on unseen rows, and what had been spent by then."""
+
+    skill: float
+    cost: Cost
+
+
+class Cell(Record):
+    arm: str
+    task: str
+    seed: int
+    folder: str
+    split: str
+    """Equal for cells that had the same folds and sealed rows."""
+    rows: int
+    """How many the skills were measured on."""
+    best: float
+    ensemble: float
+    cost: Cost
+    completion_tokens: int
+    fired: dict[str, int]
+    steps: tuple[CurvePoint, ...]
+
+    def within(self, axis: Axis, amount: float) -> float:
+        """The skill of the program that the run would have handed in, had it stopped at this cost."""
+        return next((s.skill for s in reversed(self.steps) if getattr(s.cost, axis) <= amount), FAILED)
+
+
+class UnseenRows:
+    """A run's sealed rows, together with the test rows whose answers the task has.
+
+    Where rows have weights, answers that come without any are left out: they would ask another question.
+    """
+
+    def __init__(self, dataset: Dataset, sealed: Rows) -> None:
+        # Stored predictions end with those for the sealed rows and then the test rows.
+        places, truth, weights = np.arange(len(sealed)), dataset.truth[sealed], dataset.weights(sealed)
+        answers = dataset.answers
+        if answers and (weights is None or answers.sample_weight is not None):
+            places = np.concatenate([places, len(sealed) + answers.places])
+            truth = np.concatenate([truth, answers.truth])
+            if weights is not None and answers.sample_weight is not None:
+                weights = np.concatenate([weights, answers.sample_weight])
+        self._places = places - len(sealed) - dataset.task.test_rows
+        self._dataset = dataclasses.replace(dataset, truth=truth, sample_weight=weights)
+        self.rows = np.arange(len(truth))
+
+    def check(self) -> None:
+        """Raises `Unscorable` if the metric has no value on these rows, whatever is predicted."""
+        self._dataset.score(self.rows, self._dataset.constant(Split(self.rows, self.rows)))
+
+    def skill(self, predictions: Predictions) -> float:
+        try:
+            return self._dataset.skill(self.rows, self._dataset.score(self.rows, predictions[self._places]))
+        except Unscorable:
+            return FAILED
+
+
+def read(batch: Batch, out: Path, data: Path | None = None) -> tuple[list[Cell], dict[str, str]]:
+    """The cells that have a result; and, by folder, why each of the others has none.
+
+    A search that ended with no working program has a result: it failed.
+    """
+    by_source: dict[Source, list[RunSpec]] = defaultdict(list)
+    for order in batch.orders:
+        by_source[order.source].append(order)
+    cells, missing = [], {}
+    for orders in by_source.values():
+        dataset = None
+        for order in orders:
+            if not output_folder.kind_of(out / order.folder):
+                missing[order.folder] = "not started"
+                continue
+            with Journal.read(out / order.folder) as journal:
+                if reason := _unfinished(journal, batch.settings_for(order)):
+                    missing[order.folder] = reason
+                    continue
+                if dataset is None:
+                    dataset = reopen(journal, data).dataset
+                if dataset.fingerprint != journal.fingerprint:
+                    raise InputError(f"{journal.folder} was run on other data than the task's other runs.")
+                try:
+                    cells.append(_cell(order, journal, dataset))
+                except Unscorable as fault:
+                    missing[order.folder] = f"its unseen rows cannot be scored: {fault}"
+    return cells, missing
+
+
+def _unfinished(journal: Journal, settings: Settings) -> str:
+    if journal.state in ("running", "interrupted"):
+        return ": ".join(filter(None, [journal.state, journal.reason]))
+    if journal.settings.budgets != settings.budgets:
+        return "not yet given the present budget"
+    if journal.cut_short or not any(journal.nodes()):
+        return f"cut short: {journal.reason}"
+    return ""
+
+
+def _cell(order: RunSpec, journal: Journal, dataset: Dataset) -> Cell:
+    unseen = UnseenRows(dataset, stored_plan(journal).sealed)
+    unseen.check()
+    predictions = {node: unpack(packed) for node, packed in journal.predictions().items()}
+    consulted: Counter[int] = Counter()
+    for answer in journal.answers():
+        consulted[answer.after] += answer.tokens
+
+    population, steps, tokens, seconds = Population(dataset.task), [], 0, 0.0
+    for node in journal.nodes():
+        tokens += consulted[len(population.nodes)] + node.tokens
+        seconds += node.seconds
+        population.add(node)
+        if node is population.incumbent:
+            cost = Cost(
+                nodes=len(population.nodes),
+                tokens=tokens,
+                sandbox_seconds=seconds,
+                wall_seconds=node.finished,
+            )
+            steps.append(CurvePoint(skill=unseen.skill(predictions[node.id]), cost=cost))
+
+    result, (prompt, completion, _) = journal.result, journal.spent()
+    return Cell(
+        arm=order.arm,
+        task=Path(order.folder).stem,
+        seed=order.seed,
+        folder=order.folder,
+        split=hashlib.blake2b(b"".join(journal.split or ()), digest_size=8).hexdigest(),
+        rows=len(unseen.rows),
+        best=steps[-1].skill if steps else FAILED,
+        ensemble=unseen.skill(selection.combine(dataset, result.members, predictions, result.calibration))
+        if result
+        else FAILED,
+        cost=Cost(
+            nodes=len(population.nodes),
+            tokens=prompt + completion,
+            sandbox_seconds=seconds,
+            wall_seconds=journal.elapsed,
+        ),
+        completion_tokens=completion,
+        fired=mechanisms.fired(journal),
+        steps=tuple(steps),
+    )

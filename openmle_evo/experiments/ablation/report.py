@@ -1,0 +1,143 @@
+"""An experiment's findings, as data."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from statistics import fmean
+from typing import Literal
+
+from openmle_evo.experiments.ablation import mechanisms, sampling
+from openmle_evo.experiments.ablation.cells import Axis, Cell
+from openmle_evo.experiments.ablation.design import against
+from openmle_evo.experiments.ablation.pairs import Pair, currency, effect, mean_over_tasks, task_of
+from openmle_evo.experiments.ablation.sampling import ExtendedCells, Sampling
+from openmle_evo.experiments.statistics import Effect, holm
+from openmle_evo.storage.batch import Batch, Contrast
+from openmle_gym.record import Record
+
+Measure = Literal["best", "ensemble", "equal_cost", "matched_sampling"]
+ArmSkill = Callable[[Pair, str], float]
+
+
+class ArmSummary(Record):
+    """Skills are means over tasks, and costs are means over cells. `fired` is summed."""
+
+    name: str
+    best: float
+    ensemble: float
+    failures: int
+    nodes: float
+    tokens: float
+    completion_tokens: float
+    sandbox_seconds: float
+    fired: dict[str, int]
+    under_test: tuple[str, ...]
+    degenerate: bool
+
+
+class Comparison(Record):
+    """One that involves a degenerate arm is no result, so it has no `effect`."""
+
+    contrast: str
+    measure: Measure
+    unit: Axis | None
+    """Of the cost that was made equal."""
+    effect: Effect | None
+    by_task: dict[str, Effect]
+    """Over each task's seeds, and not corrected for their number."""
+
+
+class Report(Record):
+    """Rests on the tasks and seeds that every arm has finished; `missing` says why other cells have not."""
+
+    format: int = 1
+    tasks: tuple[str, ...]
+    pairs: int
+    arms: tuple[ArmSummary, ...]
+    comparisons: tuple[Comparison, ...]
+    sampling: tuple[Sampling, ...]
+    missing: dict[str, str]
+    cells: tuple[Cell, ...]
+
+
+def report(batch: Batch, pairs: Sequence[Pair], longer: ExtendedCells, missing: Mapping[str, str]) -> Report:
+    arms = [_arm(name, batch, pairs) for name in batch.arms]
+    degenerate = {arm.name for arm in arms if arm.degenerate}
+    tasks = {
+        task: [pair for pair in pairs if task_of(pair) == task] for task in dict.fromkeys(map(task_of, pairs))
+    }
+    comparisons = []
+    for name, contrast, measure, outcome in _questions(batch, longer):
+        sound = degenerate.isdisjoint(contrast)
+        costed = measure in ("equal_cost", "matched_sampling")
+        comparisons.append(
+            Comparison(
+                contrast=name,
+                measure=measure,
+                unit=currency(batch.arms[arm] for arm in contrast) if costed else None,
+                effect=effect(pairs, contrast, outcome) if sound else None,
+                by_task={task: effect(own, contrast, outcome) for task, own in tasks.items() if sound},
+            )
+        )
+    corrected = iter(holm([one.effect for one in comparisons if one.effect]))
+    return Report(
+        tasks=tuple(tasks),
+        pairs=len(pairs),
+        arms=tuple(arms),
+        comparisons=tuple(
+            one.model_copy(update={"effect": one.effect and next(corrected)}) for one in comparisons
+        ),
+        sampling=tuple(
+            sampling.summarise(pairs, arm, baseline, longer, currency([batch.arms[arm]]))
+            for arm, baseline in sampling.baselines(batch).items()
+            if arm not in degenerate
+        ),
+        missing=dict(missing),
+        cells=tuple(cell for pair in pairs for cell in pair.values()),
+    )
+
+
+def _questions(batch: Batch, longer: ExtendedCells) -> Iterator[tuple[str, Contrast, Measure, ArmSkill]]:
+    matched = {f"{arm} vs {baseline}": (arm, baseline) for arm, baseline in sampling.baselines(batch).items()}
+    for name in batch.contrasts | matched:
+        if contrast := batch.contrasts.get(name):
+            yield name, contrast, "best", lambda pair, arm: pair[arm].best
+            yield name, contrast, "ensemble", lambda pair, arm: pair[arm].ensemble
+        if name in matched:
+            method, baseline = matched[name]
+            unit = currency([batch.arms[method]])
+            outcome = partial(_matched, method, baseline, longer, unit)
+            yield name, against(method, baseline), "matched_sampling", outcome
+        elif contrast:
+            unit = currency(batch.arms[arm] for arm in contrast)
+            yield name, contrast, "equal_cost", partial(_at_equal_cost, contrast, unit)
+
+
+def _at_equal_cost(contrast: Contrast, unit: Axis, pair: Pair, arm: str) -> float:
+    """Every arm is stopped at what the cheapest one spent in all."""
+    return pair[arm].within(unit, min(getattr(pair[other].cost, unit) for other in contrast))
+
+
+def _matched(method: str, baseline: str, longer: ExtendedCells, unit: Axis, pair: Pair, arm: str) -> float:
+    if arm == method:
+        return sampling.challenger(pair[method], pair[baseline], longer, unit)
+    return sampling.matched(pair[method], pair[baseline], longer, unit)
+
+
+def _arm(name: str, batch: Batch, pairs: Sequence[Pair]) -> ArmSummary:
+    cells = [pair[name] for pair in pairs]
+    fired = sum((Counter(cell.fired) for cell in cells), Counter[str]())
+    under_test = mechanisms.under_test(batch.arms[name], batch.arms.values())
+    return ArmSummary(
+        name=name,
+        best=mean_over_tasks(pairs, [cell.best for cell in cells]),
+        ensemble=mean_over_tasks(pairs, [cell.ensemble for cell in cells]),
+        failures=sum(not cell.steps for cell in cells),
+        nodes=fmean(cell.cost.nodes for cell in cells),
+        tokens=fmean(cell.cost.tokens for cell in cells),
+        completion_tokens=fmean(cell.completion_tokens for cell in cells),
+        sandbox_seconds=fmean(cell.cost.sandbox_seconds for cell in cells),
+        fired=dict.fromkeys(under_test, 0) | fired,
+        under_test=tuple(under_test),
+        degenerate=not all(fired[key] for key in under_test),
+    )

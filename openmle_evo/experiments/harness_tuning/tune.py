@@ -1,0 +1,133 @@
+"""Start or resume a tuning in its folder."""
+
+import shutil
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from openmle_evo import output_folder
+from openmle_evo.experiments.ablation.design import refuse_repeats
+from openmle_evo.experiments.ablation.pairs import currency
+from openmle_evo.experiments.harness_tuning import harness
+from openmle_evo.experiments.harness_tuning.editors import ByModel, at_random
+from openmle_evo.experiments.harness_tuning.ledger import TuningPlan, TuningRecord
+from openmle_evo.experiments.harness_tuning.rounds import evolve
+from openmle_evo.experiments.harness_tuning.trials import HarnessScorer
+from openmle_evo.journal import Journal
+from openmle_evo.output_folder import RUNS
+from openmle_evo.settings.search import Compute
+from openmle_evo.storage import relocation
+from openmle_evo.storage.overlap import share_data
+from openmle_gym.errors import InputError
+from openmle_gym.loading.load import load
+from openmle_gym.source import Source
+from openmle_gym.system import atomic
+from openmle_gym.system.logs import logger
+from openmle_gym.task import Task
+
+TASKS = ("evolve", "holdout")
+
+
+def tune(plan: TuningPlan, out: Path, data: Path | None = None) -> TuningRecord:
+    """After every step the ledger is saved, and the harness file is the incumbent's."""
+    ledger = _resumed(plan, out) if output_folder.kind_of(out) == "tuning" else _begun(plan, out)
+    if ledger.holdout:
+        return ledger
+    ledger, tasks = _loaded(ledger, out, data)
+    trials, models = HarnessScorer(ledger.plan, out), plan.settings.language_models
+
+    def save(ledger: TuningRecord) -> TuningRecord:
+        atomic.write(out / output_folder.TUNING, ledger.model_dump_json(indent=1).encode())
+        atomic.write(out / output_folder.HARNESS, harness.as_toml(ledger.harness).encode())
+        return ledger
+
+    with output_folder.lock(out):
+        if not save(ledger).repeats:
+            logger.info(f"Measuring the starting harness {plan.repeats} times, to learn its noise.")
+            try:
+                ledger = save(ledger.model_copy(update={"repeats": trials.calibrate(ledger.start)}))
+            except InputError:
+                _undo_if_idle(out)
+                raise
+        for state in evolve(ledger, tasks, ByModel(models[0]) if models else at_random, trials.measure):
+            for one in (one for one in state.candidates if one not in ledger.candidates):
+                logger.info(
+                    f"Candidate {one.name}, {one.verdict}: {one.reason or '; '.join(map(str, one.edits))}"
+                )
+            ledger = save(state)
+        logger.info("Scoring the held-out tasks.")
+        return save(ledger.model_copy(update={"holdout": trials.hold_out(ledger.start, ledger.harness)}))
+
+
+def read(out: Path) -> TuningRecord:
+    try:
+        return TuningRecord.model_validate_json((out / output_folder.TUNING).read_bytes())
+    except ValidationError as error:
+        raise InputError(f"{out / output_folder.TUNING} is damaged, or from a later OpenMLE.") from error
+
+
+def _begun(plan: TuningPlan, out: Path) -> TuningRecord:
+    output_folder.refuse_to_overwrite(out)
+    for name in (output_folder.HARNESS, RUNS):
+        if (out / name).exists():
+            raise InputError(f"{out / name} exists and would be overwritten. Choose another --out.")
+    if (strategy := plan.settings.strategy) not in ("evo", "greedy"):
+        raise InputError(f"The settings that are tuned are those of evo and greedy, not {strategy}.")
+    refuse_repeats(plan.holdout)
+    return TuningRecord(plan=plan.sharing(), start=harness.starting(plan.settings))
+
+
+def _resumed(plan: TuningPlan, out: Path) -> TuningRecord:
+    """Candidates are judged against earlier scores, so the machines may change only if time plays no part."""
+    ledger = read(out)
+    by_time = plan.settings.timed or currency([plan.settings]) != "tokens"
+    free = () if by_time else (*Compute.model_fields, "parallel")
+    before, now = (
+        one.model_dump(exclude={"settings", "shares", *TASKS}) | one.settings.model_dump()
+        for one in (ledger.plan, plan)
+    )
+    changed = [name for name in now if now[name] != before[name] and name not in free]
+    changed += [name for name in TASKS if not _are_same(getattr(ledger.plan, name), getattr(plan, name))]
+    if changed:
+        raise InputError(f"{out} holds a tuning with other {changed[0]}. Choose another --out.")
+    return ledger.model_copy(update={"plan": ledger.plan.model_copy(update={"settings": plan.settings})})
+
+
+def _are_same(sources: Sequence[Source], others: Sequence[Source]) -> bool:
+    return len(sources) == len(others) and all(map(relocation.is_same_task, sources, others))
+
+
+def _loaded(ledger: TuningRecord, out: Path, moved: Path | None) -> tuple[TuningRecord, list[Task]]:
+    """With the tasks to evolve on. All are loaded now, so that a mistake in a held-out one costs no hours."""
+    plan = ledger.plan
+    if ledger.fingerprints:
+        found = {
+            name: tuple(relocation.present(one, out, moved) for one in getattr(plan, name)) for name in TASKS
+        }
+        plan = plan.model_copy(update=found)
+    data = {source: load(source) for source in (*plan.evolve, *plan.holdout)}
+    for source, other in product(plan.evolve, plan.holdout):
+        if share_data(data[source], data[other]):
+            raise InputError(f"{other.task} shares data with {source.task}, so it cannot be held out.")
+    for source, fingerprint in zip(data, ledger.fingerprints, strict=False):
+        if data[source].fingerprint != fingerprint:
+            raise InputError(
+                f"The data in {source.task} has changed since the tuning began. "
+                "Restore it, or say where it is with `openmle resume --data FOLDER`."
+            )
+    fingerprints = tuple(dataset.fingerprint for dataset in data.values())
+    ledger = ledger.model_copy(update={"plan": plan, "fingerprints": fingerprints})
+    return ledger, [data[one].task for one in plan.evolve]
+
+
+def _undo_if_idle(out: Path) -> None:
+    """Where no search made a move nothing is lost, and the mended command can use the folder."""
+    for path in (out / RUNS).rglob(output_folder.JOURNAL):
+        with Journal.read(path.parent) as journal:
+            if journal.last_move():
+                return
+    shutil.rmtree(out / RUNS, ignore_errors=True)
+    for name in (output_folder.TUNING, output_folder.HARNESS):
+        (out / name).unlink()

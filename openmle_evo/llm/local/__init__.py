@@ -1,0 +1,1 @@
+"""Run a Hugging Face model in this process."""

@@ -1,0 +1,154 @@
+"""From a move's context to chat messages."""
+
+import inspect
+import re
+import zlib
+from collections.abc import Mapping
+from enum import IntEnum
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, Literal, TypedDict, get_args
+
+from jinja2 import DictLoader, StrictUndefined, TemplateError
+from jinja2.runtime import LoopContext, Macro
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from pydantic import Field
+
+from openmle_evo.prompts.redaction import veiled
+from openmle_evo.records.context import Context
+from openmle_evo.records.node import Operator
+from openmle_gym.errors import InputError
+from openmle_gym.record import Record
+
+
+class Message(TypedDict):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class Detail(IntEnum):
+    """How much a prompt holds. The lower steps are for moves that overflow the model's context."""
+
+    LEAST = 0
+    LESS = 1
+    FULL = 2
+
+
+def _default(name: str) -> str:
+    return (Path(__file__).parent / "templates" / f"{name}.j2").read_text(encoding="utf-8")
+
+
+class Templates(Record):
+    """Jinja sources, which can import each other by field name. `system` sees only the brief."""
+
+    system: str = Field(default_factory=partial(_default, "system"))
+    draft: str = Field(default_factory=partial(_default, "draft"))
+    improve: str = Field(default_factory=partial(_default, "improve"))
+    debug: str = Field(default_factory=partial(_default, "debug"))
+    crossover: str = Field(default_factory=partial(_default, "crossover"))
+    parts: str = Field(default_factory=partial(_default, "parts"))
+    critique: str = Field(default_factory=partial(_default, "critique"))
+    lesson: str = Field(default_factory=partial(_default, "lesson"))
+    vote: str = Field(default_factory=partial(_default, "vote"))
+    guidance: str = Field(default_factory=partial(_default, "guidance"))
+    """Wraps the move's text in the critique, the lessons or the request for a chance that it carries."""
+
+    @classmethod
+    def compact(cls) -> "Templates":
+        """For small models, which learn the contract by training: no description, preview or memory."""
+        names = ("system", "parts", *get_args(Operator))
+        return cls(**{name: _default(f"compact/{name}") for name in names})
+
+
+def render(
+    context: Context, templates: Templates, *, edits: bool = True, detail: Detail = Detail.FULL
+) -> list[Message]:
+    """The first message is the same for every move of a run, so that servers can cache it."""
+    if context.brief.private:
+        context = veiled(context)
+    # Outside the templates, so that the advice also reaches a model that brings its own.
+    goal = f"\n\n# The user's advice\n{context.brief.goal}" if context.brief.goal else ""
+    stable = {"brief": context.brief, "task": context.brief.task, "detail": int(detail)}
+    move = {**dict(context), **stable, "edits": edits}
+    move["move"] = _fill(templates, context.question or context.operator, move)
+    return [
+        Message(role="system", content=_fill(templates, "system", stable) + goal),
+        Message(role="user", content=_fill(templates, "guidance", move)),
+    ]
+
+
+def check(sources: Mapping[str, str]) -> None:
+    """Raises `ValueError` unless each is named after a template, and compiles."""
+    for name, source in sources.items():
+        if name not in Templates.model_fields:
+            raise ValueError(f"there is no template {name}; there are {', '.join(Templates.model_fields)}")
+        try:
+            _environment(Templates()).compile(source)
+        except TemplateError as error:
+            raise ValueError(f"the {name} template is wrong: {error}") from None
+
+
+def size(messages: list[Message]) -> int:
+    """In bytes, which no byte-level tokeniser exceeds in tokens."""
+    return sum(len(message["content"].encode()) for message in messages)
+
+
+def checksum(messages: list[Message]) -> int:
+    return zlib.crc32("".join(message["content"] for message in messages).encode())
+
+
+def _fill(templates: Templates, name: str, values: dict[str, object]) -> str:
+    try:
+        return _environment(templates).get_template(name).render(values).strip()
+    except TemplateError as error:
+        raise InputError(f"The {name} prompt template is wrong: {error}") from None
+
+
+class _Restricted(ImmutableSandboxedEnvironment):
+    """Jinja's sandbox allows any public method, and a record has some that read files and unpickle."""
+
+    def is_safe_callable(self, obj: Any) -> bool:
+        owner = getattr(inspect.unwrap(obj), "__self__", None)
+        plain = isinstance(owner, str | int | float | dict | list | tuple | LoopContext)
+        return plain or isinstance(obj, Macro) or any(obj is own for own in self.globals.values())
+
+
+@lru_cache(maxsize=16)
+def _environment(templates: Templates) -> _Restricted:
+    environment = _Restricted(
+        loader=DictLoader(dict(templates)), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(
+        fenced=fenced, head=_head, tail=_tail, line=_line, number=_number, duration=_duration
+    )
+    return environment
+
+
+def fenced(text: str, language: str = "text") -> str:
+    """In a fence longer than any inside the text, which therefore cannot close it."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def _head(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]} [...]"
+
+
+def _tail(text: str, length: int) -> str:
+    return text if len(text) <= length else f"[...] {text[-length:]}"
+
+
+def _line(text: str, length: int) -> str:
+    return _head(" ".join(text.split()), length)
+
+
+def _number(value: float | None) -> str:
+    return "unknown" if value is None else f"{value:.5g}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds >= 2 * 3600:
+        return f"{seconds / 3600:.1f} h"
+    if seconds >= 120:
+        return f"{seconds // 60:.0f} min"
+    return f"{max(seconds, 0):.{0 if seconds >= 10 else 1}f} s"

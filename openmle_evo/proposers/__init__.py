@@ -1,0 +1,1 @@
+"""What writes programs. A new one implements `Proposer` in records/context.py and is named in choose.py."""

@@ -1,0 +1,167 @@
+"""What finished runs teach about other tasks: recipes to draft early, and short notes for models."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import NonNegativeInt, PositiveInt, ValidationError
+
+from openmle_evo.journal import Journal
+from openmle_evo.proposers.recipes.profile import FEW, DataProfile
+from openmle_evo.proposers.recipes.recipe import unusual
+from openmle_evo.records.node import Decisions, Node
+from openmle_evo.storage.batch import runs_in
+from openmle_evo.storage.overlap import Hashes, Sketch
+from openmle_evo.storage.reopening import reopen
+from openmle_gym.dataset import Dataset
+from openmle_gym.errors import InputError
+from openmle_gym.record import Record
+from openmle_gym.system.logs import logger
+from openmle_gym.task import Kind, Task
+
+SHIPPED = Path(__file__).with_name("priors.json")
+NEAREST = 3
+STARTS = 4
+
+
+class MetaFeatures(Record):
+    """`columns` counts them by type."""
+
+    kind: Kind
+    metric: str
+    rows: PositiveInt
+    classes: NonNegativeInt
+    columns: dict[str, PositiveInt]
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        types = Counter(
+            "many-valued category" if column.type == "category" and column.distinct > FEW else column.type
+            for column in task.columns
+        )
+        return cls(
+            kind=task.kind, metric=task.metric, rows=task.rows, classes=len(task.classes), columns=types
+        )
+
+    def distance(self, other: "MetaFeatures") -> float:
+        """Infinite where nothing would carry over."""
+        if any((kind in self.columns) != (kind in other.columns) for kind in ("image", "audio")):
+            return math.inf
+        if self.kind != other.kind and "string" in (self.kind, other.kind):
+            return math.inf
+        counts = [(self.rows, other.rows), (self.classes, other.classes)]
+        types = sorted(self.columns | other.columns)
+        gaps = sum(abs(math.log1p(one) - math.log1p(two)) for one, two in counts)
+        mix = sum(
+            abs(math.log1p(self.columns.get(t, 0)) - math.log1p(other.columns.get(t, 0))) for t in types
+        )
+        return 2 * (self.kind != other.kind) + (self.metric != other.metric) + gaps + mix / 2
+
+    def __str__(self) -> str:
+        columns = ", ".join(f"{count} {kind}" for kind, count in sorted(self.columns.items()))
+        return f"{self.kind}, {self.metric}, {self.rows:,} rows; columns: {columns}"
+
+
+class Prior(Record):
+    """One run's lessons. `names`, `rows` and `columns` are those of its data's sketch."""
+
+    traits: MetaFeatures
+    recipes: tuple[Decisions, ...]
+    note: str
+    names: Hashes
+    rows: Hashes
+    columns: Hashes = ()
+
+    @property
+    def sketch(self) -> Sketch:
+        return Sketch(names=self.names, rows=self.rows, columns=self.columns)
+
+
+class Priors(Record):
+    format: Literal[1] = 1
+    priors: tuple[Prior, ...]
+
+
+def read(path: Path | None = None) -> Priors:
+    """The priors in a file that `openmle priors` wrote, or else the default set."""
+    try:
+        return Priors.model_validate_json((path or SHIPPED).read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot read the priors in {path or SHIPPED}: {error.strerror}.") from error
+    except ValidationError as error:
+        raise InputError(f"{path} is not a file of priors; make one with `openmle priors`.") from error
+
+
+def distil(folders: Sequence[Path]) -> Priors:
+    """A run must be finished, and its data at hand. A batch's other runs are left out, and named."""
+    priors = []
+    for run in runs_in(folders):
+        try:
+            priors.append(_distil(run))
+        except InputError as error:
+            if run in folders:
+                raise
+            logger.info(f"Left out: {error}")
+    if not priors:
+        raise InputError("There is no finished run to learn from in these folders.")
+    return Priors(priors=tuple(priors))
+
+
+def retrieve(priors: Priors, dataset: Dataset) -> tuple[list[Decisions], tuple[str, ...]]:
+    """Recipes and notes from the runs most like this task, leaving out any that saw the same data."""
+    traits, sketch = MetaFeatures.of(dataset.task), Sketch.of(dataset, whole=True)
+    others = [
+        prior
+        for prior in priors.priors
+        if traits.distance(prior.traits) < math.inf and not sketch.shares_data(prior.sketch)
+    ]
+    nearest = sorted(others, key=lambda prior: traits.distance(prior.traits))[:NEAREST]
+    starts: list[Decisions] = []
+    for place in range(STARTS):
+        for prior in nearest:
+            starts += [recipe for recipe in prior.recipes[place : place + 1] if recipe not in starts]
+    return starts[:STARTS], tuple(f"On another task ({prior.traits}), {prior.note}" for prior in nearest)
+
+
+def _distil(run: Path) -> Prior:
+    with Journal.read(run) as journal:
+        if journal.state != "finished":
+            raise InputError(f"{run} is not finished; wait for it, or use `openmle resume {run}`.")
+        nodes, result = {node.id: node for node in journal.nodes()}, journal.result
+        if result is None or not result.members:
+            raise InputError(f"{run} found no working program, so there is nothing to learn from it.")
+        brief = journal.brief(journal.move(journal.last_move()).brief)
+        private = journal.settings.private
+        dataset = reopen(journal).dataset
+    profile, sketch = DataProfile.of(brief), Sketch.of(dataset)
+    shares: dict[str, float] = {}
+    recipes: dict[str, Decisions] = {}
+    for member, weight in sorted(result.members.items(), key=lambda item: -item[1]):
+        node = nodes[member]
+        while node.proposer == "tuner":
+            node = nodes[node.parents[0]]
+        decisions = node.decisions if node.proposer == "recipes" else None  # Another's mean something else.
+        family = str(decisions["family"]) if decisions else node.family
+        shares[family] = shares.get(family, 0) + weight
+        # A family's defaults are drafted in any case.
+        if decisions and len(recipe := unusual(profile, decisions)) > 1:
+            recipes.setdefault(family, recipe)
+    return Prior(
+        traits=MetaFeatures.of(dataset.task),
+        recipes=tuple(recipes.values())[:STARTS],
+        note=_note(shares, [node for node in nodes.values() if node.shareable or not private]),
+        names=sketch.names,
+        rows=sketch.rows,
+        columns=sketch.columns,
+    )
+
+
+def _note(shares: dict[str, float], nodes: list[Node]) -> str:
+    note = f"the best ensemble was {', '.join(f'{share:.0%} {family}' for family, share in shares.items())}."
+    gains = [node for node in nodes if node.operator == "improve" and node.plan and (node.gain or 0) > 0]
+    gains.sort(key=lambda node: -(node.gain or 0))
+    best = dict.fromkeys(" ".join(node.plan.split())[:160] for node in gains)
+    plans = " | ".join([plan for plan in best if not plan.endswith(": defaults")][:2])
+    return f"{note} The changes that gained most: {plans}" if plans else note

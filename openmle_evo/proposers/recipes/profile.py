@@ -1,0 +1,140 @@
+"""What the recipes need to know of a task and its sandbox."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from openmle_evo.records.context import Brief
+from openmle_gym.sandbox.base import Environment, Limits
+from openmle_gym.task import Column, Task
+
+FEW = 16
+"""A category with more values than this is many-valued."""
+WIDE = 1000
+"""A model gets no more of a table's numbers than this."""
+
+
+@dataclass(frozen=True)
+class DataProfile:
+    task: Task
+    environment: Environment
+    limits: Limits
+    folds: int
+
+    @classmethod
+    def of(cls, brief: Brief) -> Self:
+        return cls(brief.task, brief.environment, brief.limits, brief.folds)
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        """The columns that tell some rows from others."""
+        return [c for c in self.task.columns if c.missing < 1 and (c.distinct > 1 or c.missing > 0)]
+
+    def named(self, *types: str) -> list[str]:
+        return [column.name for column in self.columns if column.type in types]
+
+    @cached_property
+    def numbers(self) -> list[str]:
+        return self.named("number")
+
+    @cached_property
+    def categories(self) -> list[str]:
+        return self.named("category")
+
+    @cached_property
+    def dates(self) -> list[str]:
+        return self.named("date")
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return self.named("text")
+
+    @cached_property
+    def images(self) -> list[str]:
+        return self.named("image") if self.has("pillow") else []
+
+    @cached_property
+    def sounds(self) -> list[str]:
+        return self.named("audio") if self.has("av") else []
+
+    @property
+    def unread(self) -> str:
+        """The library that the sandbox lacks, where there is nothing to learn from without it."""
+        if len(self.files) < len(self.columns) or self.images or self.sounds:
+            return ""
+        return "pillow" if self.named("image") else "av" if self.named("audio") else ""
+
+    @cached_property
+    def files(self) -> list[str]:
+        return self.named("image", "audio", "file")
+
+    @cached_property
+    def many_valued(self) -> list[str]:
+        return [c.name for c in self.columns if c.type == "category" and c.distinct > FEW]
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Categories with so many values that their spelling may tell what a rare one is like."""
+        least = max(50, self.task.rows / 20)
+        return [c.name for c in self.columns if c.type == "category" and c.distinct > least]
+
+    @property
+    def unstructured(self) -> bool:
+        """Whether text, images or sound are most of what there is."""
+        return len(self.texts + self.images + self.sounds) * 2 >= len(self.columns) > 0
+
+    @property
+    def regression(self) -> bool:
+        return self.task.kind == "regression"
+
+    @property
+    def classes(self) -> int:
+        """How many scores a model gives for one target."""
+        return len(self.task.classes) if self.task.kind == "multiclass" else 1
+
+    @property
+    def targets(self) -> int:
+        return len(self.task.targets)
+
+    @property
+    def media(self) -> int:
+        """Roughly how many numbers are made of the text, images and sound."""
+        return 32 * len(self.texts) + 400 * len(self.images + self.sounds)
+
+    @cached_property
+    def width(self) -> int:
+        """Roughly how many columns a model sees."""
+        levels = sum(min(c.distinct, FEW) for c in self.columns if c.type == "category")
+        scored = len(self.many_valued + self.texts) * (self.classes + 3)
+        return 1 + min(len(self.numbers), WIDE) + levels + scored + 6 * len(self.dates) + self.media
+
+    @property
+    def steps(self) -> int:
+        """How many columns one number may be spread over."""
+        room = min(400, self.limits.memory // (300 * self.asked))
+        return (
+            0
+            if self.images or self.sounds
+            else min(12, room // (len(self.numbers) + 6 * len(self.dates) + 1))
+        )
+
+    @property
+    def inputs(self) -> int:
+        """The width once the numbers are spread."""
+        return self.width + self.steps * (len(self.numbers) + 4 * len(self.dates))
+
+    @property
+    def asked(self) -> int:
+        """Roughly how many rows one execution predicts."""
+        return 1 + self.task.test_rows + self.task.rows // 4
+
+    def has(self, *libraries: str) -> bool:
+        installed = {name.lower() for name in self.environment.libraries}
+        return installed.issuperset(libraries)
+
+    def weights(self, image: bool) -> Sequence[str]:
+        """The pretrained models at hand, for images or else for text."""
+        if not self.has("torch", "timm" if image else "transformers"):
+            return []
+        return [name for name in self.environment.weights if name.startswith("timm/") == image]

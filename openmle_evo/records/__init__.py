@@ -1,0 +1,1 @@
+"""The frozen records that the journal stores and that proposers and strategies receive."""

@@ -1,0 +1,25 @@
+"""What a run has to show for itself so far."""
+
+from openmle_gym.predictions.calibration import Calibration
+from openmle_gym.record import Record
+
+
+class Result(Record):
+    """Describes the submission in the run folder. Scores are in the metric's own units."""
+
+    members: dict[int, float]
+    """The ensemble: weight by node."""
+    calibration: Calibration | None = None
+    score: float
+    """Out of fold. The search chose on these rows, so it flatters."""
+    estimate: float | None
+    """On the sealed rows, which no choice depends on; None where the metric has no value on them."""
+    interval: tuple[float, float] | None = None
+    refitted: tuple[int, ...] = ()
+    """The members whose test predictions come from all labelled rows. The others' come from their folds."""
+    test_score: float | None = None
+    """On the task's own test answers, if it has any. Taken only after the search has ended."""
+    medal: str | None = None
+    rank: int | None = None
+    warnings: tuple[str, ...] = ()
+    """What the scores do not tell, a sentence or two each, such as why a refit was not used."""

@@ -1,0 +1,210 @@
+"""One sitting of one run: from its journal, through the search, to its final submission."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import replace
+
+import numpy as np
+
+from openmle_evo import sizing
+from openmle_evo.ensemble.submission import SubmissionBuilder, submit_constant
+from openmle_evo.journal import Facts, Journal
+from openmle_evo.proposers import priors
+from openmle_evo.proposers.choose import proposers
+from openmle_evo.records.context import Brief, Context, Proposer
+from openmle_evo.records.node import Decisions, Node
+from openmle_evo.search.clock import Clock
+from openmle_evo.search.fold_runner import FoldRunner
+from openmle_evo.search.loop import Ending, Loop
+from openmle_evo.search.progress import Progress
+from openmle_evo.search.state import SearchState
+from openmle_evo.settings.search import Settings
+from openmle_evo.storage.overlap import Sketch
+from openmle_evo.storage.reopening import stored_plan
+from openmle_evo.workers.pool import Pool
+from openmle_gym.dataset import Dataset
+from openmle_gym.errors import InfrastructureError
+from openmle_gym.evaluation import staging
+from openmle_gym.evaluation.cross_validation import CrossValidation
+from openmle_gym.predictions.arrays import pack
+from openmle_gym.sandbox.base import Environment, Limits
+from openmle_gym.splits import plan
+
+EXIT_SECONDS = 0.8
+"""Kept back from the budget for shutting the workers down."""
+FINISH_SHARE = 0.3
+"""Of the budget, the most that is kept back for the ensemble and its refit."""
+
+
+class Driver:
+    """`share` is the part of the pool that this run should keep busy."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        settings: Settings,
+        dataset: Dataset,
+        pool: Pool,
+        clock: Clock,
+        share: float = 1.0,
+    ) -> None:
+        self._journal, self._settings, self._dataset, self._pool = journal, settings, dataset, pool
+        self._clock, self._share = clock, share
+        self._before = Facts(
+            state=journal.state, reason=journal.reason, settings=journal.settings, elapsed=journal.elapsed
+        )
+        journal.set(settings=settings)
+        self._state = SearchState(journal, dataset.task)
+        self._progress = Progress(self._state, clock)
+
+    async def drive(self) -> None:
+        """Search, and record how that ended. If it raises, the run is there to be resumed.
+
+        A finished run stays as it was if errors keep a resume from adding a node.
+        """
+        journal, population = self._journal, self._state.population
+        nodes, restored = len(population.nodes), Facts()
+        journal.set(state="running", competition=self._dataset.competition or "", reason="")
+        try:
+            if not population.incumbent:
+                journal.set(sketch=Sketch.of(self._dataset))
+                submit_constant(journal.folder, self._dataset)
+            with self._progress.beating():
+                ending = await self._search()
+            if ending.by_errors and self._is_as_finished(nodes):
+                raise InfrastructureError(f"{journal.folder} is unchanged, since {ending.reason}")
+            failed = ending.fruitless or not population.incumbent
+            journal.set(
+                state="failed" if failed else "interrupted" if ending.by_errors else "finished",
+                reason=ending.reason,
+                cut_short=ending.by_errors,
+            )
+        except Exception:
+            restored = self._before if self._is_as_finished(nodes) else Facts()
+            raise
+        finally:
+            journal.set(**Facts(elapsed=self._clock.elapsed) | restored)
+
+    async def first_move(self) -> Context:
+        """The context of a first draft. No proposer is asked and nothing runs."""
+        environment = await self._pool.ready()
+        brief = self._brief(self._trial(), environment, self._priors()[1])
+        left = None if math.isinf(self._left()) else round(self._left())
+        return Context(id=1, brief=brief, operator="draft", seconds_left=left)
+
+    def _is_as_finished(self, nodes: int) -> bool:
+        return self._before["state"] == "finished" and len(self._state.population.nodes) == nodes
+
+    async def _search(self) -> Ending:
+        state, settings = self._state, self._settings
+        async with AsyncExitStack() as stack:
+            starts, notes = self._priors()
+            try:
+                async with asyncio.timeout(None if math.isinf(self._left()) else self._left()):
+                    team = await stack.enter_async_context(
+                        proposers(settings, self._journal, state.seen, starts)
+                    )
+                    environment = await self._pool.ready()
+            except TimeoutError:
+                if state.population.incumbent:
+                    harvest = self._harvest(self._trial(), None)
+                    await harvest.finish(0)
+                    await harvest.grade()
+                return Ending("the budget ended before the workers and models were ready")
+            trial = self._trial()
+            brief = self._brief(trial, environment, notes)
+            self._progress.begin(brief, len(trial.plan.sealed), self._pool.size, [one.name for one in team])
+            harvest = self._harvest(trial, brief.limits)
+            stack.callback(harvest.stop)
+            return await self._rounds(brief, team, trial, harvest)
+
+    def _brief(self, trial: CrossValidation, environment: Environment, notes: tuple[str, ...]) -> Brief:
+        settings, dataset = self._settings, self._dataset
+        folds = len(trial.plan.folds)
+        timeout = settings.timeout or sizing.timeout(dataset.task, folds, self._seconds_per_worker())
+        limits = Limits(seconds=timeout, memory=self._pool.shape.memory)
+        preview = staging.preview(dataset, trial.splits[0])
+        return Brief(
+            task=dataset.task,
+            preview=preview,
+            environment=environment,
+            limits=limits,
+            folds=folds,
+            notes=notes,
+            goal=settings.goal.strip(),
+            private=settings.private and bool(settings.models),
+        )
+
+    async def _rounds(
+        self, brief: Brief, team: Sequence[Proposer], trial: CrossValidation, harvest: SubmissionBuilder
+    ) -> Ending:
+        """Search, then finish. Where finishing leaves a good part of the time unused, do both again."""
+        state = self._state
+
+        def on_node(node: Node) -> None:
+            if node is state.population.incumbent:
+                harvest.keep_current()
+            self._progress.node(node)
+
+        race = FoldRunner(
+            self._pool, trial, brief.limits, state.population, state.predictions, self._settings
+        )
+        loop = Loop(state, brief, team, race, self._workers, self._clock, on_node)
+        self._progress.flights = loop.flights.values()
+        budget = self._clock.budget or math.inf
+
+        def searching_time() -> float:
+            return self._left() - min(most, harvest.seconds_needed(self._workers()))
+
+        while True:
+            most = min(FINISH_SHARE * budget, self._left() / 2)
+            out_of_time = await loop.search(searching_time)
+            if state.population.incumbent:
+                await harvest.finish(self._left())
+            if not out_of_time or self._left() < max(1.5, 0.03 * budget):
+                break
+        ending = loop.close(out_of_time)
+        await harvest.grade()
+        troubles = [getattr(one, "trouble", "") for one in (self._pool, *team)]
+        unsaid = [trouble for trouble in troubles if trouble not in ending.reason]
+        return replace(ending, reason="; ".join([ending.reason, *unsaid]))
+
+    def _harvest(self, trial: CrossValidation, limits: Limits | None) -> SubmissionBuilder:
+        state = self._state
+        harvest = SubmissionBuilder(
+            self._journal, trial, state.population, state.predictions, self._pool, limits
+        )
+        harvest.keep_current()
+        return harvest
+
+    def _trial(self) -> CrossValidation:
+        """The split is made once and journalled, so no resume and no later version can change it."""
+        journal, task = self._journal, self._dataset.task
+        if journal.split is None:
+            seconds = self._seconds_per_worker()
+            core_seconds = seconds and seconds * self._workers() * self._pool.shape.cores
+            made = plan(
+                self._dataset, self._settings.folds or sizing.folds(task, core_seconds), self._settings.seed
+            )
+            roles = np.zeros((len(made.folds), task.rows), np.int8)
+            for role, fold in zip(roles, made.folds, strict=True):
+                role[fold.train], role[fold.query] = 1, 2
+            journal.set(sealed=pack(made.sealed), folds=pack(roles))
+        return CrossValidation(self._dataset, stored_plan(journal))
+
+    def _priors(self) -> tuple[Sequence[Decisions], tuple[str, ...]]:
+        if not self._settings.priors:
+            return (), ()
+        return priors.retrieve(priors.read(self._settings.priors_file), self._dataset)
+
+    def _left(self) -> float:
+        return self._clock.left - EXIT_SECONDS
+
+    def _workers(self) -> float:
+        return max(1.0, self._pool.size * self._share)
+
+    def _seconds_per_worker(self) -> float | None:
+        sandbox = self._settings.sandbox_budget
+        return min(filter(None, [self._clock.budget, sandbox and sandbox / self._workers()]), default=None)

@@ -1,0 +1,80 @@
+"""The steps from a move to a node, which search and training share: freeze it, and judge its program."""
+
+import asyncio
+from dataclasses import replace
+
+from openmle_evo.records.context import Board
+from openmle_evo.records.move import Move, MoveRecord
+from openmle_evo.records.node import Program
+from openmle_evo.search import memory, static_checks
+from openmle_evo.search.fold_runner import Candidate, CandidateResult, FoldRunner
+from openmle_evo.search.state import SearchState
+
+
+def freeze(
+    state: SearchState,
+    move: Move,
+    proposer: str,
+    brief: int,
+    drafts: int,
+    seed: int,
+    seconds_left: float | None = None,
+) -> MoveRecord:
+    """Fix all that the proposer may know for this move, and journal it."""
+    population, settings = state.population, state.settings
+    recalls = settings.recall and move.sees == "memory"
+    contends = move.operator == "improve" and not move.question and move.sees != "code"
+    ticket = MoveRecord(
+        **dict(move),
+        id=0,
+        proposer=proposer,
+        brief=brief,
+        cards=tuple(node.id for node in memory.cards(population, move, settings.cards)) if recalls else (),
+        board=memory.board(population, move) if recalls and settings.board else Board(),
+        drafts=drafts,
+        seconds_left=seconds_left,
+        seed=seed,
+        forecast=contends and (settings.forecast or settings.skip_below is not None),
+    )
+    return state.issue(ticket)
+
+
+def admit(id: int, program: Program, may_have_typos: bool) -> Candidate | None:
+    """Make a candidate of a program, unless it has no code."""
+    if not program.code.strip():
+        return None
+    found = static_checks.inspect(program.code)
+    return Candidate(id, program.code, replace(found, family=program.family or found.family), may_have_typos)
+
+
+class Judge:
+    """Runs each program once, and none that cannot work."""
+
+    def __init__(self, state: SearchState, race: FoldRunner) -> None:
+        self._state, self._race = state, race
+        self._running: dict[str, asyncio.Event] = {}
+
+    async def run(self, program: Program, entry: Candidate | None) -> CandidateResult:
+        """Score the candidate on the folds, or say why it was not run."""
+        if entry is None:
+            return CandidateResult("no_program", program.plan)
+        digest, digests = entry.syntax.digest, self._state.digests
+        if digest in digests:
+            return CandidateResult("duplicate", f"The same program as node {digests[digest]}.")
+        if entry.syntax.error:
+            return CandidateResult("error", entry.syntax.error)
+        if program.chance is not None and program.chance < (self._state.settings.skip_below or 0):
+            return CandidateResult(
+                "skipped", f"[Not run: its stated chance of a gain was {program.chance:.0%}]"
+            )
+        digests[digest], self._running[digest] = entry.id, asyncio.Event()
+        try:
+            return await self._race.run(entry)
+        finally:
+            del digests[digest]
+            self._running.pop(digest).set()
+
+    async def wait_for_original(self, entry: Candidate) -> None:
+        """Wait until no equal program is running."""
+        while running := self._running.get(entry.syntax.digest):
+            await running.wait()

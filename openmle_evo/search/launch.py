@@ -1,0 +1,177 @@
+"""Start or resume a batch's runs on one pool of workers."""
+
+import asyncio
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+
+from openmle_evo import output_folder
+from openmle_evo.events import BatchStarted, announce
+from openmle_evo.journal import Journal
+from openmle_evo.log_file import logging_to
+from openmle_evo.search.clock import Clock
+from openmle_evo.search.driver import Driver
+from openmle_evo.settings.search import Settings
+from openmle_evo.storage import relocation
+from openmle_evo.storage.batch import Batch, RunSpec
+from openmle_evo.storage.reopening import reopen
+from openmle_evo.workers.cluster import Cluster
+from openmle_evo.workers.pool import Pool, PoolError
+from openmle_gym.dataset import Dataset
+from openmle_gym.errors import InputError
+from openmle_gym.grade import mlebench_lines
+from openmle_gym.loading.load import load
+from openmle_gym.sandbox.choose import prepare
+from openmle_gym.sandbox.weights import for_task
+from openmle_gym.source import Source
+from openmle_gym.system import atomic
+from openmle_gym.system.logs import logger, prefixed
+
+USUAL_SET_UP = 2.0
+"""What preparing the sandbox takes beyond these seconds is a build or a download, and outside the budget."""
+
+
+def launch(batch: Batch, out: Path, cluster: Cluster, started: float, data: Path | None = None) -> None:
+    """Runs that are already in `out` are resumed. `started`, on `time.monotonic`, starts a lone run's clock.
+
+    Every task is loaded before anything is written, so that a mistake in the last costs no hours.
+    `data` is where the tasks' files are now.
+    """
+    orders = [order for order in batch.orders if not _over(out / order.folder, batch.settings_for(order))]
+    if not orders:
+        return
+    weights: dict[str, None] = {}
+    hidden = [out.absolute()]
+    firsts: dict[Source, RunSpec] = {}
+    for order in orders:
+        firsts.setdefault(order.source, order)
+    for source, order in firsts.items():
+        found, dataset = _load(order, out, data)
+        for note in dataset.notes:
+            logger.info(note if batch.single else f"{dataset.task.name}: {note}")
+        weights |= dict.fromkeys(for_task(dataset.task))
+        hidden += dataset.hidden
+        if dataset.answers and dataset.answers.leaderboard and source.task not in batch.ranked:
+            batch = batch.model_copy(update={"ranked": (*batch.ranked, source.task)})
+    if batch.shares > 1 and (caps := _caps(batch.settings_for(orders[0]))):
+        logger.info(f"The cap is shared equally: a run may use {caps}.")
+    began = time.monotonic()
+    confinement = batch.settings.confinement(tuple(weights), tuple(hidden))
+    trusted = all(batch.settings_for(order).trusted for order in orders)
+    sandbox = prepare(confinement, trusted=trusted)
+    started += max(0.0, time.monotonic() - began - USUAL_SET_UP)
+
+    async def main() -> None:
+        async with Pool(cluster, batch.settings, sandbox) as pool:
+            if batch.single:
+                await _drive(out, found, batch.settings, dataset, pool, started, 1.0)
+            else:
+                await _drive_many(batch, orders, out, data, pool)
+
+    asyncio.run(main())
+    if not batch.arms:
+        _list_for_grading(batch, out)
+
+
+def _load(order: RunSpec, out: Path, data: Path | None) -> tuple[Source, Dataset]:
+    """The order's data, and where it is now."""
+    folder = out / order.folder
+    if not output_folder.kind_of(folder):
+        source = (
+            relocation.present(order.source, folder, data) if output_folder.kind_of(out) else order.source
+        )
+        return source, load(source)
+    with Journal.read(folder) as journal:
+        found = reopen(journal, data)
+    return found.source, found.dataset
+
+
+def _caps(settings: Settings) -> str:
+    caps = {"{:,} tokens": settings.max_tokens, "${:,.4g}": settings.max_dollars}
+    return " and ".join(form.format(cap) for form, cap in caps.items() if cap)
+
+
+async def _drive_many(batch: Batch, orders: list[RunSpec], out: Path, data: Path | None, pool: Pool) -> None:
+    lanes = min(batch.settings.parallel, len(orders))
+    waiting = iter(orders)
+    failures: list[tuple[RunSpec, Exception]] = []
+
+    async def lane() -> None:
+        for order in waiting:
+            started, settings = time.monotonic(), batch.settings_for(order)
+            try:
+                with prefixed(order.folder), logging_to(out / order.folder):
+                    source, dataset = await asyncio.to_thread(_load, order, out, data)
+                    await _drive(out / order.folder, source, settings, dataset, pool, started, 1 / lanes)
+            except (PoolError, OSError):
+                raise
+            except Exception as error:  # One task's trouble must not cost the others their night.
+                if batch.arms and isinstance(error, InputError):  # The rest would have no pair.
+                    raise InputError(f"{order.folder}: {error}") from error
+                logger.info(f"{order.folder}: failed: {error}")
+                failures.append((order, error))
+
+    announce(BatchStarted(runs=len(batch.orders), left=len(orders)))
+    await pool.ready()
+    with output_folder.lock(out):
+        atomic.write(out / output_folder.BATCH, batch.model_dump_json(indent=2).encode())
+        await asyncio.gather(*(lane() for _ in range(lanes)))
+    for order, error in failures:
+        if output_folder.kind_of(out / order.folder):
+            with Journal.read(out / order.folder) as journal:
+                if journal.state == "finished":  # As it was before, so nothing else would show the failure.
+                    raise error
+
+
+async def _drive(
+    folder: Path,
+    source: Source,
+    settings: Settings,
+    dataset: Dataset,
+    pool: Pool,
+    started: float,
+    share: float,
+) -> None:
+    new, found = not output_folder.kind_of(folder), {*folder.iterdir()} if folder.is_dir() else None
+    with ExitStack() as stack:
+        if new:
+            Journal.create(folder, source, settings, dataset.task, dataset.fingerprint)
+        journal = stack.enter_context(Journal.drive(folder))
+        stack.callback(pool.release, dataset)
+        journal.set(source=source)
+        clock = Clock(started - journal.elapsed, settings.wall)
+        try:
+            await Driver(journal, settings, dataset, pool, clock, share).drive()
+        except (InputError, PoolError):
+            if new and not journal.last_move():  # Nothing is lost, and the mended command can use the folder.
+                stack.close()
+                output_folder.discard(folder, found)
+            raise
+
+
+def _list_for_grading(batch: Batch, out: Path) -> None:
+    """For each seed, the file of competitions and their submissions that `mlebench grade` reads."""
+    submissions: dict[int, dict[str, Path]] = defaultdict(dict)
+    for order in batch.orders:
+        if (path := out / order.folder / output_folder.SUBMISSION).exists():
+            with Journal.read(path.parent) as journal:
+                if competition := journal.competition:
+                    submissions[order.seed][competition] = path
+    for seed, paths in submissions.items():
+        name = "mlebench.jsonl" if batch.settings.seeds == 1 else f"mlebench.seed{seed}.jsonl"
+        atomic.write(out / name, mlebench_lines(paths).encode())
+
+
+def _over(folder: Path, settings: Settings) -> bool:
+    """Whether the run has finished under these very budgets."""
+    if not output_folder.kind_of(folder):
+        return False
+    with Journal.read(folder) as journal:
+        if journal.settings.budgets != settings.budgets:
+            if journal.state == "finished" and journal.elapsed > (settings.wall or float("inf")) - 2:
+                raise InputError(
+                    f"{folder} has used up its time. Give a larger --budget: it is the run's total."
+                )
+            return False
+        return journal.state == "finished" and not journal.cut_short

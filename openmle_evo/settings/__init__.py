@@ -1,0 +1,1 @@
+"""What a search is told: budgets, machines, models and how moves are chosen."""

@@ -1,0 +1,191 @@
+"""What a search is told. The names are the command's flags and the keys of a config file."""
+
+import re
+import tokenize
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import BeforeValidator, ByteSize, Field, NonNegativeInt, PositiveInt, model_validator
+
+from openmle_evo.plugins import reference
+from openmle_evo.settings.model import ModelSettings
+from openmle_evo.settings.policy import Policy
+from openmle_gym.errors import InputError
+from openmle_gym.record import Record
+from openmle_gym.sandbox.base import SandboxSettings
+
+UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+PART = r"(\d+(?:\.\d+)?) ?([smhd])"
+DEFAULT_BUDGET = 600.0
+BUILT_IN = ("recipes", "tuner", "user")
+"""The names of the proposers that are always ours."""
+PRIMER = "primer"
+"""`--model primer` selects a built-in proposer, not a language model."""
+LONGEST_GOAL = 10_000
+
+Refinement = Literal["self-refine", "critic", "reflexion", "autoreason"]
+STRATEGIES = ("evo", "sample", "greedy", *get_args(Refinement))
+
+
+def _seconds(value: object) -> object:
+    if not isinstance(value, str) or re.fullmatch(r"[\d.]+", value):
+        return value
+    if not re.fullmatch(f"({PART} ?)+", value):
+        raise ValueError("expected a duration such as 90s, 30m, 12h or 1h30m")
+    return sum(float(number) * UNITS[unit] for number, unit in re.findall(PART, value))
+
+
+Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
+
+
+class Script(Record):
+    """A program of the user's. Settings hold its text, so the file is read once."""
+
+    name: str
+    code: str
+
+    @classmethod
+    def read(cls, path: Path) -> "Script":
+        try:
+            with tokenize.open(path) as file:
+                return cls(name=path.name, code=file.read())
+        except (OSError, SyntaxError, UnicodeError) as error:
+            raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
+
+
+def _script(value: object) -> object:
+    if not isinstance(value, str | Path):
+        return value
+    script = Script.read(Path(value))
+    if not script.code.strip() or script.name.endswith(".ipynb"):
+        raise ValueError(f"{value} holds no Python script")
+    return script
+
+
+def _strategy(value: object) -> object:
+    if isinstance(value, str) and ":" not in value and value not in STRATEGIES:
+        raise ValueError(f"expected {', '.join(STRATEGIES)}, or your own as FILE.py:NAME")
+    return value if value in STRATEGIES else reference(value)
+
+
+_ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+
+
+class Budgets(Record):
+    """A run ends at the first one that it reaches. Each is a total over the run's resumes."""
+
+    budget: Duration | None = None
+    evals: PositiveInt | None = None
+    sandbox_budget: Duration | None = None
+    max_tokens: PositiveInt | None = None
+    max_dollars: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+
+    @property
+    def budgets(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in Budgets.model_fields}
+
+    def caps(self, shares: int) -> dict[str, Any]:
+        """One of so many equal shares of the caps on tokens and money."""
+        return {
+            "max_tokens": self.max_tokens and max(self.max_tokens // shares, 1),
+            "max_dollars": self.max_dollars and self.max_dollars / shares,
+        }
+
+
+class Compute(Record):
+    """Where programs run. What is None follows from the machines."""
+
+    workers: PositiveInt | None = None
+    cpus_per_run: PositiveInt | None = None
+    gpus_per_run: NonNegativeInt = 0
+    memory: ByteSize | None = Field(default=None, ge=16 << 20)
+    ray_address: str | None = None
+    sandbox: Literal["auto", "docker", "local", "none"] = "auto"
+    image: str | None = None
+    python: Path | None = None
+    weights: tuple[str, ...] = ()
+
+    def confinement(self, weights: tuple[str, ...], hidden: tuple[Path, ...]) -> SandboxSettings:
+        """The sandbox for tasks that ask for these pretrained models and must keep these paths unseen."""
+        return SandboxSettings(
+            backend=self.sandbox,
+            image=self.image,
+            python=self.python,
+            gpus_per_run=self.gpus_per_run,
+            weights=self.weights or weights,
+            hidden=hidden,
+        )
+
+
+class Settings(Budgets, Compute, Policy):
+    seed: NonNegativeInt = 0
+    seeds: PositiveInt = 1
+    repeat: NonNegativeInt = 0
+    """Another value gives other choices on the same split."""
+    parallel: PositiveInt = 1
+    folds: PositiveInt | None = None
+    timeout: Duration | None = None
+    in_flight: PositiveInt | None = None
+    strategy: Annotated[str, BeforeValidator(_strategy)] = "evo"
+    forecast: bool = False
+    skip_below: float | None = Field(default=None, gt=0, le=1)
+    ensemble: bool = True
+    refit: bool = True
+    history: bool = False
+    """Keep the predictions of every node that was once the best, for best-so-far curves on unseen rows."""
+    priors_file: Path | None = None
+    recipes: bool = True
+    models: tuple[ModelSettings, ...] = ()
+    proposers: Annotated[tuple[Annotated[str, BeforeValidator(reference)], ...], _ONE_OR_MORE] = ()
+    """The user's own."""
+    start_from: Annotated[tuple[Annotated[Script, BeforeValidator(_script)], ...], _ONE_OR_MORE] = ()
+    goal: str = Field(default="", max_length=LONGEST_GOAL)
+    private: bool = False
+
+    @model_validator(mode="after")
+    def _has_distinct_proposers(self) -> Self:
+        names = [model.name for model in self.models]
+        if not (names or self.recipes or self.proposers):
+            raise ValueError("with recipes off, name at least one model")
+        if len({*names, *BUILT_IN}) < len(names) + len(BUILT_IN):
+            raise ValueError(f"models need distinct names, other than {', '.join(BUILT_IN)}")
+        if self.refines and self.private and (self.start_from or self.proposers):
+            raise ValueError(
+                f"{self.strategy} shows the model every program, so a private run can hold none of yours"
+            )
+        if self.refines and self.recipes:
+            raise ValueError(
+                f"{self.strategy} needs a language model, not the recipes; name one with --model"
+            )
+        return self
+
+    @property
+    def language_models(self) -> list[ModelSettings]:
+        return [model for model in self.models if model.name != PRIMER]
+
+    @property
+    def first_drafts(self) -> int:
+        # Recipes cost no tokens, and the ensemble wants several of each kind.
+        usual = 14 if self.recipes else 5
+        return self.drafts or (min(usual, max(2, self.evals // 3)) if self.evals else usual)
+
+    @property
+    def refines(self) -> bool:
+        """Whether the strategy consults its proposers."""
+        return self.strategy in get_args(Refinement)
+
+    @property
+    def trusted(self) -> bool:
+        """Whether only our own programs will run."""
+        return not (self.models or self.proposers or self.start_from)
+
+    @property
+    def wall(self) -> float | None:
+        """The wall-clock budget in force: a run with no budget of any kind gets the default."""
+        if self.evals or self.sandbox_budget or (self.models and (self.max_tokens or self.max_dollars)):
+            return self.budget
+        return self.budget or DEFAULT_BUDGET
+
+    @property
+    def timed(self) -> bool:
+        return bool(self.wall or self.sandbox_budget)

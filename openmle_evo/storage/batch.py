@@ -1,0 +1,122 @@
+"""Which runs a command stands for. Several tasks or seeds make a batch: a folder of ordinary runs."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from pydantic import Field, PositiveInt
+
+from openmle_evo import output_folder
+from openmle_evo.journal import Journal
+from openmle_evo.settings.search import Budgets, Compute, Settings
+from openmle_gym.errors import InputError
+from openmle_gym.record import Record
+from openmle_gym.source import Source
+
+SHARED = (*Budgets.model_fields, *Compute.model_fields, "seed", "seeds", "parallel")
+"""The settings that are the batch's, whatever an arm's say."""
+
+Contrast = dict[str, int]
+"""By arm: 1 if its outcome is added, and -1 if it is taken away."""
+
+
+def folder_name(name: str) -> str:
+    return re.sub(r"[^\w-]+", "-", name)
+
+
+class RunSpec(Record):
+    """`folder` is relative to the batch's, and empty for a run that is by itself."""
+
+    folder: str
+    source: Source
+    seed: int
+    arm: str = ""
+    evals: int | None = None
+    """In place of the batch's."""
+
+
+class Batch(Record):
+    format: int = 1
+    settings: Settings
+    orders: tuple[RunSpec, ...]
+    ranked: tuple[str, ...] = ()
+    """The tasks that have a leaderboard, and so count towards the medal rate."""
+    arms: dict[str, Settings] = Field(default_factory=dict)
+    contrasts: dict[str, Contrast] = Field(default_factory=dict)
+    """An ablation has these and `arms`, both by name."""
+    shares: PositiveInt = 1
+    """A run gets one of so many equal shares of the caps on tokens and money, which keeps arms alike."""
+
+    @property
+    def single(self) -> bool:
+        return not self.orders[0].folder
+
+    @classmethod
+    def of(cls, sources: Sequence[Source], settings: Settings) -> "Batch":
+        if len(sources) == settings.seeds == 1:
+            return cls(settings=settings, orders=(RunSpec(folder="", source=sources[0], seed=settings.seed),))
+        return cls.many(sources, settings)
+
+    @classmethod
+    def many(cls, sources: Sequence[Source], settings: Settings) -> "Batch":
+        names: Counter[str] = Counter()
+        orders = []
+        for source in sources:
+            name = folder_name(Path(source.task).stem)
+            names[name] += 1
+            name += f".{names[name]}" if names[name] > 1 else ""
+            seeds = range(settings.seed, settings.seed + settings.seeds)
+            orders += [RunSpec(folder=f"{name}.seed{seed}", source=source, seed=seed) for seed in seeds]
+        # Seed by seed, so that an unfinished batch has touched every task.
+        return cls(settings=settings, orders=tuple(sorted(orders, key=lambda order: order.seed))).sharing()
+
+    @classmethod
+    def open(cls, folder: Path) -> "Batch":
+        if output_folder.kind_of(folder) in ("batch", "ablation"):
+            return cls.model_validate_json((folder / output_folder.BATCH).read_bytes())
+        if output_folder.kind_of(folder) == "tuning":
+            raise InputError(
+                f"{folder} is a tuning. Its searches are in the folders under {folder / 'runs'}."
+            )
+        with Journal.read(folder) as journal:
+            return cls.of([journal.source], journal.settings)
+
+    def sharing(self) -> "Batch":
+        """With the caps shared among those of its runs that can spend."""
+        spenders = sum(bool(self.arms.get(order.arm, self.settings).language_models) for order in self.orders)
+        return self.model_copy(update={"shares": spenders or 1})
+
+    def settings_for(self, order: RunSpec) -> Settings:
+        shared = {name: getattr(self.settings, name) for name in SHARED}
+        caps = self.settings.caps(self.shares)
+        own = {"seed": order.seed, "seeds": 1, "parallel": 1, "evals": order.evals or self.settings.evals}
+        return self.arms.get(order.arm, self.settings).model_copy(update=shared | caps | own)
+
+
+def runs_in(paths: Iterable[Path]) -> list[Path]:
+    """The runs that these folders stand for, each once: a run itself, or all that have begun in a batch,
+    an ablation or a tuning.
+    """
+    runs: list[Path] = []
+    for path in paths:
+        if output_folder.kind_of(path) == "tuning":
+            runs += runs_in(
+                stage.parent for stage in sorted(path.glob(f"{output_folder.RUNS}/*/{output_folder.BATCH}"))
+            )
+        elif output_folder.kind_of(path) in ("batch", "ablation"):
+            ordered = (path / order.folder for order in Batch.open(path).orders)
+            runs += filter(output_folder.kind_of, ordered)
+        else:
+            runs.append(path)
+    return list({run.resolve(): run for run in runs}.values())
+
+
+def one_run(folder: Path) -> Path:
+    """Give the folder back, or raise `InputError` if it holds several runs."""
+    if (kind := output_folder.kind_of(folder)) in ("run", None):
+        return folder
+    example = next((f", such as {run}" for run in runs_in([folder])), ", once one has begun")
+    raise InputError(
+        f"{folder} is {'an' if kind == 'ablation' else 'a'} {kind}; name one of the runs inside it{example}."
+    )

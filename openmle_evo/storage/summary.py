@@ -1,0 +1,86 @@
+"""What `openmle show` tells of a run or a batch. Reading it loads no numerical library."""
+
+import math
+import statistics
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from openmle_evo import output_folder
+from openmle_evo.journal import Journal
+from openmle_evo.storage.batch import Batch
+from openmle_gym.errors import InputError
+
+SHOWN = (
+    "id",
+    "operator",
+    "parents",
+    "status",
+    "score",
+    "proposer",
+    "family",
+    "seconds",
+    "tokens",
+    "finished",
+)
+
+
+def of_run(folder: Path) -> dict[str, Any]:
+    with Journal.read(folder) as journal:
+        state, task, result = journal.state, journal.task, journal.result
+        nodes = list(journal.nodes())
+        scored = [node for node in nodes if node.score is not None]
+        best = max(scored, key=lambda node: task.fitness(node.score or 0), default=None)
+        prompt, completion, dollars = journal.spent()
+        return {
+            "state": state,
+            "reason": journal.reason or None,
+            "task": task.name,
+            "metric": task.metric,
+            "higher_is_better": task.higher_is_better,
+            "estimate": result and result.estimate,
+            "best": best and best.id,
+            "result": result and result.model_dump(mode="json"),
+            "seconds": journal.elapsed,
+            "tokens": {"prompt": prompt, "completion": completion},
+            "dollars": dollars,
+            "nodes": [{name: getattr(n, name) for name in SHOWN} for n in sorted(nodes, key=lambda n: n.id)],
+        }
+
+
+def of_node(folder: Path, id: int) -> dict[str, Any]:
+    with Journal.read(folder) as journal:
+        for node in journal.nodes():
+            if node.id == id:
+                return node.model_dump(mode="json") | {"code": journal.code(id), "log": journal.log(id)}
+    raise InputError(f"{folder} has no node {id}.")
+
+
+def of_batch(folder: Path) -> dict[str, Any]:
+    """A run that failed or never began counts as a miss, if its task has a leaderboard."""
+    batch = Batch.open(folder)
+    runs: list[dict[str, Any]] = []
+    medals: dict[int, list[bool]] = defaultdict(list)
+    for order in batch.orders:
+        run: dict[str, Any] = {
+            "state": "not started",
+            "metric": None,
+            "estimate": None,
+            "result": None,
+            "nodes": [],
+        }
+        if output_folder.kind_of(folder / order.folder):
+            run = of_run(folder / order.folder)
+        runs.append({**run, "folder": order.folder, "seed": order.seed, "nodes": len(run["nodes"])})
+        if order.source.task in batch.ranked:
+            medals[order.seed].append(run["state"] == "finished" and bool(run["result"]["medal"]))
+    return {"runs": runs, "medal_rate": _rate(list(medals.values()))}
+
+
+def _rate(by_seed: list[list[bool]]) -> dict[str, float | None] | None:
+    """The standard error is over seeds, as MLE-bench reports it, so it takes two."""
+    if not by_seed:
+        return None
+    rates = [statistics.fmean(medals) for medals in by_seed]
+    error = statistics.stdev(rates) / math.sqrt(len(rates)) if len(rates) > 1 else None
+    return {"mean": statistics.fmean(rates), "standard_error": error}

@@ -1,0 +1,1 @@
+"""The pool of Ray workers that run programs."""

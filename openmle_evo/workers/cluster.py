@@ -1,0 +1,154 @@
+"""This process's connection to Ray: to a private node that it starts, or to the user's cluster."""
+
+import asyncio
+import json
+import logging
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from typing import Any
+
+from openmle_gym.errors import InfrastructureError, InputError
+from openmle_gym.system.environ import NO_TELEMETRY, library_environment
+
+# Ray reads these when it is imported.
+EVERYWHERE = {
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
+}
+PRIVATE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this is what keeps Ray on loopback.
+    "RAY_AUTH_MODE": "token",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_memory_monitor_refresh_ms": "0",  # The sandboxes limit memory, and blame the right program.
+    "RAY_prestart_worker_first_driver": "0",  # Else a process starts for every core.
+    "RAY_worker_niceness": "0",  # Programs have time limits, so they must not yield to everything else.
+    "RAY_raylet_client_connect_timeout_milliseconds": "20",  # Ray's default sleeps a second, twice.
+    "RAY_raylet_client_num_connect_attempts": "1000",
+}
+CONNECT_SECONDS = 10
+
+
+def start_node(**options: Any) -> subprocess.Popen[bytes]:
+    """See `head.py`. The node has a session of its own, so that Ctrl-C reaches only its owner."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "openmle_evo.workers.ray_head", json.dumps(options)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=os.environ | NO_TELEMETRY | EVERYWHERE | PRIVATE,
+        start_new_session=True,
+    )
+
+
+def stop_node(node: subprocess.Popen[bytes]) -> None:
+    node.terminate()
+    node.communicate()
+
+
+class Cluster:
+    """Entering returns at once, so that a private node starts while the caller does other work.
+
+    Ray allows a process one connection at a time. Leaving restores the process's environment.
+    """
+
+    def __init__(self, address: str | None = None) -> None:
+        self.address = address
+        self._node: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> "Cluster":
+        with ExitStack() as stack:
+            stack.callback(_reconfigure_ray)
+            stack.enter_context(library_environment(**EVERYWHERE, **(PRIVATE if self.private else {})))
+            self._node = start_node() if self.private else None
+            stack.callback(self._stop)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    @property
+    def private(self) -> bool:
+        return self.address is None
+
+    @property
+    def died(self) -> bool:
+        return self._node is not None and self._node.poll() is not None
+
+    async def connect(self) -> None:
+        """Starts the private node anew if it has died."""
+        import ray
+
+        # Otherwise Ray prints pages to stdout when a worker dies.
+        ray._private.worker._worker_logs_enabled = False
+        _reconfigure_ray()
+        if self.died:
+            self._stop()
+            self._node = start_node()
+        address = await (self._private_address() if self.address is None else _reachable(self.address))
+        try:
+            await asyncio.to_thread(ray.init, address, log_to_driver=False, logging_level=logging.ERROR)
+        except Exception as error:  # Ray raises many kinds: for a wrong token, version or address.
+            cause = " ".join(str(error).split())
+            kind = InfrastructureError if self.private else InputError
+            raise kind(f"Cannot connect to Ray at {address}: {cause}") from error
+
+    def machines(self) -> list[tuple[int, int, int]]:
+        """Cores, GPUs and bytes of memory on each live node that offers cores."""
+        import ray
+
+        offers = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+        return [
+            (int(offer["CPU"]), int(offer.get("GPU", 0)), int(offer["memory"]))
+            for offer in offers
+            if offer.get("CPU", 0) >= 1
+        ]
+
+    def _stop(self) -> None:
+        if "ray" in sys.modules:
+            sys.modules["ray"].shutdown()
+        if self._node:
+            stop_node(self._node)
+
+    async def _private_address(self) -> str:
+        assert self._node and self._node.stdout and self._node.stderr
+        printed = asyncio.Event()
+        asyncio.get_running_loop().add_reader(self._node.stdout, printed.set)
+        try:
+            await printed.wait()
+        finally:
+            asyncio.get_running_loop().remove_reader(self._node.stdout)
+        if address := self._node.stdout.readline().decode().strip():
+            return address
+        lines = self._node.stderr.read().decode(errors="replace").strip().splitlines()
+        raise InfrastructureError(f"Ray did not start: {lines[-1] if lines else 'it was killed'}")
+
+
+def _reconfigure_ray() -> None:
+    """Have Ray read the environment again, which it does by itself only when it is imported."""
+    if ray := sys.modules.get("ray"):
+        constants = ray._private.ray_constants
+        constants.ENABLE_RAY_CLUSTER = constants.env_bool(
+            constants.ENABLE_RAY_CLUSTERS_ENV_VAR, not constants.IS_WINDOWS_OR_OSX
+        )
+        ray._raylet.Config.initialize("")
+
+
+async def _reachable(address: str) -> str:
+    """Ray itself would try a dead address for minutes."""
+    if address == "auto":
+        return address
+    host, _, port = address.rpartition(":")
+    if "://" in host or not port.isdigit():
+        raise InputError(f"--ray-address takes the head node's HOST:PORT, or auto, not {address!r}.")
+    try:
+        _, writer = await asyncio.wait_for(
+            asyncio.open_connection(host.strip("[]"), int(port)), CONNECT_SECONDS
+        )
+    except (OSError, OverflowError) as error:
+        raise InputError(f"No Ray cluster answers at {address}: {str(error) or 'timed out'}.") from error
+    writer.close()
+    return address

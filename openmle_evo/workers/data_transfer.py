@@ -1,0 +1,77 @@
+"""How a task's data gets to workers that share no file system with the driver.
+
+The tables travel through Ray's object store. Side files are sent in pieces, once to each node, and stay in
+its cache under the data's fingerprint.
+"""
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from openmle_gym.dataset import Dataset
+from openmle_gym.system.paths import cache
+
+BATCH = 32 << 20
+
+Piece = tuple[int, bytes]
+"""The next bytes of the file with this number."""
+
+
+@dataclass(frozen=True)
+class DatasetRef:
+    """`dataset` is a Ray reference, which a worker fetches only if it does not have that data yet."""
+
+    fingerprint: str
+    dataset: Any
+    shipped: bool
+
+
+def batches(dataset: Dataset) -> Iterator[list[Piece]]:
+    """On the driver: all side files, then an empty batch that marks the end."""
+    batch: list[Piece] = []
+    size = 0
+    for number, name in enumerate(sorted(dataset.files)):
+        with dataset.files[name].open("rb") as file:
+            while True:
+                batch.append((number, file.read(BATCH - size)))
+                size += len(batch[-1][1])
+                if size < BATCH:
+                    break
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch
+    yield []
+
+
+def receive(fingerprint: str, delivery: str, pieces: list[Piece]) -> None:
+    """On a worker. Each `delivery` fills a folder of its own, which takes its place only when whole."""
+    folder = _folder(f"{fingerprint}.{delivery}")
+    folder.mkdir(exist_ok=True)
+    for number, content in pieces:
+        with (folder / str(number)).open("ab") as file:
+            file.write(content)
+    if not pieces:
+        if arrived(fingerprint):
+            shutil.rmtree(folder)
+        else:
+            folder.rename(_folder(fingerprint))
+
+
+def arrived(fingerprint: str, count: int | None = None) -> bool:
+    """Given the `count` of files, a folder that has lost some is removed, to be delivered again."""
+    folder = _folder(fingerprint)
+    if count is not None and sum(1 for _ in folder.glob("*")) < count:
+        shutil.rmtree(folder, ignore_errors=True)
+    return folder.is_dir()
+
+
+def copies(dataset: Dataset) -> dict[str, Path]:
+    folder = _folder(dataset.fingerprint)
+    return {name: folder / str(number) for number, name in enumerate(sorted(dataset.files))}
+
+
+def _folder(name: str) -> Path:
+    return cache("shipped") / name

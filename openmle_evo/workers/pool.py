@@ -1,0 +1,225 @@
+"""Ray workers that run (program, data, split) jobs for whoever borrows them."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+import uuid
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+import ray
+from ray.exceptions import RayError
+
+from openmle_evo.events import WorkersSnapshot, announce
+from openmle_evo.settings.search import Compute
+from openmle_evo.workers import data_transfer
+from openmle_evo.workers.cluster import Cluster
+from openmle_evo.workers.resources import WorkerResources, divide
+from openmle_evo.workers.worker import Worker
+from openmle_gym.dataset import Dataset
+from openmle_gym.errors import InfrastructureError, InputError
+from openmle_gym.evaluation.evaluator import FoldResult
+from openmle_gym.loading.load import restore
+from openmle_gym.rows import Split
+from openmle_gym.sandbox.base import Environment, Limits, SandboxSettings
+from openmle_gym.system.logs import logger
+
+T = TypeVar("T")
+
+ATTEMPTS = 5
+LONGEST_PAUSE = 30.0
+
+
+class PoolError(InfrastructureError):
+    """The pool as a whole is of no more use."""
+
+
+@dataclass(order=True)
+class _Job:
+    priority: tuple[float, int]
+    program: str = field(compare=False)
+    dataset: Dataset = field(compare=False)
+    split: Split = field(compare=False)
+    limits: Limits = field(compare=False)
+    outcome: asyncio.Future[FoldResult] = field(compare=False)
+    name: str = field(compare=False)
+    attempts: int = field(default=0, compare=False)
+
+
+class Pool:
+    """Keeps as many workers as the cluster has room for, and replaces those that die.
+
+    A job whose worker dies is run again. Entering starts the workers; `ready` waits for the first.
+    """
+
+    shape: WorkerResources
+
+    def __init__(self, cluster: Cluster, compute: Compute, sandbox: SandboxSettings) -> None:
+        self._cluster, self._compute, self._sandbox = cluster, compute, sandbox
+        self._jobs: asyncio.PriorityQueue[_Job] = asyncio.PriorityQueue()
+        self._order = itertools.count()
+        self._workers: set[asyncio.Task[None]] = set()
+        self._parcels: dict[str, data_transfer.DatasetRef] = {}
+        self._deliveries: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._restoring = asyncio.Lock()
+        self._busy: dict[tuple[float, int], tuple[str, float]] = {}
+        self.size = 0
+        self.trouble = ""
+        """Why the last worker was lost, until one runs a job again."""
+
+    async def __aenter__(self) -> Self:
+        self._environment: asyncio.Future[Environment] = asyncio.get_running_loop().create_future()
+        self._keeper = asyncio.create_task(self._keep())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._keeper.cancel()
+        await asyncio.gather(self._keeper, return_exceptions=True)
+        await self._dismiss()
+
+    async def ready(self) -> Environment:
+        return await self._unless_broken(asyncio.shield(self._environment))
+
+    async def run(
+        self, program: str, dataset: Dataset, split: Split, limits: Limits, priority: float, name: str = ""
+    ) -> FoldResult:
+        """The lowest `priority` goes first. Cancelling the call ends the program. `name` is for watchers."""
+        outcome: asyncio.Future[FoldResult] = asyncio.get_running_loop().create_future()
+        place = priority, next(self._order)
+        self._jobs.put_nowait(_Job(place, program, dataset, split, limits, outcome, name))
+        return await self._unless_broken(outcome)
+
+    def release(self, dataset: Dataset) -> None:
+        """Free the cluster's copy of the tables. Another job on them would make a new one."""
+        self._parcels.pop(dataset.fingerprint, None)
+
+    async def _unless_broken(self, future: asyncio.Future[T]) -> T:
+        try:
+            either: list[asyncio.Future[Any]] = [future, self._keeper]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            if future.done():
+                return future.result()
+            error = self._keeper.exception()
+            raise error if isinstance(error, InputError) else PoolError(str(error)) from error
+        finally:
+            future.cancel()
+
+    async def _keep(self) -> None:
+        await self._cluster.connect()
+        machines = await asyncio.to_thread(self._cluster.machines)
+        self.shape = divide(self._compute, machines)
+        self.size = self.shape.count(machines)
+        while True:
+            self._workers |= {
+                asyncio.create_task(self._work()) for _ in range(self.size - len(self._workers))
+            }
+            self._announce()
+            for ended in (await asyncio.wait(self._workers, timeout=1))[0]:
+                ended.result()
+            if self._cluster.died:
+                logger.info("Ray died. Starting it again.")
+                await self._dismiss()
+                self._parcels.clear()
+                await self._cluster.connect()
+            elif not self._cluster.private:
+                self.size = self.shape.count(await asyncio.to_thread(self._cluster.machines))
+
+    async def _dismiss(self) -> None:
+        for worker in self._workers:
+            worker.cancel()
+        await asyncio.gather(*self._workers, return_exceptions=True)
+        self._workers.clear()
+
+    async def _work(self) -> None:
+        """Keep one actor alive and fed. One for which the cluster has no room waits until there is."""
+        pause = 0.1
+        options = {"num_cpus": self.shape.cpus, "num_gpus": self.shape.gpus, "memory": self.shape.memory}
+        while True:
+            actor: Any = ray.remote(Worker).options(max_concurrency=2, **options).remote()
+            started = False
+            try:
+                node, environment = await actor.start.remote(self._sandbox, self.shape.cores)
+                started = True
+                if not self._environment.done():
+                    self._environment.set_result(environment)
+                while True:
+                    await self._serve(actor, node, await self._jobs.get())
+                    pause, self.trouble = 0.1, ""
+            except RayError as error:
+                cause = _cause(error)
+                if not self._environment.done() and pause > 0.1:
+                    raise InfrastructureError(f"No worker could start: {cause}") from error
+                if cause != self.trouble:
+                    logger.info(f"A worker was lost and its work will be run again: {cause}")
+                self.trouble = cause
+            finally:
+                if started and not self._cluster.died:
+                    with contextlib.suppress(RayError, TimeoutError):
+                        await asyncio.wait_for(actor.close.remote(), 2)
+                del actor  # Ray ends an actor to which nothing refers.
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, LONGEST_PAUSE)
+
+    async def _serve(self, actor: Any, node: str, job: _Job) -> None:
+        if job.outcome.done():
+            return
+        self._busy[job.priority] = f"{job.dataset.task.name} {job.name}", time.monotonic()
+        self._announce()
+        try:
+            parcel = await self._deliver(actor, node, job.dataset, thorough=job.attempts > 0)
+            running = asyncio.ensure_future(actor.run.remote(job.program, parcel, job.split, job.limits))
+            running.add_done_callback(lambda done: done.cancelled() or done.exception())
+            await asyncio.wait([running, job.outcome], return_when=asyncio.FIRST_COMPLETED)
+            while not running.done():  # Cancelled. The first signal may come before the program starts.
+                await actor.interrupt.remote()
+                await asyncio.wait([running], timeout=0.1)
+            outcome = running.result()
+            if not job.outcome.done():
+                job.outcome.set_result(outcome)
+        except (RayError, OSError) as error:  # The latter if side files are deleted while being sent.
+            job.attempts += 1
+            if job.attempts == ATTEMPTS and not job.outcome.done():
+                job.outcome.set_exception(InfrastructureError(f"{ATTEMPTS} workers failed: {_cause(error)}"))
+            if isinstance(error, RayError):
+                raise
+        finally:
+            del self._busy[job.priority]
+            self._announce()
+            if not job.outcome.done():
+                self._jobs.put_nowait(job)
+
+    def _announce(self) -> None:
+        announce(WorkersSnapshot(self.size, tuple(self._busy.values())))
+
+    async def _deliver(
+        self, actor: Any, node: str, dataset: Dataset, *, thorough: bool
+    ) -> data_transfer.DatasetRef:
+        """Side files lie in caches, which may be deleted at any time. `thorough` looks for every one."""
+        name = dataset.fingerprint
+        if name not in self._parcels:
+            shipped = bool(dataset.files) and not self._cluster.private
+            self._parcels[name] = data_transfer.DatasetRef(name, ray.put(dataset), shipped)
+        parcel = self._parcels[name]
+        count = len(dataset.files) if thorough else None
+        if not parcel.shipped:
+            if thorough or not all(path.exists() for path in itertools.islice(dataset.files.values(), 1)):
+                await self._restore(dataset)
+        elif not await actor.has_files.remote(name, count):
+            async with self._deliveries[node]:
+                if not await actor.has_files.remote(name, count):
+                    await self._restore(dataset)
+                    delivery, batches = uuid.uuid4().hex, data_transfer.batches(dataset)
+                    while (batch := await asyncio.to_thread(next, batches, None)) is not None:
+                        await actor.take_files.remote(name, delivery, batch)
+        return parcel
+
+    async def _restore(self, dataset: Dataset) -> None:
+        async with self._restoring:
+            await asyncio.to_thread(restore, dataset)
+
+
+def _cause(error: Exception) -> str:
+    cause = getattr(error, "cause", None) or error
+    return (str(cause).strip() or type(cause).__name__).splitlines()[0]

@@ -1,0 +1,58 @@
+"""How a cluster's machines are divided among workers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from openmle_evo.settings.search import Compute
+from openmle_gym.errors import InputError
+
+Machine = tuple[int, int, int]
+"""Cores, GPUs and bytes of memory."""
+
+MOST_BY_DEFAULT = 8
+MEMORY_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class WorkerResources:
+    """What each worker gets. `cpus` is below one where there are more workers than cores."""
+
+    cpus: float
+    gpus: int
+    memory: int
+    most: int | None
+
+    @property
+    def cores(self) -> int:
+        return max(1, int(self.cpus))
+
+    def count(self, machines: Sequence[Machine]) -> int:
+        room = sum(
+            min(
+                int(cores / self.cpus), gpus // self.gpus if self.gpus else cores * 100, memory // self.memory
+            )
+            for cores, gpus, memory in machines
+        )
+        return min(room, self.most or room)
+
+
+def divide(compute: Compute, machines: Sequence[Machine]) -> WorkerResources:
+    """Unless told otherwise: up to eight workers on a machine, which share its cores and memory evenly."""
+    machines = [machine for machine in machines if machine[1] >= compute.gpus_per_run]
+    if not machines:
+        raise InputError(f"No machine has {compute.gpus_per_run} GPU(s) and a core.", "lower --gpus-per-run")
+    cores, gpus, memory = min(machines)
+    each = -(-compute.workers // len(machines)) if compute.workers else min(cores, MOST_BY_DEFAULT)
+    if compute.gpus_per_run:
+        each = min(each, gpus // compute.gpus_per_run)
+    if compute.memory:
+        each = max(1, min(each, memory // compute.memory))
+    cpus = compute.cpus_per_run or cores // each or int(cores / each * 100) / 100
+    share = int(memory * MEMORY_SHARE / max(1, int(cores / cpus) if compute.cpus_per_run else each))
+    shape = WorkerResources(max(cpus, 0.01), compute.gpus_per_run, compute.memory or share, compute.workers)
+    if not shape.count(machines):
+        raise InputError(
+            f"No machine has room for {shape.cores} core(s) and {shape.memory / 1e9:.1f} GB at once.",
+            "lower --cpus-per-run or --memory",
+        )
+    return shape

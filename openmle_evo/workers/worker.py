@@ -1,0 +1,59 @@
+"""The Ray actor that owns one warm sandbox. It may be on another machine than the driver."""
+
+from dataclasses import replace
+
+import ray
+
+from openmle_evo.workers import data_transfer
+from openmle_gym.dataset import Dataset
+from openmle_gym.evaluation.evaluator import Evaluator, FoldResult
+from openmle_gym.rows import Split
+from openmle_gym.sandbox.base import Environment, Limits, SandboxSettings
+from openmle_gym.sandbox.choose import open_sandbox
+from openmle_gym.sandbox.cores import claim
+
+DATASETS = 4
+
+
+class Worker:
+    def start(self, settings: SandboxSettings, cores: int) -> tuple[str, Environment]:
+        """Returns the id of the node that it is on, and what programs will find."""
+        self._settings, self._cores = settings, cores
+        self._gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
+        self._open()
+        self._datasets: dict[str, Dataset] = {}
+        return ray.get_runtime_context().get_node_id(), self._evaluator.sandbox.environment
+
+    def run(self, program: str, data: data_transfer.DatasetRef, split: Split, limits: Limits) -> FoldResult:
+        if not self._evaluator.sandbox.scratch.is_dir():  # The cache has been deleted.
+            self.close()
+            self._open()
+        dataset = self._datasets.pop(data.fingerprint, None)
+        if dataset is None:
+            dataset = ray.get(data.dataset)
+            # Without their origin: it is for the driver to make lost copies again.
+            dataset = replace(
+                dataset, files=data_transfer.copies(dataset) if data.shipped else dict(dataset.files)
+            )
+            if len(self._datasets) == DATASETS:
+                del self._datasets[next(iter(self._datasets))]
+        self._datasets[data.fingerprint] = dataset
+        return self._evaluator.run(program, dataset, split, limits)
+
+    def has_files(self, fingerprint: str, count: int | None) -> bool:
+        return data_transfer.arrived(fingerprint, count)
+
+    def take_files(self, fingerprint: str, delivery: str, pieces: list[data_transfer.Piece]) -> None:
+        data_transfer.receive(fingerprint, delivery, pieces)
+
+    def interrupt(self) -> None:
+        self._evaluator.sandbox.interrupt()
+
+    def close(self) -> None:
+        self._evaluator.sandbox.close()
+        for file in self._claims.values():
+            file.close()
+
+    def _open(self) -> None:
+        self._claims = claim(self._cores)
+        self._evaluator = Evaluator(open_sandbox(self._settings, sorted(self._claims), self._gpus))

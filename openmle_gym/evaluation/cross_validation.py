@@ -1,0 +1,85 @@
+"""Judge a program on a plan's folds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from openmle_gym.dataset import Dataset
+from openmle_gym.errors import Unscorable
+from openmle_gym.evaluation.evaluator import Evaluator, FoldResult
+from openmle_gym.predictions.arrays import Predictions, blend
+from openmle_gym.rows import Split
+from openmle_gym.sandbox.base import Limits, Status
+from openmle_gym.splits import SplitPlan
+
+
+@dataclass(frozen=True)
+class CVResult:
+    """`seconds` is summed over the folds. `score` and `predictions` are there only if the status is ok."""
+
+    status: Status
+    score: float | None
+    log: str
+    seconds: float
+    predictions: Predictions | None = None
+
+
+class CrossValidation:
+    """What each fold asks of a program, and what its answers add up to.
+
+    A verdict's predictions are out-of-fold for `held_out`, then bagged over the folds for the sealed rows
+    and the test rows. Where folds go forward in time, the last alone predicts those: the others are stale.
+    The slices `oof`, `sealed` and `test` pick out those parts.
+    """
+
+    def __init__(self, dataset: Dataset, plan: SplitPlan) -> None:
+        self.dataset = dataset
+        self.plan = plan
+        self.splits = [
+            Split(f.train, np.concatenate([f.query, plan.sealed, dataset.test])) for f in plan.folds
+        ]
+        self.held_out = np.concatenate([fold.query for fold in plan.folds])
+        self.oof = slice(0, len(self.held_out))
+        self.sealed = slice(self.oof.stop, self.oof.stop + len(plan.sealed))
+        self.test = slice(self.sealed.stop, None)
+
+    def out_of_fold(self, outcomes: Sequence[FoldResult]) -> Predictions:
+        """From the first folds' outcomes, the predictions for the start of `held_out`."""
+        return np.concatenate([own for own, _ in self._parts(outcomes)])
+
+    def verdict(self, outcomes: Sequence[FoldResult]) -> CVResult:
+        """`outcomes` hold a failure, or else cover every fold in order."""
+        seconds = sum(outcome.seconds for outcome in outcomes)
+        for outcome in outcomes:
+            if outcome.status != "ok":
+                return CVResult(outcome.status, None, outcome.log, seconds)
+        log, own = outcomes[0].log, self.out_of_fold(outcomes)
+        try:
+            score = self.dataset.score(self.held_out, own)
+        except Unscorable as fault:
+            return CVResult(
+                "invalid_submission", None, f"{log}\nInvalid submission: {fault}".lstrip(), seconds
+            )
+        shared = [rest for _, rest in self._parts(outcomes)]
+        shared = shared if self.dataset.times is None else shared[-1:]
+        bagged = blend(self.dataset.task, shared, [1.0] * len(shared))
+        return CVResult("ok", score, log, seconds, np.concatenate([own, bagged]))
+
+    def _parts(self, outcomes: Sequence[FoldResult]) -> list[list[Predictions]]:
+        return [
+            np.split(outcome.predictions, [len(fold.query)])
+            for fold, outcome in zip(self.plan.folds, outcomes, strict=False)
+            if outcome.predictions is not None
+        ]
+
+
+def judge(evaluator: Evaluator, dataset: Dataset, plan: SplitPlan, program: str, limits: Limits) -> CVResult:
+    """Run the folds one after another, up to the first failure."""
+    trial = CrossValidation(dataset, plan)
+    outcomes = []
+    for split in trial.splits:
+        outcomes.append(evaluator.run(program, dataset, split, limits))
+        if outcomes[-1].status != "ok":
+            break
+    return trial.verdict(outcomes)

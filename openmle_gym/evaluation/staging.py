@@ -1,0 +1,170 @@
+"""What a program finds in input/, and the account of it that prompts give."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from openmle_gym.dataset import Dataset
+from openmle_gym.predictions.arrays import as_columns, constants
+from openmle_gym.rows import Rows, Split
+from openmle_gym.tables.column_names import listing
+from openmle_gym.tables.io import TEXT, to_csv
+from openmle_gym.task import Column, Task
+
+SHOWN_COLUMNS = 60
+SHOWN_ROWS = 3
+SHOWN_FILES = 20
+
+
+def stage(dataset: Dataset, split: Split, folder: Path) -> None:
+    """Fill an empty folder, which becomes the program's input/."""
+    train, query = _shuffled(dataset, split.train), _shuffled(dataset, split.query)
+    task = dataset.task
+    guess = next(constants(task, dataset.truth[train], dataset.weights(train))).repeat(len(query), axis=0)
+    tables = {
+        "train": _table(dataset, train, "train"),
+        "test": _table(dataset, query, "test"),
+        "sample_submission": pa.table(
+            [dataset.ids.take(query), *as_columns(task, guess)], [task.id, *task.outputs]
+        ),
+    }
+    for name, table in tables.items():
+        with (folder / f"{name}.csv").open("wb") as file:
+            to_csv(table, file)
+    text = f"{task.description}\n\n## Files\n\n{_layout(dataset)}\n"
+    if task.side_tables:
+        text += "\n## Side tables\n\n" + "".join(f"- {table.summary}\n" for table in task.side_tables)
+    (folder / "description.md").write_text(text, "utf-8")
+    for path in folder.iterdir():
+        path.chmod(0o644)
+    links = {name: name for name in dataset.extras}
+    for table in tables.values():
+        for column in set(dataset.file_columns) & set(table.column_names):
+            links |= {path: path.partition("/")[2] for path in table[column].unique().drop_null().to_pylist()}
+    _link(dataset, links, folder)
+    del tables
+    pa.default_memory_pool().release_unused()
+
+
+def preview(dataset: Dataset, split: Split) -> str:
+    """Describe what `stage` writes, in bounded length."""
+    task = dataset.task
+    head = _table(dataset, _shuffled(dataset, split.train)[:SHOWN_ROWS], "train")
+
+    def examples(name: str) -> str:
+        values = head[name].to_pylist()
+        return ", ".join("(empty)" if value is None else _short(value) for value in values)
+
+    lines = [
+        _layout(dataset),
+        "",
+        f"train.csv has {len(split.train):,} rows. Its columns, with their first cells:",
+    ]
+    lines.append(f"- {task.id!r} (id): {examples(task.id)}")
+    lines += [f"- {name!r} (target): {examples(name)}" for name in task.targets[:SHOWN_COLUMNS]]
+    if task.sample_weight:
+        lines.append(f"- {task.sample_weight!r} (sample weight): {examples(task.sample_weight)}")
+    lines += [f"- {name!r} (not in test.csv): {examples(name)}" for name in dataset.training_only]
+    # Numbers are the ones left out of a wide table: they need the least explaining.
+    shown = {c.name for c in sorted(task.columns, key=lambda column: column.type == "number")[:SHOWN_COLUMNS]}
+    lines += [f"- {c.name!r} ({_traits(c)}): {examples(c.name)}" for c in task.columns if c.name in shown]
+    if rest := [column.name for column in task.columns if column.name not in shown]:
+        lines.append(f"- and {len(rest):,} more columns, from {rest[0]!r} to {rest[-1]!r}")
+    return "\n".join(lines)
+
+
+def _shuffled(dataset: Dataset, rows: Rows) -> Rows:
+    return rows[np.argsort(dataset.places[rows])]
+
+
+def _table(dataset: Dataset, rows: Rows, part: str) -> pa.Table:
+    task, indices = dataset.task, pa.array(rows)
+    sources = {task.id: dataset.ids, **dataset.features, **(dataset.training_only if part == "train" else {})}
+    columns = {name: column.take(indices) for name, column in sources.items()}
+    for name in set(dataset.file_columns) & set(columns):
+        columns[name] = pc.binary_join_element_wise(
+            pa.scalar(part, TEXT), columns[name], pa.scalar("/", TEXT)
+        )
+    if part == "train":
+        if task.sample_weight:
+            columns[task.sample_weight] = pa.array(dataset.weights(rows))
+        for name, truth in zip(task.targets, dataset.truth[rows].reshape(len(rows), -1).T, strict=True):
+            strings = TEXT if task.kind == "string" else None
+            columns[name] = (
+                pa.array(task.classes, TEXT).take(truth) if task.classes else pa.array(truth, strings)
+            )
+    return pa.table(columns)
+
+
+def _link(dataset: Dataset, links: dict[str, str], folder: Path) -> None:
+    """In order of name, so that the order of a folder's entries tells nothing."""
+    for parent in sorted(
+        {each for head in set(map(os.path.dirname, links)) for each in Path(head, "_").parents}
+    ):
+        (folder / parent).mkdir(exist_ok=True)
+        (folder / parent).chmod(0o755)
+    for path, name in sorted(links.items()):
+        try:
+            os.link(dataset.files[name], f"{folder}/{path}")
+        except OSError:  # another file system
+            shutil.copyfile(dataset.files[name], folder / path)
+            (folder / path).chmod(0o644)
+
+
+def _layout(dataset: Dataset) -> str:
+    task = dataset.task
+    lines = [
+        "input/ holds exactly these, whatever the description above says of files and ids:",
+        f"- train.csv: {task.id!r}, the features, and {listing(task.targets)}",
+        f"- test.csv: {task.id!r} and the features, for the rows to predict",
+        f"- sample_submission.csv: {task.id!r} and {listing(task.outputs)}, {_meaning(task)}",
+        "- description.md",
+    ]
+    for name in dataset.file_columns:
+        parts = "train/" if name in dataset.training_only else "train/ and test/"
+        lines.append(f"- {parts}: the files whose paths, relative to input/, are in column {name!r}")
+    if dataset.extras:
+        lines.append(f"- {listing(dataset.extras, SHOWN_FILES)}")
+    if task.sample_weight:
+        lines.append(
+            f"train.csv also has {task.sample_weight!r}, each row's sample weight. It is no feature, and "
+            "test.csv lacks it. The score is weighted likewise, so fit with these weights."
+        )
+    if made := [part.name for part in dataset.aliases.parts]:
+        lines.append(
+            f"{listing(made)} were parts of the original ids: rows that have the same value shared that part."
+        )
+    if task.id in dataset.features or task.id == dataset.aliases.key:
+        lines.append("Rows are shuffled.")
+    else:
+        lines.append(
+            "Rows are shuffled and ids are dealt out at random, so neither tells anything about a row."
+        )
+    if dataset.times is not None:
+        lines.append("The rows to predict are later in time than the training rows.")
+    return "\n".join(lines)
+
+
+def _meaning(task: Task) -> str:
+    if task.form == "label":
+        return f"holding labels: {listing(task.classes, SHOWN_FILES)}"
+    if task.form != "probability":
+        return f"holding {task.form}s"
+    if task.kind == "multiclass":
+        return "holding each class's probability; a row sums to 1"
+    return f"holding the probability of {task.classes[-1]!r}"
+
+
+def _traits(column: Column) -> str:
+    gaps = f", {max(column.missing, 0.01):.0%} empty" if column.missing else ""
+    return f"{column.type}, {column.distinct:,} distinct{gaps}"
+
+
+def _short(value: object) -> str:
+    if isinstance(value, str):
+        return repr(value if len(value) <= 80 else value[:77] + "...")
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

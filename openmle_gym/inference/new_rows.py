@@ -1,0 +1,333 @@
+"""Stage new rows for a task's programs, in the columns, types and spellings that they were written for.
+
+An exported model carries a copy of this module and of those that it imports, so keep them few and light.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pydantic import Field
+
+from openmle_gym.errors import InputError
+from openmle_gym.inference.file_lookup import FilePattern, Lookup, NoFiles, Paths, role
+from openmle_gym.inference.side_rows import SideRows, side_rows
+from openmle_gym.predictions.arrays import Predictions, as_columns
+from openmle_gym.predictions.submission import read_submission
+from openmle_gym.record import Record
+from openmle_gym.system import atomic
+from openmle_gym.tables import media, parsing, totals
+from openmle_gym.tables.aliases import Aliases
+from openmle_gym.tables.column_names import listing, respell
+from openmle_gym.tables.expansions import Expansion, expand
+from openmle_gym.tables.io import TEXT, csv_bytes, read_table, to_csv
+from openmle_gym.tables.unpacking import is_archive, is_visible, members
+from openmle_gym.task import Column, Task
+
+
+class InputSchema(Record):
+    """What was learnt of the user's table while reading it for training."""
+
+    task: Task
+    id: str | None
+    """The user's own id column."""
+    header: tuple[str, ...]
+    """The user's name for each output."""
+    guess: tuple[float | str, ...]
+    """The sample submission's constant for each output."""
+    last_id: int | None
+    """Of the staged training rows, if their ids are numbers."""
+    files: tuple[str, ...]
+    strays: dict[str, tuple[str, ...]]
+    """By column, the words among its numbers that stand for gaps."""
+    widths: dict[str, int]
+    """By column, the length of its staged dates, which says how much of the time of day they have."""
+    decimal: Literal[".", ","] | None
+    dates: Literal["dmy", "mdy"] | None
+    sheet: str | None = None
+    categories: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """By column, those of the training rows."""
+    expansions: tuple[Expansion, ...] = ()
+    whereabouts: dict[str, FilePattern] = Field(default_factory=dict)
+    """For each column that came from files, text files included."""
+    aliases: Aliases = Aliases(salt="")
+    folder: Path | None = Field(None, exclude=True)
+    """The task's own, where files are looked for last. An export does not know it."""
+
+
+@dataclass(frozen=True)
+class NewRows:
+    intake: InputSchema
+    table: pa.Table
+    """Those that get a prediction, as test.csv holds them."""
+    own_ids: pa.Array | None
+    files: dict[str, Path]
+    places: pa.Array
+    """For each of the user's rows, its row in `table`, or a gap."""
+    notes: tuple[str, ...]
+    """For the user, a line each: which rows get no prediction and why, and what looks amiss."""
+    lookup: Lookup = field(repr=False)
+    """Owns those of `files` that came out of archives."""
+    sides: tuple[SideRows, ...] = ()
+
+    def stage(self, folder: Path) -> None:
+        """Add to a folder that has the training rows."""
+        task, count = self.intake.task, len(self.table)
+        guesses = [
+            pa.repeat(pa.scalar(g, TEXT if isinstance(g, str) else None), count) for g in self.intake.guess
+        ]
+        sample = pa.table([self.table[task.id], *guesses], [task.id, *task.outputs])
+        for name, table in {"test.csv": self.table, "sample_submission.csv": sample}.items():
+            (folder / name).unlink(missing_ok=True)  # It may be a link to a file that must not change.
+            with (folder / name).open("wb") as file:
+                to_csv(table, file)
+            (folder / name).chmod(0o644)
+        for side in self.sides:
+            side.stage(folder)
+        if self.files:
+            (folder / "test").mkdir(exist_ok=True)
+            (folder / "test").chmod(0o755)
+        for name, original in self.files.items():
+            shutil.copyfile(original, folder / name)
+            (folder / name).chmod(0o644)
+
+    def read(self, submission: bytes) -> Predictions:
+        """Raises `InvalidSubmission`."""
+        task = self.intake.task
+        return read_submission(task, self.table[task.id].combine_chunks(), submission)
+
+    def answer(self, predictions: Predictions) -> pa.Table:
+        """In the rows' own order, after their ids if they came with any. Rows set aside are empty."""
+        table = pa.table(as_columns(self.intake.task, predictions), self.intake.header).take(self.places)
+        return table if self.own_ids is None else table.add_column(0, self.intake.id, self.own_ids)
+
+
+def read_rows(intake: InputSchema, path: Path) -> NewRows:
+    task, lookup = intake.task, Lookup()
+    table = _table(intake, path, lookup)
+    own_ids = parsing.trimmed(table[intake.id]) if intake.id in table.column_names else None
+    numbers = [c.name for c in task.columns if c.type == "number" and c.name in table.schema.names]
+    decimal = _decimal(table.select(numbers).columns) or intake.decimal
+    kept, notes = np.ones(len(table), bool), []
+    if rows := totals.total_rows(table, decimal):
+        notes.append(f"No prediction for {totals.describe(table, rows, 'row')}.")
+        kept[rows] = False
+    table, key = totals.without(table, rows), intake.aliases.key
+    aliased = intake.aliases.of_rows(table, intake.id)
+    made = {c.name: pa.chunked_array([aliased[c.name]]) for c in task.columns if c.name in aliased}
+    given = _expanded(intake, table, decimal, path) | made
+    features, files, usable = _features(intake, given, decimal, path, lookup, notes)
+    if not usable.any():
+        raise InputError(f"{path}: no row can be predicted. {' '.join(notes)}")
+    notes += _warnings(intake, features)
+    kept[np.flatnonzero(kept)] = usable
+    features = {name: values.filter(usable) for name, values in features.items()}
+    known = {key: aliased[key].filter(usable)} if key else {}
+    ids = _ids(intake, features if intake.aliases.key_aliased else features | known, int(kept.sum()))
+    staged = pa.table({task.id: ids} | features)
+    sides = side_rows(task, intake.aliases, known[key], staged[key], path.parent) if key else []
+    notes += [side.note for side in sides]
+    places = pa.array(kept.cumsum() - 1, mask=~kept)
+    return NewRows(intake, staged, own_ids, files, places, tuple(notes), lookup, tuple(sides))
+
+
+def check_out(out: Path, kept: list[Path]) -> None:
+    """Refuse, before any work is done, an --out that cannot be written or would destroy one of `kept`."""
+    if out.exists() and not out.is_file():
+        raise InputError(f"{out} is not a plain file; --out needs one")
+    if not os.access(out.resolve().parent, os.W_OK):
+        raise InputError(f"cannot write {out}: its folder is missing or read-only")
+    if out.exists() and any(path.exists() and out.samefile(path) for path in kept):
+        raise InputError(f"{out} is an input and would be overwritten; choose another --out")
+
+
+def save(table: pa.Table, out: Path) -> None:
+    """What is at `out` stays until the new file is whole."""
+    atomic.write(out.resolve(), csv_bytes(table))
+
+
+def _table(intake: InputSchema, path: Path, lookup: Lookup) -> pa.Table:
+    """With its columns spelled as in training. It may be zipped by itself."""
+    if is_archive(path):
+        inside: Paths = [path / name for name in members(path) if all(map(is_visible, name.split("/")))]
+        if len(inside) != 1:
+            raise InputError(f"{path} must hold one table, but holds {len(inside):,} files")
+        path = lookup.fetch(inside)[0] or path
+    names = [column.name for column in intake.task.columns] + [each.column for each in intake.expansions]
+    return respell(read_table(path, intake.sheet), [*names, *filter(None, [intake.id, intake.aliases.key])])
+
+
+def _features(
+    intake: InputSchema,
+    given: dict[str, pa.ChunkedArray],
+    decimal: str | None,
+    path: Path,
+    lookup: Lookup,
+    notes: list[str],
+) -> tuple[dict[str, pa.Array], dict[str, Path], NDArray[np.bool_]]:
+    """The staged columns, the file for each staged path, and whether each row's files can be read."""
+    columns = intake.task.columns
+    found = {column.name: _find(intake, column, given, path, lookup, notes) for column in columns}
+    if missing := [name for name, paths in found.items() if paths is None and name not in given]:
+        raise InputError(f"{path} lacks {_own_names(intake, missing)}, which the model was trained with")
+    features: dict[str, pa.Array] = {}
+    files: dict[str, Path] = {}
+    usable = np.ones(len(next(iter(given.values()))), bool)
+    for number, column in enumerate(columns):
+        name = column.name
+        if (paths := found[name]) is None:
+            features[name] = _clean(intake, column, given[name], decimal, path)
+        elif name not in intake.files:
+            texts = [file and file.read_text("utf-8-sig", errors="replace") for file in lookup.fetch(paths)]
+            features[name] = _clean(intake, column, pa.chunked_array([texts], TEXT), decimal, path)
+        else:
+            fetched = lookup.fetch(paths)
+            distinct = enumerate(dict.fromkeys(filter(None, fetched)))
+            staged = {file: f"test/{number}-{place}{file.suffix.lower()}" for place, file in distinct}
+            files |= {copy: file for file, copy in staged.items()}
+            features[name] = pa.array([file and staged[file] for file in fetched], TEXT)
+            usable &= _readable(column, paths, fetched, path, notes)
+    return features, files, usable
+
+
+def _warnings(intake: InputSchema, features: dict[str, pa.Array]) -> Iterator[str]:
+    """Of columns that tell the programs nothing, though they did in training."""
+    columns = intake.task.columns
+    if empty := [c.name for c in columns if c.missing < 0.5 and not features[c.name].is_valid().true_count]:
+        yield f"Warning: {_own_names(intake, empty)} is empty in every row, unlike in training."
+    for name, known in intake.categories.items():
+        present = features[name].drop_null().unique()
+        few = 10 * len(known) <= intake.task.rows
+        if few and len(present) and not pc.is_in(present, pa.array(known, TEXT)).true_count:
+            yield (
+                f"Warning: {name!r} holds only values that training lacked: "
+                f"{listing(present.to_pylist(), 3)}, as against {listing(known, 3)}."
+            )
+
+
+def _own_names(intake: InputSchema, names: list[str]) -> str:
+    """A listing of the user's columns that these come from."""
+    origins = {name: expansion.column for expansion in intake.expansions for name in expansion.names}
+    return listing(dict.fromkeys(origins.get(name, name) for name in names), 30)
+
+
+def _expanded(
+    intake: InputSchema, table: pa.Table, decimal: str | None, path: Path
+) -> dict[str, pa.ChunkedArray]:
+    given = dict(zip(table.column_names, table.columns, strict=True))
+    for expansion in intake.expansions:
+        if expansion.column in given:
+            try:
+                parts = expand(expansion, given[expansion.column], decimal, intake.dates)
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from error
+            given |= {
+                name: pa.chunked_array([part]) for name, part in zip(expansion.names, parts, strict=True)
+            }
+    return given
+
+
+def _find(
+    intake: InputSchema,
+    column: Column,
+    given: dict[str, pa.ChunkedArray],
+    path: Path,
+    lookup: Lookup,
+    notes: list[str],
+) -> Paths | None:
+    """None if the column does not stand for files, or the table has nothing to find them by."""
+    name, where = column.name, intake.whereabouts.get(column.name, FilePattern())
+    if name not in intake.files and not (
+        _names_texts(column, where, given[name]) if name in given else name in intake.whereabouts
+    ):
+        return None
+    try:
+        return lookup.find(name, where, given, intake.id, path)
+    except NoFiles:
+        # A data frame has no folder, and a table may have been saved away from its files.
+        if intake.folder and intake.folder.resolve() != path.parent.resolve():
+            with suppress(InputError):
+                table = intake.folder / ("train" if role(path) == "train" else "test")
+                found = lookup.find(name, where, given, intake.id, table)
+                example = next(filter(None, found or ()), intake.folder)
+                notes.append(f"Taking the files for {name!r} from the task's own folder, such as {example}.")
+                return found
+        raise
+
+
+def _names_texts(column: Column, where: FilePattern, given: pa.ChunkedArray) -> bool:
+    """Whether the cells name text files, as opposed to holding the text."""
+    if column.type != "text" and where.train is None:
+        return False
+    text, field = parsing.trimmed(given), f"{{{column.name}}}"
+    if field in (where.train or "") and where.train != field and not pc.match_substring(text, " ").true_count:
+        return True
+    return bool(pc.all(pc.ends_with(text, ".txt", ignore_case=True)).as_py())
+
+
+def _readable(column: Column, found: Paths, fetched: Paths, path: Path, notes: list[str]) -> list[bool]:
+    """Whether each row's file can be decoded. A row may lack one only if training rows did."""
+    bad: set[Path | None] = set() if column.missing else {None}
+    if column.type == "image" or column.type == "audio":
+        bad.update(media.unreadable(dict.fromkeys(filter(None, fetched)), column.type))
+    if failed := [own for own, file in zip(found, fetched, strict=True) if file in bad]:
+        names = dict.fromkeys(os.path.relpath(own, path.parent)[-60:] if own else "(none)" for own in failed)
+        notes.append(
+            f"No prediction for {len(failed):,} of {len(found):,} rows, whose file in {column.name!r} "
+            f"cannot be read or is cut off: {listing(names)}."
+        )
+    return [file not in bad for file in fetched]
+
+
+def _clean(
+    intake: InputSchema, column: Column, given: pa.ChunkedArray, decimal: str | None, path: Path
+) -> pa.Array:
+    name, kind, text = column.name, column.type, parsing.trimmed(given)
+    if kind in ("number", "date"):
+        text = parsing.without(text, parsing.GAPS | set(intake.strays.get(name, ())))
+    elif intake.task.kind == "string":
+        return given.combine_chunks()
+    if text.null_count == len(text):
+        return text
+    values = parsing.read_as(kind, text, name, decimal, intake.dates)
+    if kind == "date":
+        if (values := values or parsing.dates(text, None, name)) is None:
+            raise InputError(
+                f"{path}: column {name!r} held dates in training; give it dates, all spelled one way"
+            )
+        return pc.utf8_slice_codeunits(values.cast(pa.timestamp("us")).cast(TEXT), 0, intake.widths[name])
+    if name in intake.categories:
+        return parsing.spelled_as(values, pa.array(intake.categories[name], TEXT))
+    if values is None:
+        example = listing((parsing.strays(text) or text.drop_null())[:1].to_pylist())
+        raise InputError(f"{path}: column {name!r} held numbers in training, but here holds {example}")
+    return values
+
+
+def _decimal(columns: list[pa.ChunkedArray]) -> str | None:
+    """The mark that these cells prove, since new rows may have been saved by another program."""
+    proven = []
+    for mark in ".,":
+        unlike_thousands = rf"[{mark}](\d\d?|\d{{4,}})[^\d.,]*$|^\D*0[{mark}]"
+        if any(pc.any(pc.match_substring_regex(column, unlike_thousands)).as_py() for column in columns):
+            proven.append(mark)
+    return proven[0] if len(proven) == 1 else None
+
+
+def _ids(intake: InputSchema, features: dict[str, pa.Array], count: int) -> pa.Array:
+    """Of the training rows' form, and none of theirs. A time or a real id that names the rows stays."""
+    if (times := features.get(intake.task.id)) is not None:
+        if times.null_count or len(times.unique()) < count:
+            raise InputError(f"{intake.task.id!r} names the rows, so it must be filled and differ in each")
+        return times
+    if intake.last_id is None:
+        return pa.array([f"new-row-{row}" for row in range(count)], TEXT)
+    return pa.array(range(intake.last_id + 1, intake.last_id + 1 + count))

@@ -1,0 +1,102 @@
+"""Predict new rows by refitting an ensemble's members, and check each against a fit that can be validated.
+
+Both `openmle predict` and an exported model run this; they differ in how a program is run.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from openmle_gym.errors import InfrastructureError, InvalidSubmission
+from openmle_gym.inference.fold_replay import FoldReplay
+from openmle_gym.inference.new_rows import NewRows
+from openmle_gym.predictions import agreement
+from openmle_gym.predictions.arrays import Predictions, blend
+from openmle_gym.predictions.calibration import Calibration
+from openmle_gym.predictions.submission import read_submission
+from openmle_gym.record import Record
+from openmle_gym.system.logs import logger
+
+STANDARD_ERRORS = 2
+
+
+class MemberError(InfrastructureError):
+    """A member of the ensemble failed on the new rows."""
+
+
+class Member(Record):
+    node: int
+    weight: float
+    error: float | None
+    """Its mean distance from the validation's answers in the search, if its predictions were kept."""
+    checked: bool
+    """False for a program whose answer for a row is known not to depend on the other rows."""
+
+
+@dataclass(frozen=True)
+class Refitting:
+    rows: NewRows
+    validation: FoldReplay
+    stage: Callable[[], Path]
+    """Makes a new folder of inputs with all labelled rows and the new ones."""
+    run: Callable[[Member, Path], bytes]
+    """Gives the submission, or raises `MemberError` with the cause."""
+
+    def predict(self, members: Sequence[Member], calibration: Calibration | None) -> pa.Table:
+        """Raises `MemberError` if a member cannot run on these rows, or if none can be trusted on them."""
+        found = [(own, member.weight) for member in members if (own := self._predict(member)) is not None]
+        if not found:
+            raise MemberError("No member can be trusted on these rows, so nothing was predicted.")
+        predictions, weights = zip(*found, strict=True)
+        calibration = calibration if len(found) == len(members) else None
+        return self.rows.answer(blend(self.rows.intake.task, predictions, weights, calibration))
+
+    @cached_property
+    def _everything(self) -> Path:
+        return self.stage()
+
+    @cached_property
+    def _fold(self) -> tuple[Path, pa.Array, NDArray[np.int64]]:
+        inputs = self.stage()
+        return inputs, *self.validation.stage(self.rows, inputs)
+
+    def _predict(self, member: Member) -> Predictions | None:
+        task, answers, refit = self.rows.intake.task, self.validation.answers, None
+        try:
+            refit = self.rows.read(self.run(member, self._everything))
+            if not member.checked:
+                return refit
+            fault = agreement.STRAYS
+        except (MemberError, InvalidSubmission) as error:
+            fault = f"it failed: {error}"
+        inputs, ids, places = self._fold
+        try:
+            replayed = read_submission(task, ids, self.run(member, inputs))
+        except (MemberError, InvalidSubmission) as error:
+            failed = f"Node {member.node} failed on these rows, so nothing was predicted: {error}"
+            raise MemberError(failed) from error
+        reference, validated = replayed[: len(self.rows.table)], replayed[places]
+        if not self._holds(member, validated):
+            logger.info(
+                f"Node {member.node} is left out: beside these rows, it gets wrong what it once got right."
+            )
+            return None
+        tolerance = agreement.tolerance(task, validated, answers, self.validation.forward)
+        if refit is not None and agreement.agrees(task, refit, reference, tolerance):
+            return refit
+        logger.info(agreement.not_used(member.node, fault))
+        return reference
+
+    def _holds(self, member: Member, validated: Predictions) -> bool:
+        """Whether it does about as well on the held-out rows as it did in the search."""
+        if member.error is None:
+            return True
+        task = self.rows.intake.task
+        errors = agreement.distances(task, validated, self.validation.answers)
+        chance = STANDARD_ERRORS * errors.std() / np.sqrt(len(errors))
+        return bool(errors.mean() - chance <= member.error + agreement.bound(task, validated, member.error))

@@ -1,0 +1,94 @@
+"""Learn from a task's own tables how new rows must be read."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from openmle_gym.dataset import Dataset
+from openmle_gym.evaluation import staging
+from openmle_gym.inference.file_lookup import FilePattern
+from openmle_gym.inference.new_rows import InputSchema
+from openmle_gym.loading.ids.id_column import id_name
+from openmle_gym.loading.output_spec import ask
+from openmle_gym.loading.reshaping import expansions
+from openmle_gym.loading.side_files import Copies, suffix
+from openmle_gym.predictions.arrays import as_columns, constants
+from openmle_gym.rows import Split
+from openmle_gym.tables import column_types, parsing
+from openmle_gym.task_config import RawTask
+
+ORDERS: tuple[Literal["dmy", "mdy"], ...] = ("dmy", "mdy")
+
+
+def learn(material: RawTask, dataset: Dataset) -> InputSchema:
+    """`dataset` is what `material` assembles to."""
+    task, definition, question = dataset.task, material.definition, ask(material)
+    numbers, dates = ([c.name for c in task.columns if c.type == kind] for kind in ("number", "date"))
+    tables = [table for table in (material.train, material.test) if table is not None]
+    strays = {}
+    for name in numbers:
+        whole = pa.chunked_array([chunk for table in tables for chunk in table[name].chunks])
+        strays[name] = column_types.clean(name, whole, definition).strays
+    whereabouts = _whereabouts(material, dataset)
+    return InputSchema(
+        task=task,
+        id=id_name(material, question.columns),
+        header=question.asked,
+        guess=tuple(
+            column[0].as_py()
+            for column in as_columns(task, next(constants(task, dataset.truth, dataset.sample_weight)))
+        ),
+        last_id=pc.max(dataset.ids).as_py() if pa.types.is_integer(dataset.ids.type) else None,
+        files=tuple(name for name in dataset.file_columns if name in dataset.features),
+        strays={name: words for name, words in strays.items() if words},
+        widths={name: len(dataset.features[name].drop_null()[0].as_py()) for name in dates},
+        decimal=definition.decimal,
+        dates=definition.dates or _order([material.train[name] for name in dates]),
+        categories=_categories(dataset) if definition.reading_version > 1 and task.kind != "string" else {},
+        expansions=tuple(each for each, _ in expansions(material) if dataset.features.keys() & each.names),
+        whereabouts=whereabouts,
+        aliases=dataset.aliases,
+        folder=material.folder if whereabouts and material.folder.is_absolute() else None,
+    )
+
+
+def stage_training(dataset: Dataset, folder: Path) -> None:
+    """All labelled rows, just as a search's final refit has them. `NewRows.stage` adds the rest."""
+    staging.stage(dataset, Split(np.arange(dataset.task.rows), np.arange(0)), folder)
+
+
+def _categories(dataset: Dataset) -> dict[str, tuple[str, ...]]:
+    task = dataset.task
+    names = (c.name for c in task.columns if c.type == "category" and c.distinct <= parsing.MAX_CATEGORIES)
+    return {
+        name: tuple(dataset.features[name][: task.rows].drop_null().unique().to_pylist()) for name in names
+    }
+
+
+def _whereabouts(material: RawTask, dataset: Dataset) -> dict[str, FilePattern]:
+    patterns = material.files.patterns if isinstance(material.files, Copies) else {}
+    found = {}
+    for name in patterns.keys() & dataset.features.keys():
+        copies = (
+            dataset.features[name].drop_null()[:1000].to_pylist()
+            if name in dataset.file_columns
+            else [".txt"]
+        )
+        pattern = patterns[name]
+        found[name] = FilePattern(
+            train=pattern.train, test=pattern.test, suffixes=tuple(sorted(set(map(suffix, copies))))
+        )
+    return dict(sorted(found.items()))
+
+
+def _order(dates: list[pa.ChunkedArray]) -> Literal["dmy", "mdy"] | None:
+    """A few new rows may be ambiguous where the training rows were not."""
+    for column in dates:
+        distinct = parsing.trimmed(column).unique()
+        readable = [order for order in ORDERS if parsing.dates(distinct, order, "") is not None]
+        if len(readable) == 1:
+            return readable[0]
+    return None

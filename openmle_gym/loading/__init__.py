@@ -1,0 +1,1 @@
+"""Turn what the user named into a `Dataset`. Start at load.py."""

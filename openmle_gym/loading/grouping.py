@@ -1,0 +1,92 @@
+"""What every split must respect: rows that belong together, or the order of time."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from openmle_gym.errors import InputError
+from openmle_gym.loading import units
+from openmle_gym.loading.features import Features
+from openmle_gym.loading.ids.side_tables import Extras
+from openmle_gym.rows import Rows
+from openmle_gym.tables import column_types, parsing
+from openmle_gym.tables.column_names import find
+from openmle_gym.task_config import RawTask
+
+CALENDAR = re.compile(r"(?i)year|date|timestamp")
+"""Names under which a number is a date."""
+
+
+@dataclass(frozen=True)
+class Structure:
+    units: Rows | None = None
+    times: Rows | None = None
+    notes: tuple[str, ...] = ()
+
+
+def read_structure(material: RawTask, features: Features, id: str | None, extras: Extras) -> Structure:
+    definition, train = material.definition, material.train
+    if definition.time not in (None, "none"):
+        if definition.group:
+            raise InputError("give --group or --time, not both: a group's rows lie on both sides of a date")
+        return Structure(
+            times=_times(material, find(definition.time or "", train.column_names, "time column"))
+        )
+    if not definition.time and not definition.group and (name := _likely_time(features, len(train))):
+        note = f"Folds go forward in time by {name!r} (--time none turns that off)."
+        return Structure(times=_ranks(features.values[name][: len(train)]), notes=(note,))
+    notes, groups = [], None
+    known = [values[: len(train)] for values in features.values.values()]
+    copies = units.copies([*known, *extras.first_cells(len(train))], len(train))
+    if copies is not None:
+        repeats = len(train) - copies.max() - 1
+        notes.append(f"Copies stay in one fold: {repeats:,} of {len(train):,} rows repeat another.")
+    if definition.group:
+        groups = units.groups(
+            parsing.trimmed(train[find(definition.group, train.column_names, "group column")])
+        )
+    elif (
+        id in train.column_names and (same := units.groups(parsing.trimmed(train[id]))).max() < len(train) - 1
+    ):
+        notes.append(f"Some rows share their {id!r}; they stay in one fold.")
+        groups = same
+    return Structure(units=units.join(groups, copies), notes=tuple(notes))
+
+
+def _times(material: RawTask, name: str) -> Rows:
+    cleaned = column_types.clean(name, material.train[name], material.definition)
+    values, kind = cleaned.values, cleaned.type
+    # Periods such as 2024-01 and 2024Q1 sort as text.
+    if (
+        kind not in ("number", "date")
+        and pc.match_substring_regex(values, r"^\d{4}[-/ ]?(Q\d|[MW]?\d\d)$").false_count
+    ):
+        raise InputError(f"the time column {name!r} must hold numbers or dates, such as 2024-01-31")
+    if values.null_count:
+        raise InputError(
+            f"the time column {name!r} is empty in {values.null_count:,} rows; fill or remove them"
+        )
+    return _ranks(values)
+
+
+def _likely_time(features: Features, rows: int) -> str | None:
+    """A date by which all test rows come later or, where there are none, by which the table is sorted."""
+    for name, values in features.values.items():
+        dated = features.types[name] == "date" or (
+            features.types[name] == "number" and CALENDAR.fullmatch(name)
+        )
+        if not dated or values.null_count or len(values[:rows].unique()) < 20:
+            continue
+        if len(values) > rows:
+            if pc.min(values[rows:]).as_py() >= pc.max(values[:rows]).as_py():
+                return name
+        elif not all(compare(values[1:], values[:-1]).true_count for compare in (pc.less, pc.greater)):
+            return name
+    return None
+
+
+def _ranks(values: pa.Array) -> Rows:
+    return np.asarray(pc.rank(values, tiebreaker="dense"), np.int64)

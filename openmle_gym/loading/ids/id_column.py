@@ -1,0 +1,112 @@
+"""Finds the id column, and gives programs ids that tell nothing about their rows."""
+
+import re
+from collections.abc import Container
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from openmle_gym.loading.sample_weights import weight_name
+from openmle_gym.tables import parsing
+from openmle_gym.tables.column_names import find
+from openmle_gym.tables.column_types import Cleaned
+from openmle_gym.task_config import RawTask
+
+ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|key|uid|uuid)|id[\W_].*|index|row_?(names|id)?|Unnamed: 0)|.*[a-z](Id|ID)"
+)
+
+
+TIME_NAME = re.compile(r"(?i)(.*[\W_])?(year|date|time|timestamp|month|week|day|period|age)")
+"""A measure of time may well go up by one from row to row."""
+
+
+def id_name(material: RawTask, targets: tuple[str, ...]) -> str | None:
+    """The one given, or the sample's, or a column of distinct cells that is named or placed as an id."""
+    train, test, definition = material.train, material.test, material.definition
+    taken = (*targets, weight_name(material))
+    shared = [name for name in (train if test is None else test).column_names if name not in taken]
+    if definition.id is not None:
+        return find(definition.id, shared, "id column")
+    if material.sample is not None and material.sample.column_names[0] in shared:
+        return str(material.sample.column_names[0])
+    named = [name for name in shared if ID_NAME.fullmatch(name)]
+    shares = {}
+    for name in [*named, *shared[:1]]:
+        if name in train.column_names and name not in definition.files:
+            text = parsing.trimmed(train[name]).drop_null()
+            shares[name] = len(text.unique()) / len(train)
+            if shares[name] == 1 and (name in named or _looks_like_ids(name, text)):
+                return str(name)
+    # Rows may have been repeated, ids and all; but in a series, a repeated id says whose row it is.
+    series = definition.time or definition.group
+    for name in named:
+        if shares.get(name, 1) >= (0.2 if name.lower() == "id" and not series else 0.9):
+            return str(name)
+    return None
+
+
+def names_rows(name: str, column: Cleaned, rows: int) -> bool:
+    """Whether it counts the labelled rows, or is named as an id and differs in each."""
+    values = column.values[:rows]
+    coded = column.type == "category" or pa.types.is_integer(values.type)
+    return _counts(name, values) or bool(
+        coded and ID_NAME.fullmatch(name) and 10 <= rows == len(values.unique())
+    )
+
+
+def _counts(name: str, values: pa.Array) -> bool:
+    if (
+        TIME_NAME.fullmatch(name)
+        or len(values) < 10
+        or values.null_count
+        or not pa.types.is_integer(values.type)
+    ):
+        return False
+    return bool((np.diff(values.to_numpy().astype(np.int64)) == 1).all())
+
+
+def _looks_like_ids(name: str, text: pa.Array) -> bool:
+    if (values := parsing.plain_numbers(text)) is not None:
+        return _counts(name, values)
+    coded = not pc.match_substring_regex(text, r"^[A-Za-z]+[-_]?\d+$|^[-0-9a-f]{16,}$").false_count
+    return coded and len(text) >= 10
+
+
+def whole_column(material: RawTask, name: str) -> pa.Array | None:
+    """Its cells for the labelled rows and then the test rows; None unless both have it."""
+    tables = [table for table in (material.train, material.test) if table is not None]
+    if any(name not in table.column_names for table in tables):
+        return None
+    return pa.concat_arrays([parsing.trimmed(table[name]) for table in tables])
+
+
+def free_name(name: str, taken: Container[str | None]) -> str:
+    while name in taken:
+        name = f"row_{name}"
+    return name
+
+
+def deal(ids: pa.Array | None, places: NDArray[np.int64]) -> pa.Array:
+    """The user's ids, dealt out at random: they keep their form and lose their meaning.
+
+    Ids that collide, or that pandas would not write back as it read them, give way to plain numbers.
+    """
+    return ids.take(places) if ids is not None and _are_distinct_words(ids) else pa.array(places + 1)
+
+
+def as_staged(ids: pa.Array) -> pa.Array | None:
+    """The ids as they can name staged rows; None if they collide, or pandas would respell them."""
+    if _are_distinct_words(ids):
+        return ids
+    whole = pc.match_substring_regex(ids, r"^(0|[1-9]\d{0,14})$").true_count
+    return ids.cast(pa.int64()) if whole == len(ids) == len(ids.unique()) else None
+
+
+def _are_distinct_words(ids: pa.Array) -> bool:
+    if ids.null_count or len(ids.unique()) < len(ids):
+        return False
+    numeric = pc.match_substring_regex(ids, parsing.NUMBER).true_count
+    return bool(numeric < len(ids) / 2 and not parsing.without(ids, parsing.PANDAS_GAPS).null_count)

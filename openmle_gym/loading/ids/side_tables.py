@@ -1,0 +1,206 @@
+"""Finds the side tables that are keyed by the rows' ids, and tells those that hold labels."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from openmle_gym.dataset import Dataset
+from openmle_gym.errors import InputError
+from openmle_gym.loading import leaks
+from openmle_gym.loading.ids.id_column import ID_NAME, id_name, whole_column
+from openmle_gym.loading.importers.listing import is_table, open_table
+from openmle_gym.loading.targets import target_names
+from openmle_gym.tables import parsing
+from openmle_gym.tables.aliases import comparable
+from openmle_gym.tables.column_names import key as plain
+from openmle_gym.tables.column_names import match
+from openmle_gym.task_config import RawTask
+
+MAX_BYTES = 2 << 30
+MAX_TABLES = 50
+"""More than this are the rows' own files, not tables about them."""
+ANY_TABLES_ID = ("id", "key", "index", "rowid", "rownames", "unnamed:0")
+
+
+@dataclass(frozen=True)
+class Key:
+    """A column that names the rows. `values` cover the labelled rows and then the test rows."""
+
+    name: str
+    values: pa.Array
+
+    def among(self, ids: pa.Array) -> np.ndarray:
+        return np.asarray(pc.is_in(self.values, ids, skip_nulls=True))
+
+
+@dataclass(frozen=True)
+class Extras:
+    """The extra files that are tables. `keyed` has, for those that join on `key`, their columns of ids."""
+
+    tables: dict[str, pa.Table] = field(default_factory=dict)
+    key: Key | None = None
+    keyed: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def first_cells(self, rows: int) -> list[pa.Array]:
+        """Each labelled row's first row in each table, by which rows with equal features may still differ."""
+        found = []
+        for name, keys in self.keyed.items():
+            assert self.key
+            table = self.tables[name]
+            firsts = pc.index_in(self.key.values[:rows], comparable(table[keys[0]]))
+            found += [
+                column.combine_chunks() for column in table.drop_columns(list(keys)).take(firsts).columns
+            ]
+        return found
+
+
+def read_extras(material: RawTask, id: str | None) -> Extras:
+    definition = material.definition
+    if definition.reading_version == 1 or not definition.extras:
+        return Extras()
+    return _keyed(material, id, _read_tables(material, definition.extras))
+
+
+def _read_tables(material: RawTask, names: Iterable[str]) -> dict[str, pa.Table]:
+    """Those of the files in the task's folder that can be read as tables."""
+    paths = {name: material.folder / name for name in names if is_table(material.folder / name)}
+    tables = {}
+    for name, path in paths.items() if len(paths) <= MAX_TABLES else ():
+        with suppress(InputError):
+            if path.stat().st_size <= MAX_BYTES:
+                tables[name] = open_table(path)
+    return tables
+
+
+def _keyed(material: RawTask, id: str | None, tables: dict[str, pa.Table]) -> Extras:
+    """The key is the id, or else another column like it that some table has."""
+    train, first = material.train, None
+    kept = (name for name in train.column_names if not match(name, material.definition.drop))
+    others = (n for n in kept if ID_NAME.fullmatch(n) and len(train[n].unique()) == len(train))
+    for name in dict.fromkeys(filter(None, (id, *others))):
+        if (values := whole_column(material, name)) is not None:
+            key = Key(name, comparable(values))
+            found = {file: _key_columns(table, key, train.column_names) for file, table in tables.items()}
+            if any(found.values()):
+                return Extras(tables, key, {file: names for file, names in found.items() if names})
+            first = first or key
+    return Extras(tables, first)
+
+
+def admit(material: RawTask, names: Sequence[str]) -> list[str]:
+    """Of tables that nobody named, those keyed by the rows' ids and those that join them in turn."""
+    used = set(map(Path.resolve, material.originals))  # such as the answers, under a name of the user's
+    names = [name for name in names if (material.folder / name).resolve() not in used]
+    if not (tables := _read_tables(material, names)):
+        return []
+    targets = target_names(material)
+    outputs = [*targets, *(() if material.sample is None else material.sample.column_names[1:])]
+    tables = {name: table for name, table in tables.items() if not _named(table, outputs)}
+    keyed = _keyed(material, id_name(material, targets), tables).keyed
+    return [
+        name
+        for name, table in tables.items()
+        if name in keyed
+        or (
+            not _named(table, material.train.column_names)
+            and any(shared_ids(table.column_names, tables[other].column_names) for other in keyed)
+        )
+    ]
+
+
+def shared_ids(names: Sequence[str], others: Sequence[str]) -> list[str]:
+    """Of two tables' columns, the ids that both have and that would not be each one's own."""
+    return [n for n in names if n in others and ID_NAME.fullmatch(n) and plain(n) not in ANY_TABLES_ID]
+
+
+def inspect(
+    dataset: Dataset, material: RawTask, key: Key, table: pa.Table, column: str
+) -> tuple[str | None, list[str]]:
+    """Why a table keyed by `column` must be withheld, if it must; and its columns that tell the target."""
+    rows, theirs, targets = dataset.task.rows, comparable(table[column]), target_names(material)
+    trained, tested = np.split(key.among(theirs), [rows])
+    if len(theirs.unique()) == len(theirs) and (named := _named(table, targets)):
+        return f"holds the labels in {named[0]!r}", []
+    expected = trained.mean() * len(tested)
+    if not trained.any() or (expected >= 3 and tested.sum() < expected / 10):
+        # What is known only of labelled rows would be known of a fold's held-out rows too.
+        return f"says next to nothing of the {'test' if trained.any() else 'training'} rows", []
+    if leaks.giveaways(dataset, {column: pa.array(trained)}):
+        return "lists the rows of one class", []
+    judged = np.zeros(rows, bool)
+    judged[leaks.sample(dataset, trained)] = True
+    kept = pc.is_in(theirs, key.values[:rows].filter(judged))
+    names = [name for name in table.column_names if name != column]
+    facts = [_typed(table[name].filter(kept)) for name in names]
+    ends = pa.table([theirs.filter(kept), *facts], ["id", *map(str, range(len(names)))]).group_by("id")
+    ends = ends.aggregate([(str(number), end) for number in range(len(names)) for end in ("min", "max")])
+    ends = ends.take(pc.index_in(key.values[:rows], ends["id"].combine_chunks()))
+    lows, highs = (
+        {name: ends[f"{number}_{end}"].combine_chunks() for number, name in enumerate(names)}
+        for end in ("min", "max")
+    )
+    telling = {name for each in (lows, highs) for name in leaks.giveaways(dataset, each, among=judged)}
+    truths = [_typed(material.train[name].filter(judged)) for name in targets[: leaks.MAX_TARGETS]]
+    for name in (name for name in names if lows[name].equals(highs[name])):
+        values = lows[name].filter(judged)
+        renamed = name in telling and len(values.unique()) <= len(dataset.task.classes)
+        if renamed or any(_is_copy(values, truth) for truth in truths):
+            return f"holds the labels in {name!r}", []
+    return None, [name for name in names if name in telling]
+
+
+def _named(table: pa.Table, names: Sequence[str]) -> list[str]:
+    """Its columns that have one of these names."""
+    wanted = set(map(plain, names))
+    return [name for name in table.column_names if plain(name) in wanted]
+
+
+def _key_columns(table: pa.Table, key: Key, known: Sequence[str]) -> tuple[str, ...]:
+    """Words are known by their values. Numbers agree by chance, so the column's name must fit too."""
+    ids, named = key.values.drop_null().unique(), match(key.name, table.column_names)
+    if pc.is_in(pa.array(table.column_names, ids.type), ids).true_count:  # It has no header, or is a matrix.
+        return ()
+    numeric, others = parsing.plain_numbers(ids) is not None, set(_named(table, known)) - {named}
+    found = {}
+    for name in table.column_names:
+        if name in others or (numeric and name != named and (others or not ID_NAME.fullmatch(name))):
+            continue
+        theirs = comparable(table[name].unique()).drop_null().unique()
+        if not (shared := pc.is_in(theirs, ids).true_count):
+            continue
+        inside, covered = shared / len(theirs), shared / len(ids)
+        if name != named:
+            fits = inside >= 0.9 and covered >= 0.5 if numeric else max(inside, covered) >= 0.5
+        elif numeric and plain(name) in ANY_TABLES_ID:
+            fits = inside >= 0.5 and (covered >= 0.25 or len(theirs) < len(table))
+        else:
+            fits = True
+        if fits:
+            # Among events, a column that repeats is likelier the owner's id than one that counts them.
+            found[name] = (
+                name == named and plain(name) not in ANY_TABLES_ID,
+                len(theirs) < len(table),
+                covered,
+            )
+    return tuple(sorted(found, key=found.__getitem__, reverse=True)[: 1 if numeric else None])
+
+
+def _typed(column: pa.ChunkedArray) -> pa.Array:
+    text = parsing.trimmed(column)
+    numbers = parsing.plain_numbers(parsing.without(text, parsing.GAPS))
+    return (
+        text
+        if numbers is None or numbers.null_count == len(numbers)
+        else numbers.cast(pa.float64(), safe=False)
+    )
+
+
+def _is_copy(values: pa.Array, truth: pa.Array) -> bool:
+    """Wherever it is filled."""
+    values, truth = values.drop_null(), truth.filter(values.is_valid())
+    return bool(len(values) >= 10 and len(truth.unique()) > 1 and values.equals(truth))

@@ -1,0 +1,147 @@
+"""A Kaggle download, or any folder with a training table: the tables are known by their names."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from openmle_gym.errors import InputError
+from openmle_gym.loading.ids.side_tables import admit
+from openmle_gym.loading.importers import declared
+from openmle_gym.loading.importers.listing import entries, is_table, open_table
+from openmle_gym.loading.importers.matching import find_files
+from openmle_gym.source import Source
+from openmle_gym.tables.column_names import listing, match, respell
+from openmle_gym.tables.parsing import trimmed
+from openmle_gym.task_config import RawTask, TaskConfig
+
+ROLES = {
+    "sample": (r".*sample.*submi.*|.*submi.*(sample|format|example).*", r".*submission.*"),
+    "answers": (r"(test_)?(answers?|solutions?)|test_labels",),
+    "test": (r"test(ing)?_?(set|data|values|features)?", r"(.*_)?test(_.*)?"),
+    "train": (r"train(ing)?_?(set|data|values|features)?", r"(train_)?labels?", r"(.*_)?train(_.*)?"),
+}
+"""For each table, patterns for its file's name: the first that matches any file decides."""
+MAX_LOOKUP_BYTES = 256 << 20
+
+
+def read_table_task(path: Path, definition: TaskConfig, source: Source) -> RawTask:
+    return find_files(declared.read(path.parent, definition, source), by_id=False)
+
+
+def read(
+    folder: Path, source: Source, name: str, metric: str | None = None, answers: Path | None = None
+) -> RawTask | None:
+    """None if the folder has no training table. `metric` is the competition's, if known."""
+    material = gather(folder, source, name, answers)
+    if material is None or material.definition.metric:
+        return material
+    if metric is None and material.sample is not None:
+        raise InputError(
+            f"{name} does not say how it is scored; give --metric, such as auc, accuracy or rmse"
+        )
+    return replace(material, definition=material.definition.model_copy(update={"metric": metric}))
+
+
+def gather(folder: Path, source: Source, name: str, answers: Path | None = None) -> RawTask | None:
+    found, others = tables(folder)
+    if "train" not in found:
+        if len(others) != 1 or not source.target:
+            return None
+        found["train"] = others.pop().name
+    found |= {"answers": str(answers)} if answers else {}
+    definition = declared.described(folder, TaskConfig.model_validate(found), name)
+    material, rest = _with_others(declared.read(folder, definition, source), others)
+    material = _with_keyed(find_files(material, by_id=True), rest)
+    return replace(material, originals=(folder, *material.originals))
+
+
+def tables(folder: Path) -> tuple[dict[str, str], list[Path]]:
+    """The file that has each role, and the tables that have none."""
+    rest = [path for path in entries(folder) if is_table(path) and path.name not in declared.DESCRIPTIONS]
+    found = {}
+    for role, patterns in ROLES.items():
+        for pattern in patterns:
+            named = [path for path in rest if re.fullmatch(pattern, _stem(path))]
+            if len(set(map(_stem, named))) > 1:
+                raise InputError(
+                    f"any of {listing(path.name for path in named)} could be the {role} table; "
+                    "name the training table itself, with --test and --sample, or write a task.toml"
+                )
+            if named:
+                found[role] = min(named, key=lambda path: len(path.name)).name
+                rest = [path for path in rest if path not in named]
+                break
+    return found, rest
+
+
+def _stem(path: Path) -> str:
+    return re.sub(r"[- ]|(?<=[a-z])(?=[A-Z\d])", "_", path.name.partition(".")[0]).lower()
+
+
+def _with_others(material: RawTask, others: list[Path]) -> tuple[RawTask, list[str]]:
+    """Labels in a table of their own are joined, and look-up tables are passed on. Also gives the rest."""
+    extras, rest = [], []
+    for path in others:
+        table = _peek(path, material.train)
+        if table is not None and (train := _with_labels(material, table, path)) is not None:
+            material = replace(material, train=train)
+        elif table is not None and _is_lookup(material, table):
+            extras.append(path.name)
+        else:
+            rest.append(path.name)
+    return _with_extras(material, extras), rest
+
+
+def _with_keyed(material: RawTask, names: list[str]) -> RawTask:
+    """Tables keyed by the rows' ids are passed on, and the rest are withheld."""
+    keyed = admit(material, names) if material.definition.reading_version > 1 else []
+    if withheld := [name for name in names if name not in keyed]:
+        note = (
+            f"Withheld {listing(withheld)}, which may repeat labels; `extras` in a task.toml passes files on."
+        )
+        material = replace(material, notes=(*material.notes, note))
+    return _with_extras(material, keyed)
+
+
+def _with_extras(material: RawTask, names: list[str]) -> RawTask:
+    extras = (*material.definition.extras, *names)
+    return replace(material, definition=material.definition.model_copy(update={"extras": extras}))
+
+
+def _peek(path: Path, train: pa.Table) -> pa.Table | None:
+    try:
+        return (
+            respell(open_table(path), train.column_names) if path.stat().st_size < MAX_LOOKUP_BYTES else None
+        )
+    except InputError:
+        return None
+
+
+def _with_labels(material: RawTask, table: pa.Table, path: Path) -> pa.Table | None:
+    train, (id, *names) = material.train, table.column_names
+    asked = material.definition.target or (
+        () if material.sample is None else material.sample.column_names[1:]
+    )
+    if not asked or any(match(name, train.column_names) or not match(name, names) for name in asked):
+        return None
+    if id not in train.column_names or len(table[id].unique()) < len(table):
+        return None
+    rows = pc.index_in(trimmed(train[id]), trimmed(table[id]))
+    if rows.null_count > len(rows) / 2:
+        return None
+    for name in asked:
+        train = train.append_column(name, table[match(name, names)].take(rows))
+    return train
+
+
+def _is_lookup(material: RawTask, table: pa.Table) -> bool:
+    """It is about some feature's values, with too few rows to be about single examples."""
+    if material.test is None:
+        return False
+    shared = set(table.column_names) & set(material.train.column_names)
+    features = set(material.test.column_names) - set(material.definition.target)
+    repeated = all(len(material.train[name].unique()) <= len(material.train) / 2 for name in shared)
+    return bool(shared) and shared <= features and repeated and len(table) <= len(material.train) / 2

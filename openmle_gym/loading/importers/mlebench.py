@@ -1,0 +1,60 @@
+"""A competition as MLE-bench prepares it: ID/prepared/public for the solver, and private for the grader."""
+
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from openmle_gym.errors import InputError
+from openmle_gym.loading.importers import declared, kaggle
+from openmle_gym.source import Source
+from openmle_gym.system import paths
+from openmle_gym.task_config import RawTask, TaskConfig, read_definition
+
+ANSWERS = ("answers.csv", "test.csv")
+
+
+def definition(id: str) -> TaskConfig | None:
+    path = paths.bundled("tasks") / "mlebench" / f"{id}.toml"
+    return read_definition(path) if path.is_file() else None
+
+
+def known_metric(id: str) -> str | None:
+    known = definition(id)
+    return known.metric if known else None
+
+
+def read(root: Path, source: Source, name: str) -> RawTask:
+    # An archive may be named for the competition without holding a folder of that name.
+    id = name if definition(name) else root.name
+    public = root / "prepared" / "public"
+    if known := definition(id):
+        known = declared.described(public, known, id)
+        if not (public / str(known.answers)).exists():
+            known = known.model_copy(update={"answers": None})
+        material: RawTask | None = declared.read(public, known, source)
+    else:
+        answers = next(
+            (path for file in ANSWERS if (path := public.with_name("private") / file).is_file()), None
+        )
+        material = kaggle.read(public, source, id, answers=answers)
+    if material is None:
+        raise InputError(
+            f"{id} is not in MLE-bench Lite and has no training table; describe it in a task.toml"
+        )
+    board = material.definition.leaderboard or _leaderboard(root, id)
+    return replace(
+        material,
+        definition=material.definition.model_copy(update={"leaderboard": board}),
+        competition=id,
+        originals=(root,),
+    )
+
+
+def _leaderboard(root: Path, id: str) -> str | None:
+    """In the competition's folder or the installed mlebench package, where it may be a Git LFS pointer."""
+    spec = find_spec("mlebench")
+    installed = [Path(path, "competitions", id) for path in (spec and spec.submodule_search_locations) or ()]
+    for path in (folder / "leaderboard.csv" for folder in (root, *installed)):
+        if path.is_file() and not path.read_bytes().startswith(b"version "):
+            return str(path)
+    return None

@@ -1,0 +1,98 @@
+"""A published OpenMLE task package: data/public, data/private/test_answer.csv and utils/metric.py."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from openmle_gym.errors import InputError
+from openmle_gym.loading.importers import kaggle
+from openmle_gym.loading.output_spec import ask
+from openmle_gym.metrics.builtin import Metric
+from openmle_gym.metrics.custom import KINDS, MetricFailure, PackageGrader, read_code
+from openmle_gym.source import Source
+from openmle_gym.tables import parsing
+from openmle_gym.task import Form
+from openmle_gym.task_config import RawTask
+
+PROBE_ROWS = 500
+
+
+def read(folder: Path, source: Source, name: str) -> RawTask:
+    answers = folder / "data" / "private" / "test_answer.csv"
+    material = kaggle.gather(folder / "data" / "public", source, name, answers if answers.is_file() else None)
+    if material is None:
+        raise InputError(f"{folder / 'data' / 'public'} has no training table")
+    material = replace(material, originals=(folder,))
+    grader = folder / "utils" / "metric.py"
+    if source.metric:
+        return material
+    if grader.is_file():
+        try:
+            return _graded(material, read_code(grader))
+        except MetricFailure as error:
+            raise InputError(f"{grader} fails ({error.detail[:200]}); name a metric with --metric") from error
+    if ask(material).form != "label":
+        raise InputError(f"{name} has no utils/metric.py; give --metric, such as auc or rmse")
+    return material
+
+
+def _graded(material: RawTask, code: str) -> RawTask:
+    """The grader does not say what it expects, so it is tried on training labels and near misses."""
+    if material.sample is None:
+        raise InputError(f"{material.folder} has no sample submission")
+    if material.definition.weight or material.definition.positive:
+        raise InputError(
+            "the package's grader takes neither --weight nor --positive; give a --metric with them"
+        )
+    question = ask(material)
+    id = next((name for name in material.sample.column_names if name not in question.asked), "id")
+    own_names = material.answers is not None and set(question.names) <= set(material.answers.column_names)
+    grader = PackageGrader(code, id, question.names if own_names else question.asked, question.asked)
+    form = material.definition.form
+    if len(question.asked) > len(question.names):
+        known = question.targets.truth[:PROBE_ROWS]
+        one_hot = list(np.eye(len(question.asked))[known].T)
+        truth = [np.array(question.targets.classes)[known]] if own_names else one_hot
+        exact = grader.ask(truth, one_hot)
+    else:
+        rows = material.train.select(question.names).filter(question.targets.known)
+        rows = rows.take(np.random.default_rng(0).permutation(len(rows))[: 20 * PROBE_ROWS])
+        truth = [parsing.trimmed(column) for column in rows.columns]
+        exact = grader.ask(truth, truth)
+    direction = material.definition.direction
+    higher = exact.higher_is_better if direction is None else direction == "maximize"
+    if higher is None:
+        raise InputError(
+            "the package's metric has no higher_is_better; give --direction maximize or minimize"
+        )
+    if len(question.asked) == len(question.names):
+        form = form or _form(grader, truth, question.targets.classes, higher)
+    return replace(
+        material,
+        definition=material.definition.model_copy(update={"form": form}),
+        grader=Metric("package", grader, higher, None, KINDS, code),
+    )
+
+
+def _form(
+    grader: PackageGrader, truth: list[np.ndarray], classes: tuple[str, ...], higher: bool
+) -> Form | None:
+    def beats(first: list[np.ndarray], second: list[np.ndarray]) -> bool:
+        try:
+            lead = grader.ask(truth, first).score - grader.ask(truth, second).score
+        except MetricFailure:
+            return False
+        return lead > 0 if higher else lead < 0
+
+    if len(classes) == 2:
+        # Rightly ranked but all below a half: better than zeros only if the grader takes probabilities.
+        ranked = [0.1 + 0.1 * (np.asarray(column) == classes[1]) for column in truth]
+        return "probability" if beats(ranked, [0 * column for column in ranked]) else "label"
+    numbers = [
+        np.asarray(values) for column in truth if (values := parsing.plain_numbers(column)) is not None
+    ]
+    if len(numbers) < len(truth) or any((column % 1).any() for column in numbers):
+        return None
+    # A near miss beats a wider one only if the grader takes numbers.
+    return "number" if beats([each + 0.01 for each in numbers], [each + 0.3 for each in numbers]) else "label"

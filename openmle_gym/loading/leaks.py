@@ -1,0 +1,130 @@
+"""Points out what makes a task look easier than it is."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from openmle_gym.dataset import Dataset
+from openmle_gym.loading.ids.id_column import ID_NAME
+from openmle_gym.rows import Rows
+from openmle_gym.tables.column_names import listing
+from openmle_gym.task import Task
+
+SAMPLE = 2000
+MAX_TARGETS = 20
+UNEXPLAINED = 0.01
+"""A column that leaves less than this share of the target unexplained gives it away."""
+BEYOND_TIME = 0.25
+"""In a time split, it must also leave less than this share of what time leaves."""
+ENTITY = re.compile(r"(?i)patient|subject|participant|customer|user|session|household|speaker|account|group")
+
+
+def warnings(dataset: Dataset) -> list[str]:
+    notes = []
+    if names := giveaways(dataset):
+        notes.append(
+            f"Warning: {listing(names)} alone gives the target away. "
+            "If it is not known when you predict, leave it out with --drop."
+        )
+    if names := likely_groups(dataset):
+        notes.append(
+            f"Rows share values of {listing(names, 3)}. If new rows will have other values, "
+            "keep each one's rows in one fold with --group."
+        )
+    return notes
+
+
+def giveaways(
+    dataset: Dataset,
+    columns: Mapping[str, pa.Array] | None = None,
+    *,
+    among: NDArray[np.bool_] | None = None,
+    unexplained: float = UNEXPLAINED,
+) -> list[str]:
+    """The columns that, when rows are sorted by them, leave each row with its neighbour's target.
+
+    `columns` are the features unless given, and `among` marks the labelled rows to judge by. Where folds go
+    forward in time, a column must also tell far more than time does: a trend is no leak.
+    """
+    task = dataset.task
+    rows = sample(dataset, among)
+    if task.kind == "string" or len(rows) < 20:
+        return []
+    truth = dataset.truth[rows].reshape(len(rows), -1)[:, :MAX_TARGETS]
+    if not task.classes:
+        truth = np.column_stack([np.sort(target).searchsorted(target) for target in truth.T]).astype(float)
+
+    def steps(ordered: np.ndarray) -> np.ndarray:
+        return np.asarray(
+            (np.diff(ordered, axis=0) != 0 if task.classes else np.diff(ordered, axis=0) ** 2).sum(0)
+        )
+
+    least, indices = steps(np.sort(truth, axis=0)), pa.array(rows)
+
+    def left_by(column: pa.Array) -> np.ndarray:
+        return np.asarray(steps(truth[pc.sort_indices(column.take(indices))]) - least)
+
+    chance = steps(truth) - least
+    by_time = np.inf if dataset.times is None else left_by(pa.array(dataset.times))
+
+    def gives_away(column: pa.Array) -> bool:
+        left = left_by(column)
+        return bool(((chance >= 8) & (left <= unexplained * chance) & (left < BEYOND_TIME * by_time)).any())
+
+    return [
+        name
+        for name, column in (dataset.features if columns is None else columns).items()
+        if gives_away(column)
+    ]
+
+
+def likely_groups(dataset: Dataset) -> list[str]:
+    """Columns of many repeated values, which the test rows do not share or which are named as entities."""
+    task, names = dataset.task, []
+    for column in task.columns if dataset.times is None else ():
+        values = dataset.features[column.name]
+        if (
+            column.name in dataset.aliases.columns
+            or column.type == "date"
+            or pa.types.is_floating(values.type)
+            or not 10 <= column.distinct <= task.rows / 1.5
+        ):
+            continue
+        if task.test_rows:
+            likely = is_new_in_test(task, values)
+        else:
+            likely = bool(ID_NAME.fullmatch(column.name) or ENTITY.search(column.name))
+        if likely and not _kept_together(dataset, values[: task.rows], column.distinct):
+            names.append(column.name)
+    return names
+
+
+def is_new_in_test(task: Task, values: pa.Array) -> bool:
+    """Whether next to no test row has a value that a labelled row has."""
+    tested = values[task.rows :][:SAMPLE].drop_null()
+    return bool(pc.is_in(tested, values[: task.rows]).true_count < 0.05 * len(tested))
+
+
+def _kept_together(dataset: Dataset, values: pa.Array, distinct: int) -> bool:
+    if dataset.units is None:
+        return False
+    pairs = pa.table({"value": values, "unit": dataset.units}).drop_null()
+    return len(pairs.group_by(["value", "unit"]).aggregate([])) == distinct
+
+
+def sample(dataset: Dataset, among: NDArray[np.bool_] | None) -> Rows:
+    """In random order, with the rare classes well represented. Copies would be each other's neighbours."""
+    rows = np.argsort(dataset.places[: dataset.task.rows])
+    rows = rows if among is None else rows[among[rows]]
+    if dataset.units is not None:
+        firsts = np.sort(np.unique(dataset.units[rows], return_index=True)[1])
+        rows = rows[firsts] if len(firsts) >= 20 else rows
+    if dataset.task.kind not in ("binary", "multiclass"):
+        return rows[:SAMPLE]
+    classes = dataset.truth[rows]
+    share = np.maximum(20, SAMPLE / len(dataset.task.classes)) / np.bincount(classes)[classes]
+    return np.asarray(rows[np.random.default_rng(0).random(len(rows)) < share])

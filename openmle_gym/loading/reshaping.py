@@ -1,0 +1,131 @@
+"""Readies a task's tables: no totals, one spelling of each category, and lists and zones as columns."""
+
+import itertools
+from collections.abc import Collection
+from dataclasses import replace
+
+import pyarrow as pa
+
+from openmle_gym.tables import parsing, totals
+from openmle_gym.tables.column_names import match
+from openmle_gym.tables.column_types import PADDED
+from openmle_gym.tables.expansions import Expansion, expand, plan
+from openmle_gym.tables.io import with_column
+from openmle_gym.task_config import RawTask
+
+Expanded = tuple[Expansion, list[dict[str, pa.Array]]]
+"""With the new columns of the training table and of the test table, if any."""
+
+
+def without_totals(material: RawTask, decimal: str | None) -> RawTask:
+    """A test row stays if the sample submission asks for a prediction for it."""
+    train, test, answers = material.train, material.test, material.answers
+    notes = []
+    if rows := totals.total_rows(train, decimal):
+        notes.append(f"Set aside {totals.describe(train, rows, 'training row')}.")
+        train = totals.without(train, rows)
+    if test is not None:
+        rows = totals.total_rows(test, decimal)
+        if rows and (material.sample is None or len(material.sample) != len(test)):
+            notes.append(
+                f"Set aside {totals.describe(test, rows, 'test row')}; the submission leaves it out."
+            )
+            if answers is not None and len(answers) == len(test):
+                answers = totals.without(answers, rows)
+            test = totals.without(test, rows)
+        if answers is not None and len(answers) > len(test):
+            answers = totals.without(answers, totals.total_rows(answers, decimal))
+    return replace(material, train=train, test=test, answers=answers, notes=(*material.notes, *notes))
+
+
+def with_one_spelling(material: RawTask) -> RawTask:
+    """The test table may have been saved by another program than the training table."""
+    definition, train, test = material.definition, material.train, material.test
+    if test is None or definition.kind == "string":
+        return material
+    sampled = () if material.sample is None else material.sample.column_names
+    kept = {match(name or "", test.column_names) for name in (*definition.target, definition.id, *sampled)}
+    for name in set(test.column_names) & set(train.column_names) - kept - set(definition.files):
+        head = parsing.trimmed(train[name][:100]).drop_null()
+        if parsing.plain_numbers(head) is not None and not any(map(PADDED.fullmatch, head.to_pylist())):
+            continue
+        if len(parsing.trimmed(train[name][: 2 * parsing.MAX_CATEGORIES]).unique()) > parsing.MAX_CATEGORIES:
+            continue
+        given = parsing.trimmed(test[name])
+        spelled = parsing.spelled_as(given, parsing.trimmed(train[name]).drop_null().unique())
+        test = test if spelled.equals(given) else with_column(test, name, spelled)
+    return replace(material, test=test)
+
+
+def with_expansions(material: RawTask) -> RawTask:
+    """The user's column stays in the table, and is dropped if the new ones say all that it does."""
+    definition, names = material.definition, material.train.column_names
+    features, drop, notes = definition.features, definition.drop, []
+    tables = _tables(material)
+    for expansion, added in expansions(material, {match(name, names) for name in drop}):
+        column, new = expansion.column, expansion.names
+        tables = [_inserted(table, column, each) for table, each in zip(tables, added, strict=True)]
+        if column in {match(name, names) for name in features}:
+            features += tuple(name for name in new if name not in features)
+        drop += (column,) * expansion.complete
+        if not features or set(features) & set(new):
+            notes.append(_note(expansion))
+    return replace(
+        material,
+        definition=definition.model_copy(update={"features": features, "drop": drop}),
+        train=tables[0],
+        test=tables[1] if material.test is not None else None,
+        notes=(*material.notes, *notes),
+    )
+
+
+def expansions(material: RawTask, skipped: Collection[str | None] = ()) -> list[Expanded]:
+    """Tables that have been expanded give the same answer again."""
+    definition, tables = material.definition, _tables(material)
+    if definition.reading_version < 2 or definition.kind == "string":
+        return []
+    names = material.train.column_names
+    asked = () if material.sample is None else material.sample.column_names[1:]
+    labels = (*definition.target, *asked, *definition.training_only, *definition.files)
+    keys = {match(name or "", names) for name in (definition.id, definition.group)}
+    shared = set(tables[-1].column_names) - {match(name, names) for name in labels} - set(skipped)
+    taken = {name for table in tables for name in table.column_names}
+    found = []
+    for name in (name for name in names if name in shared):
+        expansion = plan(name, [table[name] for table in tables], definition.dates)
+        if expansion is None or (name in keys and expansion.kind != "clock"):
+            continue
+        parts = [expand(expansion, table[name], definition.decimal, definition.dates) for table in tables]
+        new = []
+        for part, values in zip(expansion.parts, parts[0], strict=True):
+            spellings = (f"{name}_{part}" + "_" * n for n in itertools.count())
+            free = (
+                s for s in spellings if s not in taken or (s not in new and _holds(material.train, s, values))
+            )
+            new.append(next(free))
+            taken.add(new[-1])
+        named = expansion.model_copy(update={"names": tuple(new)})
+        found.append((named, [dict(zip(new, each, strict=True)) for each in parts]))
+    return found
+
+
+def _tables(material: RawTask) -> list[pa.Table]:
+    return [table for table in (material.train, material.test) if table is not None]
+
+
+def _holds(table: pa.Table, name: str, values: pa.Array) -> bool:
+    return name in table.schema.names and bool(table[name].combine_chunks().equals(values))
+
+
+def _inserted(table: pa.Table, after: str, added: dict[str, pa.Array]) -> pa.Table:
+    columns = list(zip(table.column_names, table.columns, strict=True))
+    place = table.column_names.index(after) + 1
+    return pa.table(dict(columns[:place]) | added | dict(columns[place:]))
+
+
+def _note(expansion: Expansion) -> str:
+    column, names = expansion.column, expansion.names
+    if expansion.kind == "clock":
+        return f"Times in {column!r} become UTC; {', '.join(map(repr, names))} keep the local time."
+    span = repr(names[0]) if len(names) == 1 else f"{names[0]!r} to {names[-1]!r}"
+    return f"Reading the lists of {expansion.kind} in {column!r} as {len(names):,} column(s), {span}."

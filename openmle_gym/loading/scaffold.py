@@ -1,0 +1,77 @@
+"""Writes any task out as a folder with a task.toml, for the user to edit and share."""
+
+import glob
+import shutil
+from pathlib import Path
+
+import tomli_w
+
+from openmle_gym.errors import InputError
+from openmle_gym.loading.build import assemble
+from openmle_gym.loading.ids.id_column import id_name
+from openmle_gym.loading.load import gather
+from openmle_gym.loading.targets import target_names
+from openmle_gym.metrics.custom import MetricFunction, PackageGrader
+from openmle_gym.source import Source
+from openmle_gym.system import atomic
+from openmle_gym.tables.io import to_csv
+from openmle_gym.task_config import FileColumn
+
+TABLES = {
+    "train": "train.csv",
+    "test": "test.csv",
+    "sample": "sample_submission.csv",
+    "answers": "answers.csv",
+}
+
+
+def scaffold(source: Source, out: Path) -> None:
+    """`out` must be new or empty. It appears whole or not at all."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} already holds something; name a new folder")
+    material = gather(source)
+    dataset = assemble(material)
+    definition, task, metric = material.definition, dataset.task, dataset.metric
+    if isinstance(metric.function, PackageGrader):
+        raise InputError("a task.toml cannot name a package's grader; choose a metric with --metric")
+    targets = target_names(material)
+    own = isinstance(metric.function, MetricFunction)
+    settled = {
+        **{role: None if getattr(material, role) is None else file for role, file in TABLES.items()},
+        "target": targets,
+        "id": id_name(material, targets),
+        "kind": task.kind if len(targets) == len(task.targets) else None,
+        "metric": f"metric.py:{metric.name}" if own else metric.name,
+        "files": {name: FileColumn(train=f"files/{{{name}}}") for name in definition.files},
+        "extras": tuple(map(glob.escape, definition.extras)),
+        "leaderboard": definition.leaderboard and "leaderboard.csv",
+        "description": "",
+        "hook": None,
+        "sheet": None,
+    }
+    settings = {"train": TABLES["train"]} | definition.model_copy(update=settled).model_dump(
+        exclude_defaults=True
+    )
+    try:
+        out.absolute().parent.mkdir(parents=True, exist_ok=True)
+        with atomic.replacing(out.resolve()) as folder:
+            folder.mkdir()
+            (folder / "task.toml").write_text(tomli_w.dumps(settings), "utf-8")
+            (folder / "description.md").write_text(definition.description, "utf-8")
+            for role, file in TABLES.items():
+                if (table := getattr(material, role)) is not None:
+                    with (folder / file).open("wb") as sink:
+                        to_csv(table.rename_columns(material.header) if role == "sample" else table, sink)
+            if own:
+                (folder / "metric.py").write_text(metric.source, "utf-8")
+            copies = {
+                key if key in definition.extras else f"files/{key}": path
+                for key, path in material.files.items()
+            }
+            if definition.leaderboard:
+                copies["leaderboard.csv"] = material.folder / definition.leaderboard
+            for file, original in copies.items():
+                (folder / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(original, folder / file)
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}") from error

@@ -1,0 +1,57 @@
+"""Finds the rows that must stay on one side of every split: a group's, and copies of each other."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from openmle_gym.tables.column_types import codes
+
+Units = NDArray[np.int64]
+
+
+def copies(columns: Sequence[pa.Array], rows: int) -> Units | None:
+    """A number for each row, equal for copies; None if there are none.
+
+    Rows that agree only because their columns have few values are not copies. New rows will agree with
+    them too, so keeping them apart would understate what a program can do.
+    """
+    sets = np.zeros(rows, np.int64)
+    for column in columns:
+        sets = codes(pa.array(sets * (rows + 1) + codes(column))).astype(np.int64)
+        if sets.max() == rows - 1:
+            return None
+    size = np.bincount(sets)[sets]
+    repeated = np.flatnonzero((size > 1) & (size <= max(3, rows / 20)))
+    size = size[repeated]
+    expected = np.full(len(repeated), float(rows))
+    for column in columns:
+        values = codes(column)
+        expected *= (np.bincount(values)[values[repeated]] - size) / np.maximum(rows - size, 1)
+        if not (expected >= 1).any():
+            break
+    copied = repeated[expected < 1]
+    if not len(copied):
+        return None
+    units = np.arange(rows) + rows
+    units[copied] = sets[copied]
+    return codes(pa.array(units)).astype(np.int64)
+
+
+def groups(column: pa.Array) -> Units:
+    """A row with no group is a group by itself."""
+    own = np.arange(len(column)) + len(column)
+    return codes(pa.array(np.where(np.asarray(column.is_null()), own, codes(column)))).astype(np.int64)
+
+
+def join(first: Units | None, second: Units | None) -> Units | None:
+    """Rows that either keeps together stay together."""
+    if first is None or second is None:
+        return second if first is None else first
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    nodes = first.max() + second.max() + 2
+    links = coo_array((np.ones(len(first), bool), (first, second + first.max() + 1)), shape=(nodes, nodes))
+    return np.asarray(connected_components(links, directed=False)[1][first], np.int64)

@@ -1,0 +1,181 @@
+"""The named metrics. Each gives what scikit-learn's function of that name gives.
+
+Those that an ensemble calls thousands of times are written in NumPy, because scikit-learn spends several
+milliseconds checking its input.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from openmle_gym.errors import Unscorable
+from openmle_gym.tables.column_names import find
+from openmle_gym.task import Form, Kind, Task
+
+Array = NDArray[Any]
+Weights = Array | None
+"""Sample weights; None where all rows count alike."""
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`function(task, truth, predictions, weights)` must pickle. Classes are indices into `task.classes`."""
+
+    name: str
+    function: Callable[[Task, Array, Array, Weights], float]
+    higher_is_better: bool
+    form: Form | None
+    """What it scores; None if that follows from the target."""
+    kinds: tuple[Kind, ...]
+    source: str = ""
+    """The code of a metric that is not one of ours."""
+
+
+def _column_mean(
+    function: Callable[[Array, Array, Weights], float],
+    task: Task,
+    truth: Array,
+    scores: Array,
+    weights: Weights,
+) -> float:
+    """The mean over classes or targets, leaving out those that have one outcome on these rows."""
+    if weights is not None:
+        truth, scores, weights = (array[weights > 0] for array in (truth, scores, weights))
+    if task.kind == "multiclass":
+        truth = truth[:, None] == np.arange(len(task.classes))
+    pairs = zip(truth.reshape(len(truth), -1).T, scores.reshape(len(truth), -1).T, strict=True)
+    values = [
+        function(outcome, score, weights) for outcome, score in pairs if outcome.any() and not outcome.all()
+    ]
+    if not values:
+        raise Unscorable(f"{task.metric} needs rows of both classes, and these are all of one")
+    return float(np.mean(values))
+
+
+def _auc(outcome: Array, scores: Array, weights: Weights) -> float:
+    if weights is not None:
+        ranks = np.unique(scores, return_inverse=True)[1]
+        positive, negative = (np.bincount(ranks, weights * (outcome == side)) for side in (1, 0))
+        return float(
+            (positive * (negative.cumsum() - negative / 2)).sum() / (positive.sum() * negative.sum())
+        )
+    positive, negative = np.sort(scores[outcome == 1]), np.sort(scores[outcome == 0])
+    twice_below = (
+        negative.searchsorted(positive, "left").sum() + negative.searchsorted(positive, "right").sum()
+    )
+    return float(twice_below / (2 * len(positive) * len(negative)))
+
+
+def _average_precision(outcome: Array, scores: Array, weights: Weights) -> float:
+    from sklearn.metrics import average_precision_score
+
+    return float(average_precision_score(outcome, scores, sample_weight=weights))
+
+
+def _mean(values: Array, weights: Weights) -> float:
+    """Over all cells, each of which has its row's weight."""
+    return float(values.mean() if weights is None else np.average(values, 0, weights).mean())
+
+
+def _logloss(task: Task, truth: Array, chances: Array, weights: Weights) -> float:
+    if task.kind == "multiclass":
+        seen = truth < len(task.classes)  # test answers may hold a class that no training row has
+        given = chances[np.arange(len(truth)), truth * seen] * seen
+    else:
+        given = np.where(truth == 1, chances, 1 - chances)
+    tiny = np.finfo(float).eps
+    return -_mean(np.log(np.clip(given, tiny, 1 - tiny, dtype=float)), weights)
+
+
+def _accuracy(task: Task, truth: Array, labels: Array, weights: Weights) -> float:
+    return _mean((truth == labels).reshape(len(truth), -1).all(axis=1), weights)
+
+
+def _balanced_accuracy(task: Task, truth: Array, labels: Array, weights: Weights) -> float:
+    counts = np.bincount(truth, weights)
+    hits = np.bincount(truth, (truth == labels) * (1 if weights is None else weights))
+    return float((hits[counts > 0] / counts[counts > 0]).mean())
+
+
+def _f1(average: str | None, task: Task, truth: Array, labels: Array, weights: Weights) -> float:
+    from sklearn.metrics import f1_score
+
+    average = average or ("binary" if task.kind == "binary" else "macro")
+    return float(f1_score(truth, labels, average=average, sample_weight=weights, zero_division=0))
+
+
+def _kappa(task: Task, truth: Array, labels: Array, weights: Weights) -> float:
+    from sklearn.metrics import cohen_kappa_score
+
+    if not _varies(truth, weights):
+        raise Unscorable("kappa needs more than one class, and these rows are all of one")
+    return float(cohen_kappa_score(truth, labels, weights="quadratic", sample_weight=weights))
+
+
+def _rmse(task: Task, truth: Array, numbers: Array, weights: Weights) -> float:
+    return float(np.sqrt(np.average(np.square(truth - numbers), 0, weights)).mean())
+
+
+def _mse(task: Task, truth: Array, numbers: Array, weights: Weights) -> float:
+    return _mean(np.square(truth - numbers), weights)
+
+
+def _rmsle(task: Task, truth: Array, numbers: Array, weights: Weights) -> float:
+    return _rmse(task, np.log1p(truth), np.log1p(np.maximum(numbers, 0)), weights)
+
+
+def _mae(task: Task, truth: Array, numbers: Array, weights: Weights) -> float:
+    return _mean(np.abs(truth - numbers), weights)
+
+
+def _r2(task: Task, truth: Array, numbers: Array, weights: Weights) -> float:
+    if not _varies(truth, weights):
+        raise Unscorable("r2 needs a target that varies, and on these rows it does not")
+    variance = np.average(np.square(truth - np.average(truth, 0, weights)), 0, weights)
+    return float(np.mean(1 - np.average(np.square(truth - numbers), 0, weights) / variance))
+
+
+def _varies(truth: Array, weights: Weights) -> bool:
+    """Whether each target takes more than one value among the rows that count."""
+    return bool(np.ptp(truth if weights is None else truth[weights > 0], axis=0).all())
+
+
+CLASSES: tuple[Kind, ...] = ("binary", "multiclass", "multilabel")
+NUMBERS: tuple[Kind, ...] = ("regression",)
+METRICS = {
+    metric.name: metric
+    for metric in [
+        Metric("auc", partial(_column_mean, _auc), True, "probability", CLASSES),
+        Metric("average_precision", partial(_column_mean, _average_precision), True, "probability", CLASSES),
+        Metric("logloss", _logloss, False, "probability", CLASSES),
+        Metric("accuracy", _accuracy, True, "label", (*CLASSES, "string")),
+        Metric("balanced_accuracy", _balanced_accuracy, True, "label", ("binary", "multiclass")),
+        Metric("f1", partial(_f1, None), True, "label", CLASSES),
+        Metric("f1_macro", partial(_f1, "macro"), True, "label", CLASSES),
+        Metric("f1_micro", partial(_f1, "micro"), True, "label", CLASSES),
+        Metric("f1_weighted", partial(_f1, "weighted"), True, "label", CLASSES),
+        Metric("qwk", _kappa, True, "label", ("binary", "multiclass")),
+        Metric("rmse", _rmse, False, "number", NUMBERS),
+        Metric("mse", _mse, False, "number", NUMBERS),
+        Metric("rmsle", _rmsle, False, "number", NUMBERS),
+        Metric("mae", _mae, False, "number", NUMBERS),
+        Metric("r2", _r2, True, "number", NUMBERS),
+    ]
+}
+ALIASES = {"roc_auc": "auc", "kappa": "qwk", "quadratic_kappa": "qwk", "acc": "accuracy", "mcrmse": "rmse"}
+DEFAULTS: dict[Kind, str] = {
+    "binary": "auc",
+    "multiclass": "logloss",
+    "multilabel": "auc",
+    "regression": "rmse",
+    "string": "accuracy",
+}
+
+
+def named(name: str) -> Metric:
+    found = find(name, [*METRICS, *ALIASES], "metric")
+    return METRICS[ALIASES.get(found, found)]

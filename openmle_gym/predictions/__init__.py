@@ -1,0 +1,1 @@
+"""Predictions as arrays: read from a submission, blended, calibrated and compared."""

@@ -1,0 +1,61 @@
+"""Check predictions that no label can score against those of a fit that was validated.
+
+A program can score well on its folds and still go wrong when asked about other rows: one that numbers the
+categories of each table apart does. An exported model carries a copy of this module.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from openmle_gym.predictions.arrays import Predictions
+from openmle_gym.task import Task
+
+LATEST = 0.2
+"""The share of the held-out rows that shows how far a fit has fallen behind."""
+ROUNDING = 1e-9
+STRAYS = (
+    "its predictions lay too far from the validated ones, as when they depend on which rows are asked for"
+)
+
+
+def distances(task: Task, one: Predictions, other: Predictions) -> NDArray[np.float64]:
+    """For each row: the squared difference, or the share of labels that differ."""
+    if task.form in ("label", "string"):
+        apart = (one != other).astype(float)
+    elif task.metric == "rmsle":
+        apart = np.square(np.log1p(one.clip(0)) - np.log1p(other.clip(0)))
+    else:
+        apart = np.abs(one - other) ** (1 if task.metric == "mae" else 2)
+    return np.asarray(apart.reshape(len(apart), -1).mean(axis=1))
+
+
+def bound(task: Task, predictions: Predictions, error: float) -> float:
+    """The mean distance that may lie between two sound fits of a program that errs by so much.
+
+    Two fits that err independently lie twice their error apart. Where much of the error is noise that both
+    share they lie nearer, so the bound also follows how far apart the predictions of unrelated rows lie.
+    """
+    spread = distances(task, predictions, np.random.default_rng(0).permutation(predictions)).mean()
+    return float(np.clip(spread / 4, error / 4, 2 * error) + ROUNDING * spread)
+
+
+def tolerance(task: Task, validated: Predictions, answers: Predictions, forward: bool) -> float:
+    """The mean distance by which a refit may differ from the fit that gave `validated`.
+
+    With `forward`, the rows are in order of time, and a refit may make up all that the fit has fallen behind.
+    """
+    errors = distances(task, validated, answers)
+    usual = bound(task, validated, errors.mean())
+    latest = errors[-max(1, int(LATEST * len(errors))) :]
+    return float(max(usual, 3 * errors.mean(), 3 * latest.mean())) if forward else usual
+
+
+def agrees(task: Task, refit: Predictions, reference: Predictions, tolerance: float) -> bool:
+    return bool(distances(task, refit, reference).mean() <= tolerance)
+
+
+def not_used(node: int, fault: str) -> str:
+    return (
+        f"The refit of node {node} on all labelled rows is not used, because {fault.rstrip('.')}. "
+        "The predictions of a validated fit on fewer rows stand."
+    )

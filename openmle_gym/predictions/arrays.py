@@ -1,0 +1,114 @@
+"""Predictions hold one entry for each row, along axis 0.
+
+Probabilities and numbers are floats, labels are indices into `Task.classes`, and strings are objects.
+There is a second axis only where the task has several outputs.
+"""
+
+import io
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from openmle_gym.predictions.calibration import Calibration
+from openmle_gym.tables.io import TEXT
+from openmle_gym.task import Task
+
+Predictions = NDArray[Any]
+
+
+def blend(
+    task: Task,
+    members: Sequence[Predictions],
+    weights: Sequence[float],
+    calibration: Calibration | None = None,
+) -> Predictions:
+    """The weighted mean or, for labels and strings, the weighted vote. Ties go to the first member."""
+    if task.form in ("probability", "number"):
+        total = np.zeros(members[0].shape)
+        for member, weight in zip(members, weights, strict=True):
+            total += weight * member
+        total /= sum(weights)
+        total = total.clip(0, 1) if task.form == "probability" else total
+        return calibrated(total, calibration) if calibration else total
+    votes = np.stack(members)
+    winner, lead = members[0], np.zeros(members[0].shape)
+    for member in members:
+        support = np.tensordot(np.asarray(weights) / sum(weights), votes == member, axes=1)
+        winner, lead = np.where(support > lead + 1e-9, member, winner), np.maximum(support, lead)
+    return winner
+
+
+def calibrated(predictions: Predictions, calibration: Calibration) -> Predictions:
+    if len(calibration.shifts) == 1:
+        return calibration.scale * predictions + calibration.shifts[0]
+    scores = calibration.scale * logarithms(predictions) + calibration.shifts
+    chances: Predictions = np.exp(scores - scores.max(axis=1, keepdims=True))
+    chances /= chances.sum(axis=1, keepdims=True)
+    return chances if predictions.ndim == 2 else chances[:, 1]
+
+
+def logarithms(chances: Predictions) -> Predictions:
+    """A column for each class, also where there are two."""
+    return np.log((chances if chances.ndim == 2 else np.column_stack([1 - chances, chances])) + 1e-9)
+
+
+def pack(predictions: Predictions) -> bytes:
+    if predictions.dtype == object:
+        return json.dumps(predictions.tolist()).encode()
+    buffer = io.BytesIO()
+    np.save(buffer, predictions, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def unpack(data: bytes) -> Predictions:
+    if data.startswith(b"["):
+        return np.array(json.loads(data), dtype=object)
+    return np.asarray(np.load(io.BytesIO(data), allow_pickle=False))
+
+
+def perfect(task: Task, truth: NDArray[Any]) -> Predictions:
+    """The predictions of one who knows the answers."""
+    if task.form != "probability":
+        return truth
+    return (truth[:, None] == np.arange(len(task.classes)) if task.kind == "multiclass" else truth).astype(
+        float
+    )
+
+
+def constants(task: Task, truth: NDArray[Any], weights: NDArray[Any] | None = None) -> Iterator[Predictions]:
+    """Predictions for one row, among which is the best constant guess under every named metric."""
+    weights = weights if weights is not None and weights.any() else None
+    if task.form == "probability" and task.kind == "multiclass":
+        counts = np.bincount(truth, weights, minlength=len(task.classes))
+        yield (counts / counts.sum())[None]
+    elif task.form == "probability":
+        yield np.average(truth, 0, weights, keepdims=True)
+    elif task.form == "number":
+        yield np.average(truth, 0, weights, keepdims=True)
+        if weights is None:
+            yield np.median(truth, axis=0, keepdims=True)
+        else:
+            yield np.quantile(truth, 0.5, axis=0, keepdims=True, weights=weights, method="inverted_cdf")
+        if truth.min() >= 0:
+            yield np.expm1(np.average(np.log1p(truth), 0, weights, keepdims=True))
+    elif task.form == "string":
+        strings = pa.array(truth, TEXT).dictionary_encode()
+        yield np.array([strings.dictionary[np.bincount(strings.indices, weights).argmax()].as_py()], object)
+    elif task.kind == "multilabel":
+        patterns, which = np.unique(truth, axis=0, return_inverse=True)
+        yield patterns[[np.bincount(which.ravel(), weights).argmax()]]
+        yield np.ones_like(truth[:1])
+    else:
+        yield from np.argsort(-np.bincount(truth, weights), kind="stable")[:2, None].astype(truth.dtype)
+
+
+def as_columns(task: Task, predictions: Predictions) -> list[pa.Array]:
+    """One array for each of `task.outputs`, as a submission holds them."""
+    columns = predictions.reshape(len(predictions), len(task.outputs)).T
+    if task.form == "label":
+        return [pa.array(task.classes, TEXT).take(column) for column in columns]
+    return [pa.array(column, TEXT if task.form == "string" else pa.float64()) for column in columns]

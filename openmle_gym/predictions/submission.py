@@ -1,0 +1,123 @@
+"""Checks what a program submitted, and turns it into predictions."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from openmle_gym.errors import InvalidSubmission
+from openmle_gym.predictions.arrays import Predictions
+from openmle_gym.tables.column_names import listing
+from openmle_gym.tables.io import TEXT
+from openmle_gym.tables.parsing import PANDAS_GAPS
+from openmle_gym.task import Task
+
+LARGEST = 1e100
+"""Larger numbers would overflow when squared and summed."""
+ROUNDING = 1e-6
+ROW_SUM_TOLERANCE = 0.02
+
+
+def read_submission(task: Task, ids: pa.Array, data: bytes) -> Predictions:
+    """The predictions for `ids`, in their order."""
+    table = _parse(task, data)
+    order = _order(task.id, table[task.id].combine_chunks(), ids)
+    columns = [_values(task, name, table[name].combine_chunks()) for name in task.outputs]
+    values = (np.column_stack(columns) if len(columns) > 1 else columns[0])[order]
+    if task.form == "probability" and task.kind == "multiclass":
+        sums = values.sum(axis=1, keepdims=True)
+        if (off := abs(sums - 1) > ROW_SUM_TOLERANCE).any():
+            raise InvalidSubmission(
+                f"each row's probabilities must sum to 1, but one sums to {sums[off][0]:.4g}"
+            )
+        values = values / sums
+    return np.asarray(np.maximum(values, 0) if task.metric == "rmsle" else values)
+
+
+def class_indices(classes: Sequence[str], text: pa.Array) -> Predictions:
+    """Each cell's class, or -1. A label that pandas has respelled counts where it has only one reading."""
+    exact = {label: index for index, label in enumerate(classes)}
+    encoded = text.fill_null("").dictionary_encode()
+    written = encoded.dictionary.to_pylist()
+    loose: dict[float | str, int] = {}
+    if not exact.keys() >= set(written):
+        counts = Counter(map(_meaning, classes))
+        loose = {_meaning(label): index for label, index in exact.items() if counts[_meaning(label)] == 1}
+    found = [exact[cell] if cell in exact else loose.get(_meaning(cell), -1) for cell in written]
+    return np.asarray(np.take(found, encoded.indices), np.int32)
+
+
+def _meaning(label: str) -> float | str:
+    label = label.strip()
+    if label in PANDAS_GAPS:
+        return ""
+    try:
+        return float({"true": "1", "false": "0"}.get(label.lower(), label))
+    except ValueError:
+        return label
+
+
+def _parse(task: Task, data: bytes) -> pa.Table:
+    expected = [task.id, *task.outputs]
+    if data.count(b",", 0, data.find(b"\n") % (len(data) + 1)) > 10_000 + 10 * len(expected):
+        raise InvalidSubmission(f"submission.csv has far too many columns; it must have {listing(expected)}")
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data if data.endswith(b"\n") else data + b"\n"),
+            pyarrow.csv.ReadOptions(use_threads=False),
+            pyarrow.csv.ParseOptions(newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(expected, TEXT)),
+        )
+        names = table.column_names
+    except (pa.ArrowException, UnicodeDecodeError) as error:
+        raise InvalidSubmission(f"submission.csv is not comma-separated UTF-8: {str(error)[:200]}") from error
+    if sorted(names) != sorted(expected):
+        index = "; write it with index=False" if names[0] in ("", "Unnamed: 0") else ""
+        lacking = [name for name in expected if name not in names]
+        raise InvalidSubmission(
+            f"submission.csv has the columns {listing(names)}, but must have those of sample_submission.csv: "
+            f"{listing(expected)}" + (f"; it lacks {listing(lacking)}" if lacking else "") + index
+        )
+    return table
+
+
+def _order(name: str, written: pa.Array, ids: pa.Array) -> Predictions:
+    cure = f"write one row for each row of test.csv, with its {name!r}"
+    if len(written) != len(ids):
+        raise InvalidSubmission(f"submission.csv has {len(written):,} rows, not {len(ids):,}; {cure}")
+    if ids.type != TEXT:
+        ids, written = ids.cast(TEXT), pc.replace_substring_regex(written, r"\.0*$", "")
+    order = pc.index_in(ids, written)
+    if order.null_count:
+        strangers = written.filter(pc.invert(pc.is_in(written, ids)))
+        fault = f"has ids that test.csv lacks, such as {listing(strangers[:3].to_pylist())}"
+        raise InvalidSubmission(f"submission.csv {fault if len(strangers) else 'repeats some ids'}; {cure}")
+    return np.asarray(order)
+
+
+def _values(task: Task, name: str, text: pa.Array) -> Predictions:
+    if task.form == "string":
+        return np.asarray(text.to_numpy(zero_copy_only=False))
+    if task.form == "label":
+        indices = class_indices(task.classes, text)
+        if (unknown := indices < 0).any():
+            cell = text[int(unknown.argmax())].as_py()[:60]
+            raise InvalidSubmission(
+                f"column {name!r} holds {cell!r}, but must hold labels: {listing(task.classes)}"
+            )
+        return indices
+    wanted = "probabilities from 0 to 1" if task.form == "probability" else "finite numbers"
+    text = pc.utf8_trim_whitespace(text)
+    if empty := pc.equal(text, "").true_count:
+        raise InvalidSubmission(f"column {name!r} is empty (NaN) in {empty:,} rows, but must hold {wanted}")
+    try:
+        values = np.asarray(text.cast(pa.float64()))
+    except pa.ArrowInvalid as error:
+        raise InvalidSubmission(f"column {name!r} must hold {wanted}: {str(error)[:200]}") from error
+    low, high = (0, 1) if task.form == "probability" else (-LARGEST, LARGEST)
+    if (outside := ~((values >= low - ROUNDING) & (values <= high + ROUNDING))).any():
+        raise InvalidSubmission(f"column {name!r} holds {values[outside][0]:.6g}, but must hold {wanted}")
+    return values.clip(low, high)

@@ -1,0 +1,1 @@
+"""Read users' tables and files: formats, numbers, dates, lists and archives."""

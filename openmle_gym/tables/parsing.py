@@ -1,0 +1,207 @@
+"""Reads numbers and dates out of text, and stops where the text has two readings."""
+
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from openmle_gym.errors import InputError
+from openmle_gym.tables.io import NULL, TEXT
+from openmle_gym.task import ColumnType
+
+PANDAS_GAPS = frozenset(
+    {"#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>", "N/A"}
+    | {"NA", "NULL", "NaN", "None", "n/a", "nan", "null"}
+)
+"""What `pandas.read_csv` takes for a gap."""
+GAPS = PANDAS_GAPS | {"na", "n.a.", "none", "NaT", "?", "-", "--", "\u2013", "\u2014", ".", "\\N"}
+GAPS |= {"#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NULL!", "#NAME?"}
+"""What stands for a gap among numbers or dates."""
+
+MAX_CATEGORIES = 10_000
+"""Of a column with more, the spellings are not compared between tables."""
+
+NUMBER = r"^[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?$"
+UNITS = r"[\p{Sc}%]"
+DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}\b|\d{4}[-/.]\d\d?[-/.]\d|.*\b[A-Za-z]{3,9}\b.*\d\d")
+DAY_AND_MONTH = re.compile(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)\b")
+
+
+def trimmed(column: Any) -> pa.Array:
+    """One array, with no spaces around its cells."""
+    cells = pc.utf8_trim_whitespace(
+        column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    )
+    empty = pc.equal(pc.binary_length(cells), 0)
+    return pc.if_else(empty, NULL, cells) if empty.true_count else cells
+
+
+def without(cells: pa.Array, gaps: frozenset[str]) -> pa.Array:
+    return pc.if_else(pc.is_in(cells, pa.array(gaps, TEXT)), NULL, cells)
+
+
+def plain_numbers(cells: pa.Array) -> pa.Array | None:
+    """Whole numbers where all are, so that long ones keep their digits. What is not finite is a gap."""
+    for kind in (pa.int64(), pa.float64()):
+        try:
+            cells[:20].cast(kind)  # a failing cast goes on to the end
+            values = cells.cast(kind)
+        except pa.ArrowInvalid:
+            continue
+        return values if kind == pa.int64() else pc.if_else(pc.is_finite(values), values, None)
+    return None
+
+
+def numbers(cells: pa.Array, decimal: str | None, name: str) -> pa.Array | None:
+    """The cells as numbers, or None if some are not. `decimal` is the table's decimal mark, if known."""
+    if decimal != "," and (values := plain_numbers(cells)) is not None:
+        return values
+    if not _look_numeric(cells[:50]):
+        return None
+    cells = without(cells, GAPS)
+    point, comma = _spelled(cells, "."), _spelled(cells, ",")
+    if point is None or comma is None:
+        return comma if point is None else point
+    commas = cells.filter(pc.match_substring(cells, ","))
+    if decimal is None and len(commas):
+        raise InputError(
+            f"in column {name!r}, {commas[0].as_py()!r} has two readings; give the decimal mark: "
+            "--decimal . or --decimal ,"
+        )
+    return comma if decimal == "," else point
+
+
+def read_as(
+    kind: ColumnType, cells: pa.Array, name: str, decimal: str | None, order: str | None
+) -> pa.Array | None:
+    """Trimmed cells in the one spelling that programs get for this type, or None if some are not of it."""
+    if kind == "number":
+        values = numbers(cells, decimal, name)
+        return None if values is None else _narrow(values)
+    if kind == "date":
+        return dates(cells, order, name)
+    if kind == "category" and pc.string_is_ascii(cells).false_count:
+        return pc.utf8_normalize(pc.replace_substring(cells, "\u00a0", " "), "NFC")
+    return cells
+
+
+def spelled_as(cells: pa.Array, known: pa.Array) -> pa.Array:
+    """With `known` categories restored that another program has respelled: TRUE for true, 501 for 00501.
+
+    Nothing changes where those differences tell known categories apart, or the cells use both spellings.
+    """
+
+    def keys(text: pa.Array) -> pa.Array:
+        return pc.replace_substring_regex(pc.utf8_lower(text), r"^0*(\d+)(\.0)?$", r"\1")
+
+    if len(keys(known).unique()) < len(known):
+        return cells
+    distinct = cells.unique()
+    unused = known.filter(pc.invert(pc.is_in(known, distinct)))
+    restored = pc.coalesce(unused.take(pc.index_in(keys(distinct), keys(unused))), distinct)
+    return restored.take(pc.index_in(cells, distinct))
+
+
+def strays(cells: pa.Array) -> pa.Array:
+    """The cells that are neither a number nor a gap."""
+    present = without(cells, GAPS).drop_null()
+    return present.filter(pc.invert(pc.match_substring_regex(present, NUMBER)))
+
+
+def decimal_mark(table: pa.Table) -> str | None:
+    """The mark that some column can only be read with."""
+    marks = set()
+    heads = [column.combine_chunks() for column in table.slice(0, 500).columns]
+    if not pc.any(pc.match_substring_regex(pa.concat_arrays(heads), r"^[^\pL]*\d,\d[^\pL]*$")).as_py():
+        return "."
+    for head in heads:
+        if _look_numeric(head):
+            cells = without(trimmed(head), GAPS)
+            readable = [mark for mark in ".," if _spelled(cells, mark) is not None]
+            marks.update(readable if len(readable) == 1 else [])
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _narrow(values: pa.Array) -> pa.Array:
+    if values.null_count == len(values):
+        return values
+    low, high = (end.as_py() for end in pc.min_max(values).values())
+    for kind in (pa.int8(), pa.int16(), pa.int32(), pa.int64()):
+        if max(-low, high) < 2 ** (kind.bit_width - 1):
+            try:
+                values[:20].cast(kind)
+                return values.cast(kind)
+            except pa.ArrowInvalid:
+                break
+    return values
+
+
+def _look_numeric(cells: pa.Array) -> bool:
+    return all(cell in GAPS or not re.search(r"[^\W\deE]", cell) for cell in cells.drop_null().to_pylist())
+
+
+def _spelled(cells: pa.Array, decimal: str) -> pa.Array | None:
+    """Reads thousands marks, signs of currency and per cent, and accountants' brackets."""
+    thousands = "[" + ("," if decimal == "." else ".") + " '\u2019]"
+    cells = pc.replace_substring_regex(pc.utf8_normalize(cells, "NFKC"), rf"\s*{UNITS}\s*|^\+", "")
+    cells = pc.replace_substring_regex(
+        pc.replace_substring(cells, "\u2212", "-"), r"^\((.*)\)$|^(.+)-$", r"-\1\2"
+    )
+    grouped = rf"[1-9]\d{{0,2}}({thousands}\d{{3}})+|[1-9]\d?({thousands}\d\d)+{thousands}\d{{3}}"
+    pattern = rf"^-?((\d*|{grouped})([{decimal}]\d*)?([eE][-+]?\d+)?|[iI]nf(inity)?)$"
+    if pc.match_substring_regex(cells, pattern).false_count:
+        return None
+    return plain_numbers(pc.replace_substring(pc.replace_substring_regex(cells, thousands, ""), ",", "."))
+
+
+def look_like_dates(cells: pa.Array | pa.ChunkedArray) -> bool:
+    head = [cell for cell in cells.drop_null()[:20].to_pylist() if cell not in GAPS]
+    return bool(head) and all(len(cell) < 45 and DATE.match(cell.strip()) for cell in head)
+
+
+def dates(cells: pa.Array, order: str | None, name: str) -> pa.Array | None:
+    """The cells in ISO 8601, which sorts as time does, or None if some are not dates. Zones become UTC."""
+    if not look_like_dates(cells):
+        return None
+    import pandas as pd
+
+    encoded = without(cells, GAPS).dictionary_encode()
+    texts = encoded.dictionary.to_pandas()
+    readings = []
+    for layout in _layouts(texts.iloc[0], order):
+        if pd.to_datetime(texts[:20], format=layout, errors="coerce", utc=True).notna().all():
+            stamps = pd.to_datetime(texts, format=layout, errors="coerce", utc=True)
+            if stamps.notna().all():
+                readings.append(stamps.dt.tz_localize(None).to_numpy("datetime64[us]"))
+    if not readings:
+        return None
+    if (differs := readings[0] != readings[-1]).any():
+        raise InputError(
+            f"in column {name!r}, {texts[differs].iloc[0]!r} has two readings; say which comes first, "
+            "day or month: --dates dmy or --dates mdy"
+        )
+    unit = next(unit for unit in ("D", "s", "us") if (readings[0].astype(f"M8[{unit}]") == readings[0]).all())
+    return pa.array(readings[0].astype(np.dtype(f"M8[{unit}]"))).cast(TEXT).take(encoded.indices)
+
+
+def _layouts(example: str, order: str | None) -> list[str]:
+    from pandas.tseries.api import guess_datetime_format
+
+    if re.match(r"\d{4}-\d\d-\d\d($|[T ][\d:.]+(Z|[-+][\d:]+)?$)", example):
+        return ["ISO8601"]
+    with warnings.catch_warnings(action="ignore"):
+        if found := DAY_AND_MONTH.match(example):
+            mark, year = found[1], "%Y" if len(found[2]) == 4 else "%y"
+            guess = guess_datetime_format("2001-02-03" + example[found.end() :])
+            orders = [order] if order else ["dmy"] if mark == "." else ["dmy", "mdy"]
+            starts = [mark.join([f"%{each[0]}", f"%{each[1]}", year]) for each in orders]
+            return [start + guess.removeprefix("%Y-%m-%d") for start in starts] if guess else []
+        guess = guess_datetime_format(re.sub(r"\b(\d\d?-[A-Za-z]{3}-)(\d\d)$", r"\g<1>20\2", example))
+    if not guess or "%Y" not in guess:
+        return []
+    if not re.search(r"\d{4}", example):
+        guess = guess.replace("%Y", "%y")
+    return list(dict.fromkeys([guess, guess.replace("%B", "%b"), guess.replace("%b", "%B")]))

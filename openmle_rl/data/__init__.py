@@ -1,0 +1,1 @@
+"""Training examples, from runs and from files of traces."""

@@ -1,0 +1,1 @@
+"""Pose moves to a model, run its programs, and reward them."""

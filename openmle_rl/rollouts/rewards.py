@@ -1,0 +1,79 @@
+"""What a sample earns, and how a group's earnings become advantages. Pure functions."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from openmle_evo.records.node import Node
+
+CONSTANT = "constant"
+"""The family of a program that gives every row the same answer."""
+NO_CODE, FAILED, IDLE, LEAST = -1.0, -0.5, 0.0, 0.05
+BONUS = 0.5
+LEADERS = 16
+DIVERGENCE = math.log(2)
+
+Scale = Callable[[Node], float]
+"""Places a working program between 0 and 1."""
+
+
+@dataclass(frozen=True)
+class Bounds:
+    worst: float
+    best: float
+
+    @classmethod
+    def of(cls, fitnesses: Iterable[float]) -> "Bounds":
+        """From the best so far to a quarter of the range below the sixteenth best."""
+        leaders = sorted(fitnesses, reverse=True)[:LEADERS] or [0.0]
+        return cls(leaders[-1] - (leaders[0] - leaders[-1]) / 4, leaders[0])
+
+    def place(self, fitness: float) -> float:
+        if self.best == self.worst:
+            return 0.5 if fitness == self.best else 0.0
+        return min(1.0, max(0.0, (fitness - self.worst) / (self.best - self.worst)))
+
+
+def reward(node: Node, parents: Sequence[Node], scale: Scale, bonus: bool = True) -> float:
+    """`node` ran the sample's program. A copy of a failed parent is a failure, and a repair gains from 0."""
+    if node.status == "no_program":
+        return NO_CODE
+    if node.score is None:
+        return FAILED
+    if node.family == CONSTANT or any(node.digest == parent.digest for parent in parents):
+        return IDLE
+    own = LEAST + (1 - LEAST) * scale(node)
+    if not (parents and bonus):
+        return own
+    before = max(0.0 if parent.score is None else LEAST + (1 - LEAST) * scale(parent) for parent in parents)
+    return own + BONUS * max(0.0, own - before)
+
+
+def entropic(rewards: Sequence[float | None]) -> list[float]:
+    """Advantages that favour the upper tail. A sample with no reward gets 0, and does not affect the rest.
+
+    The tilt is the one that takes the group ln 2 from uniform. Where half the group or more share the best
+    reward no tilt can, and it goes half as far as any could, which keeps every advantage finite.
+    """
+    known = np.array([value for value in rewards if value is not None])
+    if len(set(known)) < 2:
+        return [0.0] * len(rewards)
+    gaps = (known - known.max()) / np.ptp(known)
+    winners = np.count_nonzero(gaps == 0)
+    target = DIVERGENCE if 2 * winners < len(known) else math.log(len(known) / winners) / 2
+
+    def divergence(tilt: float) -> float:
+        weights = np.exp(tilt * gaps)
+        return float(tilt * (weights @ gaps) / weights.sum() - math.log(weights.mean()))
+
+    low, high = 0.0, 1.0
+    while divergence(high) < target:
+        low, high = high, 2 * high
+    for _ in range(50):
+        middle = (low + high) / 2
+        low, high = (middle, high) if divergence(middle) < target else (low, middle)
+    weights = np.exp(high * gaps)
+    advantages = iter(weights / ((weights.sum() - weights) / (len(known) - 1)) - 1)
+    return [0.0 if value is None else float(next(advantages)) for value in rewards]

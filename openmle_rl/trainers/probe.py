@@ -1,0 +1,71 @@
+"""During SFT, what the model's own programs are worth: a low loss does not say that they run."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from openmle_evo.llm.local import weights
+from openmle_evo.llm.local.client import TEMPERATURE
+from openmle_evo.llm.local.engine import Engine, Request
+from openmle_gym.errors import InfrastructureError, InputError
+from openmle_gym.system.logs import logger, reporting
+from openmle_rl.rollouts.manager import Rollout, RolloutManager
+from openmle_rl.rollouts.workers import RolloutWorkers
+from openmle_rl.settings import RewardSettings, SftSettings
+from openmle_rl.tasks import of_run
+from openmle_rl.trainers.session import TrainingSession
+
+import transformers  # isort: skip  (`student` explains a missing library)
+
+
+class Probe(transformers.TrainerCallback):  # type: ignore[misc]
+    """Halfway and at the end, samples moves on the tasks of `runs`, and logs each operator's figures."""
+
+    def __init__(
+        self, student: TrainingSession, trainer: Any, settings: SftSettings, runs: Sequence[Path], limit: int
+    ) -> None:
+        self._student, self._trainer, self._settings, self._runs = student, trainer, settings, runs
+        self._limit = min(limit, student.context_size // 2)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.global_step not in (state.max_steps // 2, state.max_steps):
+            return
+        due = control.should_log
+        try:
+            self._trainer.log(self._figures())
+        except (InputError, InfrastructureError) as error:
+            logger.info(f"No programs were sampled, since they cannot be run: {error}")
+        control.should_log = due  # Logging cancels the step's own entry.
+
+    def _figures(self) -> dict[str, float]:
+        student, subjects = self._student, [of_run(run) for run in self._runs]
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            reporting(None),
+            RolloutWorkers(subjects, Path(folder), self._settings) as grounds,
+            closing(
+                RolloutManager(
+                    grounds, RewardSettings(), student.profile.templates, student.leaves_room(self._limit)
+                )
+            ) as coach,
+        ):
+            prompts = coach.pose(self._settings.seed, self._settings.probe, group=1)
+            requests = [
+                Request(
+                    weights.tokens(student.tokenizer, prompt), self._limit, TEMPERATURE, top_p=1, seed=seed
+                )
+                for seed, prompt in enumerate(prompts)
+            ]
+            engine = Engine(self._trainer.model.eval(), student.tokenizer, student.context_size)
+            try:
+                for request in requests:
+                    engine.submit(request)
+                cut = [request.finish.result() == "length" for request in requests]
+            finally:
+                for request in requests:  # After an interrupt, the engine's thread would write them all.
+                    request.abandoned = True
+            self._trainer.model.train()
+            texts = student.tokenizer.batch_decode([one.tokens for one in requests], skip_special_tokens=True)
+            return coach.judge(list(map(Rollout, texts, (len(one.tokens) for one in requests), cut)))[1]

@@ -1,0 +1,210 @@
+"""The model under training: how it is loaded, configured, run and saved. Both trainers share this."""
+
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from openmle_evo.events import TrainingStep, announce
+from openmle_evo.llm import profile
+from openmle_evo.llm.local import weights
+from openmle_evo.llm.local.client import TEMPERATURE
+from openmle_evo.prompts.render import Message
+from openmle_evo.settings.search import Compute
+from openmle_evo.storage.overlap import Sketch
+from openmle_gym.errors import InputError
+from openmle_gym.system import atomic
+from openmle_gym.system.logs import logger
+from openmle_rl.settings import TrainingSettings
+from openmle_rl.trainers import checkpoints
+
+if missing := [name for name in ("trl", "peft") if not find_spec(name)]:
+    raise InputError(f"Training needs {missing[0]}: in OpenMLE's folder, run pip install '.[rl]'.")
+
+import datasets
+import peft
+import torch
+import transformers
+
+MAIN = os.environ.get("RANK", "0") == "0"
+"""Of the processes that accelerate starts, the one that speaks, judges and saves."""
+FREE_TO_CHANGE = {*Compute.model_fields, "save_every", "report_to", "probe"}
+
+CARD = """\
+---
+library_name: transformers
+pipeline_tag: text-generation
+tags: [openmle, trl, {method}]
+---
+
+# An OpenMLE proposer
+
+Fine-tuned from `{base}` by {method} for {steps} steps on {tasks} task(s), to draft, improve, debug and cross
+machine-learning programs. The licence of the base model applies.
+
+```sh
+openmle search TASK --model local:THIS_FOLDER
+```
+
+`{file}` holds the prompts that it was trained on, which a search uses by itself, and hashes by which its
+training data is recognised. Its programs are untrusted code: run them only in a sandbox. `openmle train eval`
+measures its worth on other tasks.
+"""
+
+
+class TrainingSession:
+    """Holds the output folder from `begin` until the `with` block ends."""
+
+    def __init__(self, settings: TrainingSettings, out: Path) -> None:
+        self.settings, self.out = settings, out
+        own = profile.origin(settings.model)
+        self.ancestry = profile.named(own)
+        self.profile = profile.named(settings.prompts or own)
+        self.context_size = weights.context_size(settings.model)
+        self.tokenizer = weights.tokenizer(settings.model)
+        self._held = ExitStack()
+        datasets.disable_progress_bars()
+
+    def __enter__(self) -> "TrainingSession":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
+
+    def begin(self, data: object, open_ended: bool = False) -> bool:
+        """False if this very training has already ended. `data` identifies what it learns from.
+
+        An `open_ended` one has no schedule, so its number of steps may change until it ends.
+        """
+        if MAIN:
+            order = self.settings.model_dump(mode="json", exclude=FREE_TO_CHANGE) | {"data": data}
+            free = {"steps"} if open_ended and not checkpoints.finished(self.out) else set()
+            self._held.enter_context(checkpoints.claim(self.out, order, free))
+        if checkpoints.finished(self.out):
+            logger.info(f"{self.out} already holds the trained model.")
+            return False
+        return True
+
+    def leaves_room(self, reply: int) -> Callable[[list[Message]], bool]:
+        """A test of whether a prompt fits the context beside a reply of so many tokens."""
+        return lambda prompt: len(weights.tokens(self.tokenizer, prompt)) + reply <= self.context_size
+
+    def config(self, kind: Any, **options: Any) -> Any:
+        """TRL's config of this kind, from `options` and then the user's own."""
+        settings, gpu = self.settings, torch.cuda.is_available()
+        os.environ.setdefault("TENSORBOARD_LOGGING_DIR", str(self.out / checkpoints.TENSORBOARD))
+        shared = {
+            "output_dir": str(self.out / checkpoints.CHECKPOINTS),
+            "use_cpu": not gpu,
+            "bf16": weights.precision() == torch.bfloat16,
+            "activation_checkpointing": gpu,
+            "dataloader_pin_memory": gpu,
+            "save_steps": settings.save_every,
+            "save_total_limit": 2,
+            "logging_steps": 1,
+            "disable_tqdm": True,
+            "report_to": [name for name in settings.report_to if name != "none"],
+            "seed": settings.seed,
+        }
+        try:
+            return kind(**shared | options | settings.trl)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"TRL refuses these settings: {error}") from error
+
+    def trainer(self, kind: Any, config: Any, **options: Any) -> Any:
+        """An adapter is float32 over a base in the machine's precision; full weights are float32."""
+        rank, name = self.settings.lora, self.settings.model
+        if (Path(name) / "adapter_config.json").exists():
+            raise InputError(f"{name} is an adapter. Merge it into its base model, and train that.")
+        transformers.set_seed(self.settings.seed)
+        model = weights.model(name, weights.precision() if rank else torch.float32)
+        lora = rank and peft.LoraConfig(
+            task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules="all-linear"
+        )
+        try:
+            trainer = kind(
+                model=model, args=config, processing_class=self.tokenizer, peft_config=lora or None, **options
+            )
+        except (
+            ImportError,
+            RuntimeError,
+            ValueError,
+        ) as error:  # Such as for a logger that is not installed.
+            raise InputError(f"TRL refuses these settings: {error}") from error
+        trainer.remove_callback(transformers.PrinterCallback)
+        trainer.add_callback(_Progress())
+        return trainer
+
+    def train(self, trainer: Any) -> None:
+        if checkpoint := checkpoints.latest(self.out):
+            logger.info(f"Carrying on from {checkpoint}.")
+        trainer.train(resume_from_checkpoint=checkpoint)
+
+    def save(self, trainer: Any, method: str, tasks: Sequence[Sketch], output_limit: int) -> None:
+        """Whole weights, with any adapter merged in. `tasks` are those that it learnt from."""
+        last = self.out / checkpoints.CHECKPOINTS / "last"
+        trainer.save_model(str(last))
+        trainer.accelerator.wait_for_everyone()
+        if not MAIN:
+            return
+        model = (
+            _merged(self.settings.model, last)
+            if self.settings.lora
+            else weights.model(str(last), torch.float32)
+        )
+        model.config.use_cache = True
+        model.generation_config.update(do_sample=True, temperature=TEMPERATURE)
+        model.save_pretrained(self.out)
+        self.tokenizer.save_pretrained(self.out)
+        trainer.state.save_to_json(str(self.out / "trainer_state.json"))
+        base = self.settings.model
+        facts = {
+            "method": method,
+            "steps": trainer.state.global_step,
+            "tasks": len(tasks),
+            "file": profile.FILE,
+        }
+        card = CARD.format(base=Path(base).name if Path(base).is_dir() else base, **facts)
+        (self.out / "README.md").write_text(card, encoding="utf-8")
+        own = self.ancestry.noting("trained_on", tasks).model_copy(
+            update={"templates": self.profile.templates, "output_limit": output_limit}
+        )
+        atomic.write(self.out / profile.FILE, own.model_dump_json(indent=2).encode())
+        shutil.rmtree(last.parent)
+
+
+def _merged(base: str, adapter: Path) -> Any:
+    model = peft.PeftModel.from_pretrained(
+        weights.model(base, weights.precision()), str(adapter), torch_device="cpu"
+    )
+    with torch.no_grad():
+        for layer in model.modules():
+            if isinstance(layer, peft.tuners.lora.LoraLayer):
+                weight = layer.get_base_layer().weight
+                weight.copy_(rounded(weight.float() + layer.get_delta_weight("default"), weight.dtype))
+    return model.unload()
+
+
+def rounded(exact: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Up or down at random, without bias. Rounding to nearest would undo updates as small as GRPO's."""
+    if dtype != torch.bfloat16:
+        return exact
+    bits = exact.view(torch.int32)
+    return ((bits + torch.randint_like(bits, 1 << 16)) & -(1 << 16)).view(torch.float32).to(dtype)
+
+
+class _Progress(transformers.TrainerCallback):  # type: ignore[misc]
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+        figures = {
+            name: value
+            for name, value in logs.items()
+            if value is not None
+            and name.endswith(("loss", "/valid", "/reward", "/skill"))
+            and name != "train_loss"
+        }
+        if shown := [f"{name} {value:.3g}" for name, value in figures.items()]:
+            announce(TrainingStep(state.global_step, state.max_steps, figures))
+            logger.info(f"Step {state.global_step} of {state.max_steps}: {', '.join(shown)}")

@@ -1,0 +1,104 @@
+"""Supervised fine-tuning on traces, with the loss on the replies alone."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from openmle_evo.llm.local import weights
+from openmle_gym.errors import InputError
+from openmle_gym.system.logs import logger
+from openmle_rl.data.trace_files import identity, sketches
+from openmle_rl.data.traces import Example
+from openmle_rl.settings import SftSettings
+from openmle_rl.trainers.probe import Probe
+from openmle_rl.trainers.session import TrainingSession
+
+import datasets  # isort: skip  (`student` explains a missing library)
+import trl  # isort: skip
+
+EPOCHS = 2
+SHORTEST_LIMIT = 512
+
+
+def train(student: TrainingSession, settings: SftSettings, rows: Sequence[Example]) -> None:
+    splits: dict[str, list[Example]] = defaultdict(list)
+    for row in _fitting(
+        [row | tokenised(student.tokenizer, row) for row in rows], student, settings.max_length
+    ):
+        splits["train" if row["split"] == "train" else row["operator"]].append(row)
+    examples = splits.pop("train", None)
+    if not examples:
+        raise InputError("No example is left to train on. Raise --max-length, or give more runs.")
+    config = student.config(
+        trl.SFTConfig,
+        max_steps=settings.steps or -1,
+        num_train_epochs=EPOCHS,
+        learning_rate=settings.learning_rate or (5e-4 if settings.lora else 2e-5),
+        warmup_steps=0.05,
+        per_device_train_batch_size=1,
+        per_device_eval_batch_size=1,
+        gradient_accumulation_steps=settings.batch,
+        completion_only_loss=True,
+        max_length=None,
+        eval_strategy="steps" if splits else "no",
+        eval_steps=0.5,
+        eval_on_start=bool(splits),
+    )
+    if not student.begin(identity(rows)):
+        return
+    held_out = {operator: _dataset(found) for operator, found in splits.items()}
+    trainer = student.trainer(
+        trl.SFTTrainer, config, train_dataset=_dataset(examples), eval_dataset=held_out or None
+    )
+    limit = max(SHORTEST_LIMIT, 2 * max(sum(row["completion_mask"]) for row in examples))
+    if settings.probe and trainer.accelerator.num_processes == 1:
+        unseen = [row for found in splits.values() for row in found]
+        runs = {row["fingerprint"]: Path(row["run"]) for row in unseen or examples}
+        trainer.add_callback(Probe(student, trainer, settings, list(runs.values())[: settings.probe], limit))
+    student.train(trainer)
+    student.save(trainer, "SFT", sketches(examples), limit)
+
+
+def tokenised(tokenizer: Any, row: Example) -> Example:
+    """Reasoning goes where the chat template has a place for it, and else between think tags."""
+    (reply,) = row["completion"]
+    thought, plain = reply.get("reasoning_content") or "", {"role": "assistant", "content": reply["content"]}
+    forms = [plain]
+    if thought:
+        forms = [plain | {name: thought} for name in ("reasoning_content", "thinking")]
+        forms.append(plain | {"content": f"<think>\n{thought}\n</think>\n{reply['content']}"})
+    for form in forms:
+        if thought in tokenizer.apply_chat_template([*row["prompt"], form], tokenize=False):
+            whole = weights.tokens(tokenizer, [*row["prompt"], form], reply=False)
+            prompt = weights.tokens(tokenizer, row["prompt"])
+            start = next(
+                (at for at, pair in enumerate(zip(prompt, whole, strict=False)) if pair[0] != pair[1]),
+                len(prompt),
+            )
+            return {"input_ids": whole, "completion_mask": [int(at >= start) for at in range(len(whole))]}
+    raise InputError(
+        "This model's chat template strips reasoning, which could not be learnt. Leave out --reasoning."
+    )
+
+
+def _fitting(rows: list[Example], student: TrainingSession, most: int | None) -> list[Example]:
+    """No example is ever cut short."""
+    kept = [row for row in rows if not most or len(row["input_ids"]) <= most]
+    if len(kept) < len(rows):
+        logger.info(
+            f"Left out {len(rows) - len(kept)} of {len(rows)} examples, which have more than {most} tokens."
+        )
+    if over := [len(row["input_ids"]) for row in kept if len(row["input_ids"]) > student.context_size]:
+        raise InputError(
+            f"{len(over)} of {len(kept)} examples exceed the model's context of {student.context_size} "
+            f"tokens (up to {max(over)}). Leave them out with --max-length {student.context_size}, "
+            "use --prompts compact, or train a model with a longer context."
+        )
+    return kept
+
+
+def _dataset(rows: Sequence[Example]) -> Any:
+    return datasets.Dataset.from_dict(
+        {name: [row[name] for row in rows] for name in ("input_ids", "completion_mask")}
+    )

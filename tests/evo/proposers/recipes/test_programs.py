@@ -1,0 +1,142 @@
+import ast
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from openmle_evo.proposers.recipes.families import FAMILIES
+from openmle_evo.proposers.recipes.profile import DataProfile
+from openmle_evo.proposers.recipes.recipe import BLOCKS, complete, options
+from openmle_evo.proposers.recipes.script import size
+from openmle_gym.loading.load import load
+from openmle_gym.metrics.builtin import METRICS
+from openmle_gym.rows import Split
+from openmle_gym.source import Source
+from openmle_gym.task import Column
+from tests.evo.proposers.recipes.bench import AWKWARD, brief, dataset, program, skill, table
+
+TARGETS = {
+    "binary": lambda s: {"y": np.where(s > 0, "None", "007")},
+    "multiclass": lambda s: {"y": np.take(["007", "None", "True"], np.digitize(s, [-0.5, 0.5]))},
+    "multilabel": lambda s: {"y": s > 0, AWKWARD + "z": s < 0.5},
+    "regression": lambda s: {"y": np.exp(s / 2) * 100},
+    "several": lambda s: {"y": s - 10, "z": -3 * s},
+}
+
+
+def made(folder, kind, **settings):
+    frame, signal = table()
+    targets = TARGETS[kind](signal)
+    return dataset(folder, frame.assign(**targets), tuple(targets), **settings)
+
+
+@pytest.mark.parametrize("kind", TARGETS)
+def test_every_family_learns_every_kind_of_task(tmp_path, kind):
+    data = made(tmp_path, kind)
+    assert {column.type for column in data.task.columns} == {"number", "category", "date", "text"}
+    for family in FAMILIES:
+        assert skill(data, {"family": family, "effort": 0.5}) > 0.2, family
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_option_gives_a_working_program(tmp_path, family):
+    for kind in ("multiclass", "regression"):
+        data = made(tmp_path, kind)
+        open_ = options(DataProfile.of(brief(data.task)), family)
+        named = {n: v for n, v in open_.items() if n in BLOCKS or isinstance(v[0], str | bool)}
+        for turn in range(1, max(map(len, named.values()))):
+            wanted = {name: values[turn % len(values)] for name, values in named.items()}
+            assert skill(data, wanted | {"family": family, "effort": 0.25}) > -1, wanted
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_every_metric_gets_the_form_that_it_scores(tmp_path, metric):
+    for kind in set(METRICS[metric].kinds) - {"string"}:
+        assert skill(made(tmp_path, kind, metric=metric), {"effort": 0.25}) > 0.3, kind
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_classes_missing_from_the_training_rows_are_survived(tmp_path, family):
+    data = made(tmp_path, "multiclass")
+    rows = np.arange(data.task.rows)
+    for kept in ([0, 2], [1]):
+        train = rows[np.isin(data.truth, kept) & (rows >= 30)]
+        wanted = {"family": family, "effort": 0.1, "words": "scores and odds"}
+        assert np.isfinite(skill(data, wanted, Split(train, rows[:30])))
+
+
+@pytest.mark.parametrize("column", [AWKWARD, "colour", "opened", "remark", "same"])
+def test_a_tiny_table_of_one_column_is_survived(tmp_path, column):
+    frame, signal = table(rows=12)
+    data = dataset(tmp_path, frame[[column]].assign(y=signal))
+    for family in FAMILIES:
+        assert np.isfinite(skill(data, {"family": family, "effort": 0.1}))
+
+
+@pytest.mark.parametrize("kind", ["multiclass", "several"])
+def test_letting_go_of_a_large_table_changes_no_prediction(tmp_path, monkeypatch, kind):
+    data = made(tmp_path, kind, metric="qwk" if kind == "multiclass" else "rmse")
+    recipes = [{"family": family, "effort": 0.1} for family in FAMILIES]
+    before = program(data.task, {}), [skill(data, recipe) for recipe in recipes]
+    monkeypatch.setattr("openmle_evo.proposers.recipes.script.LARGE", 0)
+    assert program(data.task, {}) != before[0]
+    assert [skill(data, recipe) for recipe in recipes] == before[1]
+
+
+def test_a_wide_table_gets_a_short_program(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 1100))).add_prefix("x")
+    data = dataset(tmp_path, frame.assign(y=frame["x399"] > 0, kind="a"))
+    assert len(program(data.task, {})) < 4000
+    assert skill(data, {"effort": 0.25}) > 0.8
+
+
+def test_the_pieces_of_a_code_are_features(tmp_path):
+    frame, _ = table(rows=600)
+    data = dataset(tmp_path, frame[["code"]].assign(y=frame["code"].str.split("/").str[1].astype(int)))
+    assert skill(data, {"codes": True}) > 0.9
+    assert skill(data, {"codes": False}) < 0.5
+
+
+def test_the_spelling_of_a_name_is_a_feature(tmp_path):
+    trades = np.random.default_rng(0).choice(["bank", "mines", "foods"], 400)
+    data = dataset(tmp_path, pd.DataFrame({"firm": [f"x{i}{t}" for i, t in enumerate(trades)], "y": trades}))
+    assert data.task.columns[0].type == "category"
+    assert skill(data, {"names": "scores", "codes": False}) > 0.9
+    assert skill(data, {"names": False, "codes": False}) < 0.2
+
+
+def test_linear_leaves_survive_numbers_of_very_different_sizes(tmp_path):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(1000, 3)), columns=["a", "b", "c"])
+    frame["y"] = frame["a"] + np.sin(frame["b"]) + random.normal(0, 0.1, 1000)
+    frame = frame.assign(stamp=1.6e9 + 1000 * frame["c"].round(), again=lambda frame: frame["stamp"] * 3)
+    assert skill(dataset(tmp_path, frame), {"linear_tree": True}) > 0.8
+
+
+def test_strings_are_looked_up_or_copied(tmp_path):
+    words = [["1", "NA", "2", f"word{i}", f"a\r{i}"][i % 5] for i in range(200)]
+    after = [{"1": "one", "2": "two"}.get(word, word) for word in words]
+    frame = pd.DataFrame({"noise": np.arange(200) * 7 % 191, "before": words, "y": after})
+    frame.to_parquet(tmp_path / "words.parquet")
+    assert skill(load(Source(task=str(tmp_path / "words.parquet"), target="y", kind="string")), {}) == 1
+
+
+def test_a_program_repeats_exactly_and_uses_all_that_it_imports(tmp_path):
+    data = made(tmp_path, "regression")
+    for family in FAMILIES:
+        wanted = {"family": family, "effort": 0.1}
+        assert skill(data, wanted) == skill(data, wanted)
+        nodes = list(ast.walk(ast.parse(program(data.task, wanted))))
+        imported = {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
+        assert imported <= {node.id for node in nodes if isinstance(node, ast.Name)}
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(3_000_000, 30), (20_000, 5000)])
+def test_a_huge_table_is_sampled_to_fit_the_limits(tmp_path, rows, columns):
+    many = tuple(Column(name=f"x{i}", type="number", distinct=rows, missing=0) for i in range(columns))
+    task = made(tmp_path, "binary").task.model_copy(update={"rows": rows, "columns": many})
+    short, long = (DataProfile.of(brief(task, seconds=seconds)) for seconds in (10, 100))
+    for family in FAMILIES:
+        recipe = complete(short, {"family": family})
+        assert size(short, recipe).rows < size(long, recipe).rows <= rows
+        assert f"min(len(train), {size(short, recipe).rows})" in program(task, recipe)

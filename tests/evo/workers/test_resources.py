@@ -1,0 +1,42 @@
+import pytest
+
+from openmle_evo import sizing
+from openmle_evo.settings.search import Compute
+from openmle_evo.workers.resources import divide
+from openmle_gym.errors import InputError
+from tests.evo.nodes import TASK
+
+GB = 10**9
+
+
+@pytest.mark.parametrize(
+    ("compute", "machines", "workers", "cores"),
+    [
+        ({}, [(2, 0, 16 * GB)], 2, 1),
+        ({}, [(64, 0, 256 * GB)], 8, 8),
+        ({"workers": 1}, [(4, 0, 16 * GB)], 1, 4),
+        ({"workers": 6}, [(2, 0, 16 * GB)], 6, 1),
+        ({"memory": "8GB"}, [(8, 0, 17 * GB)], 2, 4),
+        ({"cpus_per_run": 2}, [(32, 0, 64 * GB)], 16, 2),
+        ({"gpus_per_run": 1}, [(8, 0, 16 * GB), (32, 4, 64 * GB), (32, 4, 64 * GB)], 8, 8),
+    ],
+)
+def test_workers_share_the_machines_without_overbooking_them(compute, machines, workers, cores):
+    shape = divide(Compute(**compute), machines)
+    assert (shape.count(machines), shape.cores) == (workers, cores)
+    assert workers * shape.memory <= sum(memory for *_, memory in machines)
+
+
+@pytest.mark.parametrize("compute", [{"gpus_per_run": 1}, {"cpus_per_run": 4}, {"memory": "1TB"}])
+def test_asking_for_more_than_any_machine_has_is_refused(compute):
+    with pytest.raises(InputError, match="No machine"):
+        divide(Compute(**compute), [(2, 0, 16 * GB)])
+
+
+def test_larger_tasks_get_fewer_folds():
+    tasks = [
+        TASK.model_copy(update={"rows": rows, "columns": TASK.columns * 20})
+        for rows in (5_000, 25_000, 100_000)
+    ]
+    assert [sizing.folds(task, 120) for task in tasks] == [5, 3, 1]
+    assert sizing.folds(tasks[2], 86_400) == 5
