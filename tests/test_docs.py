@@ -33,6 +33,7 @@ def test_commands_parse_and_links_resolve(page):
         assert (page.parent / target).exists(), target
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_run(tmp_path):
     """As they are written, but for a budget of one node."""
     table(tmp_path)

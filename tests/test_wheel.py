@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -40,9 +42,9 @@ def test_it_searches_and_reports(wheel, tmp_path):
             [sys.executable, *arguments], cwd=tmp_path, env=env, check=True, stdout=subprocess.PIPE, text=True
         ).stdout
 
-    assert python("-c", "from openmle_gym.system.paths import bundled; print(bundled('sandboxes'))").startswith(
-        str(place)
-    )
+    assert python(
+        "-c", "from openmle_gym.system.paths import bundled; print(bundled('sandboxes'))"
+    ).startswith(str(place))
     sandbox = "docker" if "DOCKER_HOST" in os.environ else "local"
     python(
         place / "bin/openmle",

@@ -55,6 +55,7 @@ def openmle() -> None:
     Example:
       openmle search train.csv --target price --test test.csv --budget 5m --out run
     """
+    click.get_current_context().with_resource(reporting(say))
 
 
 def main() -> None:
@@ -64,7 +65,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        with reporting(say), library_environment():
+        with library_environment():
             sys.exit(openmle(standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())

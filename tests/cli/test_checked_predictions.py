@@ -15,8 +15,6 @@ from openmle import InputError, Run
 from tests.command import model, openmle, predicting, show
 from tests.scripted import Scripted, program
 
-pytestmark = pytest.mark.slow
-
 EFFECTS = {"A": 0, "B": 10, "C": -10, "D": 20, "E": -20}
 CODES = """\
 import pandas as pd

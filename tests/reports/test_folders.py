@@ -48,6 +48,7 @@ def several(request, tmp_path):
     return request.param, out
 
 
+@pytest.mark.slow
 def test_it_is_shown_and_reported(several):
     _, out = several
     assert "openmle resume" in command("show", out) and repr(Run(out)) in command("show", out)

@@ -38,6 +38,7 @@ def drawn(*news, width=100):
     return capture.get()
 
 
+@pytest.mark.slow
 def test_a_search_in_a_terminal_is_drawn_and_the_cursor_given_back(searched):
     text = re.sub(r"\x1b\[[\d;?]*[A-Za-z]", "", searched.drawn)
     assert f"{searched.name}: " in text and " of 16, " in text and "worker(s) busy" in text
@@ -94,6 +95,7 @@ def test_hostile_names_stay_text_and_inside_the_terminal(width):
 
 
 @pytest.mark.parametrize("spent", [False, True])
+@pytest.mark.slow
 def test_a_long_run_gets_a_report_and_a_last_one_if_time_is_left(searched, tmp_path, spent):
     run = shutil.copytree(searched.run, tmp_path / "run", ignore=shutil.ignore_patterns("*.html"))
     glance = replace(GLANCE, folder=run, budgets={"budget": 600 if spent else 3600})

@@ -15,6 +15,8 @@ from openmle_gym.errors import InputError
 from tests.command import openmle
 from tests.reports.hostile import HOSTILE
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def journal(searched):

@@ -9,7 +9,7 @@ from openmle_gym.errors import InputError
 from tests.evo.llm.examples import Model, context
 from tests.rl.tiny import make_model, needs_extra
 
-pytestmark = needs_extra
+pytestmark = [needs_extra, pytest.mark.slow]
 
 
 def ask(folder, seeds, content="Hi", **settings):

@@ -61,6 +61,7 @@ def test_a_blend_of_timid_numbers_is_stretched_back(tmp_path):
 
 
 @pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.slow
 def test_distorted_chances_are_restored_and_true_ones_seldom_touched(tmp_path, classes):
     def fitted(seed, distort):
         rng = np.random.default_rng(seed)

@@ -154,6 +154,7 @@ def test_the_event_loop_goes_on_while_an_ensemble_is_chosen(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.slow
 def test_the_true_error_is_never_far_beyond_the_estimate_unless_the_run_says_so(tmp_path, seed):
     rng = np.random.default_rng(seed)
     rows, test_rows = rng.integers(300, 600), rng.integers(30, 120)

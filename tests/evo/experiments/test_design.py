@@ -45,9 +45,9 @@ def test_crossover_is_tested_bare_interleaved_and_one_move_at_a_time():
     ]
 
 
-def test_refinement_loops_are_compared_only_where_there_is_a_model(capsys):
+def test_refinement_loops_are_compared_only_where_there_is_a_model(caplog):
     assert list(designed("strategies").arms) == ["sample", "greedy", "evo"]
-    assert "need a language model" in capsys.readouterr().err
+    assert "need a language model" in caplog.text
     assert len(designed("strategies", model=("m",)).arms) == 7
 
 

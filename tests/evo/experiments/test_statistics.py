@@ -10,6 +10,7 @@ def over_tasks(*gaps):
 
 
 @pytest.mark.parametrize(("tasks", "experiments"), [(4, 800), (8, 800), (50, 400)])
+@pytest.mark.slow
 def test_equal_arms_are_called_different_one_time_in_twenty(tasks, experiments):
     assert 0.025 < called_different(tasks, experiments) < 0.085
 

@@ -115,6 +115,7 @@ PIECES = ["```", "```python", "<think>", "</think>", "<<<<<<< SEARCH", "======="
 
 @settings(derandomize=True, deadline=None, max_examples=200)
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=5)))
+@pytest.mark.slow
 def test_any_reply_gives_code_or_a_reason(lines):
     result = parse("\n".join(lines), context("improve"))
     assert result.code.strip() or result.plan

@@ -14,6 +14,8 @@ from tests.command import openmle
 from tests.evo.nodes import node
 from tests.rl.tiny import Record, make_task
 
+pytestmark = pytest.mark.slow
+
 
 def frame(seed, names=("size", "weight", "colour", "y")):
     random = np.random.default_rng(seed)

@@ -99,6 +99,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.slow
 def test_any_mix_of_failing_replies_stays_under_the_cap_and_ends_as_it_should(tmp_path, monkeypatch, seed):
     """The server is real. After its first good replies, a share of the rest fail: all, for an even seed."""
     FastClock(monkeypatch)

@@ -11,6 +11,7 @@ from tests.evo.landscapes import BASE, PUBLISHED, Slots, Valleys, mean_best, sea
 
 
 @pytest.mark.parametrize(("landscape", "crossover"), PUBLISHED)
+@pytest.mark.slow
 def test_the_published_figures_are_reproduced(landscape, crossover):
     found = mean_best(partial(Slots, crossover=crossover), landscape, seeds=120)
     assert found == pytest.approx(PUBLISHED[landscape, crossover], abs=0.025)

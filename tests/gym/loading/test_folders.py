@@ -168,7 +168,7 @@ def test_a_folder_with_no_task_says_what_it_lacks(tmp_path):
 @pytest.mark.parametrize(
     ("toml", "cause"),
     [
-        ('traget = "y"', "unknown setting 'traget'; did you mean 'target'"),
+        ('traget = "y"', "no setting traget. Did you mean target"),
         ("target = ", r"task\.toml: Invalid value"),
         ('target = "y"\nkind = "other"', "kind: Input should be"),
         ('target = "y"\nextras = "../secret"', "outside the task's folder"),
@@ -222,6 +222,7 @@ def package(folder, y, score, higher=True):
         (ROWS % 12, "accuracy_score", True, "label", 0),
     ],
 )
+@pytest.mark.slow
 def test_a_packages_grader_runs_confined_and_decides_what_is_predicted(
     y, score, higher, form, constant, tmp_path
 ):

@@ -54,6 +54,7 @@ def test_every_competition_has_a_miniature():
 
 
 @pytest.mark.parametrize("id", BUILDERS)
+@pytest.mark.slow
 def test_a_competition_is_sound_and_submits_in_its_own_form(id, tmp_path, confined):
     root = build(id, tmp_path)
     dataset = load(Source(task=str(root)))
@@ -86,6 +87,7 @@ def test_a_competition_is_sound_and_submits_in_its_own_form(id, tmp_path, confin
 
 
 @pytest.mark.parametrize("id", BUILDERS)
+@pytest.mark.slow
 def test_all_that_a_program_can_read_is_the_same_whatever_the_held_out_labels(id, tmp_path, cache, confined):
     first, second = (load(Source(task=str(build(id, tmp_path / str(each), each)))) for each in (False, True))
     orders = rows_by_features(first), rows_by_features(second)

@@ -27,6 +27,7 @@ def reference(metric, truth, predictions):
     ("metric", "kind"),
     [(name, kind) for name, each in METRICS.items() for kind in each.kinds if kind in TARGETS],
 )
+@pytest.mark.slow
 def test_every_metric_and_its_constant_guess_are_weighted(metric, kind, tmp_path):
     table, options = frame(**TARGETS[kind], w=WEIGHTS), {"target": tuple(TARGETS[kind]), "metric": metric}
     dataset = load_table(tmp_path, table, weight="w", **options)

@@ -68,6 +68,7 @@ def guesses(dataset):
     ("metric", "kind"),
     [(name, kind) for name, each in METRICS.items() for kind in each.kinds if kind in TARGETS],
 )
+@pytest.mark.slow
 def test_scores_are_scikit_learns_and_skill_runs_from_constant_to_perfect(metric, kind, tmp_path):
     dataset = load_kind(tmp_path, kind, metric=metric)
     predictions = guesses(dataset)

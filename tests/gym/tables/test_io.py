@@ -76,6 +76,7 @@ SAVED = {
 
 
 @pytest.mark.parametrize("name", SAVED)
+@pytest.mark.slow
 def test_programs_get_the_same_files_however_the_table_was_saved(name, tmp_path):
     SAVED[name](tmp_path / name) if callable(SAVED[name]) else save(tmp_path / name, SAVED[name])
     dataset, clean = load(Source(task=str(tmp_path / name), target="y")), load_table(tmp_path, TEXT)

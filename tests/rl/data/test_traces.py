@@ -16,6 +16,8 @@ from tests.evo.llm.examples import context
 from tests.rl.tiny import GOOD, QUICK, Record, make_task, needs_extra, reply
 from tests.scripted import Reply, Scripted
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def task(tmp_path):
@@ -140,7 +142,6 @@ def test_any_change_becomes_a_reply_that_parses_back(before, after):
     assert parse(compose(Program(code=code, plan="A plan."), move), move).code == code
 
 
-@pytest.mark.slow
 def test_a_private_runs_injected_faults_show_the_program_that_is_repaired(tmp_path, task):
     with Record(tmp_path / "run", task, private=True) as run:
         for n in range(4):

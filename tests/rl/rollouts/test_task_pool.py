@@ -17,6 +17,8 @@ from openmle_rl.tasks import subjects
 from tests.command import predicting
 from tests.rl.tiny import GOOD, POOR, Record, make_task, reply
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = GrpoSettings(model="any", sandbox="local", workers=1, folds=2, rows=30, timeout=300)
 
 
@@ -119,7 +121,6 @@ def test_a_prompt_that_cannot_fit_is_refused_rather_than_cut(grounds):
     coach.close()
 
 
-@pytest.mark.slow
 def test_a_sample_of_rows_keeps_every_class_and_the_order_of_time(grounds, tmp_path):
     days = pd.date_range("2020-01-01", periods=600)
     labels = ["rare", *["up", "down"] * 299, "up"]
@@ -135,7 +136,6 @@ def test_a_sample_of_rows_keeps_every_class_and_the_order_of_time(grounds, tmp_p
         assert node.status == "ok", arena.journal.log(node.id)
 
 
-@pytest.mark.slow
 def test_the_pool_of_a_private_run_is_private(grounds, tmp_path):
     with Record(tmp_path / "run", make_task(tmp_path / "task", 130), private=True) as run:
         (subject,) = subjects([Source(task=str(run.folder))])

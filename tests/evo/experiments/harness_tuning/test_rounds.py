@@ -4,6 +4,8 @@ import json
 from itertools import count
 from random import Random
 
+import pytest
+
 from openmle_evo.experiments.harness_tuning.editors import ByModel, Proposal, at_random
 from openmle_evo.experiments.harness_tuning.harness import SettingEdit, TemplateEdit
 from openmle_evo.experiments.harness_tuning.ledger import HarnessScore, TuningRecord
@@ -87,6 +89,7 @@ def test_a_stall_explores_and_a_barren_component_is_pruned():
     assert pruned.round > 4 and not end.harness.tuning
 
 
+@pytest.mark.slow
 def test_with_only_noise_the_gates_accept_fewer_edits():
     def accepted(gates, seed):
         random, hints = Random(seed), count()

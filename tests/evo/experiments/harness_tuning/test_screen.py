@@ -47,6 +47,7 @@ def replaced(search, text, name="improve"):
         (Deletion(component="improve prompt"), "changes nothing"),
     ],
 )
+@pytest.mark.slow
 def test_the_screen_refuses(edit, reason):
     with pytest.raises(InputError, match=reason):
         opening().screen([edit])

@@ -33,6 +33,7 @@ def test_it_learns_which_columns_to_ignore(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["regression", "multiclass"])
+@pytest.mark.slow
 def test_regions_do_nearly_as_well_as_the_whole(tmp_path, monkeypatch, kind):
     frame, y = waves(1200, noise_columns=1)
     data = dataset(

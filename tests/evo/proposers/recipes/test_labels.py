@@ -48,6 +48,7 @@ def test_the_positive_class_need_not_sort_last(tmp_path, metric):
 
 @pytest.mark.parametrize("metric", ["f1_macro", "qwk"])
 @pytest.mark.parametrize("counts", [(20, 0, 0), (20, 1, 0), (20, 0, 1), (2, 1, 1)])
+@pytest.mark.slow
 def test_tuning_survives_classes_with_hardly_any_rows(tmp_path, metric, counts):
     frame, y = noisy((0.4, 0.3, 0.3), gap=2, rows=100)
     data = dataset(tmp_path, frame.assign(y=y), metric=metric)

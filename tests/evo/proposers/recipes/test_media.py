@@ -18,6 +18,8 @@ from openmle_gym.task import Column, Task
 from tests.evo.proposers.recipes.bench import LIBRARIES, brief, dataset, execute, program, skill
 from tests.gym.recordings import CODECS, record
 
+pytestmark = pytest.mark.slow
+
 ROWS = 60
 TORCH = (*LIBRARIES, "torch", "timm", "transformers")
 WEIGHTS = ("timm/resnet18.a1_in1k", "sentence-transformers/all-MiniLM-L6-v2")
@@ -175,7 +177,6 @@ def test_every_sandbox_has_the_decoders_and_names_them():
     assert {"av", "pillow"} <= image & json.loads(survey)["libraries"].keys()
 
 
-@pytest.mark.slow
 def test_the_first_draft_reads_text_that_has_no_spaces(tmp_path):
     random = np.random.default_rng(0)
     letters = random.choice([chr(0x4E00 + i) for i in range(30)], (2000, 160))

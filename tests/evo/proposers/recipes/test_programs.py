@@ -15,6 +15,8 @@ from openmle_gym.source import Source
 from openmle_gym.task import Column
 from tests.evo.proposers.recipes.bench import AWKWARD, brief, dataset, program, skill, table
 
+pytestmark = pytest.mark.slow
+
 TARGETS = {
     "binary": lambda s: {"y": np.where(s > 0, "None", "007")},
     "multiclass": lambda s: {"y": np.take(["007", "None", "True"], np.digitize(s, [-0.5, 0.5]))},

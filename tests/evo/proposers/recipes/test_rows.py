@@ -85,6 +85,7 @@ def opposed(rows=1200):
 
 @pytest.mark.parametrize("kind", ["regression", "binary"])
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_every_family_honours_sample_weights(tmp_path, family, kind):
     frame = opposed()
     data = dataset(tmp_path, frame if kind == "regression" else frame.assign(y=frame["y"] > 0), weight="w")
