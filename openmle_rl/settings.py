@@ -7,9 +7,10 @@ from pydantic import AfterValidator, Field, JsonValue, NonNegativeInt, PositiveI
 
 from openmle_evo.proposers.primer import Primer
 from openmle_evo.settings.model import LOCAL, ModelSettings
-from openmle_evo.settings.search import BUILT_IN, Compute, Duration
+from openmle_evo.settings.search import BUILT_IN, Compute
 from openmle_gym.errors import InputError
 from openmle_gym.record import Record
+from openmle_gym.system.durations import Duration
 
 
 def _weights(name: str) -> str:

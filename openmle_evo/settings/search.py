@@ -1,6 +1,5 @@
 """What a search is told. The names are the command's flags and the keys of a config file."""
 
-import re
 import tokenize
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
@@ -13,9 +12,8 @@ from openmle_evo.settings.policy import Policy
 from openmle_gym.errors import InputError
 from openmle_gym.record import Record
 from openmle_gym.sandbox.base import SandboxSettings
+from openmle_gym.system.durations import Duration
 
-UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-PART = r"(\d+(?:\.\d+)?) ?([smhd])"
 DEFAULT_BUDGET = 600.0
 BUILT_IN = ("recipes", "tuner", "user")
 """The names of the proposers that are always ours."""
@@ -25,17 +23,6 @@ LONGEST_GOAL = 10_000
 
 Refinement = Literal["self-refine", "critic", "reflexion", "autoreason"]
 STRATEGIES = ("evo", "sample", "greedy", *get_args(Refinement))
-
-
-def _seconds(value: object) -> object:
-    if not isinstance(value, str) or re.fullmatch(r"[\d.]+", value):
-        return value
-    if not re.fullmatch(f"({PART} ?)+", value):
-        raise ValueError("expected a duration such as 90s, 30m, 12h or 1h30m")
-    return sum(float(number) * UNITS[unit] for number, unit in re.findall(PART, value))
-
-
-Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0, allow_inf_nan=False)]
 
 
 class Script(Record):
