@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
-from statsmodels.stats.multitest import multipletests
 
 from openmle_gym.record import Record
 
@@ -73,10 +72,10 @@ def holm(family: Sequence[Effect]) -> list[Effect]:
     """The same effects, with verdicts that allow for having asked several questions at once."""
     tested = {place: effect.p for place, effect in enumerate(family) if effect.p is not None}
     effects = list(family)
-    if tested:
-        adjusted = multipletests(list(tested.values()), method="holm")[1]
-        for place, p in zip(tested, adjusted, strict=True):
-            effects[place] = _concluded(effects[place].model_copy(update={"adjusted": float(p)}), len(tested))
+    adjusted = 0.0
+    for rank, place in enumerate(sorted(tested, key=tested.__getitem__)):
+        adjusted = min(1.0, max(adjusted, (len(tested) - rank) * tested[place]))
+        effects[place] = _concluded(effects[place].model_copy(update={"adjusted": adjusted}), len(tested))
     return effects
 
 
