@@ -75,7 +75,8 @@ def attach(material: RawTask, source: Source) -> RawTask:
                     match(d, [name]) for d in definition.drop
                 ):
                     copies = dict(zip(originals, map(files.__getitem__, cells), strict=True))
-                    notes += unreadable_files.notes(material, name, kind, copies)
+                    test_paths = paths["test"].to_pylist() if "test" in paths else []
+                    notes += unreadable_files.notes(material, name, kind, copies, test_paths)
                 stored[name] = column
         except OSError as error:
             raise InputError(f"column {name!r}: {error.filename}: {error.strerror}") from error

@@ -20,9 +20,17 @@ FRAMES = {b"\xff\xd8\xff": b"\xff\xd9", b"\x89PNG": b"IEND\xaeB`\x82"}
 
 
 def notes(
-    material: RawTask, column: str, kind: Literal["image", "audio"], copies: Mapping[str, Path]
+    material: RawTask,
+    column: str,
+    kind: Literal["image", "audio"],
+    copies: Mapping[str, Path],
+    test_paths: Sequence[str | None],
 ) -> list[str]:
-    """`copies` has the copy of each original. Raises `InputError` if none can be read."""
+    """Return a warning that names the column's unreadable files, if there are any.
+
+    `copies` has the copy of each original, and `test_paths` the original of each test row.
+    Raises `InputError` if no file can be read.
+    """
     bad = _unreadable(sorted(set(copies.values()), key=lambda path: path.name), kind)
     if not (paths := [path for path, copy in copies.items() if copy.name in bad]):
         return []
@@ -32,10 +40,16 @@ def notes(
         raise InputError(
             f"none of the files in {column!r} can be read as {kind}: {shown}; mend or convert them"
         )
-    return [
+    note = (
         f"Warning: {len(paths):,} of the {len(copies):,} files in {column!r} cannot be read as {kind}, "
         f"or are cut off: {shown}."
-    ]
+    )
+    if affected := sum(copies[path].name in bad for path in test_paths if path):
+        note += (
+            f" This affects {affected:,} of the {len(test_paths):,} test rows. A submission needs every row, "
+            "so each still gets a prediction in submission.csv, but that prediction means nothing."
+        )
+    return [note]
 
 
 def _unreadable(copies: Sequence[Path], kind: Literal["image", "audio"]) -> set[str]:

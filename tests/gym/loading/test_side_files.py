@@ -122,6 +122,14 @@ def test_unreadable_files_are_counted_and_named_once(tmp_path, monkeypatch, deco
     assert load(source).notes == notes
 
 
+@pytest.mark.parametrize(("damaged", "in_test"), [((7,), False), ((7, 102), True)])
+def test_an_unreadable_test_file_is_said_to_get_a_meaningless_prediction(tmp_path, damaged, in_test):
+    task(tmp_path, "train/{id}.png", "test/{id}.png", content=cut_off(*damaged))
+    (note,) = (note for note in load(Source(task=str(tmp_path))).notes if "cannot be read" in note)
+    claims = "1 of the 5 test rows", "still gets a prediction in submission.csv", "means nothing"
+    assert [claim in note for claim in claims] == [in_test] * 3
+
+
 def test_a_task_with_no_readable_file_is_refused(tmp_path):
     task(tmp_path, "train/{id}.png", "test/{id}.png", content=lambda n: f"not an image {n}")
     with pytest.raises(InputError, match="none of the files in 'image' can be read"):
