@@ -82,15 +82,15 @@ class Dataset:
 
     def constant(self, split: Split) -> Predictions:
         """The best constant guess on `split.train`, for each row of `split.query`."""
-        truth, weights = self.truth[split.train], self.weights(split.train)
+        y_true, weights = self.truth[split.train], self.weights(split.train)
 
         def fitness(guess: Predictions) -> float:
             try:
-                return self.task.fitness(self._score(truth, guess.repeat(len(truth), axis=0), weights))
+                return self.task.fitness(self._score(y_true, guess.repeat(len(y_true), axis=0), weights))
             except Unscorable:
                 return -math.inf
 
-        guesses = list(constants(self.task, truth, weights))
+        guesses = list(constants(self.task, y_true, weights))
         return (max(guesses, key=fitness) if len(guesses) > 1 else guesses[0]).repeat(
             len(split.query), axis=0
         )
@@ -108,14 +108,14 @@ class Dataset:
         score = self._score(self.answers.truth, predictions[self.answers.places], self.answers.sample_weight)
         return place(self.task, score, self.answers.leaderboard)
 
-    def _score(self, truth: NDArray[Any], predictions: Predictions, weights: Weights) -> float:
-        if len(truth) != len(predictions):
-            raise ValueError(f"{len(predictions)} predictions for {len(truth)} rows")
-        if not len(truth):
+    def _score(self, y_true: NDArray[Any], predictions: Predictions, weights: Weights) -> float:
+        if len(y_true) != len(predictions):
+            raise ValueError(f"{len(predictions)} predictions for {len(y_true)} rows")
+        if not len(y_true):
             raise Unscorable("there are no rows to score")
         if weights is not None and not weights.any():
             raise Unscorable("all of these rows have a weight of 0")
-        score = self.metric.function(self.task, truth, predictions, weights)
+        score = self.metric.function(self.task, y_true, predictions, weights)
         if not math.isfinite(score):
             raise Unscorable(f"{self.task.metric} is {score} on these rows")
         return score

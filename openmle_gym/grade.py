@@ -72,7 +72,7 @@ def read_leaderboard(path: Path) -> tuple[float, ...]:
 
 def mlebench_lines(submissions: Mapping[str, Path]) -> str:
     """The file that `mlebench grade` reads, from each competition's id and its submission.csv."""
-    entries = (
+    lines = (
         {"competition_id": id, "submission_path": str(path.absolute())} for id, path in submissions.items()
     )
-    return "".join(json.dumps(entry) + "\n" for entry in entries)
+    return "".join(json.dumps(line) + "\n" for line in lines)

@@ -131,12 +131,12 @@ def _classes(dataset: Dataset) -> list[Rows]:
 
 def _strata(dataset: Dataset) -> Rows:
     """Each row's stratum: its rarest class, numbered from the rarest, or its target's decile."""
-    truth = dataset.truth.reshape(dataset.task.rows, -1)
+    y_true = dataset.truth.reshape(dataset.task.rows, -1)
     if dataset.task.kind == "string":
-        return np.zeros(len(truth), np.int64)
+        return np.zeros(len(y_true), np.int64)
     if dataset.task.kind == "regression":
-        return np.digitize(truth[:, 0], np.quantile(truth[:, 0], np.linspace(0.1, 0.9, 9)))
+        return np.digitize(y_true[:, 0], np.quantile(y_true[:, 0], np.linspace(0.1, 0.9, 9)))
     if dataset.task.kind == "multilabel":
-        by_rarity = truth[:, truth.sum(axis=0).argsort()]
-        return np.where(by_rarity.any(axis=1), by_rarity.argmax(axis=1), truth.shape[1])
-    return np.asarray(np.bincount(truth[:, 0]).argsort(kind="stable").argsort()[truth[:, 0]])
+        by_rarity = y_true[:, y_true.sum(axis=0).argsort()]
+        return np.where(by_rarity.any(axis=1), by_rarity.argmax(axis=1), y_true.shape[1])
+    return np.asarray(np.bincount(y_true[:, 0]).argsort(kind="stable").argsort()[y_true[:, 0]])

@@ -33,10 +33,10 @@ class SubmissionTemplate:
 
 
 def make_template(
-    material: RawTask, id: str | None, outputs: tuple[str, ...], by_class: bool
+    raw: RawTask, id: str | None, outputs: tuple[str, ...], by_class: bool
 ) -> SubmissionTemplate | None:
     """Follows the sample if there is one; otherwise the id column, if any, comes before the outputs."""
-    test, sample = material.test, material.sample
+    test, sample = raw.test, raw.sample
     if test is None:
         return None
     if sample is None:
@@ -49,7 +49,7 @@ def make_template(
         others = set(sample.column_names[1:]) - set(test.column_names)
         columns |= dict.fromkeys(others, pa.repeat(0, len(sample)))
     rows = align(sample.drop_columns(list(outputs)), test, id, "the sample submission")
-    return SubmissionTemplate(columns | dict.fromkeys(outputs), outputs, rows, material.header)
+    return SubmissionTemplate(columns | dict.fromkeys(outputs), outputs, rows, raw.header)
 
 
 def align(table: pa.Table, test: pa.Table, id: str | None, what: str) -> NDArray[np.int64]:
@@ -68,10 +68,8 @@ def align(table: pa.Table, test: pa.Table, id: str | None, what: str) -> NDArray
         return orders[1][orders[0].argsort()]
     if id not in shared:
         return np.arange(count)
-    strangers = theirs.filter(pc.invert(pc.is_in(theirs, ours)))[:3].to_pylist()
-    fault = (
-        f"has ids that the test rows lack, such as {listing(strangers)}" if strangers else "repeats some ids"
-    )
+    unknown = theirs.filter(pc.invert(pc.is_in(theirs, ours)))[:3].to_pylist()
+    fault = f"has ids that the test rows lack, such as {listing(unknown)}" if unknown else "repeats some ids"
     raise InputError(f"{what} {fault}")
 
 

@@ -80,8 +80,12 @@ class Task(Record):
     @property
     def positive(self) -> str | None:
         """The class that the metric is about or whose probability is asked for, if there is one such."""
-        chance = self.form == "probability" and self.kind != "multiclass"
-        return self.classes[-1] if self.classes and (chance or is_one_sided(self.metric, self.kind)) else None
+        one_probability = self.form == "probability" and self.kind != "multiclass"
+        return (
+            self.classes[-1]
+            if self.classes and (one_probability or is_one_sided(self.metric, self.kind))
+            else None
+        )
 
     def fitness(self, score: float) -> float:
         """The score, signed so that more is better."""

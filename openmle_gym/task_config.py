@@ -66,5 +66,5 @@ class RawTask:
     notes: tuple[str, ...] = ()
 
 
-def read_definition(path: Path) -> TaskConfig:
+def read_config(path: Path) -> TaskConfig:
     return validated(TaskConfig, read_toml(path), path)

@@ -44,42 +44,42 @@ class CrossValidation:
         self.sealed = slice(self.oof.stop, self.oof.stop + len(plan.sealed))
         self.test = slice(self.sealed.stop, None)
 
-    def out_of_fold(self, outcomes: Sequence[FoldResult]) -> Predictions:
+    def out_of_fold(self, results: Sequence[FoldResult]) -> Predictions:
         """From the first folds' outcomes, the predictions for the start of `held_out`."""
-        return np.concatenate([own for own, _ in self._parts(outcomes)])
+        return np.concatenate([own for own, _ in self._parts(results)])
 
-    def verdict(self, outcomes: Sequence[FoldResult]) -> CVResult:
-        """`outcomes` hold a failure, or else cover every fold in order."""
-        seconds = sum(outcome.seconds for outcome in outcomes)
-        for outcome in outcomes:
-            if outcome.status != "ok":
-                return CVResult(outcome.status, None, outcome.log, seconds)
-        log, own = outcomes[0].log, self.out_of_fold(outcomes)
+    def verdict(self, results: Sequence[FoldResult]) -> CVResult:
+        """`results` hold a failure, or else cover every fold in order."""
+        seconds = sum(result.seconds for result in results)
+        for result in results:
+            if result.status != "ok":
+                return CVResult(result.status, None, result.log, seconds)
+        log, own = results[0].log, self.out_of_fold(results)
         try:
             score = self.dataset.score(self.held_out, own)
-        except Unscorable as fault:
+        except Unscorable as error:
             return CVResult(
-                "invalid_submission", None, f"{log}\nInvalid submission: {fault}".lstrip(), seconds
+                "invalid_submission", None, f"{log}\nInvalid submission: {error}".lstrip(), seconds
             )
-        shared = [rest for _, rest in self._parts(outcomes)]
+        shared = [rest for _, rest in self._parts(results)]
         shared = shared if self.dataset.times is None else shared[-1:]
         bagged = blend(self.dataset.task, shared, [1.0] * len(shared))
         return CVResult("ok", score, log, seconds, np.concatenate([own, bagged]))
 
-    def _parts(self, outcomes: Sequence[FoldResult]) -> list[list[Predictions]]:
+    def _parts(self, results: Sequence[FoldResult]) -> list[list[Predictions]]:
         return [
-            np.split(outcome.predictions, [len(fold.query)])
-            for fold, outcome in zip(self.plan.folds, outcomes, strict=False)
-            if outcome.predictions is not None
+            np.split(result.predictions, [len(fold.query)])
+            for fold, result in zip(self.plan.folds, results, strict=False)
+            if result.predictions is not None
         ]
 
 
 def judge(evaluator: Evaluator, dataset: Dataset, plan: SplitPlan, program: str, limits: Limits) -> CVResult:
     """Run the folds one after another, up to the first failure."""
-    trial = CrossValidation(dataset, plan)
-    outcomes = []
-    for split in trial.splits:
-        outcomes.append(evaluator.run(program, dataset, split, limits))
-        if outcomes[-1].status != "ok":
+    cv = CrossValidation(dataset, plan)
+    results = []
+    for split in cv.splits:
+        results.append(evaluator.run(program, dataset, split, limits))
+        if results[-1].status != "ok":
             break
-    return trial.verdict(outcomes)
+    return cv.verdict(results)

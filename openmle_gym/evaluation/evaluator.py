@@ -15,13 +15,13 @@ from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Execution, Limits, Sandbox, Status
 from openmle_gym.task import Task
 
-STAGED = 24
-BYTES_A_CELL = 40
+MAX_STAGED_SPLITS = 24
+BYTES_PER_CELL = 40
 
 
 def with_room(limits: Limits, task: Task, rows: int) -> Limits:
     """With the limit on a submission's size raised, where there are very many rows to predict."""
-    ample = BYTES_A_CELL * rows * (len(task.outputs) + 1)
+    ample = BYTES_PER_CELL * rows * (len(task.outputs) + 1)
     return limits.model_copy(update={"submission": max(limits.submission, ample)})
 
 
@@ -50,8 +50,8 @@ class Evaluator:
             return FoldResult(execution.status, execution.log, execution.seconds)
         try:
             predictions = dataset.read(split, execution.submission)
-        except InvalidSubmission as fault:
-            log = f"{execution.log}\nInvalid submission: {fault}".lstrip()
+        except InvalidSubmission as error:
+            log = f"{execution.log}\nInvalid submission: {error}".lstrip()
             return FoldResult("invalid_submission", log, execution.seconds)
         return FoldResult("ok", execution.log, execution.seconds, predictions)
 
@@ -71,7 +71,7 @@ class Evaluator:
             shutil.rmtree(staged[0], ignore_errors=True)
             staged = None
         if staged is None:
-            if len(self._staged) == STAGED:
+            if len(self._staged) == MAX_STAGED_SPLITS:
                 shutil.rmtree(self._staged.pop(next(iter(self._staged)))[0], ignore_errors=True)
             try:
                 folder = self._stage(dataset, split)

@@ -92,10 +92,10 @@ def _table(dataset: Dataset, rows: Rows, part: str) -> pa.Table:
     if part == "train":
         if task.sample_weight:
             columns[task.sample_weight] = pa.array(dataset.weights(rows))
-        for name, truth in zip(task.targets, dataset.truth[rows].reshape(len(rows), -1).T, strict=True):
+        for name, y_true in zip(task.targets, dataset.truth[rows].reshape(len(rows), -1).T, strict=True):
             strings = TEXT if task.kind == "string" else None
             columns[name] = (
-                pa.array(task.classes, TEXT).take(truth) if task.classes else pa.array(truth, strings)
+                pa.array(task.classes, TEXT).take(y_true) if task.classes else pa.array(y_true, strings)
             )
     return pa.table(columns)
 
@@ -160,8 +160,8 @@ def _meaning(task: Task) -> str:
 
 
 def _traits(column: Column) -> str:
-    gaps = f", {max(column.missing, 0.01):.0%} empty" if column.missing else ""
-    return f"{column.type}, {column.distinct:,} distinct{gaps}"
+    missing = f", {max(column.missing, 0.01):.0%} empty" if column.missing else ""
+    return f"{column.type}, {column.distinct:,} distinct{missing}"
 
 
 def _short(value: object) -> str:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError, InvalidSubmission, Unscorable
 from openmle_gym.evaluation import staging
-from openmle_gym.loading.leaks import giveaways
+from openmle_gym.loading.leaks import leaking_columns
 from openmle_gym.predictions.arrays import as_columns, perfect
 from openmle_gym.predictions.submission import class_indices
 from openmle_gym.rows import Split
@@ -36,7 +36,7 @@ def check(dataset: Dataset) -> list[CheckResult]:
         staging.stage(dataset, split, Path(name))
         aligned = _ids_align(dataset, split, Path(name))
         visible = list(_visible_labels(dataset, Path(name)))
-    leaks = giveaways(dataset)
+    leaks = leaking_columns(dataset)
     columns = f"{len(dataset.task.columns):,} tried"
     return [
         aligned,

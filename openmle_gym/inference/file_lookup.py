@@ -37,7 +37,7 @@ class NoFiles(InputError):
     """Not one of the rows' files is there."""
 
 
-class Lookup:
+class FileLookup:
     """What it takes out of archives lasts as long as it does."""
 
     def __init__(self) -> None:

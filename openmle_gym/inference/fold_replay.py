@@ -46,13 +46,13 @@ class FoldReplay:
 
         Returns the ids of its test.csv, which begins with the new rows, and the place of each held-out row.
         """
-        id = rows.intake.task.id
+        id = rows.schema.task.id
         train, test, sample = (
             _read(inputs / f"{name}.csv") for name in ("train", "test", "sample_submission")
         )
         held = train.take(self.held_out).select(test.column_names)
         added = held.filter(pc.invert(pc.is_in(held[id], test[id])))  # New rows may be labelled ones.
-        for name in rows.intake.files:
+        for name in rows.schema.files:
             added = added.set_column(
                 added.column_names.index(name), name, _as_test_files(added[name], inputs)
             )

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from openmle_gym.errors import InputError
-from openmle_gym.inference.file_lookup import FilePattern, Lookup, NoFiles, Paths, role
+from openmle_gym.inference.file_lookup import FileLookup, FilePattern, NoFiles, Paths, role
 from openmle_gym.inference.side_rows import SideRows, side_rows
 from openmle_gym.predictions.arrays import Predictions, as_columns
 from openmle_gym.predictions.submission import read_submission
@@ -65,7 +65,7 @@ class InputSchema(Record):
 
 @dataclass(frozen=True)
 class NewRows:
-    intake: InputSchema
+    schema: InputSchema
     table: pa.Table
     """Those that get a prediction, as test.csv holds them."""
     own_ids: pa.Array | None
@@ -74,15 +74,15 @@ class NewRows:
     """For each of the user's rows, its row in `table`, or a gap."""
     notes: tuple[str, ...]
     """For the user, a line each: which rows get no prediction and why, and what looks amiss."""
-    lookup: Lookup = field(repr=False)
+    lookup: FileLookup = field(repr=False)
     """Owns those of `files` that came out of archives."""
     sides: tuple[SideRows, ...] = ()
 
     def stage(self, folder: Path) -> None:
         """Add to a folder that has the training rows."""
-        task, count = self.intake.task, len(self.table)
+        task, count = self.schema.task, len(self.table)
         guesses = [
-            pa.repeat(pa.scalar(g, TEXT if isinstance(g, str) else None), count) for g in self.intake.guess
+            pa.repeat(pa.scalar(g, TEXT if isinstance(g, str) else None), count) for g in self.schema.guess
         ]
         sample = pa.table([self.table[task.id], *guesses], [task.id, *task.outputs])
         for name, table in {"test.csv": self.table, "sample_submission.csv": sample}.items():
@@ -101,42 +101,42 @@ class NewRows:
 
     def read(self, submission: bytes) -> Predictions:
         """Raises `InvalidSubmission`."""
-        task = self.intake.task
+        task = self.schema.task
         return read_submission(task, self.table[task.id].combine_chunks(), submission)
 
     def answer(self, predictions: Predictions) -> pa.Table:
         """In the rows' own order, after their ids if they came with any. Rows set aside are empty."""
-        table = pa.table(as_columns(self.intake.task, predictions), self.intake.header).take(self.places)
-        return table if self.own_ids is None else table.add_column(0, self.intake.id, self.own_ids)
+        table = pa.table(as_columns(self.schema.task, predictions), self.schema.header).take(self.places)
+        return table if self.own_ids is None else table.add_column(0, self.schema.id, self.own_ids)
 
 
-def read_rows(intake: InputSchema, path: Path) -> NewRows:
-    task, lookup = intake.task, Lookup()
-    table = _table(intake, path, lookup)
-    own_ids = parsing.trimmed(table[intake.id]) if intake.id in table.column_names else None
+def read_rows(schema: InputSchema, path: Path) -> NewRows:
+    task, lookup = schema.task, FileLookup()
+    table = _table(schema, path, lookup)
+    own_ids = parsing.trimmed(table[schema.id]) if schema.id in table.column_names else None
     numbers = [c.name for c in task.columns if c.type == "number" and c.name in table.schema.names]
-    decimal = _decimal(table.select(numbers).columns) or intake.decimal
+    decimal = _decimal(table.select(numbers).columns) or schema.decimal
     kept, notes = np.ones(len(table), bool), []
     if rows := totals.total_rows(table, decimal):
         notes.append(f"No prediction for {totals.describe(table, rows, 'row')}.")
         kept[rows] = False
-    table, key = totals.without(table, rows), intake.aliases.key
-    aliased = intake.aliases.of_rows(table, intake.id)
+    table, key = totals.without(table, rows), schema.aliases.key
+    aliased = schema.aliases.of_rows(table, schema.id)
     made = {c.name: pa.chunked_array([aliased[c.name]]) for c in task.columns if c.name in aliased}
-    given = _expanded(intake, table, decimal, path) | made
-    features, files, usable = _features(intake, given, decimal, path, lookup, notes)
+    given = _expanded(schema, table, decimal, path) | made
+    features, files, usable = _features(schema, given, decimal, path, lookup, notes)
     if not usable.any():
         raise InputError(f"{path}: no row can be predicted. {' '.join(notes)}")
-    notes += _warnings(intake, features)
+    notes += _warnings(schema, features)
     kept[np.flatnonzero(kept)] = usable
     features = {name: values.filter(usable) for name, values in features.items()}
     known = {key: aliased[key].filter(usable)} if key else {}
-    ids = _ids(intake, features if intake.aliases.key_aliased else features | known, int(kept.sum()))
+    ids = _ids(schema, features if schema.aliases.key_aliased else features | known, int(kept.sum()))
     staged = pa.table({task.id: ids} | features)
-    sides = side_rows(task, intake.aliases, known[key], staged[key], path.parent) if key else []
+    sides = side_rows(task, schema.aliases, known[key], staged[key], path.parent) if key else []
     notes += [side.note for side in sides]
     places = pa.array(kept.cumsum() - 1, mask=~kept)
-    return NewRows(intake, staged, own_ids, files, places, tuple(notes), lookup, tuple(sides))
+    return NewRows(schema, staged, own_ids, files, places, tuple(notes), lookup, tuple(sides))
 
 
 def check_out(out: Path, kept: list[Path]) -> None:
@@ -154,40 +154,40 @@ def save(table: pa.Table, out: Path) -> None:
     atomic.write(out.resolve(), csv_bytes(table))
 
 
-def _table(intake: InputSchema, path: Path, lookup: Lookup) -> pa.Table:
+def _table(schema: InputSchema, path: Path, lookup: FileLookup) -> pa.Table:
     """With its columns spelled as in training. It may be zipped by itself."""
     if is_archive(path):
         inside: Paths = [path / name for name in members(path) if all(map(is_visible, name.split("/")))]
         if len(inside) != 1:
             raise InputError(f"{path} must hold one table, but holds {len(inside):,} files")
         path = lookup.fetch(inside)[0] or path
-    names = [column.name for column in intake.task.columns] + [each.column for each in intake.expansions]
-    return respell(read_table(path, intake.sheet), [*names, *filter(None, [intake.id, intake.aliases.key])])
+    names = [column.name for column in schema.task.columns] + [each.column for each in schema.expansions]
+    return respell(read_table(path, schema.sheet), [*names, *filter(None, [schema.id, schema.aliases.key])])
 
 
 def _features(
-    intake: InputSchema,
+    schema: InputSchema,
     given: dict[str, pa.ChunkedArray],
     decimal: str | None,
     path: Path,
-    lookup: Lookup,
+    lookup: FileLookup,
     notes: list[str],
 ) -> tuple[dict[str, pa.Array], dict[str, Path], NDArray[np.bool_]]:
     """The staged columns, the file for each staged path, and whether each row's files can be read."""
-    columns = intake.task.columns
-    found = {column.name: _find(intake, column, given, path, lookup, notes) for column in columns}
+    columns = schema.task.columns
+    found = {column.name: _find(schema, column, given, path, lookup, notes) for column in columns}
     if missing := [name for name, paths in found.items() if paths is None and name not in given]:
-        raise InputError(f"{path} lacks {_own_names(intake, missing)}, which the model was trained with")
+        raise InputError(f"{path} lacks {_own_names(schema, missing)}, which the model was trained with")
     features: dict[str, pa.Array] = {}
     files: dict[str, Path] = {}
     usable = np.ones(len(next(iter(given.values()))), bool)
     for number, column in enumerate(columns):
         name = column.name
         if (paths := found[name]) is None:
-            features[name] = _clean(intake, column, given[name], decimal, path)
-        elif name not in intake.files:
+            features[name] = _clean(schema, column, given[name], decimal, path)
+        elif name not in schema.files:
             texts = [file and file.read_text("utf-8-sig", errors="replace") for file in lookup.fetch(paths)]
-            features[name] = _clean(intake, column, pa.chunked_array([texts], TEXT), decimal, path)
+            features[name] = _clean(schema, column, pa.chunked_array([texts], TEXT), decimal, path)
         else:
             fetched = lookup.fetch(paths)
             distinct = enumerate(dict.fromkeys(filter(None, fetched)))
@@ -198,14 +198,14 @@ def _features(
     return features, files, usable
 
 
-def _warnings(intake: InputSchema, features: dict[str, pa.Array]) -> Iterator[str]:
+def _warnings(schema: InputSchema, features: dict[str, pa.Array]) -> Iterator[str]:
     """Of columns that tell the programs nothing, though they did in training."""
-    columns = intake.task.columns
+    columns = schema.task.columns
     if empty := [c.name for c in columns if c.missing < 0.5 and not features[c.name].is_valid().true_count]:
-        yield f"Warning: {_own_names(intake, empty)} is empty in every row, unlike in training."
-    for name, known in intake.categories.items():
+        yield f"Warning: {_own_names(schema, empty)} is empty in every row, unlike in training."
+    for name, known in schema.categories.items():
         present = features[name].drop_null().unique()
-        few = 10 * len(known) <= intake.task.rows
+        few = 10 * len(known) <= schema.task.rows
         if few and len(present) and not pc.is_in(present, pa.array(known, TEXT)).true_count:
             yield (
                 f"Warning: {name!r} holds only values that training lacked: "
@@ -213,20 +213,20 @@ def _warnings(intake: InputSchema, features: dict[str, pa.Array]) -> Iterator[st
             )
 
 
-def _own_names(intake: InputSchema, names: list[str]) -> str:
+def _own_names(schema: InputSchema, names: list[str]) -> str:
     """A listing of the user's columns that these come from."""
-    origins = {name: expansion.column for expansion in intake.expansions for name in expansion.names}
+    origins = {name: expansion.column for expansion in schema.expansions for name in expansion.names}
     return listing(dict.fromkeys(origins.get(name, name) for name in names), 30)
 
 
 def _expanded(
-    intake: InputSchema, table: pa.Table, decimal: str | None, path: Path
+    schema: InputSchema, table: pa.Table, decimal: str | None, path: Path
 ) -> dict[str, pa.ChunkedArray]:
     given = dict(zip(table.column_names, table.columns, strict=True))
-    for expansion in intake.expansions:
+    for expansion in schema.expansions:
         if expansion.column in given:
             try:
-                parts = expand(expansion, given[expansion.column], decimal, intake.dates)
+                parts = expand(expansion, given[expansion.column], decimal, schema.dates)
             except InputError as error:
                 raise InputError(f"{path}: {error}") from error
             given |= {
@@ -236,28 +236,28 @@ def _expanded(
 
 
 def _find(
-    intake: InputSchema,
+    schema: InputSchema,
     column: Column,
     given: dict[str, pa.ChunkedArray],
     path: Path,
-    lookup: Lookup,
+    lookup: FileLookup,
     notes: list[str],
 ) -> Paths | None:
     """None if the column does not stand for files, or the table has nothing to find them by."""
-    name, where = column.name, intake.whereabouts.get(column.name, FilePattern())
-    if name not in intake.files and not (
-        _names_texts(column, where, given[name]) if name in given else name in intake.whereabouts
+    name, where = column.name, schema.whereabouts.get(column.name, FilePattern())
+    if name not in schema.files and not (
+        _names_texts(column, where, given[name]) if name in given else name in schema.whereabouts
     ):
         return None
     try:
-        return lookup.find(name, where, given, intake.id, path)
+        return lookup.find(name, where, given, schema.id, path)
     except NoFiles:
         # A data frame has no folder, and a table may have been saved away from its files.
-        if intake.folder and intake.folder.resolve() != path.parent.resolve():
+        if schema.folder and schema.folder.resolve() != path.parent.resolve():
             with suppress(InputError):
-                table = intake.folder / ("train" if role(path) == "train" else "test")
-                found = lookup.find(name, where, given, intake.id, table)
-                example = next(filter(None, found or ()), intake.folder)
+                table = schema.folder / ("train" if role(path) == "train" else "test")
+                found = lookup.find(name, where, given, schema.id, table)
+                example = next(filter(None, found or ()), schema.folder)
                 notes.append(f"Taking the files for {name!r} from the task's own folder, such as {example}.")
                 return found
         raise
@@ -288,24 +288,24 @@ def _readable(column: Column, found: Paths, fetched: Paths, path: Path, notes: l
 
 
 def _clean(
-    intake: InputSchema, column: Column, given: pa.ChunkedArray, decimal: str | None, path: Path
+    schema: InputSchema, column: Column, given: pa.ChunkedArray, decimal: str | None, path: Path
 ) -> pa.Array:
     name, kind, text = column.name, column.type, parsing.trimmed(given)
     if kind in ("number", "date"):
-        text = parsing.without(text, parsing.GAPS | set(intake.strays.get(name, ())))
-    elif intake.task.kind == "string":
+        text = parsing.without(text, parsing.MISSING | set(schema.strays.get(name, ())))
+    elif schema.task.kind == "string":
         return given.combine_chunks()
     if text.null_count == len(text):
         return text
-    values = parsing.read_as(kind, text, name, decimal, intake.dates)
+    values = parsing.read_as(kind, text, name, decimal, schema.dates)
     if kind == "date":
         if (values := values or parsing.dates(text, None, name)) is None:
             raise InputError(
                 f"{path}: column {name!r} held dates in training; give it dates, all spelled one way"
             )
-        return pc.utf8_slice_codeunits(values.cast(pa.timestamp("us")).cast(TEXT), 0, intake.widths[name])
-    if name in intake.categories:
-        return parsing.spelled_as(values, pa.array(intake.categories[name], TEXT))
+        return pc.utf8_slice_codeunits(values.cast(pa.timestamp("us")).cast(TEXT), 0, schema.widths[name])
+    if name in schema.categories:
+        return parsing.spelled_as(values, pa.array(schema.categories[name], TEXT))
     if values is None:
         example = listing((parsing.strays(text) or text.drop_null())[:1].to_pylist())
         raise InputError(f"{path}: column {name!r} held numbers in training, but here holds {example}")
@@ -322,12 +322,12 @@ def _decimal(columns: list[pa.ChunkedArray]) -> str | None:
     return proven[0] if len(proven) == 1 else None
 
 
-def _ids(intake: InputSchema, features: dict[str, pa.Array], count: int) -> pa.Array:
+def _ids(schema: InputSchema, features: dict[str, pa.Array], count: int) -> pa.Array:
     """Of the training rows' form, and none of theirs. A time or a real id that names the rows stays."""
-    if (times := features.get(intake.task.id)) is not None:
+    if (times := features.get(schema.task.id)) is not None:
         if times.null_count or len(times.unique()) < count:
-            raise InputError(f"{intake.task.id!r} names the rows, so it must be filled and differ in each")
+            raise InputError(f"{schema.task.id!r} names the rows, so it must be filled and differ in each")
         return times
-    if intake.last_id is None:
+    if schema.last_id is None:
         return pa.array([f"new-row-{row}" for row in range(count)], TEXT)
-    return pa.array(range(intake.last_id + 1, intake.last_id + 1 + count))
+    return pa.array(range(schema.last_id + 1, schema.last_id + 1 + count))

@@ -54,7 +54,7 @@ class Refitting:
             raise MemberError("No member can be trusted on these rows, so nothing was predicted.")
         predictions, weights = zip(*found, strict=True)
         calibration = calibration if len(found) == len(members) else None
-        return self.rows.answer(blend(self.rows.intake.task, predictions, weights, calibration))
+        return self.rows.answer(blend(self.rows.schema.task, predictions, weights, calibration))
 
     @cached_property
     def _everything(self) -> Path:
@@ -66,7 +66,7 @@ class Refitting:
         return inputs, *self.validation.stage(self.rows, inputs)
 
     def _predict(self, member: Member) -> Predictions | None:
-        task, answers, refit = self.rows.intake.task, self.validation.answers, None
+        task, answers, refit = self.rows.schema.task, self.validation.answers, None
         try:
             refit = self.rows.read(self.run(member, self._everything))
             if not member.checked:
@@ -96,7 +96,7 @@ class Refitting:
         """Whether it does about as well on the held-out rows as it did in the search."""
         if member.error is None:
             return True
-        task = self.rows.intake.task
+        task = self.rows.schema.task
         errors = agreement.distances(task, validated, self.validation.answers)
-        chance = STANDARD_ERRORS * errors.std() / np.sqrt(len(errors))
-        return bool(errors.mean() - chance <= member.error + agreement.bound(task, validated, member.error))
+        noise = STANDARD_ERRORS * errors.std() / np.sqrt(len(errors))
+        return bool(errors.mean() - noise <= member.error + agreement.bound(task, validated, member.error))

@@ -14,7 +14,7 @@ from openmle_gym.inference.new_rows import InputSchema
 from openmle_gym.loading.ids.id_column import id_name
 from openmle_gym.loading.output_spec import ask
 from openmle_gym.loading.reshaping import expansions
-from openmle_gym.loading.side_files import Copies, suffix
+from openmle_gym.loading.side_files import SideFileCopies, suffix
 from openmle_gym.predictions.arrays import as_columns, constants
 from openmle_gym.rows import Split
 from openmle_gym.tables import column_types, parsing
@@ -23,20 +23,20 @@ from openmle_gym.task_config import RawTask
 ORDERS: tuple[Literal["dmy", "mdy"], ...] = ("dmy", "mdy")
 
 
-def learn(material: RawTask, dataset: Dataset) -> InputSchema:
-    """`dataset` is what `material` assembles to."""
-    task, definition, question = dataset.task, material.definition, ask(material)
+def learn(raw: RawTask, dataset: Dataset) -> InputSchema:
+    """`dataset` is what `raw` assembles to."""
+    task, config, spec = dataset.task, raw.definition, ask(raw)
     numbers, dates = ([c.name for c in task.columns if c.type == kind] for kind in ("number", "date"))
-    tables = [table for table in (material.train, material.test) if table is not None]
+    tables = [table for table in (raw.train, raw.test) if table is not None]
     strays = {}
     for name in numbers:
         whole = pa.chunked_array([chunk for table in tables for chunk in table[name].chunks])
-        strays[name] = column_types.clean(name, whole, definition).strays
-    whereabouts = _whereabouts(material, dataset)
+        strays[name] = column_types.clean(name, whole, config).strays
+    file_patterns = _file_patterns(raw, dataset)
     return InputSchema(
         task=task,
-        id=id_name(material, question.columns),
-        header=question.asked,
+        id=id_name(raw, spec.columns),
+        header=spec.asked,
         guess=tuple(
             column[0].as_py()
             for column in as_columns(task, next(constants(task, dataset.truth, dataset.sample_weight)))
@@ -45,13 +45,13 @@ def learn(material: RawTask, dataset: Dataset) -> InputSchema:
         files=tuple(name for name in dataset.file_columns if name in dataset.features),
         strays={name: words for name, words in strays.items() if words},
         widths={name: len(dataset.features[name].drop_null()[0].as_py()) for name in dates},
-        decimal=definition.decimal,
-        dates=definition.dates or _order([material.train[name] for name in dates]),
-        categories=_categories(dataset) if definition.reading_version > 1 and task.kind != "string" else {},
-        expansions=tuple(each for each, _ in expansions(material) if dataset.features.keys() & each.names),
-        whereabouts=whereabouts,
+        decimal=config.decimal,
+        dates=config.dates or _order([raw.train[name] for name in dates]),
+        categories=_categories(dataset) if config.reading_version > 1 and task.kind != "string" else {},
+        expansions=tuple(each for each, _ in expansions(raw) if dataset.features.keys() & each.names),
+        whereabouts=file_patterns,
         aliases=dataset.aliases,
-        folder=material.folder if whereabouts and material.folder.is_absolute() else None,
+        folder=raw.folder if file_patterns and raw.folder.is_absolute() else None,
     )
 
 
@@ -68,8 +68,8 @@ def _categories(dataset: Dataset) -> dict[str, tuple[str, ...]]:
     }
 
 
-def _whereabouts(material: RawTask, dataset: Dataset) -> dict[str, FilePattern]:
-    patterns = material.files.patterns if isinstance(material.files, Copies) else {}
+def _file_patterns(raw: RawTask, dataset: Dataset) -> dict[str, FilePattern]:
+    patterns = raw.files.patterns if isinstance(raw.files, SideFileCopies) else {}
     found = {}
     for name in patterns.keys() & dataset.features.keys():
         copies = (

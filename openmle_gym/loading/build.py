@@ -13,8 +13,8 @@ from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.grade import Answers, read_leaderboard
 from openmle_gym.loading.features import Features, read_features
-from openmle_gym.loading.grouping import read_structure
-from openmle_gym.loading.ids.id_column import deal, free_name, id_name, whole_column
+from openmle_gym.loading.grouping import read_grouping
+from openmle_gym.loading.ids.id_column import free_name, id_name, shuffle_ids, whole_column
 from openmle_gym.loading.ids.id_parts import with_id_parts
 from openmle_gym.loading.ids.joins import with_side_tables
 from openmle_gym.loading.ids.side_tables import read_extras
@@ -36,24 +36,24 @@ from openmle_gym.task_config import RawTask
 MAX_METRIC_SHOWN = 4000
 
 
-def assemble(material: RawTask) -> Dataset:
+def assemble(raw: RawTask) -> Dataset:
     """Takes material whose side files are attached."""
-    definition = material.definition
-    question = ask(material)
-    notes = [*material.notes, *question.notes]
-    known = question.targets.known
+    config = raw.definition
+    spec = ask(raw)
+    notes = [*raw.notes, *spec.notes]
+    known = spec.targets.known
     if not known.all():
         notes.append(f"Set aside {(~known).sum():,} of {len(known):,} rows, which have no target.")
-        material = replace(material, train=material.train.filter(known))
-    id = id_name(material, question.columns)
-    if definition.id is None and id is not None:
+        raw = replace(raw, train=raw.train.filter(known))
+    id = id_name(raw, spec.columns)
+    if config.id is None and id is not None:
         notes.append(f"Taking {id!r} as the id column (--id changes it).")
-    features = read_features(material, question.columns, id)
-    extras = read_extras(material, id)
-    structure = read_structure(material, features, id, extras)
-    task = _task(material, question, features, id)
-    copies = [material.files[name].name for name in definition.extras]
-    own = whole_column(material, task.id)
+    features = read_features(raw, spec.columns, id)
+    extras = read_extras(raw, id)
+    grouping = read_grouping(raw, features, id, extras)
+    task = _task(raw, spec, features, id)
+    copies = [raw.files[name].name for name in config.extras]
+    own = whole_column(raw, task.id)
     shown = (
         _digest(features.values.values(), "")
         if features.values
@@ -61,10 +61,10 @@ def assemble(material: RawTask) -> Dataset:
     )
     # Seeded by the rows in their first order, which no program sees, so that none can undo the shuffle.
     places = np.random.default_rng(int(shown, 16)).permutation(task.rows + task.test_rows)
-    ids = features.values[task.id] if task.id in features.values else deal(own, places)
-    answers = read_answers(material, question, id)
-    if answers and definition.leaderboard:
-        answers = replace(answers, leaderboard=read_leaderboard(material.folder / definition.leaderboard))
+    ids = features.values[task.id] if task.id in features.values else shuffle_ids(own, places)
+    answers = read_answers(raw, spec, id)
+    if answers and config.leaderboard:
+        answers = replace(answers, leaderboard=read_leaderboard(raw.folder / config.leaderboard))
     if answers and answers.unseen:
         notes.append(
             f"Warning: {np.count_nonzero(answers.truth == len(task.classes)):,} of the test answers are "
@@ -74,33 +74,31 @@ def assemble(material: RawTask) -> Dataset:
     dataset = Dataset(
         task=task,
         fingerprint="",
-        notes=(*notes, *features.notes, *_weight_notes(material, question, answers), *structure.notes),
-        files=material.files,
-        hidden=tuple(dict.fromkeys(map(Path.resolve, material.originals))),
-        competition=material.competition,
-        metric=question.metric,
+        notes=(*notes, *features.notes, *_weight_notes(raw, spec, answers), *grouping.notes),
+        files=raw.files,
+        hidden=tuple(dict.fromkeys(map(Path.resolve, raw.originals))),
+        competition=raw.competition,
+        metric=spec.metric,
         ids=ids,
         places=places,
         aliases=Aliases(salt=_digest([], shown)),
         features=features.values,
         training_only=features.training_only,
-        file_columns=tuple(
-            name for name in definition.files if name in features.values | features.training_only
-        ),
-        extras=definition.extras,
-        truth=question.targets.truth,
-        units=structure.units,
-        times=structure.times,
-        template=make_template(material, id, question.asked, by_class=task.outputs != task.targets),
+        file_columns=tuple(name for name in config.files if name in features.values | features.training_only),
+        extras=config.extras,
+        truth=spec.targets.truth,
+        units=grouping.units,
+        times=grouping.times,
+        template=make_template(raw, id, spec.asked, by_class=task.outputs != task.targets),
         answers=answers,
-        sample_weight=_weights(material, question),
+        sample_weight=_weights(raw, spec),
     )
-    if id and definition.reading_version > 1:
-        dataset = with_id_parts(dataset, material, id)
-    dataset = with_side_tables(dataset, material, id, extras)
+    if id and config.reading_version > 1:
+        dataset = with_id_parts(dataset, raw, id)
+    dataset = with_side_tables(dataset, raw, id, extras)
     if not dataset.features:
         raise InputError(" ".join(["no column is left to predict from.", *features.notes]))
-    if question.metric.source:
+    if spec.metric.source:
         _try_metric(dataset)
     return replace(
         dataset,
@@ -109,59 +107,57 @@ def assemble(material: RawTask) -> Dataset:
     )
 
 
-def _task(material: RawTask, question: OutputSpec, features: Features, id: str | None) -> Task:
-    definition, metric, targets = material.definition, question.metric, question.targets
-    weight = weight_name(material)
-    taken = {weight, *features.values, *features.training_only, *question.names, *question.outputs}
+def _task(raw: RawTask, spec: OutputSpec, features: Features, id: str | None) -> Task:
+    config, metric, targets = raw.definition, spec.metric, spec.targets
+    weight = weight_name(raw)
+    taken = {weight, *features.values, *features.training_only, *spec.names, *spec.outputs}
     if id in features.values and _can_name_rows(features.values[id]):
         taken.remove(id)
-    description = (
-        definition.description.strip() or f"Predict {listing(question.names)} from the other columns."
-    )
+    description = config.description.strip() or f"Predict {listing(spec.names)} from the other columns."
     if isinstance(metric.function, MetricFunction) and len(metric.source) < MAX_METRIC_SHOWN:
         description += (
             f"\n\nPredictions are scored by `{metric.name}`:\n\n```python\n{metric.source.strip()}\n```"
         )
-    rows = len(material.train)
+    rows = len(raw.train)
     return Task(
-        name=definition.name,
+        name=config.name,
         description=description,
         kind=targets.kind,
         id=free_name(id or "id", taken),
-        targets=question.names,
+        targets=spec.names,
         classes=targets.classes,
         columns=tuple(
             column_types.describe(name, values[:rows], features.types[name])
             for name, values in features.values.items()
         ),
-        outputs=question.outputs,
-        form=question.form,
+        outputs=spec.outputs,
+        form=spec.form,
         metric=metric.name,
         higher_is_better=metric.higher_is_better,
         rows=rows,
-        test_rows=0 if material.test is None else len(material.test),
-        weights=definition.weights,
+        test_rows=0 if raw.test is None else len(raw.test),
+        weights=config.weights,
         sample_weight=weight,
     )
 
 
-def _weights(material: RawTask, question: OutputSpec) -> Weights:
-    if (name := weight_name(material)) is None:
+def _weights(raw: RawTask, spec: OutputSpec) -> Weights:
+    if (name := weight_name(raw)) is None:
         return None
-    if name in question.columns:
+    if name in spec.columns:
         raise InputError(f"{name!r} cannot be both the target and the weight column")
-    return read_weights(material, material.train[name], "the training table")
+    return read_weights(raw, raw.train[name], "the training table")
 
 
-def _weight_notes(material: RawTask, question: OutputSpec, answers: Answers | None) -> list[str]:
-    if name := weight_name(material):
+def _weight_notes(raw: RawTask, spec: OutputSpec, answers: Answers | None) -> list[str]:
+    if name := weight_name(raw):
         unweighted = answers is not None and answers.sample_weight is None
         but = " The test answers have no such column, so their score is not." if unweighted else ""
         return [f"Scores are weighted by {name!r}.{but}"]
     return [
         f"{name!r} looks like a sample weight, but all rows count alike. To weight fits and scores by it, "
         f"give --weight {shlex.quote(name)}."
-        for name in likely_weights(material, question.columns)
+        for name in likely_weights(raw, spec.columns)
     ]
 
 
@@ -206,7 +202,7 @@ def _try_metric(dataset: Dataset) -> None:
             ) from error
         raise InputError(
             f"the metric {task.metric!r} fails when given {task.form} predictions ({cause}); "
-            "mend it, or change --form or --metric"
+            "fix it, or change --form or --metric"
         ) from error
     if task.fitness(best) <= task.fitness(guess):
         raise InputError(

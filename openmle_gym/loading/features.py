@@ -26,40 +26,35 @@ class Features:
     notes: list[str] = field(default_factory=list)
 
 
-def read_features(material: RawTask, targets: tuple[str, ...], id: str | None) -> Features:
+def read_features(raw: RawTask, targets: tuple[str, ...], id: str | None) -> Features:
     """The id is no feature unless it is a time, and neither is any other column that just names the rows."""
-    definition, train, test = material.definition, material.train, material.test
+    config, train, test = raw.definition, raw.train, raw.test
     features = Features()
     names = train.column_names
-    time, group = (match(name or "", names) for name in (definition.time, definition.group))
+    time, group = (match(name or "", names) for name in (config.time, config.group))
     dropped = {
         *targets,
-        weight_name(material),
-        *(find(name, names, "column to drop") for name in definition.drop),
+        weight_name(raw),
+        *(find(name, names, "column to drop") for name in config.drop),
     }
-    chosen = [find(name, names, "feature") for name in definition.features] or names
-    training_only = {find(name, names, "training-only column") for name in definition.training_only}
+    chosen = [find(name, names, "feature") for name in config.features] or names
+    training_only = {find(name, names, "training-only column") for name in config.training_only}
     in_test = set(names if test is None else test.column_names)
     lacking, counters = [], []
     for name in (name for name in chosen if name not in dropped):
         if name in training_only:
-            features.training_only[name] = _clean(material, name, [train]).values
+            features.training_only[name] = _clean(raw, name, [train]).values
         elif name not in in_test:
             lacking += [] if name in (time, group, id) else [name]
         elif name != id or name == time or parsing.look_like_dates(train[name]):
-            cleaned = _clean(material, name, [train] if test is None else [train, test])
-            if (
-                name != time
-                and not definition.features
-                and names_rows(name, cleaned, len(train))
-                and name != id
-            ):
+            cleaned = _clean(raw, name, [train] if test is None else [train, test])
+            if name != time and not config.features and names_rows(name, cleaned, len(train)) and name != id:
                 counters.append(name)
             elif name != id or name == time or cleaned.type == "date":
                 features.values[name], features.types[name] = cleaned.values, cleaned.type
             if cleaned.strays:
                 features.notes.append(
-                    f"Reading {listing(cleaned.strays, 3)} as gaps among the numbers of {name!r}."
+                    f"Reading {listing(cleaned.strays, 3)} as missing values among the numbers of {name!r}."
                 )
     if lacking:
         features.notes.append(f"Left out {listing(lacking)}, which the test rows lack.")
@@ -76,19 +71,19 @@ def with_categories(dataset: Dataset, values: dict[str, pa.Array]) -> Dataset:
     return replace(dataset, task=task, features={**dataset.features, **values})
 
 
-def _clean(material: RawTask, name: str, tables: list[pa.Table]) -> column_types.Cleaned:
-    definition = material.definition
+def _clean(raw: RawTask, name: str, tables: list[pa.Table]) -> column_types.Cleaned:
+    config = raw.definition
     column = pa.chunked_array([chunk for table in tables for chunk in table[name].chunks], TEXT)
-    if name in definition.files:
+    if name in config.files:
         return column_types.Cleaned(
             column.combine_chunks(), column_type(column.drop_null()[:1000].to_pylist())
         )
-    cleaned = column_types.clean(name, column, definition)
+    cleaned = column_types.clean(name, column, config)
     if cleaned.type in ("number", "date") or len(tables) == 1:
         return cleaned
     if parsing.look_like_dates(column) or not len(parsing.strays(column[:50].combine_chunks())):
         # The two tables may have been saved with different spellings of numbers or dates.
-        train, test = (column_types.clean(name, table[name], definition) for table in tables)
+        train, test = (column_types.clean(name, table[name], config) for table in tables)
         if train.type == test.type and train.type in ("number", "date"):
             return column_types.clean(
                 name,

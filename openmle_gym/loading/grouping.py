@@ -21,43 +21,39 @@ CALENDAR = re.compile(r"(?i)year|date|timestamp")
 
 
 @dataclass(frozen=True)
-class Structure:
+class Grouping:
     units: Rows | None = None
     times: Rows | None = None
     notes: tuple[str, ...] = ()
 
 
-def read_structure(material: RawTask, features: Features, id: str | None, extras: Extras) -> Structure:
-    definition, train = material.definition, material.train
-    if definition.time not in (None, "none"):
-        if definition.group:
+def read_grouping(raw: RawTask, features: Features, id: str | None, extras: Extras) -> Grouping:
+    config, train = raw.definition, raw.train
+    if config.time not in (None, "none"):
+        if config.group:
             raise InputError("give --group or --time, not both: a group's rows lie on both sides of a date")
-        return Structure(
-            times=_times(material, find(definition.time or "", train.column_names, "time column"))
-        )
-    if not definition.time and not definition.group and (name := _likely_time(features, len(train))):
+        return Grouping(times=_times(raw, find(config.time or "", train.column_names, "time column")))
+    if not config.time and not config.group and (name := _likely_time(features, len(train))):
         note = f"Folds go forward in time by {name!r} (--time none turns that off)."
-        return Structure(times=_ranks(features.values[name][: len(train)]), notes=(note,))
+        return Grouping(times=_ranks(features.values[name][: len(train)]), notes=(note,))
     notes, groups = [], None
     known = [values[: len(train)] for values in features.values.values()]
     copies = units.copies([*known, *extras.first_cells(len(train))], len(train))
     if copies is not None:
         repeats = len(train) - copies.max() - 1
         notes.append(f"Copies stay in one fold: {repeats:,} of {len(train):,} rows repeat another.")
-    if definition.group:
-        groups = units.groups(
-            parsing.trimmed(train[find(definition.group, train.column_names, "group column")])
-        )
+    if config.group:
+        groups = units.groups(parsing.trimmed(train[find(config.group, train.column_names, "group column")]))
     elif (
         id in train.column_names and (same := units.groups(parsing.trimmed(train[id]))).max() < len(train) - 1
     ):
         notes.append(f"Some rows share their {id!r}; they stay in one fold.")
         groups = same
-    return Structure(units=units.join(groups, copies), notes=tuple(notes))
+    return Grouping(units=units.join(groups, copies), notes=tuple(notes))
 
 
-def _times(material: RawTask, name: str) -> Rows:
-    cleaned = column_types.clean(name, material.train[name], material.definition)
+def _times(raw: RawTask, name: str) -> Rows:
+    cleaned = column_types.clean(name, raw.train[name], raw.definition)
     values, kind = cleaned.values, cleaned.type
     # Periods such as 2024-01 and 2024Q1 sort as text.
     if (

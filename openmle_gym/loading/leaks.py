@@ -25,7 +25,7 @@ ENTITY = re.compile(r"(?i)patient|subject|participant|customer|user|session|hous
 
 def warnings(dataset: Dataset) -> list[str]:
     notes = []
-    if names := giveaways(dataset):
+    if names := leaking_columns(dataset):
         notes.append(
             f"Warning: {listing(names)} alone gives the target away. "
             "If it is not known when you predict, leave it out with --drop."
@@ -38,7 +38,7 @@ def warnings(dataset: Dataset) -> list[str]:
     return notes
 
 
-def giveaways(
+def leaking_columns(
     dataset: Dataset,
     columns: Mapping[str, pa.Array] | None = None,
     *,
@@ -54,26 +54,28 @@ def giveaways(
     rows = sample(dataset, among)
     if task.kind == "string" or len(rows) < 20:
         return []
-    truth = dataset.truth[rows].reshape(len(rows), -1)[:, :MAX_TARGETS]
+    y_true = dataset.truth[rows].reshape(len(rows), -1)[:, :MAX_TARGETS]
     if not task.classes:
-        truth = np.column_stack([np.sort(target).searchsorted(target) for target in truth.T]).astype(float)
+        y_true = np.column_stack([np.sort(target).searchsorted(target) for target in y_true.T]).astype(float)
 
     def steps(ordered: np.ndarray) -> np.ndarray:
         return np.asarray(
             (np.diff(ordered, axis=0) != 0 if task.classes else np.diff(ordered, axis=0) ** 2).sum(0)
         )
 
-    least, indices = steps(np.sort(truth, axis=0)), pa.array(rows)
+    least, indices = steps(np.sort(y_true, axis=0)), pa.array(rows)
 
     def left_by(column: pa.Array) -> np.ndarray:
-        return np.asarray(steps(truth[pc.sort_indices(column.take(indices))]) - least)
+        return np.asarray(steps(y_true[pc.sort_indices(column.take(indices))]) - least)
 
-    chance = steps(truth) - least
+    at_random = steps(y_true) - least
     by_time = np.inf if dataset.times is None else left_by(pa.array(dataset.times))
 
     def gives_away(column: pa.Array) -> bool:
         left = left_by(column)
-        return bool(((chance >= 8) & (left <= unexplained * chance) & (left < BEYOND_TIME * by_time)).any())
+        return bool(
+            ((at_random >= 8) & (left <= unexplained * at_random) & (left < BEYOND_TIME * by_time)).any()
+        )
 
     return [
         name

@@ -13,7 +13,7 @@ from openmle_gym.loading.build import assemble
 from openmle_gym.loading.importers import builtin, classes, declared, kaggle, mlebench, package
 from openmle_gym.loading.importers.listing import enclosing, entries, innermost, is_table
 from openmle_gym.loading.reshaping import with_expansions, with_one_spelling, without_totals
-from openmle_gym.loading.side_files import Copies, attach
+from openmle_gym.loading.side_files import SideFileCopies, attach
 from openmle_gym.metrics.custom import own_metric
 from openmle_gym.source import Source
 from openmle_gym.tables import parsing
@@ -35,31 +35,29 @@ def gather(source: Source, rows: int | None = None) -> RawTask:
     With `rows`, the training table ends after so many.
     """
     try:
-        material = _import(source)
-        if reshaped := material.definition.reading_version > 1:
-            material = without_totals(material, _decimal(material))
-        material = replace(material, train=material.train[:rows])
-        material = attach(with_one_spelling(material) if reshaped else material, source)
+        raw = _import(source)
+        if reshaped := raw.definition.reading_version > 1:
+            raw = without_totals(raw, _decimal(raw))
+        raw = replace(raw, train=raw.train[:rows])
+        raw = attach(with_one_spelling(raw) if reshaped else raw, source)
     except OSError as error:
         raise InputError(f"cannot read {error.filename or source.task}: {error.strerror or error}") from error
-    definition = material.definition
-    if ".py" in (definition.metric or ""):
-        material = replace(
-            material, grader=own_metric(definition, material.folder, confined=not source.metric)
-        )
+    config = raw.definition
+    if ".py" in (config.metric or ""):
+        raw = replace(raw, grader=own_metric(config, raw.folder, confined=not source.metric))
     named = (Path(source.task), source.test, source.sample, source.answers)
-    material = replace(
-        material,
-        definition=definition.model_copy(update={"decimal": _decimal(material)}),
-        originals=(*material.originals, *(path for path in named if path and path.is_absolute())),
+    raw = replace(
+        raw,
+        definition=config.model_copy(update={"decimal": _decimal(raw)}),
+        originals=(*raw.originals, *(path for path in named if path and path.is_absolute())),
     )
-    return with_expansions(material)
+    return with_expansions(raw)
 
 
 def restore(dataset: Dataset) -> None:
     """Make again, in their places, the copies of side files that have been deleted from the cache."""
     files = dataset.files
-    if not isinstance(files, Copies) or all(path.exists() for path in files.values()):
+    if not isinstance(files, SideFileCopies) or all(path.exists() for path in files.values()):
         return
     cause = "the cache was deleted, and the side files cannot be copied again"
     try:
@@ -74,8 +72,8 @@ def restore(dataset: Dataset) -> None:
             path.hardlink_to(fresh[name])
 
 
-def _decimal(material: RawTask) -> str | None:
-    return material.definition.decimal or parsing.decimal_mark(material.train)
+def _decimal(raw: RawTask) -> str | None:
+    return raw.definition.decimal or parsing.decimal_mark(raw.train)
 
 
 def _import(source: Source) -> RawTask:

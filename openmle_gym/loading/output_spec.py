@@ -41,11 +41,11 @@ class OutputSpec:
     notes: tuple[str, ...]
 
 
-def ask(material: RawTask) -> OutputSpec:
-    definition, sample = material.definition, material.sample
-    columns = names = target_names(material)
-    metric = material.grader or (builtin.named(definition.metric) if definition.metric else None)
-    targets = read_targets(material.train.select(names), definition, metric)
+def ask(raw: RawTask) -> OutputSpec:
+    config, sample = raw.definition, raw.sample
+    columns = names = target_names(raw)
+    metric = raw.grader or (builtin.named(config.metric) if config.metric else None)
+    targets = read_targets(raw.train.select(names), config, metric)
     if (
         metric
         and metric.name == "logloss"
@@ -55,92 +55,93 @@ def ask(material: RawTask) -> OutputSpec:
         # One column for each class is one multiclass target, whose probabilities must sum to 1.
         names, targets = ("class",), Targets("multiclass", names, targets.truth.argmax(axis=1), targets.known)
     by_class = class_columns(sample, targets.classes) if len(names) == 1 else None
-    if by_class or (definition.kind == "multiclass" and targets.kind == "binary"):
+    if by_class or (config.kind == "multiclass" and targets.kind == "binary"):
         targets = replace(targets, kind="multiclass")
-    if definition.kind not in (None, targets.kind):
-        raise InputError(f"the target {listing(names)} is {targets.kind}, not {definition.kind}")
-    shows_labels = not by_class and _shows_labels(material, names, targets)
-    notes = [] if definition.target else [f"Taking {listing(columns)} as the target (--target changes it)."]
-    if not (definition.kind or definition.form or (metric and metric.form)):
+    if config.kind not in (None, targets.kind):
+        raise InputError(f"the target {listing(names)} is {targets.kind}, not {config.kind}")
+    shows_labels = not by_class and _shows_labels(raw, names, targets)
+    notes = [] if config.target else [f"Taking {listing(columns)} as the target (--target changes it)."]
+    if not (config.kind or config.form or (metric and metric.form)):
         notes.append(f"Taking the task as {targets.kind} (--kind changes it).")
     if metric is None:
         metric = builtin.named("accuracy" if shows_labels else builtin.DEFAULTS[targets.kind])
         notes.append(f"Scoring by {metric.name} (--metric changes it).")
     _check_metric(metric, targets, names)
-    if definition.direction not in (None, own := "maximize" if metric.higher_is_better else "minimize"):
+    if config.direction not in (None, own := "maximize" if metric.higher_is_better else "minimize"):
         raise InputError(f"{metric.name} is a metric to {own}; --direction is for a metric of your own")
     natural: Form = "number" if targets.kind == "regression" else "probability" if by_class else "label"
-    form = "string" if targets.kind == "string" else metric.form or definition.form or natural
+    form = "string" if targets.kind == "string" else metric.form or config.form or natural
     if form not in FORMS[targets.kind]:
         raise InputError(f"a {targets.kind} task has no {form} predictions; change --form or --kind")
-    targets, positive = with_positive(material, targets, metric.name, form)
+    targets, positive = with_positive(raw, targets, metric.name, form)
     outputs = targets.classes if form == "probability" and targets.kind == "multiclass" else names
-    asked = tuple(by_class) if by_class and outputs != names else _asked(material, outputs, metric)
+    asked = tuple(by_class) if by_class and outputs != names else _asked(raw, outputs, metric)
     return OutputSpec(columns, names, targets, metric, form, outputs, asked, (*notes, *positive))
 
 
-def read_answers(material: RawTask, question: OutputSpec, id: str | None) -> Answers | None:
+def read_answers(raw: RawTask, spec: OutputSpec, id: str | None) -> Answers | None:
     """Answers come as the target's own columns, also within the test table, or shaped as a submission."""
-    table, test, targets = material.answers, material.test, question.targets
+    table, test, targets = raw.answers, raw.test, spec.targets
     if test is None:
         return None
     if table is None:
         if not all(
-            name in test.column_names and pc.count_distinct(test[name]).as_py() > 1
-            for name in question.columns
+            name in test.column_names and pc.count_distinct(test[name]).as_py() > 1 for name in spec.columns
         ):
             return None
-        table = test.select(question.columns)
+        table = test.select(spec.columns)
     places = align(table, test, id, "the table of answers")
-    names = question.columns if set(question.columns) <= set(table.column_names) else question.asked
+    names = spec.columns if set(spec.columns) <= set(table.column_names) else spec.asked
     if lacking := [name for name in names if name not in table.column_names]:
         raise InputError(f"the table of answers lacks the column {listing(lacking)}")
-    weight = weight_name(material)
+    weight = weight_name(raw)
     if weight and (weighted := match(weight, table.column_names)):
         weights = table[weighted]
     else:
         weights = test[weight].take(places) if weight in test.column_names else None
-    if len(names) > len(question.names) and material.sample is not None:
+    if len(names) > len(spec.names) and raw.sample is not None:
         # The sample may have columns for classes that no training row has.
-        others = set(material.sample.column_names[1:]) - {*names, *test.column_names}
+        others = set(raw.sample.column_names[1:]) - {*names, *test.column_names}
         names = (*names, *(name for name in table.column_names if name in others))
     table, unseen = table.select(names), []
-    if unscored := material.definition.unscored:
+    if unscored := raw.definition.unscored:
         scored = pc.not_equal(table.column(0), unscored).fill_null(True).to_numpy()
         table, places = table.filter(scored), places[scored]
         weights = None if weights is None else weights.filter(scored)
-    if len(names) > len(question.names):
-        chances, known = encode(table, "regression", (), material.definition)
-        truth = np.where(chances.max(axis=1) > 0, chances.argmax(axis=1), len(names))
+    if len(names) > len(spec.names):
+        probabilities, known = encode(table, "regression", (), raw.definition)
+        y_true = np.where(probabilities.max(axis=1) > 0, probabilities.argmax(axis=1), len(names))
         unseen = [
-            names[index] for index in np.unique(truth[known]) if len(targets.classes) <= index < len(names)
+            names[index] for index in np.unique(y_true[known]) if len(targets.classes) <= index < len(names)
         ]
-        truth = np.minimum(truth, len(targets.classes))
+        y_true = np.minimum(y_true, len(targets.classes))
     elif targets.classes:
         text = [trimmed(column) for column in table.columns]
-        truth = np.column_stack([class_indices(targets.classes, column) for column in text])
+        y_true = np.column_stack([class_indices(targets.classes, column) for column in text])
         known = np.all([np.asarray(column.is_valid()) for column in text], axis=0)
-        strangers = (column.filter(known & (found < 0)) for column, found in zip(text, truth.T, strict=True))
-        unseen = sorted({label for column in strangers for label in column.unique().to_pylist()})
+        unknown = (column.filter(known & (found < 0)) for column, found in zip(text, y_true.T, strict=True))
+        unseen = sorted({label for column in unknown for label in column.unique().to_pylist()})
         if targets.kind != "multiclass" and unseen:
             raise InputError(
                 f"the table of answers holds labels other than {listing(targets.classes)}: {listing(unseen)}"
             )
         # A class that training lacks is one more class, which is always missed.
-        truth = np.where(truth < 0, len(targets.classes), truth).reshape(len(table), *targets.truth.shape[1:])
+        y_true = np.where(y_true < 0, len(targets.classes), y_true).reshape(
+            len(table), *targets.truth.shape[1:]
+        )
     else:
-        truth, known = encode(table, targets.kind, (), material.definition)
-    answers = Answers(places[known], truth[known], unseen=tuple(unseen))
+        y_true, known = encode(table, targets.kind, (), raw.definition)
+    answers = Answers(places[known], y_true[known], unseen=tuple(unseen))
     if weights is None or weights.null_count == len(weights):
         return answers
-    return replace(answers, sample_weight=read_weights(material, weights.filter(known), "the test rows"))
+    return replace(answers, sample_weight=read_weights(raw, weights.filter(known), "the test rows"))
 
 
-def _shows_labels(material: RawTask, names: tuple[str, ...], targets: Targets) -> bool:
+def _shows_labels(raw: RawTask, names: tuple[str, ...], targets: Targets) -> bool:
     """Whether the sample holds labels and cannot be taken for constant probabilities."""
-    if material.sample is None or not targets.classes or names[0] not in material.sample.column_names:
+    if raw.sample is None or not targets.classes or names[0] not in raw.sample.column_names:
         return False
-    shown = set(trimmed(material.sample[names[0]]).unique().to_pylist())
+    shown = set(trimmed(raw.sample[names[0]]).unique().to_pylist())
     return shown <= set(targets.classes) and (targets.kind == "multiclass" or shown not in ({"0"}, {"1"}))
 
 
@@ -152,8 +153,8 @@ def _check_metric(metric: Metric, targets: Targets, names: tuple[str, ...]) -> N
         raise InputError(f"rmsle needs a target that is never negative, but {listing(names)} is; use rmse")
 
 
-def _asked(material: RawTask, outputs: tuple[str, ...], metric: Metric) -> tuple[str, ...]:
-    sample, test = material.sample, material.test
+def _asked(raw: RawTask, outputs: tuple[str, ...], metric: Metric) -> tuple[str, ...]:
+    sample, test = raw.sample, raw.test
     if sample is None or set(outputs) <= set(sample.column_names):
         return outputs
     free = [name for name in sample.column_names[1:] if test is None or name not in test.column_names]

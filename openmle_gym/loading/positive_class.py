@@ -14,38 +14,38 @@ from openmle_gym.tables.io import TEXT
 from openmle_gym.task import Form, is_one_sided
 from openmle_gym.task_config import RawTask
 
-CUSTOMARY = (
+CONVENTIONAL = (
     *(("0", "1"), ("0.0", "1.0"), ("-1", "1"), ("-1", "+1"), ("-1.0", "1.0")),
     *(("false", "true"), ("f", "t"), ("no", "yes"), ("n", "y"), ("negative", "positive"), ("neg", "pos")),
 )
 """Pairs whose second is the positive class, however common."""
 
 
-def with_positive(material: RawTask, targets: Targets, metric: str, form: Form) -> tuple[Targets, list[str]]:
+def with_positive(raw: RawTask, targets: Targets, metric: str, form: Form) -> tuple[Targets, list[str]]:
     """The targets with the positive class last, and a note that names it."""
-    definition, classes = material.definition, targets.classes
+    config, classes = raw.definition, targets.classes
     if targets.kind not in ("binary", "multilabel"):
-        if definition.positive is not None:
+        if config.positive is not None:
             raise InputError(f"--positive is for a task with two classes, but this one is {targets.kind}")
         return targets, []
     matters, why = is_one_sided(metric, targets.kind), ""
     spelled = tuple(label.casefold() for label in classes)
-    if definition.positive is not None:
-        positive = _named(definition.positive, classes)
-    elif not matters or definition.reading_version == 1 or spelled in CUSTOMARY:
+    if config.positive is not None:
+        positive = _named(config.positive, classes)
+    elif not matters or config.reading_version == 1 or spelled in CONVENTIONAL:
         positive = 1
-    elif spelled[::-1] in CUSTOMARY:
+    elif spelled[::-1] in CONVENTIONAL:
         positive = 0
     else:
-        share = _share_of_last(material, targets)
+        share = _share_of_last(raw, targets)
         positive, why = int(share <= 0.5), f", the rarer at {100 * min(share, 1 - share):.3g}%"
     if not positive:
         targets = replace(targets, classes=classes[::-1], truth=1 - targets.truth)
-    if not (matters or form == "probability" or definition.positive is not None):
+    if not (matters or form == "probability" or config.positive is not None):
         return targets, []
-    inferred = " (--positive changes it)" if definition.positive is None else ""
-    chance = " Predictions are its probability." if form == "probability" else ""
-    return targets, [f"The positive class is {classes[positive]!r}{why}{inferred}.{chance}"]
+    inferred = " (--positive changes it)" if config.positive is None else ""
+    meaning = " Predictions are its probability." if form == "probability" else ""
+    return targets, [f"The positive class is {classes[positive]!r}{why}{inferred}.{meaning}"]
 
 
 def _named(label: str, classes: tuple[str, ...]) -> int:
@@ -55,8 +55,8 @@ def _named(label: str, classes: tuple[str, ...]) -> int:
     return index
 
 
-def _share_of_last(material: RawTask, targets: Targets) -> float:
-    name, weights = weight_name(material), None
+def _share_of_last(raw: RawTask, targets: Targets) -> float:
+    name, weights = weight_name(raw), None
     if name:
-        weights = read_weights(material, material.train[name].filter(targets.known), "the training table")
+        weights = read_weights(raw, raw.train[name].filter(targets.known), "the training table")
     return float(np.average(targets.truth, 0, weights).mean())

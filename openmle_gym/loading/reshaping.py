@@ -17,16 +17,16 @@ Expanded = tuple[Expansion, list[dict[str, pa.Array]]]
 """With the new columns of the training table and of the test table, if any."""
 
 
-def without_totals(material: RawTask, decimal: str | None) -> RawTask:
+def without_totals(raw: RawTask, decimal: str | None) -> RawTask:
     """A test row stays if the sample submission asks for a prediction for it."""
-    train, test, answers = material.train, material.test, material.answers
+    train, test, answers = raw.train, raw.test, raw.answers
     notes = []
     if rows := totals.total_rows(train, decimal):
         notes.append(f"Set aside {totals.describe(train, rows, 'training row')}.")
         train = totals.without(train, rows)
     if test is not None:
         rows = totals.total_rows(test, decimal)
-        if rows and (material.sample is None or len(material.sample) != len(test)):
+        if rows and (raw.sample is None or len(raw.sample) != len(test)):
             notes.append(
                 f"Set aside {totals.describe(test, rows, 'test row')}; the submission leaves it out."
             )
@@ -35,17 +35,17 @@ def without_totals(material: RawTask, decimal: str | None) -> RawTask:
             test = totals.without(test, rows)
         if answers is not None and len(answers) > len(test):
             answers = totals.without(answers, totals.total_rows(answers, decimal))
-    return replace(material, train=train, test=test, answers=answers, notes=(*material.notes, *notes))
+    return replace(raw, train=train, test=test, answers=answers, notes=(*raw.notes, *notes))
 
 
-def with_one_spelling(material: RawTask) -> RawTask:
+def with_one_spelling(raw: RawTask) -> RawTask:
     """The test table may have been saved by another program than the training table."""
-    definition, train, test = material.definition, material.train, material.test
-    if test is None or definition.kind == "string":
-        return material
-    sampled = () if material.sample is None else material.sample.column_names
-    kept = {match(name or "", test.column_names) for name in (*definition.target, definition.id, *sampled)}
-    for name in set(test.column_names) & set(train.column_names) - kept - set(definition.files):
+    config, train, test = raw.definition, raw.train, raw.test
+    if test is None or config.kind == "string":
+        return raw
+    sampled = () if raw.sample is None else raw.sample.column_names
+    kept = {match(name or "", test.column_names) for name in (*config.target, config.id, *sampled)}
+    for name in set(test.column_names) & set(train.column_names) - kept - set(config.files):
         head = parsing.trimmed(train[name][:100]).drop_null()
         if parsing.plain_numbers(head) is not None and not any(map(PADDED.fullmatch, head.to_pylist())):
             continue
@@ -54,15 +54,15 @@ def with_one_spelling(material: RawTask) -> RawTask:
         given = parsing.trimmed(test[name])
         spelled = parsing.spelled_as(given, parsing.trimmed(train[name]).drop_null().unique())
         test = test if spelled.equals(given) else with_column(test, name, spelled)
-    return replace(material, test=test)
+    return replace(raw, test=test)
 
 
-def with_expansions(material: RawTask) -> RawTask:
+def with_expansions(raw: RawTask) -> RawTask:
     """The user's column stays in the table, and is dropped if the new ones say all that it does."""
-    definition, names = material.definition, material.train.column_names
-    features, drop, notes = definition.features, definition.drop, []
-    tables = _tables(material)
-    for expansion, added in expansions(material, {match(name, names) for name in drop}):
+    config, names = raw.definition, raw.train.column_names
+    features, drop, notes = config.features, config.drop, []
+    tables = _tables(raw)
+    for expansion, added in expansions(raw, {match(name, names) for name in drop}):
         column, new = expansion.column, expansion.names
         tables = [_inserted(table, column, each) for table, each in zip(tables, added, strict=True)]
         if column in {match(name, names) for name in features}:
@@ -71,37 +71,35 @@ def with_expansions(material: RawTask) -> RawTask:
         if not features or set(features) & set(new):
             notes.append(_note(expansion))
     return replace(
-        material,
-        definition=definition.model_copy(update={"features": features, "drop": drop}),
+        raw,
+        definition=config.model_copy(update={"features": features, "drop": drop}),
         train=tables[0],
-        test=tables[1] if material.test is not None else None,
-        notes=(*material.notes, *notes),
+        test=tables[1] if raw.test is not None else None,
+        notes=(*raw.notes, *notes),
     )
 
 
-def expansions(material: RawTask, skipped: Collection[str | None] = ()) -> list[Expanded]:
+def expansions(raw: RawTask, skipped: Collection[str | None] = ()) -> list[Expanded]:
     """Tables that have been expanded give the same answer again."""
-    definition, tables = material.definition, _tables(material)
-    if definition.reading_version < 2 or definition.kind == "string":
+    config, tables = raw.definition, _tables(raw)
+    if config.reading_version < 2 or config.kind == "string":
         return []
-    names = material.train.column_names
-    asked = () if material.sample is None else material.sample.column_names[1:]
-    labels = (*definition.target, *asked, *definition.training_only, *definition.files)
-    keys = {match(name or "", names) for name in (definition.id, definition.group)}
+    names = raw.train.column_names
+    asked = () if raw.sample is None else raw.sample.column_names[1:]
+    labels = (*config.target, *asked, *config.training_only, *config.files)
+    keys = {match(name or "", names) for name in (config.id, config.group)}
     shared = set(tables[-1].column_names) - {match(name, names) for name in labels} - set(skipped)
     taken = {name for table in tables for name in table.column_names}
     found = []
     for name in (name for name in names if name in shared):
-        expansion = plan(name, [table[name] for table in tables], definition.dates)
+        expansion = plan(name, [table[name] for table in tables], config.dates)
         if expansion is None or (name in keys and expansion.kind != "clock"):
             continue
-        parts = [expand(expansion, table[name], definition.decimal, definition.dates) for table in tables]
+        parts = [expand(expansion, table[name], config.decimal, config.dates) for table in tables]
         new = []
         for part, values in zip(expansion.parts, parts[0], strict=True):
             spellings = (f"{name}_{part}" + "_" * n for n in itertools.count())
-            free = (
-                s for s in spellings if s not in taken or (s not in new and _holds(material.train, s, values))
-            )
+            free = (s for s in spellings if s not in taken or (s not in new and _holds(raw.train, s, values)))
             new.append(next(free))
             taken.add(new[-1])
         named = expansion.model_copy(update={"names": tuple(new)})
@@ -109,8 +107,8 @@ def expansions(material: RawTask, skipped: Collection[str | None] = ()) -> list[
     return found
 
 
-def _tables(material: RawTask) -> list[pa.Table]:
-    return [table for table in (material.train, material.test) if table is not None]
+def _tables(raw: RawTask) -> list[pa.Table]:
+    return [table for table in (raw.train, raw.test) if table is not None]
 
 
 def _holds(table: pa.Table, name: str, values: pa.Array) -> bool:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from openmle_gym.errors import InputError
 from openmle_gym.tables import parsing
-from openmle_gym.tables.column_names import find, key, listing
+from openmle_gym.tables.column_names import find, listing, normalized
 from openmle_gym.task_config import RawTask
 
 LIKELY = re.compile(r"(sampl(e|ing)|row|case|instance|obs(ervation)?|survey)\W?(weights?|wg?t)|fnlwgt")
@@ -16,16 +16,16 @@ POSSIBLE = re.compile(r"weights?|wg?t|w")
 """These may as well be a thing's weight, which the test rows would have too."""
 
 
-def weight_name(material: RawTask) -> str | None:
-    name = material.definition.weight
-    return None if name is None else find(name, material.train.column_names, "weight column")
+def weight_name(raw: RawTask) -> str | None:
+    name = raw.definition.weight
+    return None if name is None else find(name, raw.train.column_names, "weight column")
 
 
-def read_weights(material: RawTask, column: pa.ChunkedArray, where: str) -> NDArray[np.float64]:
+def read_weights(raw: RawTask, column: pa.ChunkedArray, where: str) -> NDArray[np.float64]:
     """`where` names the table, for errors."""
-    name, text = material.definition.weight or "", parsing.trimmed(column)
+    name, text = raw.definition.weight or "", parsing.trimmed(column)
     what = f"the weight column {name!r} of {where}"
-    numbers = parsing.numbers(text, material.definition.decimal, name)
+    numbers = parsing.numbers(text, raw.definition.decimal, name)
     if numbers is None:
         strays = parsing.strays(text) if len(parsing.strays(text)) else text.drop_null()
         raise InputError(f"{what} must hold numbers, but holds {listing(strays[:1].to_pylist())}")
@@ -39,19 +39,19 @@ def read_weights(material: RawTask, column: pa.ChunkedArray, where: str) -> NDAr
     return weights
 
 
-def likely_weights(material: RawTask, targets: tuple[str, ...]) -> list[str]:
+def likely_weights(raw: RawTask, targets: tuple[str, ...]) -> list[str]:
     """Columns that are named as sample weights and could be read as such."""
-    train, test = material.train, material.test
-    dropped = {*map(key, (*targets, *material.definition.drop))}
+    train, test = raw.train, raw.test
+    dropped = {*map(normalized, (*targets, *raw.definition.drop))}
     names = []
     for name in train.column_names:
         lacking = test is not None and name not in test.column_names
-        if key(name) in dropped or not (
-            LIKELY.fullmatch(key(name)) or (lacking and POSSIBLE.fullmatch(key(name)))
+        if normalized(name) in dropped or not (
+            LIKELY.fullmatch(normalized(name)) or (lacking and POSSIBLE.fullmatch(normalized(name)))
         ):
             continue
         try:
-            names += [name] if np.ptp(read_weights(material, train[name], "")) else []
+            names += [name] if np.ptp(read_weights(raw, train[name], "")) else []
         except InputError:
             continue
     return names

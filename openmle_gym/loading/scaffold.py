@@ -29,27 +29,27 @@ def scaffold(source: Source, out: Path) -> None:
     """`out` must be new or empty. It appears whole or not at all."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already holds something; name a new folder")
-    material = gather(source)
-    dataset = assemble(material)
-    definition, task, metric = material.definition, dataset.task, dataset.metric
+    raw = gather(source)
+    dataset = assemble(raw)
+    config, task, metric = raw.definition, dataset.task, dataset.metric
     if isinstance(metric.function, PackageGrader):
         raise InputError("a task.toml cannot name a package's grader; choose a metric with --metric")
-    targets = target_names(material)
+    targets = target_names(raw)
     own = isinstance(metric.function, MetricFunction)
     settled = {
-        **{role: None if getattr(material, role) is None else file for role, file in TABLES.items()},
+        **{role: None if getattr(raw, role) is None else file for role, file in TABLES.items()},
         "target": targets,
-        "id": id_name(material, targets),
+        "id": id_name(raw, targets),
         "kind": task.kind if len(targets) == len(task.targets) else None,
         "metric": f"metric.py:{metric.name}" if own else metric.name,
-        "files": {name: FileColumn(train=f"files/{{{name}}}") for name in definition.files},
-        "extras": tuple(map(glob.escape, definition.extras)),
-        "leaderboard": definition.leaderboard and "leaderboard.csv",
+        "files": {name: FileColumn(train=f"files/{{{name}}}") for name in config.files},
+        "extras": tuple(map(glob.escape, config.extras)),
+        "leaderboard": config.leaderboard and "leaderboard.csv",
         "description": "",
         "hook": None,
         "sheet": None,
     }
-    settings = {"train": TABLES["train"]} | definition.model_copy(update=settled).model_dump(
+    settings = {"train": TABLES["train"]} | config.model_copy(update=settled).model_dump(
         exclude_defaults=True
     )
     try:
@@ -57,19 +57,18 @@ def scaffold(source: Source, out: Path) -> None:
         with atomic.replacing(out.resolve()) as folder:
             folder.mkdir()
             (folder / "task.toml").write_text(tomli_w.dumps(settings), "utf-8")
-            (folder / "description.md").write_text(definition.description, "utf-8")
+            (folder / "description.md").write_text(config.description, "utf-8")
             for role, file in TABLES.items():
-                if (table := getattr(material, role)) is not None:
+                if (table := getattr(raw, role)) is not None:
                     with (folder / file).open("wb") as sink:
-                        to_csv(table.rename_columns(material.header) if role == "sample" else table, sink)
+                        to_csv(table.rename_columns(raw.header) if role == "sample" else table, sink)
             if own:
                 (folder / "metric.py").write_text(metric.source, "utf-8")
             copies = {
-                key if key in definition.extras else f"files/{key}": path
-                for key, path in material.files.items()
+                key if key in config.extras else f"files/{key}": path for key, path in raw.files.items()
             }
-            if definition.leaderboard:
-                copies["leaderboard.csv"] = material.folder / definition.leaderboard
+            if config.leaderboard:
+                copies["leaderboard.csv"] = raw.folder / config.leaderboard
             for file, original in copies.items():
                 (folder / file).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(original, folder / file)

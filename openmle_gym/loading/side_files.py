@@ -37,7 +37,7 @@ TYPES: dict[str, ColumnType] = {
 RESERVED = {"train.csv", "test.csv", "sample_submission.csv", "description.md", "train", "test"}
 
 
-class Copies(dict[str, Path]):
+class SideFileCopies(dict[str, Path]):
     """The copy of each side file, by name, and where the originals are."""
 
     def __init__(self, source: Source, patterns: Mapping[str, FileColumn]) -> None:
@@ -53,16 +53,16 @@ def column_type(paths: Sequence[str]) -> ColumnType:
     return types.most_common(1)[0][0] if types else "file"
 
 
-def attach(material: RawTask, source: Source) -> RawTask:
+def attach(raw: RawTask, source: Source) -> RawTask:
     """Puts in each file column the names of the copies or, for text files, their text."""
-    definition = material.definition
-    files, notes = Copies(source, definition.files), []
-    tables = {"train": material.train, **({} if material.test is None else {"test": material.test})}
+    config = raw.definition
+    files, notes = SideFileCopies(source, config.files), []
+    tables = {"train": raw.train, **({} if raw.test is None else {"test": raw.test})}
     filled, stored = dict(tables), {}
-    for name, column in definition.files.items():
-        parts = ["train"] if name in definition.training_only else list(tables)
+    for name, column in config.files.items():
+        parts = ["train"] if name in config.training_only else list(tables)
         patterns = {"train": column.train, "test": column.test or column.train}
-        paths = {part: _paths(material.folder, patterns[part], tables[part]) for part in parts}
+        paths = {part: _paths(raw.folder, patterns[part], tables[part]) for part in parts}
         distinct = pa.concat_arrays(list(paths.values())).unique().drop_null()
         originals = distinct.to_pylist()
         try:
@@ -71,12 +71,10 @@ def attach(material: RawTask, source: Source) -> RawTask:
             else:
                 folder, cells = _store(originals)
                 files |= {cell: folder / cell for cell in cells}
-                if (kind == "image" or kind == "audio") and not any(
-                    match(d, [name]) for d in definition.drop
-                ):
+                if (kind == "image" or kind == "audio") and not any(match(d, [name]) for d in config.drop):
                     copies = dict(zip(originals, map(files.__getitem__, cells), strict=True))
                     test_paths = paths["test"].to_pylist() if "test" in paths else []
-                    notes += unreadable_files.notes(material, name, kind, copies, test_paths)
+                    notes += unreadable_files.notes(raw, name, kind, copies, test_paths)
                 stored[name] = column
         except OSError as error:
             raise InputError(f"column {name!r}: {error.filename}: {error.strerror}") from error
@@ -84,18 +82,18 @@ def attach(material: RawTask, source: Source) -> RawTask:
             filled[part] = with_column(
                 filled[part], name, pa.array(cells, TEXT).take(pc.index_in(each, distinct))
             )
-    extras = _extras(material)
+    extras = _extras(raw)
     if extras:
         folder, names = _store([str(path) for path in extras.values()])
         files |= {name: folder / copy for name, copy in zip(extras, names, strict=True)}
-    definition = definition.model_copy(update={"files": stored, "extras": tuple(extras)})
+    config = config.model_copy(update={"files": stored, "extras": tuple(extras)})
     return replace(
-        material,
-        definition=definition,
+        raw,
+        definition=config,
         train=filled["train"],
         test=filled.get("test"),
         files=files,
-        notes=(*material.notes, *notes),
+        notes=(*raw.notes, *notes),
     )
 
 
@@ -121,14 +119,14 @@ def _check_inside(path: str) -> None:
         raise InputError(f"{path!r} lies outside the task's folder; move it inside")
 
 
-def _extras(material: RawTask) -> dict[str, Path]:
+def _extras(raw: RawTask) -> dict[str, Path]:
     extras: dict[str, Path] = {}
-    for pattern in material.definition.extras:
+    for pattern in raw.definition.extras:
         _check_inside(pattern)
-        found = [path for path in sorted(material.folder.glob(pattern)) if path.is_file()]
+        found = [path for path in sorted(raw.folder.glob(pattern)) if path.is_file()]
         if not found:
-            raise InputError(f"extras: {material.folder} has no file that matches {pattern!r}")
-        extras |= {path.relative_to(material.folder).as_posix(): path for path in found}
+            raise InputError(f"extras: {raw.folder} has no file that matches {pattern!r}")
+        extras |= {path.relative_to(raw.folder).as_posix(): path for path in found}
     if taken := [name for name in extras if name.partition("/")[0] in RESERVED]:
         raise InputError(
             f"extras: {taken[0]!r} would take the place of the files that programs get; rename it"

@@ -35,15 +35,15 @@ class Targets:
     known: NDArray[np.bool_]
 
 
-def target_names(material: RawTask) -> tuple[str, ...]:
+def target_names(raw: RawTask) -> tuple[str, ...]:
     """Those given, or else those that the sample asks for, or else the one column that test rows lack."""
-    train, test, sample = material.train, material.test, material.sample
-    if material.definition.target:
+    train, test, sample = raw.train, raw.test, raw.sample
+    if raw.definition.target:
         return tuple(
-            dict.fromkeys(find(name, train.column_names, "target") for name in material.definition.target)
+            dict.fromkeys(find(name, train.column_names, "target") for name in raw.definition.target)
         )
     lacking = [name for name in train.column_names if test is not None and name not in test.column_names]
-    lacking = [name for name in lacking if name != weight_name(material)]
+    lacking = [name for name in lacking if name != weight_name(raw)]
     if sample is not None:
         asked = set(sample.column_names[1:])
         candidates = lacking if test is not None else train.column_names
@@ -99,14 +99,14 @@ def read_targets(table: pa.Table, options: TaskOptions, metric: Metric | None) -
         )
         if not options.kind:
             _check_spellings(names, classes)
-    truth, known = encode(table, kind, classes, options)
-    truth = truth[known]
-    if not len(truth) or (truth == truth[0]).all():
+    y_true, known = encode(table, kind, classes, options)
+    y_true = y_true[known]
+    if not len(y_true) or (y_true == y_true[0]).all():
         only = f" ({listing(distinct.to_pylist())})"
         raise InputError(
             f"the target {names} has only one class or value{only}, so there is nothing to learn"
         )
-    return Targets(kind, classes, truth, known)
+    return Targets(kind, classes, y_true, known)
 
 
 def encode(
@@ -124,9 +124,9 @@ def encode(
             columns.append(values.to_numpy(zero_copy_only=False).astype(float))
         else:
             raise InputError(f"the target {name!r} must hold numbers, but holds {_stray(text)!r}")
-    truth = np.column_stack(columns)
-    known = np.asarray((np.isfinite(truth) if kind == "regression" else truth >= 0).all(axis=1))
-    return (truth if len(columns) > 1 else truth[:, 0]), known
+    y_true = np.column_stack(columns)
+    known = np.asarray((np.isfinite(y_true) if kind == "regression" else y_true >= 0).all(axis=1))
+    return (y_true if len(columns) > 1 else y_true[:, 0]), known
 
 
 def _is_regression(
@@ -161,10 +161,10 @@ def _check_classes(names: str, classes: Sequence[str], kind: Kind, most: float) 
         )
     if len(classes) > min(MAX_CLASSES, max(FEW, most)):
         stray = _stray(pa.array(classes, TEXT))
-        cure = f"if it is a number, mend {stray!r}; if free text, pass --kind string"
+        hint = f"if it is a number, fix {stray!r}; if free text, pass --kind string"
         raise InputError(
             f"the target {names} has {len(classes):,} values, too many for classes; "
-            + (cure if stray else "choose a metric for numbers, such as --metric rmse")
+            + (hint if stray else "choose a metric for numbers, such as --metric rmse")
         )
 
 

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from openmle_gym.rows import Rows
 from openmle_gym.tables.column_types import codes
 
-Units = NDArray[np.int64]
 
-
-def copies(columns: Sequence[pa.Array], rows: int) -> Units | None:
+def copies(columns: Sequence[pa.Array], rows: int) -> Rows | None:
     """A number for each row, equal for copies; None if there are none.
 
     Rows that agree only because their columns have few values are not copies. New rows will agree with
@@ -39,13 +37,13 @@ def copies(columns: Sequence[pa.Array], rows: int) -> Units | None:
     return codes(pa.array(units)).astype(np.int64)
 
 
-def groups(column: pa.Array) -> Units:
+def groups(column: pa.Array) -> Rows:
     """A row with no group is a group by itself."""
     own = np.arange(len(column)) + len(column)
     return codes(pa.array(np.where(np.asarray(column.is_null()), own, codes(column)))).astype(np.int64)
 
 
-def join(first: Units | None, second: Units | None) -> Units | None:
+def join(first: Rows | None, second: Rows | None) -> Rows | None:
     """Rows that either keeps together stay together."""
     if first is None or second is None:
         return second if first is None else first

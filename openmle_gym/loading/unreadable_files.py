@@ -20,7 +20,7 @@ FRAMES = {b"\xff\xd8\xff": b"\xff\xd9", b"\x89PNG": b"IEND\xaeB`\x82"}
 
 
 def notes(
-    material: RawTask,
+    raw: RawTask,
     column: str,
     kind: Literal["image", "audio"],
     copies: Mapping[str, Path],
@@ -34,11 +34,11 @@ def notes(
     bad = _unreadable(sorted(set(copies.values()), key=lambda path: path.name), kind)
     if not (paths := [path for path, copy in copies.items() if copy.name in bad]):
         return []
-    roots = re.escape(f"{cache('archives')}/") + r"\w+/|" + re.escape(f"{material.folder}/")
+    roots = re.escape(f"{cache('archives')}/") + r"\w+/|" + re.escape(f"{raw.folder}/")
     shown = listing(re.sub(f"^({roots})", "", path)[-60:] for path in paths)
-    if len(paths) == len(copies) and material.definition.reading_version > 1:
+    if len(paths) == len(copies) and raw.definition.reading_version > 1:
         raise InputError(
-            f"none of the files in {column!r} can be read as {kind}: {shown}; mend or convert them"
+            f"none of the files in {column!r} can be read as {kind}: {shown}; repair or convert them"
         )
     note = (
         f"Warning: {len(paths):,} of the {len(copies):,} files in {column!r} cannot be read as {kind}, "

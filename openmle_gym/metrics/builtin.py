@@ -38,42 +38,42 @@ class Metric:
 def _column_mean(
     function: Callable[[Array, Array, Weights], float],
     task: Task,
-    truth: Array,
+    y_true: Array,
     scores: Array,
     weights: Weights,
 ) -> float:
     """The mean over classes or targets, leaving out those that have one outcome on these rows."""
     if weights is not None:
-        truth, scores, weights = (array[weights > 0] for array in (truth, scores, weights))
+        y_true, scores, weights = (array[weights > 0] for array in (y_true, scores, weights))
     if task.kind == "multiclass":
-        truth = truth[:, None] == np.arange(len(task.classes))
-    pairs = zip(truth.reshape(len(truth), -1).T, scores.reshape(len(truth), -1).T, strict=True)
+        y_true = y_true[:, None] == np.arange(len(task.classes))
+    pairs = zip(y_true.reshape(len(y_true), -1).T, scores.reshape(len(y_true), -1).T, strict=True)
     values = [
-        function(outcome, score, weights) for outcome, score in pairs if outcome.any() and not outcome.all()
+        function(labels, score, weights) for labels, score in pairs if labels.any() and not labels.all()
     ]
     if not values:
         raise Unscorable(f"{task.metric} needs rows of both classes, and these are all of one")
     return float(np.mean(values))
 
 
-def _auc(outcome: Array, scores: Array, weights: Weights) -> float:
+def _auc(y_true: Array, scores: Array, weights: Weights) -> float:
     if weights is not None:
         ranks = np.unique(scores, return_inverse=True)[1]
-        positive, negative = (np.bincount(ranks, weights * (outcome == side)) for side in (1, 0))
+        positive, negative = (np.bincount(ranks, weights * (y_true == side)) for side in (1, 0))
         return float(
             (positive * (negative.cumsum() - negative / 2)).sum() / (positive.sum() * negative.sum())
         )
-    positive, negative = np.sort(scores[outcome == 1]), np.sort(scores[outcome == 0])
+    positive, negative = np.sort(scores[y_true == 1]), np.sort(scores[y_true == 0])
     twice_below = (
         negative.searchsorted(positive, "left").sum() + negative.searchsorted(positive, "right").sum()
     )
     return float(twice_below / (2 * len(positive) * len(negative)))
 
 
-def _average_precision(outcome: Array, scores: Array, weights: Weights) -> float:
+def _average_precision(y_true: Array, scores: Array, weights: Weights) -> float:
     from sklearn.metrics import average_precision_score
 
-    return float(average_precision_score(outcome, scores, sample_weight=weights))
+    return float(average_precision_score(y_true, scores, sample_weight=weights))
 
 
 def _mean(values: Array, weights: Weights) -> float:
@@ -81,67 +81,67 @@ def _mean(values: Array, weights: Weights) -> float:
     return float(values.mean() if weights is None else np.average(values, 0, weights).mean())
 
 
-def _logloss(task: Task, truth: Array, chances: Array, weights: Weights) -> float:
+def _logloss(task: Task, y_true: Array, probabilities: Array, weights: Weights) -> float:
     if task.kind == "multiclass":
-        seen = truth < len(task.classes)  # test answers may hold a class that no training row has
-        given = chances[np.arange(len(truth)), truth * seen] * seen
+        seen = y_true < len(task.classes)  # test answers may hold a class that no training row has
+        given = probabilities[np.arange(len(y_true)), y_true * seen] * seen
     else:
-        given = np.where(truth == 1, chances, 1 - chances)
+        given = np.where(y_true == 1, probabilities, 1 - probabilities)
     tiny = np.finfo(float).eps
     return -_mean(np.log(np.clip(given, tiny, 1 - tiny, dtype=float)), weights)
 
 
-def _accuracy(task: Task, truth: Array, labels: Array, weights: Weights) -> float:
-    return _mean((truth == labels).reshape(len(truth), -1).all(axis=1), weights)
+def _accuracy(task: Task, y_true: Array, labels: Array, weights: Weights) -> float:
+    return _mean((y_true == labels).reshape(len(y_true), -1).all(axis=1), weights)
 
 
-def _balanced_accuracy(task: Task, truth: Array, labels: Array, weights: Weights) -> float:
-    counts = np.bincount(truth, weights)
-    hits = np.bincount(truth, (truth == labels) * (1 if weights is None else weights))
+def _balanced_accuracy(task: Task, y_true: Array, labels: Array, weights: Weights) -> float:
+    counts = np.bincount(y_true, weights)
+    hits = np.bincount(y_true, (y_true == labels) * (1 if weights is None else weights))
     return float((hits[counts > 0] / counts[counts > 0]).mean())
 
 
-def _f1(average: str | None, task: Task, truth: Array, labels: Array, weights: Weights) -> float:
+def _f1(average: str | None, task: Task, y_true: Array, labels: Array, weights: Weights) -> float:
     from sklearn.metrics import f1_score
 
     average = average or ("binary" if task.kind == "binary" else "macro")
-    return float(f1_score(truth, labels, average=average, sample_weight=weights, zero_division=0))
+    return float(f1_score(y_true, labels, average=average, sample_weight=weights, zero_division=0))
 
 
-def _kappa(task: Task, truth: Array, labels: Array, weights: Weights) -> float:
+def _kappa(task: Task, y_true: Array, labels: Array, weights: Weights) -> float:
     from sklearn.metrics import cohen_kappa_score
 
-    if not _varies(truth, weights):
+    if not _varies(y_true, weights):
         raise Unscorable("kappa needs more than one class, and these rows are all of one")
-    return float(cohen_kappa_score(truth, labels, weights="quadratic", sample_weight=weights))
+    return float(cohen_kappa_score(y_true, labels, weights="quadratic", sample_weight=weights))
 
 
-def _rmse(task: Task, truth: Array, numbers: Array, weights: Weights) -> float:
-    return float(np.sqrt(np.average(np.square(truth - numbers), 0, weights)).mean())
+def _rmse(task: Task, y_true: Array, numbers: Array, weights: Weights) -> float:
+    return float(np.sqrt(np.average(np.square(y_true - numbers), 0, weights)).mean())
 
 
-def _mse(task: Task, truth: Array, numbers: Array, weights: Weights) -> float:
-    return _mean(np.square(truth - numbers), weights)
+def _mse(task: Task, y_true: Array, numbers: Array, weights: Weights) -> float:
+    return _mean(np.square(y_true - numbers), weights)
 
 
-def _rmsle(task: Task, truth: Array, numbers: Array, weights: Weights) -> float:
-    return _rmse(task, np.log1p(truth), np.log1p(np.maximum(numbers, 0)), weights)
+def _rmsle(task: Task, y_true: Array, numbers: Array, weights: Weights) -> float:
+    return _rmse(task, np.log1p(y_true), np.log1p(np.maximum(numbers, 0)), weights)
 
 
-def _mae(task: Task, truth: Array, numbers: Array, weights: Weights) -> float:
-    return _mean(np.abs(truth - numbers), weights)
+def _mae(task: Task, y_true: Array, numbers: Array, weights: Weights) -> float:
+    return _mean(np.abs(y_true - numbers), weights)
 
 
-def _r2(task: Task, truth: Array, numbers: Array, weights: Weights) -> float:
-    if not _varies(truth, weights):
+def _r2(task: Task, y_true: Array, numbers: Array, weights: Weights) -> float:
+    if not _varies(y_true, weights):
         raise Unscorable("r2 needs a target that varies, and on these rows it does not")
-    variance = np.average(np.square(truth - np.average(truth, 0, weights)), 0, weights)
-    return float(np.mean(1 - np.average(np.square(truth - numbers), 0, weights) / variance))
+    variance = np.average(np.square(y_true - np.average(y_true, 0, weights)), 0, weights)
+    return float(np.mean(1 - np.average(np.square(y_true - numbers), 0, weights) / variance))
 
 
-def _varies(truth: Array, weights: Weights) -> bool:
+def _varies(y_true: Array, weights: Weights) -> bool:
     """Whether each target takes more than one value among the rows that count."""
-    return bool(np.ptp(truth if weights is None else truth[weights > 0], axis=0).all())
+    return bool(np.ptp(y_true if weights is None else y_true[weights > 0], axis=0).all())
 
 
 CLASSES: tuple[Kind, ...] = ("binary", "multiclass", "multilabel")

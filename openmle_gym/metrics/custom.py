@@ -27,7 +27,7 @@ from openmle_gym.task import Kind, Task
 
 LIMITS = Limits(seconds=300, memory=8 << 30)
 KINDS: tuple[Kind, ...] = get_args(Kind)
-_turn = threading.Lock()
+_sandbox_lock = threading.Lock()
 
 
 class MetricReply(Record):
@@ -51,18 +51,18 @@ class MetricFunction:
     name: str
     confined: bool
 
-    def __call__(self, task: Task, truth: Array, predictions: Array, weights: Weights) -> float:
+    def __call__(self, task: Task, y_true: Array, predictions: Array, weights: Weights) -> float:
         if task.form == "label":
-            labels = pa.array(_labels(task, truth), TEXT)
+            labels = pa.array(_labels(task, y_true), TEXT)
             numbers = parsing.plain_numbers(labels)
             spelled = (labels if numbers is None else numbers).to_numpy(zero_copy_only=False)
-            truth, predictions = spelled[truth], spelled[predictions]
+            y_true, predictions = spelled[y_true], spelled[predictions]
         if self.confined:
             listed = None if weights is None else weights.tolist()
-            return consult(self.code, self.name, truth.tolist(), predictions.tolist(), listed).score
+            return score_in_sandbox(self.code, self.name, y_true.tolist(), predictions.tolist(), listed).score
         keywords = {} if weights is None else {"sample_weight": weights.copy()}
         try:
-            return float(_compiled(self.code, self.name)(truth.copy(), predictions.copy(), **keywords))
+            return float(_compiled(self.code, self.name)(y_true.copy(), predictions.copy(), **keywords))
         except Exception as error:
             raise MetricFailure(f"{type(error).__name__}: {error}") from error
 
@@ -76,23 +76,23 @@ class PackageGrader:
     answers: tuple[str, ...]
     outputs: tuple[str, ...]
 
-    def __call__(self, task: Task, truth: Array, predictions: Array, weights: Weights) -> float:
+    def __call__(self, task: Task, y_true: Array, predictions: Array, weights: Weights) -> float:
         if len(self.answers) > len(task.targets):
-            known = [column.cast(pa.int8()) for column in as_columns(task, perfect(task, truth))]
+            known = [column.cast(pa.int8()) for column in as_columns(task, perfect(task, y_true))]
         else:
-            known = list(truth.reshape(len(truth), -1).T)
+            known = list(y_true.reshape(len(y_true), -1).T)
             known = [
-                pa.array(_labels(task, truth), TEXT).take(each) if task.classes else each for each in known
+                pa.array(_labels(task, y_true), TEXT).take(each) if task.classes else each for each in known
             ]
         return self.ask(known, as_columns(task, predictions)).score
 
-    def ask(self, truth: list[Any], predictions: list[Any]) -> MetricReply:
-        ids = pa.array(range(len(truth[0])))
+    def ask(self, y_true: list[Any], predictions: list[Any]) -> MetricReply:
+        ids = pa.array(range(len(y_true[0])))
         tables = [
-            pa.table([ids, *truth], [self.id, *self.answers]),
+            pa.table([ids, *y_true], [self.id, *self.answers]),
             pa.table([ids, *predictions], [self.id, *self.outputs]),
         ]
-        return consult(self.code, None, *(csv_bytes(table).decode() for table in tables))
+        return score_in_sandbox(self.code, None, *(csv_bytes(table).decode() for table in tables))
 
 
 def own_metric(options: TaskOptions, folder: Path, *, confined: bool) -> Metric:
@@ -114,15 +114,15 @@ def read_code(path: Path) -> str:
         raise InputError(f"cannot read the metric in {path}: {error}") from error
 
 
-def consult(
-    code: str, function: str | None, truth: object, predictions: object, weights: object = None
+def score_in_sandbox(
+    code: str, function: str | None, y_true: object, predictions: object, weights: object = None
 ) -> MetricReply:
     """Runs the metric in a sandbox, which stays open for this process's later scores."""
     request = json.dumps(
-        {"function": function, "truth": truth, "predictions": predictions, "weights": weights}
+        {"function": function, "truth": y_true, "predictions": predictions, "weights": weights}
     )
     program = Path(__file__).with_name("grader_script.py").read_text()
-    with _turn:
+    with _sandbox_lock:
         if not _sandbox().scratch.is_dir():  # The cache was deleted.
             _sandbox.cache_clear()
         sandbox = _sandbox()
@@ -169,6 +169,6 @@ def _compiled(code: str, name: str) -> Callable[..., float]:
     return function
 
 
-def _labels(task: Task, truth: Array) -> list[str]:
+def _labels(task: Task, y_true: Array) -> list[str]:
     """Test answers may hold a class that no training row has."""
-    return [*task.classes, "-1"] if truth.max() >= len(task.classes) else list(task.classes)
+    return [*task.classes, "-1"] if y_true.max() >= len(task.classes) else list(task.classes)

@@ -16,8 +16,8 @@ def main() -> None:
     reply: dict[str, Any] = {}
     if request["function"]:
         keywords = {} if request["weights"] is None else {"sample_weight": np.array(request["weights"])}
-        truth, predictions = np.array(request["truth"]), np.array(request["predictions"])
-        score = module[request["function"]](truth, predictions, **keywords)
+        y_true, predictions = np.array(request["truth"]), np.array(request["predictions"])
+        score = module[request["function"]](y_true, predictions, **keywords)
     else:
         own = [
             value for name, value in module.items() if name.endswith("Metrics") and isinstance(value, type)

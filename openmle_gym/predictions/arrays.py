@@ -35,25 +35,28 @@ def blend(
         total = total.clip(0, 1) if task.form == "probability" else total
         return calibrated(total, calibration) if calibration else total
     votes = np.stack(members)
-    winner, lead = members[0], np.zeros(members[0].shape)
+    best, lead = members[0], np.zeros(members[0].shape)
     for member in members:
         support = np.tensordot(np.asarray(weights) / sum(weights), votes == member, axes=1)
-        winner, lead = np.where(support > lead + 1e-9, member, winner), np.maximum(support, lead)
-    return winner
+        best, lead = np.where(support > lead + 1e-9, member, best), np.maximum(support, lead)
+    return best
 
 
 def calibrated(predictions: Predictions, calibration: Calibration) -> Predictions:
     if len(calibration.shifts) == 1:
         return calibration.scale * predictions + calibration.shifts[0]
     scores = calibration.scale * logarithms(predictions) + calibration.shifts
-    chances: Predictions = np.exp(scores - scores.max(axis=1, keepdims=True))
-    chances /= chances.sum(axis=1, keepdims=True)
-    return chances if predictions.ndim == 2 else chances[:, 1]
+    probabilities: Predictions = np.exp(scores - scores.max(axis=1, keepdims=True))
+    probabilities /= probabilities.sum(axis=1, keepdims=True)
+    return probabilities if predictions.ndim == 2 else probabilities[:, 1]
 
 
-def logarithms(chances: Predictions) -> Predictions:
+def logarithms(probabilities: Predictions) -> Predictions:
     """A column for each class, also where there are two."""
-    return np.log((chances if chances.ndim == 2 else np.column_stack([1 - chances, chances])) + 1e-9)
+    return np.log(
+        (probabilities if probabilities.ndim == 2 else np.column_stack([1 - probabilities, probabilities]))
+        + 1e-9
+    )
 
 
 def pack(predictions: Predictions) -> bytes:
@@ -70,40 +73,40 @@ def unpack(data: bytes) -> Predictions:
     return np.asarray(np.load(io.BytesIO(data), allow_pickle=False))
 
 
-def perfect(task: Task, truth: NDArray[Any]) -> Predictions:
+def perfect(task: Task, y_true: NDArray[Any]) -> Predictions:
     """The predictions of one who knows the answers."""
     if task.form != "probability":
-        return truth
-    return (truth[:, None] == np.arange(len(task.classes)) if task.kind == "multiclass" else truth).astype(
+        return y_true
+    return (y_true[:, None] == np.arange(len(task.classes)) if task.kind == "multiclass" else y_true).astype(
         float
     )
 
 
-def constants(task: Task, truth: NDArray[Any], weights: NDArray[Any] | None = None) -> Iterator[Predictions]:
+def constants(task: Task, y_true: NDArray[Any], weights: NDArray[Any] | None = None) -> Iterator[Predictions]:
     """Predictions for one row, among which is the best constant guess under every named metric."""
     weights = weights if weights is not None and weights.any() else None
     if task.form == "probability" and task.kind == "multiclass":
-        counts = np.bincount(truth, weights, minlength=len(task.classes))
+        counts = np.bincount(y_true, weights, minlength=len(task.classes))
         yield (counts / counts.sum())[None]
     elif task.form == "probability":
-        yield np.average(truth, 0, weights, keepdims=True)
+        yield np.average(y_true, 0, weights, keepdims=True)
     elif task.form == "number":
-        yield np.average(truth, 0, weights, keepdims=True)
+        yield np.average(y_true, 0, weights, keepdims=True)
         if weights is None:
-            yield np.median(truth, axis=0, keepdims=True)
+            yield np.median(y_true, axis=0, keepdims=True)
         else:
-            yield np.quantile(truth, 0.5, axis=0, keepdims=True, weights=weights, method="inverted_cdf")
-        if truth.min() >= 0:
-            yield np.expm1(np.average(np.log1p(truth), 0, weights, keepdims=True))
+            yield np.quantile(y_true, 0.5, axis=0, keepdims=True, weights=weights, method="inverted_cdf")
+        if y_true.min() >= 0:
+            yield np.expm1(np.average(np.log1p(y_true), 0, weights, keepdims=True))
     elif task.form == "string":
-        strings = pa.array(truth, TEXT).dictionary_encode()
+        strings = pa.array(y_true, TEXT).dictionary_encode()
         yield np.array([strings.dictionary[np.bincount(strings.indices, weights).argmax()].as_py()], object)
     elif task.kind == "multilabel":
-        patterns, which = np.unique(truth, axis=0, return_inverse=True)
+        patterns, which = np.unique(y_true, axis=0, return_inverse=True)
         yield patterns[[np.bincount(which.ravel(), weights).argmax()]]
-        yield np.ones_like(truth[:1])
+        yield np.ones_like(y_true[:1])
     else:
-        yield from np.argsort(-np.bincount(truth, weights), kind="stable")[:2, None].astype(truth.dtype)
+        yield from np.argsort(-np.bincount(y_true, weights), kind="stable")[:2, None].astype(y_true.dtype)
 
 
 def as_columns(task: Task, predictions: Predictions) -> list[pa.Array]:

@@ -12,7 +12,7 @@ from openmle_gym.errors import InvalidSubmission
 from openmle_gym.predictions.arrays import Predictions
 from openmle_gym.tables.column_names import listing
 from openmle_gym.tables.io import TEXT
-from openmle_gym.tables.parsing import PANDAS_GAPS
+from openmle_gym.tables.parsing import PANDAS_MISSING
 from openmle_gym.task import Task
 
 LARGEST = 1e100
@@ -52,7 +52,7 @@ def class_indices(classes: Sequence[str], text: pa.Array) -> Predictions:
 
 def _meaning(label: str) -> float | str:
     label = label.strip()
-    if label in PANDAS_GAPS:
+    if label in PANDAS_MISSING:
         return ""
     try:
         return float({"true": "1", "false": "0"}.get(label.lower(), label))
@@ -85,16 +85,16 @@ def _parse(task: Task, data: bytes) -> pa.Table:
 
 
 def _order(name: str, written: pa.Array, ids: pa.Array) -> Predictions:
-    cure = f"write one row for each row of test.csv, with its {name!r}"
+    hint = f"write one row for each row of test.csv, with its {name!r}"
     if len(written) != len(ids):
-        raise InvalidSubmission(f"submission.csv has {len(written):,} rows, not {len(ids):,}; {cure}")
+        raise InvalidSubmission(f"submission.csv has {len(written):,} rows, not {len(ids):,}; {hint}")
     if ids.type != TEXT:
         ids, written = ids.cast(TEXT), pc.replace_substring_regex(written, r"\.0*$", "")
     order = pc.index_in(ids, written)
     if order.null_count:
-        strangers = written.filter(pc.invert(pc.is_in(written, ids)))
-        fault = f"has ids that test.csv lacks, such as {listing(strangers[:3].to_pylist())}"
-        raise InvalidSubmission(f"submission.csv {fault if len(strangers) else 'repeats some ids'}; {cure}")
+        unknown = written.filter(pc.invert(pc.is_in(written, ids)))
+        fault = f"has ids that test.csv lacks, such as {listing(unknown[:3].to_pylist())}"
+        raise InvalidSubmission(f"submission.csv {fault if len(unknown) else 'repeats some ids'}; {hint}")
     return np.asarray(order)
 
 

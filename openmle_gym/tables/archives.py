@@ -26,11 +26,11 @@ def unpacked(archive: Path) -> Path:
 
 
 def cached(
-    shelf: str, identity: str, fill: Callable[[Path], None], is_whole: Callable[[Path], bool] = Path.is_dir
+    section: str, identity: str, fill: Callable[[Path], None], is_whole: Callable[[Path], bool] = Path.is_dir
 ) -> Path:
     """The cache's folder for `identity`. It appears only when it is complete, and is filled again only
     if it is no longer whole."""
-    folder = paths.cache(shelf) / hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:24]
+    folder = paths.cache(section) / hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:24]
     with FileLock(folder.with_suffix(".lock")):
         if not is_whole(folder):
             shutil.rmtree(folder, ignore_errors=True)

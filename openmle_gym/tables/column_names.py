@@ -8,7 +8,7 @@ import pyarrow as pa
 from openmle_gym.errors import InputError
 
 
-def key(name: str) -> str:
+def normalized(name: str) -> str:
     return "".join(name.replace("_", " ").casefold().split())
 
 
@@ -16,15 +16,15 @@ def match(name: str, names: Sequence[str]) -> str | None:
     """The name itself, or else the only one that differs from it just in case and spacing."""
     if name in names:
         return name
-    alike = [other for other in names if key(other) == key(name)]
+    alike = [other for other in names if normalized(other) == normalized(name)]
     return alike[0] if len(alike) == 1 else None
 
 
 def find(name: str, names: Sequence[str], role: str) -> str:
     if (found := match(name, names)) is not None:
         return found
-    keys = {key(other): other for other in names}
-    near = difflib.get_close_matches(key(name), keys, n=1, cutoff=0.5)
+    keys = {normalized(other): other for other in names}
+    near = difflib.get_close_matches(normalized(name), keys, n=1, cutoff=0.5)
     hint = f"did you mean {keys[near[0]]!r}?" if near else f"there are {listing(names)}"
     raise InputError(f"unknown {role} {name!r}; {hint}")
 

@@ -61,7 +61,7 @@ class Expansion(Record):
 def plan(name: str, columns: Sequence[pa.ChunkedArray], order: str | None) -> Expansion | None:
     """From the column as each table has it. `order` says whether day or month comes first."""
     head = [cell.strip() for cell in columns[0].drop_null()[:20].to_pylist()]
-    head = [cell for cell in head if cell and cell not in parsing.GAPS]
+    head = [cell for cell in head if cell and cell not in parsing.MISSING]
     if head and all(cell.startswith("[") and cell.endswith("]") for cell in head):
         return _plan_lists(name, pa.concat_arrays([_present(column) for column in columns]))
     if parsing.look_like_dates(columns[0]) and any(
@@ -93,7 +93,7 @@ def expand(
 
 
 def _present(column: pa.ChunkedArray) -> pa.Array:
-    return parsing.without(parsing.trimmed(column), parsing.GAPS)
+    return parsing.without(parsing.trimmed(column), parsing.MISSING)
 
 
 def _plan_lists(name: str, text: pa.Array) -> Expansion | None:
@@ -108,16 +108,16 @@ def _plan_lists(name: str, text: pa.Array) -> Expansion | None:
         # Whole numbers that no list repeats are likely to be ids.
         ids = _word_lists(text) or []
         sets = all(len(set(each)) == len(each) for each in ids if each)
-        return Expansion(column=name, kind="numbers", varying=True, tags=_commonest(ids) if sets else ())
+        return Expansion(column=name, kind="numbers", varying=True, tags=_most_common(ids) if sets else ())
     if (words := _word_lists(text)) is None or not any(words):
         return None
-    tags = _commonest(words)
+    tags = _most_common(words)
     known = set(tags)
     complete = all(len(known.intersection(each)) == len(each) for each in words if each)
     return Expansion(column=name, kind="words", varying=True, tags=tags, complete=complete)
 
 
-def _commonest(lists: Sequence[list[str] | None]) -> tuple[str, ...]:
+def _most_common(lists: Sequence[list[str] | None]) -> tuple[str, ...]:
     counts = Counter(itertools.chain.from_iterable(set(each or ()) for each in lists))
     repeated = sorted((-count, tag) for tag, count in counts.items() if count > 1)
     return tuple(sorted(tag for _, tag in repeated[:MAX_TAGS]))
@@ -132,7 +132,7 @@ def _number_lists(text: pa.Array) -> pa.Array | None:
     for mark in "[],":
         text = pc.replace_substring(text, mark, " ")
     lists = pc.ascii_split_whitespace(parsing.trimmed(text))
-    numbers = parsing.plain_numbers(parsing.without(lists.flatten(), parsing.PANDAS_GAPS))
+    numbers = parsing.plain_numbers(parsing.without(lists.flatten(), parsing.PANDAS_MISSING))
     if numbers is None:
         return None
     return pa.ListArray.from_arrays(lists.offsets, numbers, mask=text.is_null())
@@ -145,7 +145,7 @@ def _word_lists(text: pa.Array) -> list[list[str] | None] | None:
         cell = cell and re.sub(rf"np\.\w+\(({WORD.pattern})\)", r"\1", cell)
         if cell and not WORDS.fullmatch(cell):
             return None
-        items = (item for item in WORD.findall(cell or "") if item not in parsing.PANDAS_GAPS)
+        items = (item for item in WORD.findall(cell or "") if item not in parsing.PANDAS_MISSING)
         lists.append(list(map(_word, items)) if cell else None)
     return lists
 

@@ -163,7 +163,7 @@ def _delimited(path: Path) -> pa.Table:
             raise
         raise InputError(
             f"{path}: the header has {len(names)} cells, but the row {ragged[0].text[:60]!r} has "
-            f"{ragged[0].actual_columns}; mend or remove that row"
+            f"{ragged[0].actual_columns}; fix or remove that row"
         ) from error
     return table.rename_columns(names)
 

@@ -12,13 +12,13 @@ from openmle_gym.errors import InputError
 from openmle_gym.tables.io import NULL, TEXT
 from openmle_gym.task import ColumnType
 
-PANDAS_GAPS = frozenset(
+PANDAS_MISSING = frozenset(
     {"#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>", "N/A"}
     | {"NA", "NULL", "NaN", "None", "n/a", "nan", "null"}
 )
 """What `pandas.read_csv` takes for a gap."""
-GAPS = PANDAS_GAPS | {"na", "n.a.", "none", "NaT", "?", "-", "--", "\u2013", "\u2014", ".", "\\N"}
-GAPS |= {"#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NULL!", "#NAME?"}
+MISSING = PANDAS_MISSING | {"na", "n.a.", "none", "NaT", "?", "-", "--", "\u2013", "\u2014", ".", "\\N"}
+MISSING |= {"#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NULL!", "#NAME?"}
 """What stands for a gap among numbers or dates."""
 
 MAX_CATEGORIES = 10_000
@@ -39,8 +39,8 @@ def trimmed(column: Any) -> pa.Array:
     return pc.if_else(empty, NULL, cells) if empty.true_count else cells
 
 
-def without(cells: pa.Array, gaps: frozenset[str]) -> pa.Array:
-    return pc.if_else(pc.is_in(cells, pa.array(gaps, TEXT)), NULL, cells)
+def without(cells: pa.Array, markers: frozenset[str]) -> pa.Array:
+    return pc.if_else(pc.is_in(cells, pa.array(markers, TEXT)), NULL, cells)
 
 
 def plain_numbers(cells: pa.Array) -> pa.Array | None:
@@ -61,7 +61,7 @@ def numbers(cells: pa.Array, decimal: str | None, name: str) -> pa.Array | None:
         return values
     if not _look_numeric(cells[:50]):
         return None
-    cells = without(cells, GAPS)
+    cells = without(cells, MISSING)
     point, comma = _spelled(cells, "."), _spelled(cells, ",")
     if point is None or comma is None:
         return comma if point is None else point
@@ -107,7 +107,7 @@ def spelled_as(cells: pa.Array, known: pa.Array) -> pa.Array:
 
 def strays(cells: pa.Array) -> pa.Array:
     """The cells that are neither a number nor a gap."""
-    present = without(cells, GAPS).drop_null()
+    present = without(cells, MISSING).drop_null()
     return present.filter(pc.invert(pc.match_substring_regex(present, NUMBER)))
 
 
@@ -119,7 +119,7 @@ def decimal_mark(table: pa.Table) -> str | None:
         return "."
     for head in heads:
         if _look_numeric(head):
-            cells = without(trimmed(head), GAPS)
+            cells = without(trimmed(head), MISSING)
             readable = [mark for mark in ".," if _spelled(cells, mark) is not None]
             marks.update(readable if len(readable) == 1 else [])
     return marks.pop() if len(marks) == 1 else None
@@ -140,7 +140,7 @@ def _narrow(values: pa.Array) -> pa.Array:
 
 
 def _look_numeric(cells: pa.Array) -> bool:
-    return all(cell in GAPS or not re.search(r"[^\W\deE]", cell) for cell in cells.drop_null().to_pylist())
+    return all(cell in MISSING or not re.search(r"[^\W\deE]", cell) for cell in cells.drop_null().to_pylist())
 
 
 def _spelled(cells: pa.Array, decimal: str) -> pa.Array | None:
@@ -158,7 +158,7 @@ def _spelled(cells: pa.Array, decimal: str) -> pa.Array | None:
 
 
 def look_like_dates(cells: pa.Array | pa.ChunkedArray) -> bool:
-    head = [cell for cell in cells.drop_null()[:20].to_pylist() if cell not in GAPS]
+    head = [cell for cell in cells.drop_null()[:20].to_pylist() if cell not in MISSING]
     return bool(head) and all(len(cell) < 45 and DATE.match(cell.strip()) for cell in head)
 
 
@@ -168,7 +168,7 @@ def dates(cells: pa.Array, order: str | None, name: str) -> pa.Array | None:
         return None
     import pandas as pd
 
-    encoded = without(cells, GAPS).dictionary_encode()
+    encoded = without(cells, MISSING).dictionary_encode()
     texts = encoded.dictionary.to_pandas()
     readings = []
     for layout in _layouts(texts.iloc[0], order):

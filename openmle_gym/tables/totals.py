@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from openmle_gym.rows import Rows
 from openmle_gym.tables import parsing
 from openmle_gym.tables.io import NULL
 
 Numbers = NDArray[np.float64]
-Rows = NDArray[np.int64]
 
 FOOTER_ROWS = 4
 """A total may have an average or a footnote below it."""
@@ -168,7 +168,7 @@ def _is_marked(table: pa.Table, row: int, body: Rows) -> bool:
                 return True
         elif LABEL.fullmatch(cell) or (
             not re.search(r"\d", cell)
-            and cell.strip() not in parsing.GAPS
+            and cell.strip() not in parsing.MISSING
             and pc.all(pc.match_substring_regex(others, NUMERIC)).as_py()
         ):
             return True

@@ -28,7 +28,7 @@ def is_visible(name: str) -> bool:
 
 def members(archive: Path) -> list[str]:
     """The paths of its files."""
-    with _blaming(archive):
+    with _as_input_error(archive):
         if zipfile.is_zipfile(archive):
             with zipfile.ZipFile(archive) as zipped:
                 return [_path(member.filename) for member in zipped.infolist() if not member.is_dir()]
@@ -37,7 +37,7 @@ def members(archive: Path) -> list[str]:
 
 def unpack(archive: Path, folder: Path, wanted: Container[str] | None = None) -> None:
     """Only plain files come out: a link could lead anywhere."""
-    with _blaming(archive):
+    with _as_input_error(archive):
         files = _zipped(archive, folder, wanted) if zipfile.is_zipfile(archive) else _tarred(archive)
         for name, content in files:
             path = PurePosixPath(name)
@@ -58,7 +58,7 @@ def check_room(folder: Path, needed: int, what: object, variable: str = "XDG_CAC
 
 
 @contextmanager
-def _blaming(archive: Path) -> Iterator[None]:
+def _as_input_error(archive: Path) -> Iterator[None]:
     try:
         yield
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError, OSError) as error:

@@ -21,7 +21,7 @@ from .processes import LINUX
 
 TICK = 0.05 if LINUX else 0.25
 # A longer gap between two looks means that the machine slept or was paused.
-LONGEST_GAP = 1.0
+LONGEST_PAUSE = 1.0
 # With less memory than this share free, programs that hold more than their cores' share are ended.
 LOW_MEMORY = 0.04
 
@@ -71,7 +71,7 @@ class Execution:
             while self.log.read():
                 pass
         self.folders.restore()
-        cause = cause or self._judge()
+        cause = cause or self._exit_cause()
         submission = os.open(self.folders.work / SUBMISSION, os.O_RDONLY) if cause == "ok" else None
         size = 0 if submission is None else os.fstat(submission).st_size
         channel.send(cause=cause, code=self.code, seconds=self.seconds, log=self.log.sizes(), submission=size)
@@ -93,7 +93,7 @@ class Execution:
             while True:
                 ready = select.select(sources, [], [], wait)[0]
                 now = time.monotonic()
-                self.seconds += min(now - self.looked, LONGEST_GAP)
+                self.seconds += min(now - self.looked, LONGEST_PAUSE)
                 self.looked = now
                 if self.log.descriptor in ready and not self.log.read():
                     sources.remove(self.log.descriptor)
@@ -138,7 +138,7 @@ class Execution:
                     return "machine_memory"
         return None
 
-    def _judge(self) -> str:
+    def _exit_cause(self) -> str:
         if self.code == -signal.SIGKILL and processes.oom_kills() > self.oom_kills:
             return "memory"
         if self.code:

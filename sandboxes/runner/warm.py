@@ -17,7 +17,7 @@ MODULES = {
     "torch": ["torch"],
 }
 # These calls import modules or look things up on first use, which would cost each program 20 ms.
-REHEARSAL = """
+WARM_UP = """
 import io, pandas
 table = pandas.read_csv(io.StringIO("a,b,c\\n1,0.5,x\\n2,,y\\n3,1.5,x\\n"))
 pandas.get_dummies(table.drop(columns="a")).assign(c=table["c"]).to_csv(io.StringIO(), index=False)
@@ -45,7 +45,7 @@ def warm(torch: bool) -> set[str]:
         except Exception:
             broken.add(library)
     with suppress(Exception):  # It only saves time, and a user's libraries may be missing or differ.
-        exec(REHEARSAL, {})
+        exec(WARM_UP, {})
     return broken
 
 

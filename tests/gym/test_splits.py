@@ -35,13 +35,13 @@ def test_folds_are_stratified_and_cover_what_is_not_sealed(tmp_path):
     seed=st.integers(0, 99),
 )
 def test_every_training_part_has_every_class_and_no_held_out_unit(counts, group_size, folds, seed):
-    truth = np.repeat(np.arange(len(counts)), counts)
-    units = np.random.default_rng(seed).permutation(len(truth)) // group_size
+    y_true = np.repeat(np.arange(len(counts)), counts)
+    units = np.random.default_rng(seed).permutation(len(y_true)) // group_size
     task = SimpleNamespace(
-        rows=len(truth), classes=counts, kind="binary" if len(counts) == 2 else "multiclass"
+        rows=len(y_true), classes=counts, kind="binary" if len(counts) == 2 else "multiclass"
     )
     dataset = SimpleNamespace(
-        task=task, truth=truth, units=units, times=None, score=lambda *_: 0, constant=lambda _: None
+        task=task, truth=y_true, units=units, times=None, score=lambda *_: 0, constant=lambda _: None
     )
     try:
         planned = plan(dataset, folds, seed)
@@ -49,7 +49,7 @@ def test_every_training_part_has_every_class_and_no_held_out_unit(counts, group_
         assert max(counts) <= 3 * group_size or units.max() < 6
         return
     for fold in planned.folds:
-        assert set(truth[fold.train]) == set(truth)
+        assert set(y_true[fold.train]) == set(y_true)
         assert len(fold.query)
         assert not set(units[fold.train]) & set(units[fold.query])
         assert not set(units[planned.sealed]) & {*units[fold.train], *units[fold.query]}

@@ -23,25 +23,25 @@ TIME_NAME = re.compile(r"(?i)(.*[\W_])?(year|date|time|timestamp|month|week|day|
 """A measure of time may well go up by one from row to row."""
 
 
-def id_name(material: RawTask, targets: tuple[str, ...]) -> str | None:
+def id_name(raw: RawTask, targets: tuple[str, ...]) -> str | None:
     """The one given, or the sample's, or a column of distinct cells that is named or placed as an id."""
-    train, test, definition = material.train, material.test, material.definition
-    taken = (*targets, weight_name(material))
+    train, test, config = raw.train, raw.test, raw.definition
+    taken = (*targets, weight_name(raw))
     shared = [name for name in (train if test is None else test).column_names if name not in taken]
-    if definition.id is not None:
-        return find(definition.id, shared, "id column")
-    if material.sample is not None and material.sample.column_names[0] in shared:
-        return str(material.sample.column_names[0])
+    if config.id is not None:
+        return find(config.id, shared, "id column")
+    if raw.sample is not None and raw.sample.column_names[0] in shared:
+        return str(raw.sample.column_names[0])
     named = [name for name in shared if ID_NAME.fullmatch(name)]
     shares = {}
     for name in [*named, *shared[:1]]:
-        if name in train.column_names and name not in definition.files:
+        if name in train.column_names and name not in config.files:
             text = parsing.trimmed(train[name]).drop_null()
             shares[name] = len(text.unique()) / len(train)
             if shares[name] == 1 and (name in named or _looks_like_ids(name, text)):
                 return str(name)
     # Rows may have been repeated, ids and all; but in a series, a repeated id says whose row it is.
-    series = definition.time or definition.group
+    series = config.time or config.group
     for name in named:
         if shares.get(name, 1) >= (0.2 if name.lower() == "id" and not series else 0.9):
             return str(name)
@@ -75,9 +75,9 @@ def _looks_like_ids(name: str, text: pa.Array) -> bool:
     return coded and len(text) >= 10
 
 
-def whole_column(material: RawTask, name: str) -> pa.Array | None:
+def whole_column(raw: RawTask, name: str) -> pa.Array | None:
     """Its cells for the labelled rows and then the test rows; None unless both have it."""
-    tables = [table for table in (material.train, material.test) if table is not None]
+    tables = [table for table in (raw.train, raw.test) if table is not None]
     if any(name not in table.column_names for table in tables):
         return None
     return pa.concat_arrays([parsing.trimmed(table[name]) for table in tables])
@@ -89,7 +89,7 @@ def free_name(name: str, taken: Container[str | None]) -> str:
     return name
 
 
-def deal(ids: pa.Array | None, places: NDArray[np.int64]) -> pa.Array:
+def shuffle_ids(ids: pa.Array | None, places: NDArray[np.int64]) -> pa.Array:
     """The user's ids, dealt out at random: they keep their form and lose their meaning.
 
     Ids that collide, or that pandas would not write back as it read them, give way to plain numbers.
@@ -109,4 +109,4 @@ def _are_distinct_words(ids: pa.Array) -> bool:
     if ids.null_count or len(ids.unique()) < len(ids):
         return False
     numeric = pc.match_substring_regex(ids, parsing.NUMBER).true_count
-    return bool(numeric < len(ids) / 2 and not parsing.without(ids, parsing.PANDAS_GAPS).null_count)
+    return bool(numeric < len(ids) / 2 and not parsing.without(ids, parsing.PANDAS_MISSING).null_count)

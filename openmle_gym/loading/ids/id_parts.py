@@ -11,7 +11,7 @@ from openmle_gym.dataset import Dataset
 from openmle_gym.loading import units
 from openmle_gym.loading.features import with_categories
 from openmle_gym.loading.ids.id_column import whole_column
-from openmle_gym.loading.leaks import giveaways, is_new_in_test
+from openmle_gym.loading.leaks import is_new_in_test, leaking_columns
 from openmle_gym.tables import column_types, parsing
 from openmle_gym.tables.aliases import IdPart, split
 from openmle_gym.tables.column_names import listing, match
@@ -26,13 +26,13 @@ UNEXPLAINED = 0.25
 """A part that leaves less than this share of the target unexplained is taken for a leak."""
 
 
-def with_id_parts(dataset: Dataset, material: RawTask, id: str) -> Dataset:
+def with_id_parts(dataset: Dataset, raw: RawTask, id: str) -> Dataset:
     """Ids that name files are left alone, as are those of a task that lists its features."""
-    definition, rows = material.definition, dataset.task.rows
-    ids = whole_column(material, id)
-    if definition.files or definition.features or definition.hook or id in dataset.features:
+    config, rows = raw.definition, dataset.task.rows
+    ids = whole_column(raw, id)
+    if config.files or config.features or config.hook or id in dataset.features:
         return dataset
-    if ids is None or match(id, definition.drop) or not (pattern := _pattern(ids)):
+    if ids is None or match(id, config.drop) or not (pattern := _pattern(ids)):
         return dataset
     pieces = split(ids, pattern)
     parts = [
@@ -41,11 +41,11 @@ def with_id_parts(dataset: Dataset, material: RawTask, id: str) -> Dataset:
         if 1
         < (distinct := pc.count_distinct(piece[:rows]).as_py())
         <= MOST_DISTINCT * len(ids[:rows].unique())
-        and (name := f"{id}_part{number + 1}") not in material.train.column_names
+        and (name := f"{id}_part{number + 1}") not in raw.train.column_names
         and not _repeats_a_feature(dataset, piece)
     ]
     aliases = dataset.aliases.model_copy(update={"pattern": pattern, "parts": tuple(parts)})
-    leaks = giveaways(dataset, aliases.of_parts(ids), unexplained=UNEXPLAINED) if parts else []
+    leaks = leaking_columns(dataset, aliases.of_parts(ids), unexplained=UNEXPLAINED) if parts else []
     notes = [
         f"Left out part {part.number + 1} of {id!r}, which all but tells the target; "
         "if it is known when you predict, give it a column of its own."
@@ -57,7 +57,7 @@ def with_id_parts(dataset: Dataset, material: RawTask, id: str) -> Dataset:
         notes.append(f"Rows share parts of ids such as {ids[0].as_py()!r}, which become {listing(values)}.")
         dataset = replace(with_categories(dataset, values), aliases=aliases)
     groups = [name for name, part in values.items() if _names_new_groups(dataset, part)]
-    if groups and dataset.times is None and not definition.group:
+    if groups and dataset.times is None and not config.group:
         notes.append(f"Rows that share {groups[0]!r} stay in one fold, as new rows may have other values.")
         dataset = replace(dataset, units=units.join(units.groups(values[groups[0]][:rows]), dataset.units))
     return replace(dataset, notes=(*dataset.notes, *notes))

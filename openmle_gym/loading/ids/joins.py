@@ -18,7 +18,7 @@ from openmle_gym.loading.features import with_categories
 from openmle_gym.loading.ids import side_tables
 from openmle_gym.loading.ids.id_column import as_staged, free_name, names_rows, whole_column
 from openmle_gym.loading.ids.side_tables import Extras, Key
-from openmle_gym.loading.leaks import giveaways
+from openmle_gym.loading.leaks import leaking_columns
 from openmle_gym.loading.side_files import RESERVED
 from openmle_gym.tables import column_types, parsing
 from openmle_gym.tables.aliases import Aliases, comparable
@@ -33,38 +33,38 @@ SOUGHT_IDS = 10
 
 
 @dataclass(frozen=True)
-class Keyed:
+class KeyedTable:
     """A side table and its columns of ids. It may be two files: one for training rows, one for test rows."""
 
     files: tuple[str, ...]
     table: pa.Table
     keys: tuple[str, ...]
-    telling: Sequence[str] = ()
+    leaking: Sequence[str] = ()
     """Its columns that give the target away."""
 
 
-def with_side_tables(dataset: Dataset, material: RawTask, id: str | None, extras: Extras) -> Dataset:
+def with_side_tables(dataset: Dataset, raw: RawTask, id: str | None, extras: Extras) -> Dataset:
     tables, key, found = extras.tables, extras.key, extras.keyed
     if key is None:
-        return _described(dataset, material, tables)
+        return _described(dataset, raw, tables)
     passed, notes, withheld = [], [], set[str]()
     for side in _paired(key, tables, found):
-        cause, telling = side_tables.inspect(dataset, material, key, side.table, side.keys[0])
+        cause, leaking = side_tables.check_leaks(dataset, raw, key, side.table, side.keys[0])
         if cause:
             notes.append(f"Withheld {listing(side.files)}, which {cause}.")
             withheld.update(side.files)
         else:
-            passed.append(replace(side, telling=telling))
+            passed.append(replace(side, leaking=leaking))
     dataset = _with_extras(_noted(dataset, *notes), withheld, {})
-    dataset = replace(dataset, hidden=(*dataset.hidden, *((material.folder / n).resolve() for n in found)))
+    dataset = replace(dataset, hidden=(*dataset.hidden, *((raw.folder / n).resolve() for n in found)))
     rest = {name: table for name, table in tables.items() if name not in found}
     opaque = [name for name in dataset.extras if name not in tables]
-    holder = _holder(dataset, material, key)
+    holder = _holder(dataset, raw, key)
     by_name = _name_ids(key, [name for name in dataset.extras if name not in found])
     mentioned = by_name or _hold_ids(key, [dataset.files[name] for name in opaque])
     if holder and (passed or mentioned):
         dataset = _with_own_ids(dataset, key, id, holder, passed)
-    elif mentioned and not giveaways(dataset, {key.name: _in_order(key.values)}):
+    elif mentioned and not leaking_columns(dataset, {key.name: _in_order(key.values)}):
         dataset = _with_own_ids(dataset, key, id, None, passed)
     else:
         dataset = _with_aliases(dataset, key, id, passed) if passed else dataset
@@ -74,25 +74,25 @@ def with_side_tables(dataset: Dataset, material: RawTask, id: str | None, extras
                 f"Programs do not get the real {key.name!r}, so any ids in {listing(opaque or rest, 3)} "
                 "will not match; to keep them, repeat the id in a column of another name.",
             )
-    return _described(dataset, material, {} if by_name else rest)
+    return _described(dataset, raw, {} if by_name else rest)
 
 
-def _paired(key: Key, tables: dict[str, pa.Table], found: dict[str, tuple[str, ...]]) -> list[Keyed]:
+def _paired(key: Key, tables: dict[str, pa.Table], found: dict[str, tuple[str, ...]]) -> list[KeyedTable]:
     """A fold's rows to predict are training rows, so train_x.csv and test_x.csv must be one table."""
     distinct, pairs = len(key.values.unique()) == len(key.values), defaultdict(list)
     for name in found:
         pairs[PART.sub("", name) if distinct else name, tuple(tables[name].column_names)].append(name)
     return [
-        Keyed(tuple(names), pa.concat_tables(tables[name] for name in names), found[names[0]])
+        KeyedTable(tuple(names), pa.concat_tables(tables[name] for name in names), found[names[0]])
         for names in pairs.values()
     ]
 
 
-def _holder(dataset: Dataset, material: RawTask, key: Key) -> str | None:
+def _holder(dataset: Dataset, raw: RawTask, key: Key) -> str | None:
     """The feature that has the real ids anyway: a copy of them, or the key itself if it is a time."""
     distinct = pc.count_distinct(key.values[: dataset.task.rows]).as_py()
     for name in (column.name for column in dataset.task.columns if column.distinct == distinct):
-        if (values := whole_column(material, name)) is not None and comparable(values).equals(key.values):
+        if (values := whole_column(raw, name)) is not None and comparable(values).equals(key.values):
             return name
     return None
 
@@ -120,7 +120,7 @@ def _in_order(ids: pa.Array) -> pa.Array:
 
 
 def _with_own_ids(
-    dataset: Dataset, key: Key, id: str | None, holder: str | None, passed: Sequence[Keyed]
+    dataset: Dataset, key: Key, id: str | None, holder: str | None, passed: Sequence[KeyedTable]
 ) -> Dataset:
     """The files stay as they are."""
     if holder and (key.name != id or holder == id or as_staged(key.values) is None):
@@ -137,12 +137,12 @@ def _with_own_ids(
     return dataset
 
 
-def _with_aliases(dataset: Dataset, key: Key, id: str | None, passed: Sequence[Keyed]) -> Dataset:
+def _with_aliases(dataset: Dataset, key: Key, id: str | None, passed: Sequence[KeyedTable]) -> Dataset:
     sources = {}
     for side in passed:
         counters = [
             name
-            for name in side.telling
+            for name in side.leaking
             if names_rows(
                 name,
                 column_types.Cleaned(_in_order(parsing.trimmed(side.table[name])), "number"),
@@ -151,10 +151,10 @@ def _with_aliases(dataset: Dataset, key: Key, id: str | None, passed: Sequence[K
         ]
         if counters:
             note = f"Left out {listing(counters)} of {listing(side.files)}, a count that tells the target."
-            telling = [name for name in side.telling if name not in counters]
+            leaking = [name for name in side.leaking if name not in counters]
             dataset, side = (
                 _noted(dataset, note),
-                replace(side, table=side.table.drop_columns(counters), telling=telling),
+                replace(side, table=side.table.drop_columns(counters), leaking=leaking),
             )
         name = _csv_name(side.files, {*RESERVED, *dataset.extras} - set(side.files))
         dataset = _with_extras(dataset, set(side.files), {name: _rewritten(dataset, side)})
@@ -178,7 +178,7 @@ def _with_key(dataset: Dataset, key: Key, id: str | None, aliases: Aliases) -> D
     return with_categories(dataset, {key.name: values if ids is None else ids})
 
 
-def _rewritten(dataset: Dataset, side: Keyed) -> Path:
+def _rewritten(dataset: Dataset, side: KeyedTable) -> Path:
     """In the order of the aliases, since that of the ids may tell a label. An id's rows keep their order."""
     originals = [dataset.files[name].name for name in side.files]
     identity = f"{originals} {side.keys} {side.table.column_names} {dataset.aliases.salt}"
@@ -206,7 +206,7 @@ def _has_commas(name: str, path: Path) -> bool:
         return name.endswith(".csv") and b"," in file.readline(1 << 20)
 
 
-def _with_table(dataset: Dataset, name: str, side: Keyed, key: Key, joins: str) -> Dataset:
+def _with_table(dataset: Dataset, name: str, side: KeyedTable, key: Key, joins: str) -> Dataset:
     theirs = comparable(side.table[side.keys[0]])
     table = SideTable(
         name=name,
@@ -216,24 +216,24 @@ def _with_table(dataset: Dataset, name: str, side: Keyed, key: Key, joins: str) 
         coverage=float(key.among(theirs).mean()),
     )
     notes = [f"Programs get the side table {name!r}, which joins on {joins!r}."]
-    if side.telling:
+    if side.leaking:
         notes.append(
-            f"Warning: {listing(side.telling)} in {name!r} alone gives the target away. "
+            f"Warning: {listing(side.leaking)} in {name!r} alone gives the target away. "
             "If it is not known when you predict, remove it from that table."
         )
     return _noted(_listed(dataset, table), *notes)
 
 
-def _described(dataset: Dataset, material: RawTask, tables: dict[str, pa.Table]) -> Dataset:
+def _described(dataset: Dataset, raw: RawTask, tables: dict[str, pa.Table]) -> Dataset:
     """Tells programs of the tables that join on a feature, or on an id of another side table."""
     keyed = dataset.task.side_tables
-    features = [name for name in dataset.features if name in material.train.column_names]
+    features = [name for name in dataset.features if name in raw.train.column_names]
     for name, table in tables.items():
         if named := [column for column in table.column_names if match(column, dataset.task.targets)]:
             note = f"Warning: {name!r} has a column {named[0]!r}; if those are the labels, leave it out."
             dataset = _noted(dataset, note)
         alike = {column: ours for column in table.column_names if (ours := match(column, features))}
-        links = {"train.csv": {c: ours for c, ours in alike.items() if _meet(table[c], material.train[ours])}}
+        links = {"train.csv": {c: ours for c, ours in alike.items() if _meet(table[c], raw.train[ours])}}
         for other in keyed:
             links[other.name] = {c: c for c in side_tables.shared_ids(table.column_names, other.columns)}
         if joins := next((other for other, keys in links.items() if keys), None):

@@ -17,8 +17,7 @@ from openmle_gym.loading.importers.listing import is_table, open_table
 from openmle_gym.loading.targets import target_names
 from openmle_gym.tables import parsing
 from openmle_gym.tables.aliases import comparable
-from openmle_gym.tables.column_names import key as plain
-from openmle_gym.tables.column_names import match
+from openmle_gym.tables.column_names import match, normalized
 from openmle_gym.task_config import RawTask
 
 MAX_BYTES = 2 << 30
@@ -59,16 +58,16 @@ class Extras:
         return found
 
 
-def read_extras(material: RawTask, id: str | None) -> Extras:
-    definition = material.definition
-    if definition.reading_version == 1 or not definition.extras:
+def read_extras(raw: RawTask, id: str | None) -> Extras:
+    config = raw.definition
+    if config.reading_version == 1 or not config.extras:
         return Extras()
-    return _keyed(material, id, _read_tables(material, definition.extras))
+    return _keyed(raw, id, _read_tables(raw, config.extras))
 
 
-def _read_tables(material: RawTask, names: Iterable[str]) -> dict[str, pa.Table]:
+def _read_tables(raw: RawTask, names: Iterable[str]) -> dict[str, pa.Table]:
     """Those of the files in the task's folder that can be read as tables."""
-    paths = {name: material.folder / name for name in names if is_table(material.folder / name)}
+    paths = {name: raw.folder / name for name in names if is_table(raw.folder / name)}
     tables = {}
     for name, path in paths.items() if len(paths) <= MAX_TABLES else ():
         with suppress(InputError):
@@ -77,13 +76,13 @@ def _read_tables(material: RawTask, names: Iterable[str]) -> dict[str, pa.Table]
     return tables
 
 
-def _keyed(material: RawTask, id: str | None, tables: dict[str, pa.Table]) -> Extras:
+def _keyed(raw: RawTask, id: str | None, tables: dict[str, pa.Table]) -> Extras:
     """The key is the id, or else another column like it that some table has."""
-    train, first = material.train, None
-    kept = (name for name in train.column_names if not match(name, material.definition.drop))
+    train, first = raw.train, None
+    kept = (name for name in train.column_names if not match(name, raw.definition.drop))
     others = (n for n in kept if ID_NAME.fullmatch(n) and len(train[n].unique()) == len(train))
     for name in dict.fromkeys(filter(None, (id, *others))):
-        if (values := whole_column(material, name)) is not None:
+        if (values := whole_column(raw, name)) is not None:
             key = Key(name, comparable(values))
             found = {file: _key_columns(table, key, train.column_names) for file, table in tables.items()}
             if any(found.values()):
@@ -92,22 +91,22 @@ def _keyed(material: RawTask, id: str | None, tables: dict[str, pa.Table]) -> Ex
     return Extras(tables, first)
 
 
-def admit(material: RawTask, names: Sequence[str]) -> list[str]:
+def joinable_tables(raw: RawTask, names: Sequence[str]) -> list[str]:
     """Of tables that nobody named, those keyed by the rows' ids and those that join them in turn."""
-    used = set(map(Path.resolve, material.originals))  # such as the answers, under a name of the user's
-    names = [name for name in names if (material.folder / name).resolve() not in used]
-    if not (tables := _read_tables(material, names)):
+    used = set(map(Path.resolve, raw.originals))  # such as the answers, under a name of the user's
+    names = [name for name in names if (raw.folder / name).resolve() not in used]
+    if not (tables := _read_tables(raw, names)):
         return []
-    targets = target_names(material)
-    outputs = [*targets, *(() if material.sample is None else material.sample.column_names[1:])]
+    targets = target_names(raw)
+    outputs = [*targets, *(() if raw.sample is None else raw.sample.column_names[1:])]
     tables = {name: table for name, table in tables.items() if not _named(table, outputs)}
-    keyed = _keyed(material, id_name(material, targets), tables).keyed
+    keyed = _keyed(raw, id_name(raw, targets), tables).keyed
     return [
         name
         for name, table in tables.items()
         if name in keyed
         or (
-            not _named(table, material.train.column_names)
+            not _named(table, raw.train.column_names)
             and any(shared_ids(table.column_names, tables[other].column_names) for other in keyed)
         )
     ]
@@ -115,14 +114,14 @@ def admit(material: RawTask, names: Sequence[str]) -> list[str]:
 
 def shared_ids(names: Sequence[str], others: Sequence[str]) -> list[str]:
     """Of two tables' columns, the ids that both have and that would not be each one's own."""
-    return [n for n in names if n in others and ID_NAME.fullmatch(n) and plain(n) not in ANY_TABLES_ID]
+    return [n for n in names if n in others and ID_NAME.fullmatch(n) and normalized(n) not in ANY_TABLES_ID]
 
 
-def inspect(
-    dataset: Dataset, material: RawTask, key: Key, table: pa.Table, column: str
+def check_leaks(
+    dataset: Dataset, raw: RawTask, key: Key, table: pa.Table, column: str
 ) -> tuple[str | None, list[str]]:
     """Why a table keyed by `column` must be withheld, if it must; and its columns that tell the target."""
-    rows, theirs, targets = dataset.task.rows, comparable(table[column]), target_names(material)
+    rows, theirs, targets = dataset.task.rows, comparable(table[column]), target_names(raw)
     trained, tested = np.split(key.among(theirs), [rows])
     if len(theirs.unique()) == len(theirs) and (named := _named(table, targets)):
         return f"holds the labels in {named[0]!r}", []
@@ -130,7 +129,7 @@ def inspect(
     if not trained.any() or (expected >= 3 and tested.sum() < expected / 10):
         # What is known only of labelled rows would be known of a fold's held-out rows too.
         return f"says next to nothing of the {'test' if trained.any() else 'training'} rows", []
-    if leaks.giveaways(dataset, {column: pa.array(trained)}):
+    if leaks.leaking_columns(dataset, {column: pa.array(trained)}):
         return "lists the rows of one class", []
     judged = np.zeros(rows, bool)
     judged[leaks.sample(dataset, trained)] = True
@@ -144,20 +143,20 @@ def inspect(
         {name: ends[f"{number}_{end}"].combine_chunks() for number, name in enumerate(names)}
         for end in ("min", "max")
     )
-    telling = {name for each in (lows, highs) for name in leaks.giveaways(dataset, each, among=judged)}
-    truths = [_typed(material.train[name].filter(judged)) for name in targets[: leaks.MAX_TARGETS]]
+    leaking = {name for each in (lows, highs) for name in leaks.leaking_columns(dataset, each, among=judged)}
+    target_values = [_typed(raw.train[name].filter(judged)) for name in targets[: leaks.MAX_TARGETS]]
     for name in (name for name in names if lows[name].equals(highs[name])):
         values = lows[name].filter(judged)
-        renamed = name in telling and len(values.unique()) <= len(dataset.task.classes)
-        if renamed or any(_is_copy(values, truth) for truth in truths):
+        renamed = name in leaking and len(values.unique()) <= len(dataset.task.classes)
+        if renamed or any(_is_copy(values, y_true) for y_true in target_values):
             return f"holds the labels in {name!r}", []
-    return None, [name for name in names if name in telling]
+    return None, [name for name in names if name in leaking]
 
 
 def _named(table: pa.Table, names: Sequence[str]) -> list[str]:
     """Its columns that have one of these names."""
-    wanted = set(map(plain, names))
-    return [name for name in table.column_names if plain(name) in wanted]
+    wanted = set(map(normalized, names))
+    return [name for name in table.column_names if normalized(name) in wanted]
 
 
 def _key_columns(table: pa.Table, key: Key, known: Sequence[str]) -> tuple[str, ...]:
@@ -176,14 +175,14 @@ def _key_columns(table: pa.Table, key: Key, known: Sequence[str]) -> tuple[str, 
         inside, covered = shared / len(theirs), shared / len(ids)
         if name != named:
             fits = inside >= 0.9 and covered >= 0.5 if numeric else max(inside, covered) >= 0.5
-        elif numeric and plain(name) in ANY_TABLES_ID:
+        elif numeric and normalized(name) in ANY_TABLES_ID:
             fits = inside >= 0.5 and (covered >= 0.25 or len(theirs) < len(table))
         else:
             fits = True
         if fits:
             # Among events, a column that repeats is likelier the owner's id than one that counts them.
             found[name] = (
-                name == named and plain(name) not in ANY_TABLES_ID,
+                name == named and normalized(name) not in ANY_TABLES_ID,
                 len(theirs) < len(table),
                 covered,
             )
@@ -192,7 +191,7 @@ def _key_columns(table: pa.Table, key: Key, known: Sequence[str]) -> tuple[str, 
 
 def _typed(column: pa.ChunkedArray) -> pa.Array:
     text = parsing.trimmed(column)
-    numbers = parsing.plain_numbers(parsing.without(text, parsing.GAPS))
+    numbers = parsing.plain_numbers(parsing.without(text, parsing.MISSING))
     return (
         text
         if numbers is None or numbers.null_count == len(numbers)
@@ -200,7 +199,7 @@ def _typed(column: pa.ChunkedArray) -> pa.Array:
     )
 
 
-def _is_copy(values: pa.Array, truth: pa.Array) -> bool:
+def _is_copy(values: pa.Array, y_true: pa.Array) -> bool:
     """Wherever it is filled."""
-    values, truth = values.drop_null(), truth.filter(values.is_valid())
-    return bool(len(values) >= 10 and len(truth.unique()) > 1 and values.equals(truth))
+    values, y_true = values.drop_null(), y_true.filter(values.is_valid())
+    return bool(len(values) >= 10 and len(y_true.unique()) > 1 and values.equals(y_true))

@@ -12,7 +12,7 @@ from openmle_gym.source import Source
 from openmle_gym.system import paths
 from openmle_gym.tables.archives import cached
 from openmle_gym.tables.io import from_columns
-from openmle_gym.task_config import RawTask, TaskConfig, read_definition
+from openmle_gym.task_config import RawTask, TaskConfig, read_config
 
 TEST_SHARE = 0.2
 
@@ -22,9 +22,7 @@ def names() -> list[str]:
 
 
 def definition(name: str) -> TaskConfig:
-    return read_definition(paths.bundled("tasks") / "builtin" / f"{name}.toml").model_copy(
-        update={"name": name}
-    )
+    return read_config(paths.bundled("tasks") / "builtin" / f"{name}.toml").model_copy(update={"name": name})
 
 
 def read(source: Source) -> RawTask:

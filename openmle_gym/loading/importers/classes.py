@@ -36,13 +36,13 @@ def read(folder: Path, source: Source, name: str) -> RawTask:
     target = outputs[0] if len(outputs) == 1 else "label"
     column = kind if kind not in (id, target) else f"{kind}_file"
     test, answers = _tests(folder, kind, sample, (id, column, target))
-    definition = TaskConfig(
+    config = TaskConfig(
         target=(target,), id=None if test is None else id, files={column: FileColumn(train=f"{{{column}}}")}
     )
-    definition = declared.overridden(declared.described(folder, definition, name), source)
+    config = declared.overridden(declared.described(folder, config, name), source)
     train = from_columns({column: [f"{root}/{path}" for root, path in found], target: labels})
     answers = open_table(source.answers) if source.answers else answers
-    return declared.with_tests(RawTask(definition, folder, train, originals=(folder,)), test, sample, answers)
+    return declared.with_tests(RawTask(config, folder, train, originals=(folder,)), test, sample, answers)
 
 
 def _parts(folder: Path, names: tuple[str, ...]) -> list[Path]:

@@ -20,42 +20,42 @@ Tables = tuple[pa.Table, pa.Table | None]
 BIRD_SPECIES = 19
 
 
-def pets(folder: Path, definition: TaskConfig) -> Tables:
+def pets(folder: Path, config: TaskConfig) -> Tables:
     """cat.0.jpg, dog.0.jpg"""
-    names = _names(folder, definition)
+    names = _names(folder, config)
     return from_columns({"file": names, "label": [int(name.startswith("dog")) for name in names]}), None
 
 
-def whales(folder: Path, definition: TaskConfig) -> Tables:
+def whales(folder: Path, config: TaskConfig) -> Tables:
     """20090328_000000_002s3ms_TRAIN0_1.aif, which sorts by time and ends in the label."""
-    names = _names(folder, definition)
+    names = _names(folder, config)
     labels = [Path(name).stem.rpartition("_")[2] for name in names]
     return from_columns({"file": names, "order": range(len(names)), "probability": labels}), None
 
 
-def pixels(folder: Path, definition: TaskConfig) -> Tables:
+def pixels(folder: Path, config: TaskConfig) -> Tables:
     """A row for each pixel of each page, whose target is that pixel of the clean page."""
     from PIL import Image
 
     levels = pa.array(np.arange(256) / 255).cast(TEXT)
     pages = []
-    for name in _names(folder, definition):
-        with Image.open(locate(folder, definition.train) / name) as image:
+    for name in _names(folder, config):
+        with Image.open(locate(folder, config.train) / name) as image:
             clean = np.asarray(image.convert("L"))
         rows, columns = (pa.array(axis.ravel() + 1).cast(TEXT) for axis in np.indices(clean.shape))
         page = pa.repeat(pa.scalar(Path(name).stem, TEXT), clean.size)
         pages.append(
             pa.table({"page": page, "row": rows, "column": columns, "value": levels.take(clean.ravel())})
         )
-    ids = open_table(folder / str(definition.sample))["id"]
+    ids = open_table(folder / str(config.sample))["id"]
     parts = pc.split_pattern(ids, "_")
     test = {name: pc.list_element(parts, place) for place, name in enumerate(("page", "row", "column"))}
     return pa.concat_tables(pages), pa.table({"id": ids, **test})
 
 
-def birds(folder: Path, definition: TaskConfig) -> Tables:
+def birds(folder: Path, config: TaskConfig) -> Tables:
     """A row for each recording and species, from lines such as `7,2,11`, `8` (no bird) and `9,?` (test)."""
-    labels = folder / definition.train
+    labels = folder / config.train
     listed = open_table(labels.with_name("rec_id2filename.txt"))
     files = dict(zip(listed["rec_id"].to_pylist(), listed["filename"].to_pylist(), strict=True))
     lines = [line.strip().split(",") for line in labels.read_text().splitlines()[1:] if line.strip()]
@@ -75,19 +75,19 @@ def birds(folder: Path, definition: TaskConfig) -> Tables:
     return table.filter(labelled), table.filter(pc.invert(labelled)).drop_columns("Probability")
 
 
-def tokens(folder: Path, definition: TaskConfig) -> Tables:
+def tokens(folder: Path, config: TaskConfig) -> Tables:
     """Test ids join sentence and token. Both tables count sentences from 0, so the test's are moved on."""
-    train, test = (open_table(folder / str(path)) for path in (definition.train, definition.test))
+    train, test = (open_table(folder / str(path)) for path in (config.train, config.test))
     ids = pc.binary_join_element_wise(test["sentence_id"], test["token_id"], pa.scalar("_", TEXT))
     first = pc.max(train["sentence_id"].cast(pa.int64())).as_py() + 1
     sentences = pc.add(test["sentence_id"].cast(pa.int64()), first).cast(TEXT)
     return train, with_column(with_column(test, "sentence_id", sentences), "id", ids)
 
 
-def _names(folder: Path, definition: TaskConfig) -> list[str]:
-    if names := list(side_files(locate(folder, definition.train))):
+def _names(folder: Path, config: TaskConfig) -> list[str]:
+    if names := list(side_files(locate(folder, config.train))):
         return names
-    raise InputError(f"{folder / definition.train} holds no training files")
+    raise InputError(f"{folder / config.train} holds no training files")
 
 
 HOOKS: dict[str, Callable[[Path, TaskConfig], Tables]] = {

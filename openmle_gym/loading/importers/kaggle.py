@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from openmle_gym.errors import InputError
-from openmle_gym.loading.ids.side_tables import admit
+from openmle_gym.loading.ids.side_tables import joinable_tables
 from openmle_gym.loading.importers import declared
 from openmle_gym.loading.importers.listing import entries, is_table, open_table
 from openmle_gym.loading.importers.matching import find_files
@@ -27,22 +27,22 @@ ROLES = {
 MAX_LOOKUP_BYTES = 256 << 20
 
 
-def read_table_task(path: Path, definition: TaskConfig, source: Source) -> RawTask:
-    return find_files(declared.read(path.parent, definition, source), by_id=False)
+def read_table_task(path: Path, config: TaskConfig, source: Source) -> RawTask:
+    return find_files(declared.read(path.parent, config, source), by_id=False)
 
 
 def read(
     folder: Path, source: Source, name: str, metric: str | None = None, answers: Path | None = None
 ) -> RawTask | None:
     """None if the folder has no training table. `metric` is the competition's, if known."""
-    material = gather(folder, source, name, answers)
-    if material is None or material.definition.metric:
-        return material
-    if metric is None and material.sample is not None:
+    raw = gather(folder, source, name, answers)
+    if raw is None or raw.definition.metric:
+        return raw
+    if metric is None and raw.sample is not None:
         raise InputError(
             f"{name} does not say how it is scored; give --metric, such as auc, accuracy or rmse"
         )
-    return replace(material, definition=material.definition.model_copy(update={"metric": metric}))
+    return replace(raw, definition=raw.definition.model_copy(update={"metric": metric}))
 
 
 def gather(folder: Path, source: Source, name: str, answers: Path | None = None) -> RawTask | None:
@@ -52,10 +52,10 @@ def gather(folder: Path, source: Source, name: str, answers: Path | None = None)
             return None
         found["train"] = others.pop().name
     found |= {"answers": str(answers)} if answers else {}
-    definition = declared.described(folder, TaskConfig.model_validate(found), name)
-    material, rest = _with_others(declared.read(folder, definition, source), others)
-    material = _with_keyed(find_files(material, by_id=True), rest)
-    return replace(material, originals=(folder, *material.originals))
+    config = declared.described(folder, TaskConfig.model_validate(found), name)
+    raw, rest = _with_others(declared.read(folder, config, source), others)
+    raw = _with_keyed(find_files(raw, by_id=True), rest)
+    return replace(raw, originals=(folder, *raw.originals))
 
 
 def tables(folder: Path) -> tuple[dict[str, str], list[Path]]:
@@ -81,34 +81,34 @@ def _stem(path: Path) -> str:
     return re.sub(r"[- ]|(?<=[a-z])(?=[A-Z\d])", "_", path.name.partition(".")[0]).lower()
 
 
-def _with_others(material: RawTask, others: list[Path]) -> tuple[RawTask, list[str]]:
+def _with_others(raw: RawTask, others: list[Path]) -> tuple[RawTask, list[str]]:
     """Labels in a table of their own are joined, and look-up tables are passed on. Also gives the rest."""
     extras, rest = [], []
     for path in others:
-        table = _peek(path, material.train)
-        if table is not None and (train := _with_labels(material, table, path)) is not None:
-            material = replace(material, train=train)
-        elif table is not None and _is_lookup(material, table):
+        table = _peek(path, raw.train)
+        if table is not None and (train := _with_labels(raw, table)) is not None:
+            raw = replace(raw, train=train)
+        elif table is not None and _is_lookup(raw, table):
             extras.append(path.name)
         else:
             rest.append(path.name)
-    return _with_extras(material, extras), rest
+    return _with_extras(raw, extras), rest
 
 
-def _with_keyed(material: RawTask, names: list[str]) -> RawTask:
+def _with_keyed(raw: RawTask, names: list[str]) -> RawTask:
     """Tables keyed by the rows' ids are passed on, and the rest are withheld."""
-    keyed = admit(material, names) if material.definition.reading_version > 1 else []
+    keyed = joinable_tables(raw, names) if raw.definition.reading_version > 1 else []
     if withheld := [name for name in names if name not in keyed]:
         note = (
             f"Withheld {listing(withheld)}, which may repeat labels; `extras` in a task.toml passes files on."
         )
-        material = replace(material, notes=(*material.notes, note))
-    return _with_extras(material, keyed)
+        raw = replace(raw, notes=(*raw.notes, note))
+    return _with_extras(raw, keyed)
 
 
-def _with_extras(material: RawTask, names: list[str]) -> RawTask:
-    extras = (*material.definition.extras, *names)
-    return replace(material, definition=material.definition.model_copy(update={"extras": extras}))
+def _with_extras(raw: RawTask, names: list[str]) -> RawTask:
+    extras = (*raw.definition.extras, *names)
+    return replace(raw, definition=raw.definition.model_copy(update={"extras": extras}))
 
 
 def _peek(path: Path, train: pa.Table) -> pa.Table | None:
@@ -120,11 +120,9 @@ def _peek(path: Path, train: pa.Table) -> pa.Table | None:
         return None
 
 
-def _with_labels(material: RawTask, table: pa.Table, path: Path) -> pa.Table | None:
-    train, (id, *names) = material.train, table.column_names
-    asked = material.definition.target or (
-        () if material.sample is None else material.sample.column_names[1:]
-    )
+def _with_labels(raw: RawTask, table: pa.Table) -> pa.Table | None:
+    train, (id, *names) = raw.train, table.column_names
+    asked = raw.definition.target or (() if raw.sample is None else raw.sample.column_names[1:])
     if not asked or any(match(name, train.column_names) or not match(name, names) for name in asked):
         return None
     if id not in train.column_names or len(table[id].unique()) < len(table):
@@ -137,11 +135,11 @@ def _with_labels(material: RawTask, table: pa.Table, path: Path) -> pa.Table | N
     return train
 
 
-def _is_lookup(material: RawTask, table: pa.Table) -> bool:
+def _is_lookup(raw: RawTask, table: pa.Table) -> bool:
     """It is about some feature's values, with too few rows to be about single examples."""
-    if material.test is None:
+    if raw.test is None:
         return False
-    shared = set(table.column_names) & set(material.train.column_names)
-    features = set(material.test.column_names) - set(material.definition.target)
-    repeated = all(len(material.train[name].unique()) <= len(material.train) / 2 for name in shared)
-    return bool(shared) and shared <= features and repeated and len(table) <= len(material.train) / 2
+    shared = set(table.column_names) & set(raw.train.column_names)
+    features = set(raw.test.column_names) - set(raw.definition.target)
+    repeated = all(len(raw.train[name].unique()) <= len(raw.train) / 2 for name in shared)
+    return bool(shared) and shared <= features and repeated and len(table) <= len(raw.train) / 2

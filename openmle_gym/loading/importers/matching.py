@@ -20,7 +20,7 @@ from openmle_gym.task_config import FileColumn, RawTask
 SAMPLE = 20
 
 
-class Index:
+class FileIndex:
     """The side files under a folder and in its archives, by stem. They are listed when first needed."""
 
     def __init__(self, folder: Path) -> None:
@@ -61,21 +61,21 @@ class Index:
         return stems
 
 
-def find_files(material: RawTask, *, by_id: bool) -> RawTask:
+def find_files(raw: RawTask, *, by_id: bool) -> RawTask:
     """Cells that end as a side file's name are looked up; with `by_id`, so are ids.
 
     A column that is also the id stays, and its files get a column named for their type.
     """
-    definition, index = material.definition, Index(material.folder)
-    tables = {"train": material.train, **({} if material.test is None else {"test": material.test})}
-    names = material.train.column_names
-    targets = {match(name, names) for name in (*definition.target, *definition.drop)}
-    id = match(definition.id or "", names) if material.sample is None else material.sample.column_names[0]
+    config, index = raw.definition, FileIndex(raw.folder)
+    tables = {"train": raw.train, **({} if raw.test is None else {"test": raw.test})}
+    names = raw.train.column_names
+    targets = {match(name, names) for name in (*config.target, *config.drop)}
+    id = match(config.id or "", names) if raw.sample is None else raw.sample.column_names[0]
     bare = len(set(names) - targets) == 1
     files: dict[str, FileColumn] = {}
     notes = []
     for name in names:
-        head = [cell.strip() for cell in material.train[name][:SAMPLE].drop_null().to_pylist()]
+        head = [cell.strip() for cell in raw.train[name][:SAMPLE].drop_null().to_pylist()]
         named = bool(head) and all(suffix(cell) in TYPES and "://" not in cell for cell in head)
         like_id = name in (id, names[0]) or ID_NAME.fullmatch(name)
         if name in targets or not head or not (named or (like_id and (by_id or bare) and not files)):
@@ -86,7 +86,7 @@ def find_files(material: RawTask, *, by_id: bool) -> RawTask:
         if len(found) <= len(head) / 2:
             notes += [f"Found no files for the names in {name!r}, such as {head[0]!r}."] if named else []
             continue
-        is_id = name == id or not named or (id is None and material.test is not None and name == names[0])
+        is_id = name == id or not named or (id is None and raw.test is not None and name == names[0])
         column = column_type(found) if is_id else name
         while is_id and (column in names or column in files):
             column += "_file"
@@ -94,17 +94,17 @@ def find_files(material: RawTask, *, by_id: bool) -> RawTask:
             tables[part] = with_column(table, column, _paths(index, table[name], name, part))
         files[column] = FileColumn(train=f"{{{column}}}")
         id = name if is_id and id is None else id
-    update = {"files": files, "id": definition.id or id} if files else {}
+    update = {"files": files, "id": config.id or id} if files else {}
     return replace(
-        material,
-        definition=definition.model_copy(update=update),
+        raw,
+        definition=config.model_copy(update=update),
         train=tables["train"],
         test=tables.get("test"),
-        notes=(*material.notes, *notes),
+        notes=(*raw.notes, *notes),
     )
 
 
-def _paths(index: Index, column: pa.ChunkedArray, name: str, part: str) -> pa.Array:
+def _paths(index: FileIndex, column: pa.ChunkedArray, name: str, part: str) -> pa.Array:
     cells = trimmed(column).dictionary_encode()
     paths = [index.find(cell, part) for cell in cells.dictionary.to_pylist()]
     if None in paths:

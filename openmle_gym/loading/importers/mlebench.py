@@ -8,43 +8,43 @@ from openmle_gym.errors import InputError
 from openmle_gym.loading.importers import declared, kaggle
 from openmle_gym.source import Source
 from openmle_gym.system import paths
-from openmle_gym.task_config import RawTask, TaskConfig, read_definition
+from openmle_gym.task_config import RawTask, TaskConfig, read_config
 
 ANSWERS = ("answers.csv", "test.csv")
 
 
-def definition(id: str) -> TaskConfig | None:
+def known_config(id: str) -> TaskConfig | None:
     path = paths.bundled("tasks") / "mlebench" / f"{id}.toml"
-    return read_definition(path) if path.is_file() else None
+    return read_config(path) if path.is_file() else None
 
 
 def known_metric(id: str) -> str | None:
-    known = definition(id)
+    known = known_config(id)
     return known.metric if known else None
 
 
 def read(root: Path, source: Source, name: str) -> RawTask:
     # An archive may be named for the competition without holding a folder of that name.
-    id = name if definition(name) else root.name
+    id = name if known_config(name) else root.name
     public = root / "prepared" / "public"
-    if known := definition(id):
+    if known := known_config(id):
         known = declared.described(public, known, id)
         if not (public / str(known.answers)).exists():
             known = known.model_copy(update={"answers": None})
-        material: RawTask | None = declared.read(public, known, source)
+        raw: RawTask | None = declared.read(public, known, source)
     else:
         answers = next(
             (path for file in ANSWERS if (path := public.with_name("private") / file).is_file()), None
         )
-        material = kaggle.read(public, source, id, answers=answers)
-    if material is None:
+        raw = kaggle.read(public, source, id, answers=answers)
+    if raw is None:
         raise InputError(
             f"{id} is not in MLE-bench Lite and has no training table; describe it in a task.toml"
         )
-    board = material.definition.leaderboard or _leaderboard(root, id)
+    leaderboard = raw.definition.leaderboard or _leaderboard(root, id)
     return replace(
-        material,
-        definition=material.definition.model_copy(update={"leaderboard": board}),
+        raw,
+        definition=raw.definition.model_copy(update={"leaderboard": leaderboard}),
         competition=id,
         originals=(root,),
     )

@@ -20,79 +20,79 @@ PROBE_ROWS = 500
 
 def read(folder: Path, source: Source, name: str) -> RawTask:
     answers = folder / "data" / "private" / "test_answer.csv"
-    material = kaggle.gather(folder / "data" / "public", source, name, answers if answers.is_file() else None)
-    if material is None:
+    raw = kaggle.gather(folder / "data" / "public", source, name, answers if answers.is_file() else None)
+    if raw is None:
         raise InputError(f"{folder / 'data' / 'public'} has no training table")
-    material = replace(material, originals=(folder,))
+    raw = replace(raw, originals=(folder,))
     grader = folder / "utils" / "metric.py"
     if source.metric:
-        return material
+        return raw
     if grader.is_file():
         try:
-            return _graded(material, read_code(grader))
+            return _graded(raw, read_code(grader))
         except MetricFailure as error:
             raise InputError(f"{grader} fails ({error.detail[:200]}); name a metric with --metric") from error
-    if ask(material).form != "label":
+    if ask(raw).form != "label":
         raise InputError(f"{name} has no utils/metric.py; give --metric, such as auc or rmse")
-    return material
+    return raw
 
 
-def _graded(material: RawTask, code: str) -> RawTask:
+def _graded(raw: RawTask, code: str) -> RawTask:
     """The grader does not say what it expects, so it is tried on training labels and near misses."""
-    if material.sample is None:
-        raise InputError(f"{material.folder} has no sample submission")
-    if material.definition.weight or material.definition.positive:
+    if raw.sample is None:
+        raise InputError(f"{raw.folder} has no sample submission")
+    if raw.definition.weight or raw.definition.positive:
         raise InputError(
             "the package's grader takes neither --weight nor --positive; give a --metric with them"
         )
-    question = ask(material)
-    id = next((name for name in material.sample.column_names if name not in question.asked), "id")
-    own_names = material.answers is not None and set(question.names) <= set(material.answers.column_names)
-    grader = PackageGrader(code, id, question.names if own_names else question.asked, question.asked)
-    form = material.definition.form
-    if len(question.asked) > len(question.names):
-        known = question.targets.truth[:PROBE_ROWS]
-        one_hot = list(np.eye(len(question.asked))[known].T)
-        truth = [np.array(question.targets.classes)[known]] if own_names else one_hot
-        exact = grader.ask(truth, one_hot)
+    spec = ask(raw)
+    id = next((name for name in raw.sample.column_names if name not in spec.asked), "id")
+    own_names = raw.answers is not None and set(spec.names) <= set(raw.answers.column_names)
+    grader = PackageGrader(code, id, spec.names if own_names else spec.asked, spec.asked)
+    form = raw.definition.form
+    if len(spec.asked) > len(spec.names):
+        known = spec.targets.truth[:PROBE_ROWS]
+        one_hot = list(np.eye(len(spec.asked))[known].T)
+        y_true = [np.array(spec.targets.classes)[known]] if own_names else one_hot
+        exact = grader.ask(y_true, one_hot)
     else:
-        rows = material.train.select(question.names).filter(question.targets.known)
+        rows = raw.train.select(spec.names).filter(spec.targets.known)
         rows = rows.take(np.random.default_rng(0).permutation(len(rows))[: 20 * PROBE_ROWS])
-        truth = [parsing.trimmed(column) for column in rows.columns]
-        exact = grader.ask(truth, truth)
-    direction = material.definition.direction
+        y_true = [parsing.trimmed(column) for column in rows.columns]
+        exact = grader.ask(y_true, y_true)
+    direction = raw.definition.direction
     higher = exact.higher_is_better if direction is None else direction == "maximize"
     if higher is None:
         raise InputError(
             "the package's metric has no higher_is_better; give --direction maximize or minimize"
         )
-    if len(question.asked) == len(question.names):
-        form = form or _form(grader, truth, question.targets.classes, higher)
+    if len(spec.asked) == len(spec.names):
+        form = form or _form(grader, y_true, spec.targets.classes, higher)
     return replace(
-        material,
-        definition=material.definition.model_copy(update={"form": form}),
+        raw,
+        definition=raw.definition.model_copy(update={"form": form}),
         grader=Metric("package", grader, higher, None, KINDS, code),
     )
 
 
 def _form(
-    grader: PackageGrader, truth: list[np.ndarray], classes: tuple[str, ...], higher: bool
+    grader: PackageGrader, y_true: list[np.ndarray], classes: tuple[str, ...], higher: bool
 ) -> Form | None:
     def beats(first: list[np.ndarray], second: list[np.ndarray]) -> bool:
         try:
-            lead = grader.ask(truth, first).score - grader.ask(truth, second).score
+            lead = grader.ask(y_true, first).score - grader.ask(y_true, second).score
         except MetricFailure:
             return False
         return lead > 0 if higher else lead < 0
 
     if len(classes) == 2:
         # Rightly ranked but all below a half: better than zeros only if the grader takes probabilities.
-        ranked = [0.1 + 0.1 * (np.asarray(column) == classes[1]) for column in truth]
+        ranked = [0.1 + 0.1 * (np.asarray(column) == classes[1]) for column in y_true]
         return "probability" if beats(ranked, [0 * column for column in ranked]) else "label"
     numbers = [
-        np.asarray(values) for column in truth if (values := parsing.plain_numbers(column)) is not None
+        np.asarray(values) for column in y_true if (values := parsing.plain_numbers(column)) is not None
     ]
-    if len(numbers) < len(truth) or any((column % 1).any() for column in numbers):
+    if len(numbers) < len(y_true) or any((column % 1).any() for column in numbers):
         return None
     # A near miss beats a wider one only if the grader takes numbers.
     return "number" if beats([each + 0.01 for each in numbers], [each + 0.3 for each in numbers]) else "label"

@@ -18,9 +18,9 @@ from openmle_gym.source import Source
 
 
 def learnt(task, **options):
-    material = gather(Source(task=str(task), **options))
-    dataset = assemble(material)
-    return dataset, learn(material, dataset)
+    raw = gather(Source(task=str(task), **options))
+    dataset = assemble(raw)
+    return dataset, learn(raw, dataset)
 
 
 def rows_of(tmp_path, train, new, **options):
@@ -47,11 +47,11 @@ def test_a_tasks_own_test_table_is_staged_as_in_the_search(tmp_path):
     )
     frame[:100].to_csv(tmp_path / "train.csv", index=False)
     frame[100:].drop(columns="y").to_csv(tmp_path / "test.csv", index=False)
-    dataset, intake = learnt(tmp_path / "train.csv", test=tmp_path / "test.csv", target="y")
+    dataset, schema = learnt(tmp_path / "train.csv", test=tmp_path / "test.csv", target="y")
     (search := tmp_path / "search").mkdir(), (later := tmp_path / "later").mkdir()
     staging.stage(dataset, Split(np.arange(100), dataset.test), search)
     stage_training(dataset, later)
-    rows = read_rows(intake, tmp_path / "test.csv")
+    rows = read_rows(schema, tmp_path / "test.csv")
     rows.stage(later)
 
     def cells(path):

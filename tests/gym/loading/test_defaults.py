@@ -89,8 +89,8 @@ def test_the_submission_follows_the_samples_names_and_order(tmp_path):
         test="key,x,colour\n1,0,red\n2,0,red\n",
         sample="Key,y_c,y_a,y_b\n2,0,0,0\n1,0,0,0\n",
     )
-    chances = np.array([[0.5, 0.25, 0.25], [0, 0, 1]])
-    assert dataset.submission(chances) == b"Key,y_c,y_a,y_b\n2,1,0,0\n1,0.25,0.5,0.25\n"
+    probabilities = np.array([[0.5, 0.25, 0.25], [0, 0, 1]])
+    assert dataset.submission(probabilities) == b"Key,y_c,y_a,y_b\n2,1,0,0\n1,0.25,0.5,0.25\n"
 
 
 def test_a_date_that_names_the_rows_stays_a_feature(tmp_path):

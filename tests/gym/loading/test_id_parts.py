@@ -59,9 +59,9 @@ def test_stored_runs_and_dropped_ids_get_no_parts(options, tmp_path):
 
 
 def test_new_rows_get_the_same_parts(tmp_path):
-    dataset, intake = learnt(save(tmp_path / "train.csv", FAMILIES), target="y")
+    dataset, schema = learnt(save(tmp_path / "train.csv", FAMILIES), target="y")
     new = read_rows(
-        intake, save(tmp_path / "new.csv", "id,x,colour\n0001_04,1,red\n9999_01,1,red\nodd,1,red\n")
+        schema, save(tmp_path / "new.csv", "id,x,colour\n0001_04,1,red\n9999_01,1,red\nodd,1,red\n")
     )
     relative, stranger, odd = new.table["id_part1"].to_pylist()
     families = dataset.features["id_part1"].to_pylist()

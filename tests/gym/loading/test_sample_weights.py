@@ -17,10 +17,10 @@ from tests.gym.samples import frame, load_table, save, staged, text_frame
 WEIGHTS = np.random.default_rng(3).choice([0, 0.5, 1, 20], 120)
 
 
-def reference(metric, truth, predictions):
+def reference(metric, y_true, predictions):
     """Whole weights are the same as repeated rows."""
     repeated = ROWS.repeat((2 * WEIGHTS).astype(int))
-    return REFERENCES[metric](truth[repeated], predictions[repeated])
+    return REFERENCES[metric](y_true[repeated], predictions[repeated])
 
 
 @pytest.mark.parametrize(

@@ -75,36 +75,36 @@ def shades(rows, folder):
 )
 def test_a_tasks_own_tables_find_their_files_as_in_the_search(tmp_path, train, test, declared):
     folder = task(tmp_path / "task", train, test, declared)
-    intake = learnt(folder)[1]
-    exported = InputSchema.model_validate_json(intake.model_dump_json())
-    assert str(tmp_path) not in intake.model_dump_json()
+    schema = learnt(folder)[1]
+    exported = InputSchema.model_validate_json(schema.model_dump_json())
+    assert str(tmp_path) not in schema.model_dump_json()
     assert shades(read_rows(exported, folder / "test.csv"), tmp_path / "1") == list(range(100, 105))
     assert shades(read_rows(exported, folder / "train.csv"), tmp_path / "2") == list(range(30))
-    away = read_rows(intake, save(tmp_path / "away" / "new.csv", TEST))
+    away = read_rows(schema, save(tmp_path / "away" / "new.csv", TEST))
     assert shades(away, tmp_path / "3") == list(range(100, 105)) and "task's own folder" in away.notes[0]
 
 
 def test_the_tasks_files_do_not_stand_in_for_a_new_tables_missing_one(tmp_path):
-    intake = learnt(task(tmp_path / "task", "a/{id}.png", "b/{id}.png", True))[1]
+    schema = learnt(task(tmp_path / "task", "a/{id}.png", "b/{id}.png", True))[1]
     save(tmp_path / "away" / "0.png", png(7))
     with pytest.raises(InputError, match=r"0 files under .* are named '1'"):
-        read_rows(intake, save(tmp_path / "away" / "new.csv", TEST))
+        read_rows(schema, save(tmp_path / "away" / "new.csv", TEST))
 
 
 @pytest.mark.parametrize("declared", [True, False])
 def test_text_files_are_found_for_new_rows(tmp_path, declared):
     task(tmp_path, "train/{id}.txt", "test/{id}.txt", declared, lambda n: f"this is text number {n}")
-    dataset, intake = learnt(tmp_path)
+    dataset, schema = learnt(tmp_path)
     (name,) = dataset.features
-    assert read_rows(intake, tmp_path / "test.csv").table[name][0].as_py() == "this is text number 100"
-    assert read_rows(intake, save(tmp_path / "new.csv", f"{name}\nword\n")).table[name][0].as_py() == "word"
+    assert read_rows(schema, tmp_path / "test.csv").table[name][0].as_py() == "this is text number 100"
+    assert read_rows(schema, save(tmp_path / "new.csv", f"{name}\nword\n")).table[name][0].as_py() == "word"
 
 
 def test_new_rows_may_be_zipped(tmp_path):
-    intake = learnt(task(tmp_path / "task", "a/{id}.png", "b/{id}.png", True))[1]
+    schema = learnt(task(tmp_path / "task", "a/{id}.png", "b/{id}.png", True))[1]
     with zipfile.ZipFile(tmp_path / "task" / "more.csv.zip", "w") as file:
         file.writestr("more.csv", "id\n3\n")
-    assert shades(read_rows(intake, tmp_path / "task" / "more.csv.zip"), tmp_path / "input") == [103]
+    assert shades(read_rows(schema, tmp_path / "task" / "more.csv.zip"), tmp_path / "input") == [103]
 
 
 def cut_off(*numbers):
@@ -137,13 +137,13 @@ def test_a_task_with_no_readable_file_is_refused(tmp_path):
 
 
 def test_a_new_row_with_an_unreadable_file_gets_no_prediction(tmp_path):
-    intake = learnt(task(tmp_path, "train/{id}.png", "test/{id}.png", True, cut_off(102)))[1]
+    schema = learnt(task(tmp_path, "train/{id}.png", "test/{id}.png", True, cut_off(102)))[1]
     new = "id,image\n" + "".join(f"{n},test/{n}.png\n" for n in range(1, 4))
-    rows = read_rows(intake, save(tmp_path / "new.csv", new))
+    rows = read_rows(schema, save(tmp_path / "new.csv", new))
     assert len(rows.table) == 2 and "1 of 3 rows" in rows.notes[0] and "'test/2.png'" in rows.notes[0]
     assert rows.answer(np.array([0.25, 0.5])).to_pydict() == {"id": ["1", "2", "3"], "y": [0.25, None, 0.5]}
     with pytest.raises(InputError, match="no row can be predicted"):
-        read_rows(intake, save(tmp_path / "new.csv", "id\n2\n"))
+        read_rows(schema, save(tmp_path / "new.csv", "id\n2\n"))
 
 
 @pytest.mark.slow

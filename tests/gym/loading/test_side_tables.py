@@ -178,13 +178,13 @@ def test_a_stored_run_keeps_its_data_and_a_written_task_its_side_tables(tmp_path
 
 def new_rows(folder, new, paid=None):
     """The files that a program gets for these rows."""
-    dataset, intake = learnt(folder / "shop", target="y")
+    dataset, schema = learnt(folder / "shop", target="y")
     save(folder / "new" / "rows.csv", new)
     if paid is not None:
         save(folder / "new" / "payments.csv", paid)
     (inputs := folder / "input").mkdir()
     stage_training(dataset, inputs)
-    read_rows(intake, folder / "new" / "rows.csv").stage(inputs)
+    read_rows(schema, folder / "new" / "rows.csv").stage(inputs)
     assert joined(staged(dataset))
     return {path.name: path.read_bytes() for path in inputs.iterdir()}
 

@@ -21,15 +21,17 @@ TARGETS = {
 }
 
 
-def f1(truth, labels):
-    return reference.f1_score(truth, labels, average="binary" if truth.ndim == truth.max() == 1 else "macro")
+def f1(y_true, labels):
+    return reference.f1_score(
+        y_true, labels, average="binary" if y_true.ndim == y_true.max() == 1 else "macro"
+    )
 
 
-def logloss(truth, chances):
+def logloss(y_true, probabilities):
     return (
-        reference.log_loss(truth, chances)
-        if truth.ndim == 1
-        else reference.log_loss(truth.ravel(), chances.ravel())
+        reference.log_loss(y_true, probabilities)
+        if y_true.ndim == 1
+        else reference.log_loss(y_true.ravel(), probabilities.ravel())
     )
 
 
@@ -56,12 +58,16 @@ def load_kind(folder, kind, **options):
 
 def guesses(dataset):
     """Noisy, and rounded so that some tie."""
-    random, truth = np.random.default_rng(1), dataset.truth
+    random, y_true = np.random.default_rng(1), dataset.truth
     if dataset.task.form != "probability":
-        return np.where(random.random(truth.shape) < 0.5, truth, random.permutation(truth))
-    answers = perfect(dataset.task, truth)
-    chances = (0.3 * answers + random.uniform(0.1, 0.6, answers.shape)).round(1)
-    return chances / chances.sum(axis=1, keepdims=True) if dataset.task.kind == "multiclass" else chances
+        return np.where(random.random(y_true.shape) < 0.5, y_true, random.permutation(y_true))
+    answers = perfect(dataset.task, y_true)
+    probabilities = (0.3 * answers + random.uniform(0.1, 0.6, answers.shape)).round(1)
+    return (
+        probabilities / probabilities.sum(axis=1, keepdims=True)
+        if dataset.task.kind == "multiclass"
+        else probabilities
+    )
 
 
 @pytest.mark.parametrize(
@@ -159,8 +165,8 @@ def test_a_class_that_only_the_answers_have_is_named(by_class, tmp_path):
     answers = test[["id"]].assign(colour=["red", "mauve", "blue"])
     tables = {"test": test, "answers": answers}
     if by_class:
-        chances = {name: (answers.colour == name) * 1 for name in ("blue", "green", "mauve", "red")}
-        tables["answers"] = tables["sample"] = test[["id"]].assign(**chances)
+        probabilities = {name: (answers.colour == name) * 1 for name in ("blue", "green", "mauve", "red")}
+        tables["answers"] = tables["sample"] = test[["id"]].assign(**probabilities)
     dataset = load_table(tmp_path, frame(id=ROWS + 9), target="colour", **tables)
     assert any("1 of the test answers are 'mauve'" in note for note in dataset.notes)
     assert dataset.answers.truth.tolist() == [2, 3, 0]

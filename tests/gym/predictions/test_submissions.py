@@ -49,7 +49,7 @@ def test_ids_may_come_back_as_floats(tmp_path):
         (lambda s: s.rename_axis("").reset_index(), "index=False"),
     ],
 )
-def test_a_faulty_submission_says_how_to_mend_it(change, cause, tmp_path):
+def test_a_faulty_submission_says_how_to_fix_it(change, cause, tmp_path):
     with pytest.raises(InvalidSubmission, match=cause):
         submit(load_table(tmp_path, frame(60)), lambda sample, *_: change(sample))
 

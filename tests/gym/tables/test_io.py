@@ -12,7 +12,6 @@ import pytest
 from openmle_gym.errors import InputError
 from openmle_gym.loading.load import load
 from openmle_gym.source import Source
-from openmle_gym.tables import io as tables
 from tests.gym.samples import everything, frame, load_table, save, staged, text_frame
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -206,7 +205,7 @@ def test_a_workbook_with_several_tables_needs_a_sheet(tmp_path):
 
 @pytest.mark.parametrize("name", ["t.csv.gz", "t.zip"])
 def test_a_file_that_expands_beyond_the_limit_is_refused(name, tmp_path, monkeypatch, cache):
-    monkeypatch.setattr(tables, "FREE_BYTES", 1 << 20)
+    monkeypatch.setattr("openmle_gym.tables.io.FREE_BYTES", 1 << 20)
     content = b"x,y\n" + b"0" * (8 << 20)
     save(tmp_path / "t.csv.gz", gzip.compress(content))
     with zipfile.ZipFile(tmp_path / "t.zip", "w", zipfile.ZIP_DEFLATED) as archive:

@@ -30,8 +30,8 @@ def values(dataset, name):
 
 def new_rows(folder, train, new, **options):
     """Through JSON, as an export has the intake."""
-    intake = learnt(save(folder / "train.csv", train), target="y", **options)[1]
-    return read_rows(InputSchema.model_validate_json(intake.model_dump_json()), save(folder / "new.csv", new))
+    schema = learnt(save(folder / "train.csv", train), target="y", **options)[1]
+    return read_rows(InputSchema.model_validate_json(schema.model_dump_json()), save(folder / "new.csv", new))
 
 
 @pytest.mark.parametrize("usual", [np.arange(120) / 7, np.arange(120) * 7 % 50])
@@ -64,12 +64,12 @@ SAVERS = {
 @pytest.mark.parametrize("name", SAVERS)
 def test_lists_of_one_length_become_numbers_and_lists_of_words_tags(tmp_path, name):
     SAVERS[name](tmp_path / name)
-    dataset, intake = learnt(tmp_path / name, target="y")
+    dataset, schema = learnt(tmp_path / name, target="y")
     tags = ["tags_count", "tags_has_dark_blue", "tags_has_it_s", "tags_has_red"]
     assert list(types(dataset)) == ["x", "colour", "v_0", "v_1", "v_2", *tags]
     assert values(dataset, "v_1") == VECTORS[:, 1].tolist()
     assert values(dataset, "tags_has_it_s") == [int("it's" in tags) for tags in TAGS]
-    new = read_rows(intake, tmp_path / name).table
+    new = read_rows(schema, tmp_path / name).table
     assert all(new[name].to_pylist() == values(dataset, name) for name in dataset.features)
 
 
@@ -230,9 +230,9 @@ def test_a_written_task_has_the_same_columns_and_reads_the_same_new_rows(tmp_pat
     train = zoned()[0].assign(v=LISTS.v, some=[[n / 2] * (n % 3) for n in range(120)])
     source = Source(task=str(save(tmp_path / "train.csv", train)), target="y")
     scaffold(source, tmp_path / "task")
-    dataset, intake = learnt(tmp_path / "task")
+    dataset, schema = learnt(tmp_path / "task")
     assert "v_0" in dataset.features and staged(dataset) == staged(load(source))
-    assert read_rows(intake, tmp_path / "train.csv").table["v_2"].to_pylist() == VECTORS[:, 2].tolist()
+    assert read_rows(schema, tmp_path / "train.csv").table["v_2"].to_pylist() == VECTORS[:, 2].tolist()
 
 
 def test_a_stored_source_is_read_by_the_rules_that_it_began_with(tmp_path):
