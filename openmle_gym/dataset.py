@@ -1,4 +1,4 @@
-"""A task with its rows: the one form that every importer leads to."""
+"""`Dataset`: a task with its rows, labels and metric. Every kind of source is loaded into one."""
 
 import math
 from collections.abc import Mapping
@@ -23,9 +23,15 @@ from openmle_gym.task import Task
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
+    """A loaded task, which reads submissions and scores predictions.
+
+    `ids`, `places` and `features` cover the labelled rows and then the test rows. `truth`, `training_only`,
+    `units`, `times` and `sample_weight` cover the labelled rows only.
+    """
+
     task: Task
     fingerprint: str
-    """A hash of all that programs and scores depend on, which the test answers are not."""
+    """A hash of everything that programs and scores depend on. It excludes the test answers."""
     notes: tuple[str, ...]
     """For the user, a line each: what was inferred, what was set aside, what looks like a leak."""
     files: Mapping[str, Path]
@@ -36,18 +42,22 @@ class Dataset:
     """The id that `mlebench grade` knows the task by."""
     metric: Metric
     ids: pa.Array
-    """What programs know each row by."""
+    """The row ids that programs see."""
     places: Rows
-    """A random rank for each row, by which staged rows are ordered."""
+    """A random rank for each row. Staged rows are written in this order."""
     aliases: Aliases
     features: Mapping[str, pa.Array]
     training_only: Mapping[str, pa.Array]
+    """Columns that programs get in train.csv but not in test.csv."""
     file_columns: tuple[str, ...]
     extras: tuple[str, ...]
+    """The names of the files that every program gets, such as side tables."""
     truth: NDArray[Any]
+    """The labels (y_true). Classes are indices into `task.classes`."""
     units: Rows | None
-    """Labelled rows with the same number stay on one side of every split."""
+    """A group number for each row. A group stays on one side of every split."""
     times: Rows | None
+    """Each row's rank in time, if folds go forward in time."""
     template: SubmissionTemplate | None
     answers: Answers | None
     sample_weight: Weights = None
@@ -55,6 +65,7 @@ class Dataset:
 
     @property
     def test(self) -> Rows:
+        """The numbers of the test rows, which follow the labelled rows."""
         return np.arange(self.task.rows, self.task.rows + self.task.test_rows)
 
     def weights(self, rows: Rows) -> Weights:
@@ -62,15 +73,15 @@ class Dataset:
         return None if self.sample_weight is None else self.sample_weight[rows]
 
     def read(self, split: Split, submission: bytes) -> Predictions:
-        """In the order of `split.query`. Raises `InvalidSubmission`."""
+        """Parse a submission.csv into predictions for `split.query`. Raises `InvalidSubmission`."""
         return read_submission(self.task, self.ids.take(split.query), submission)
 
     def score(self, rows: Rows, predictions: Predictions) -> float:
-        """In the metric's own units. Raises `Unscorable` where there is no finite score."""
+        """Score predictions in the metric's own units. Raises `Unscorable` if there is no finite score."""
         return self._score(self.truth[rows], predictions, self.weights(rows))
 
     def skill(self, rows: Rows, score: float | None) -> float:
-        """1 for no error, 0 for that of the best constant guess on these rows, and at least -1."""
+        """Rescale a score: 1 is perfect, 0 is the best constant guess on these rows, and -1 the floor."""
         if score is None:
             return -1.0
         best = self.score(rows, perfect(self.task, self.truth[rows]))
@@ -96,13 +107,13 @@ class Dataset:
         )
 
     def submission(self, predictions: Predictions) -> bytes:
-        """From predictions for `test`: the file in the user's own form, ids and order."""
+        """Make submission.csv from predictions for `test`, in the user's own columns, ids and order."""
         if self.template is None:
             raise InputError(f"{self.task.name} has no test rows; name them with --test")
         return self.template.fill(as_columns(self.task, predictions))
 
     def grade(self, predictions: Predictions) -> Grade | None:
-        """From predictions for `test`; None if the task has no test answers."""
+        """Score predictions for `test` against the test answers; None if the task has none."""
         if self.answers is None:
             return None
         score = self._score(self.answers.truth, predictions[self.answers.places], self.answers.sample_weight)

@@ -1,8 +1,8 @@
-"""Errors, named for who has to act. A failing candidate program is a result and never one of these."""
+"""Errors, named for who has to act. A program that fails gives a result, never one of these."""
 
 
 class OpenMLEError(Exception):
-    """Its message is one line: the `problem`, and then a `hint` of what to do about it, if there is one."""
+    """The base error. Its message is one line: the `problem`, then any `hint` of what to do about it."""
 
     def __init__(self, problem: str = "", hint: str = "") -> None:
         super().__init__(problem, hint)
@@ -29,7 +29,7 @@ class SandboxError(InfrastructureError):
 
 
 class InvalidSubmission(Exception):
-    """A program's submission.csv breaks the contract. The message says how to mend it and holds no label."""
+    """A program's submission.csv is malformed. The message says how to fix it and holds no label."""
 
 
 class Unscorable(Exception):

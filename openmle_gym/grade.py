@@ -1,4 +1,4 @@
-"""Scores on a task's test answers, and what they would have won."""
+"""Grade a test score against a competition's leaderboard: its rank and its medal."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ Medal = Literal["gold", "silver", "bronze"]
 
 
 class Grade(Record):
-    """`rank` and `teams` are known only with a leaderboard; `medal` is None too where none was won."""
+    """A test score. `rank` and `teams` need a leaderboard; `medal` is also None if none was won."""
 
     score: float
     rank: int | None = None
@@ -30,7 +30,7 @@ class Grade(Record):
 
 @dataclass(frozen=True)
 class Answers:
-    """`truth` is for the test rows at `places`, counted from the first test row."""
+    """The labels of the test rows. `truth` is for the rows at `places`, counted from the first test row."""
 
     places: NDArray[np.int64]
     truth: NDArray[Any]
@@ -41,6 +41,7 @@ class Answers:
 
 
 def place(task: Task, score: float, leaderboard: Sequence[float]) -> Grade:
+    """Rank a score on a leaderboard, which may be empty."""
     if not leaderboard:
         return Grade(score=score)
     # Leaderboards and MLE-bench's graders keep five decimals, and a tie wins the medal.

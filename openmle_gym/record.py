@@ -1,4 +1,4 @@
-"""The base of everything that crosses a process or the disk."""
+"""`Record`, the frozen pydantic base of everything that is stored or sent between processes."""
 
 from pydantic import BaseModel, ConfigDict
 

@@ -1,4 +1,4 @@
-"""What the user said about a task. It is journalled, so that a resumed run can load the task again."""
+"""The user's options for a task. They are journalled, so that a resumed run can load the task again."""
 
 import os
 from numbers import Real
@@ -18,7 +18,7 @@ AbsolutePath = Annotated[Path, AfterValidator(Path.absolute)]
 
 
 class TaskOptions(Record):
-    """What both the command line and a task.toml can say. What is left out is inferred."""
+    """The options that the command line and a task.toml share. What is left out is inferred."""
 
     target: Names = ()
     id: str | None = None
@@ -30,9 +30,9 @@ class TaskOptions(Record):
     group: str | None = None
     time: str | None = None
     weight: str | None = None
-    """The column that says how much each row counts."""
+    """The column of sample weights."""
     positive: Label | None = None
-    """Of two classes, the one that F1 and average precision are about."""
+    """The positive class, which F1 and average precision are about."""
     drop: Names = ()
     decimal: Literal[".", ","] | None = None
     dates: Literal["dmy", "mdy"] | None = None
@@ -42,6 +42,8 @@ class TaskOptions(Record):
 
 
 class Source(TaskOptions):
+    """Where a task is, with the user's options for it. `load` takes one."""
+
     task: str
     """A built-in name, a folder, an archive or a table."""
     test: AbsolutePath | None = None
@@ -52,7 +54,7 @@ class Source(TaskOptions):
     @model_validator(mode="before")
     @classmethod
     def _stored_version(cls, values: Any, info: ValidationInfo) -> Any:
-        """Version 1 was stored without its number."""
+        """Read a stored source that has no `reading_version` as version 1."""
         return {"reading_version": 1} | values if info.mode == "json" else values
 
     @field_validator("task")

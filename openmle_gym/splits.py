@@ -11,19 +11,28 @@ from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.rows import Rows, Split
 
 SEALED = 0.1
+"""The share of the labelled rows that is sealed."""
 HELD_OUT = 0.2
+"""The share of the other rows that is held out when there is only one fold."""
 
 
 @dataclass(frozen=True)
 class SplitPlan:
-    """A fold's query is only its own held-out rows. The last row of a class is never held out."""
+    """The sealed rows and the folds.
+
+    A fold's query is only its own held-out rows. The last row of a class is never held out.
+    """
 
     sealed: Rows
     folds: tuple[Split, ...]
 
 
 def plan(dataset: Dataset, folds: int, seed: int) -> SplitPlan:
-    """Seal a tenth of the rows and split the rest. One fold is one held-out part. May give fewer folds."""
+    """Seal a tenth of the labelled rows, and split the rest into at most `folds` folds.
+
+    Folds go forward in time if the task has times, and are otherwise stratified and keep groups together.
+    `folds=1` gives a single holdout split.
+    """
     if folds < 1:
         raise InputError(f"--folds must be at least 1, not {folds}")
     if dataset.times is not None:
@@ -44,7 +53,7 @@ def plan(dataset: Dataset, folds: int, seed: int) -> SplitPlan:
 
 
 def subsample(dataset: Dataset, rows: Rows, size: int, seed: int) -> Rows:
-    """`size` of the rows at random, or more if that is needed to keep every class."""
+    """Draw `size` of the rows at random, or more if that is needed to keep every class."""
     if size >= len(rows):
         return rows
     shuffled = np.random.default_rng(seed).permutation(rows)
@@ -55,7 +64,7 @@ def subsample(dataset: Dataset, rows: Rows, size: int, seed: int) -> Rows:
 
 
 def _forward(times: NDArray[np.int64], folds: int) -> SplitPlan:
-    """The latest rows are sealed, and each fold trains on all that came before it."""
+    """Split by time: the latest rows are sealed, and each fold trains on all that came before it."""
     ordered = np.sort(times)
     if ordered[0] == ordered[-1]:
         return SplitPlan(np.arange(0), ())
@@ -69,7 +78,7 @@ def _forward(times: NDArray[np.int64], folds: int) -> SplitPlan:
 
 
 def _stratified(dataset: Dataset, folds: int, random: np.random.Generator) -> SplitPlan:
-    """Lines the units up by stratum and deals them out, so that each part gets its share of every stratum."""
+    """Split by stratified, grouped k-fold: sort the units by stratum, then assign them to folds in turn."""
     units = np.arange(dataset.task.rows) if dataset.units is None else dataset.units
     sizes = np.bincount(units)
     classes = _classes(dataset)

@@ -1,4 +1,4 @@
-"""The submission that the user hands in: their columns, their ids, their order."""
+"""Write the final submission in the user's own format: their columns, ids and row order."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,8 +17,10 @@ from openmle_gym.task_config import RawTask
 
 @dataclass(frozen=True)
 class SubmissionTemplate:
+    """The user's submission with its prediction columns still to fill."""
+
     columns: dict[str, pa.ChunkedArray | pa.Array | None]
-    """In order. Those that take predictions are None."""
+    """The columns in order. Those that take predictions are None."""
     outputs: tuple[str, ...]
     """The column that takes each of the task's outputs."""
     rows: NDArray[np.int64]
@@ -35,7 +37,7 @@ class SubmissionTemplate:
 def make_template(
     raw: RawTask, id: str | None, outputs: tuple[str, ...], by_class: bool
 ) -> SubmissionTemplate | None:
-    """Follows the sample if there is one; otherwise the id column, if any, comes before the outputs."""
+    """Follow the sample submission if there is one; otherwise put any id column before the outputs."""
     test, sample = raw.test, raw.sample
     if test is None:
         return None

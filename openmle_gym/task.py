@@ -1,4 +1,4 @@
-"""What a task asks for, apart from its rows."""
+"""`Task`: what is to be predicted and how it is scored, without the rows themselves."""
 
 from typing import Literal
 
@@ -50,7 +50,7 @@ class SideTable(Record):
 
 
 class Task(Record):
-    """The question, in the terms of the files that a program is given.
+    """A prediction task, described in terms of the files that a program gets.
 
     `outputs` are the columns of the sample submission after `id`, and `form` is what their cells hold.
     Probabilities are one column for the last of `classes` (binary), one for each of `classes` in order
@@ -79,7 +79,7 @@ class Task(Record):
 
     @property
     def positive(self) -> str | None:
-        """The class that the metric is about or whose probability is asked for, if there is one such."""
+        """The positive class, if the metric depends on it or its probability is what is predicted."""
         one_probability = self.form == "probability" and self.kind != "multiclass"
         return (
             self.classes[-1]

@@ -1,4 +1,4 @@
-"""A task.toml, and the tables that it leads to. Every importer ends in a `RawTask`."""
+"""`TaskConfig`, the content of a task.toml, and `RawTask`, the tables that every importer returns."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ class FileColumn(Record):
 
 
 class TaskConfig(TaskOptions):
-    """Paths are relative to the task's folder, and may lead into an archive."""
+    """The content of a task.toml. Paths are relative to the task's folder, and may lead into an archive."""
 
     name: str = ""
     description: str = ""
@@ -58,11 +58,12 @@ class RawTask:
     header: tuple[str, ...] = ()
     """The sample's own spelling of its columns; the tables above all have the training table's."""
     grader: Metric | None = None
-    """A metric that is not one of ours."""
+    """A custom metric, if the task has one."""
     competition: str | None = None
     files: Mapping[str, Path] = field(default_factory=dict)
     """The copy of each side file, once they are attached."""
     originals: tuple[Path, ...] = ()
+    """The user's own files and folders, which a sandbox must keep out of reach."""
     notes: tuple[str, ...] = ()
 
 

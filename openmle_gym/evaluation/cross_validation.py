@@ -1,4 +1,4 @@
-"""Judge a program on a plan's folds."""
+"""Cross-validate a program: run it on each fold, and combine the results into one score."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,10 @@ from openmle_gym.splits import SplitPlan
 
 @dataclass(frozen=True)
 class CVResult:
-    """`seconds` is summed over the folds. `score` and `predictions` are there only if the status is ok."""
+    """A program's result over all folds.
+
+    `seconds` is summed over the folds. `score` and `predictions` are set only if the status is ok.
+    """
 
     status: Status
     score: float | None
@@ -26,11 +29,11 @@ class CVResult:
 
 
 class CrossValidation:
-    """What each fold asks of a program, and what its answers add up to.
+    """Defines the rows that each fold predicts, and combines the folds' results.
 
-    A verdict's predictions are out-of-fold for `held_out`, then bagged over the folds for the sealed rows
-    and the test rows. Where folds go forward in time, the last alone predicts those: the others are stale.
-    The slices `oof`, `sealed` and `test` pick out those parts.
+    A `CVResult`'s predictions are out-of-fold for `held_out`, then bagged over the folds for the sealed rows
+    and the test rows. The slices `oof`, `sealed` and `test` pick out those parts. Where folds go forward in
+    time, only the last fold predicts the sealed and test rows, since the others are stale.
     """
 
     def __init__(self, dataset: Dataset, plan: SplitPlan) -> None:
@@ -45,11 +48,11 @@ class CrossValidation:
         self.test = slice(self.sealed.stop, None)
 
     def out_of_fold(self, results: Sequence[FoldResult]) -> Predictions:
-        """From the first folds' outcomes, the predictions for the start of `held_out`."""
+        """Join the out-of-fold predictions of the folds run so far. They cover the start of `held_out`."""
         return np.concatenate([own for own, _ in self._parts(results)])
 
     def verdict(self, results: Sequence[FoldResult]) -> CVResult:
-        """`results` hold a failure, or else cover every fold in order."""
+        """Combine the folds' results, which must hold a failure or else cover every fold in order."""
         seconds = sum(result.seconds for result in results)
         for result in results:
             if result.status != "ok":
@@ -67,6 +70,7 @@ class CrossValidation:
         return CVResult("ok", score, log, seconds, np.concatenate([own, bagged]))
 
     def _parts(self, results: Sequence[FoldResult]) -> list[list[Predictions]]:
+        """Cut each fold's predictions in two: its held-out rows, and the sealed and test rows."""
         return [
             np.split(result.predictions, [len(fold.query)])
             for fold, result in zip(self.plan.folds, results, strict=False)
@@ -75,7 +79,7 @@ class CrossValidation:
 
 
 def judge(evaluator: Evaluator, dataset: Dataset, plan: SplitPlan, program: str, limits: Limits) -> CVResult:
-    """Run the folds one after another, up to the first failure."""
+    """Cross-validate a program, one fold after another, and stop at the first failure."""
     cv = CrossValidation(dataset, plan)
     results = []
     for split in cv.splits:

@@ -1,4 +1,4 @@
-"""The Gym's one primitive: run a program on these training rows, and get its predictions for those."""
+"""Run a program on one split, and get its predictions for the split's query rows."""
 
 import os
 import shutil
@@ -20,14 +20,17 @@ BYTES_PER_CELL = 40
 
 
 def with_room(limits: Limits, task: Task, rows: int) -> Limits:
-    """With the limit on a submission's size raised, where there are very many rows to predict."""
+    """Raise the limit on a submission's size if there are very many rows to predict."""
     ample = BYTES_PER_CELL * rows * (len(task.outputs) + 1)
     return limits.model_copy(update={"submission": max(limits.submission, ample)})
 
 
 @dataclass(frozen=True)
 class FoldResult:
-    """One execution. `predictions` follow the split's query rows, and are there only if the status is ok."""
+    """A program's result on one split.
+
+    `predictions` are in the order of the split's query rows, and are set only if the status is ok.
+    """
 
     status: Status
     log: str
@@ -36,7 +39,10 @@ class FoldResult:
 
 
 class Evaluator:
-    """Keeps the splits it used last staged on disk, so that only a split's first execution pays for it."""
+    """Runs programs on splits in one sandbox.
+
+    The most recently used splits stay staged on disk, so only a split's first execution pays for staging.
+    """
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
@@ -56,7 +62,7 @@ class Evaluator:
         return FoldResult("ok", execution.log, execution.seconds, predictions)
 
     def _execute(self, program: str, dataset: Dataset, split: Split, limits: Limits) -> Execution:
-        """Runs once more if the input was deleted under the program, whose result then means nothing."""
+        """Run the program, and again if its input was deleted meanwhile, which voids the first result."""
         folder, files = self._staged_for(dataset, split)
         execution = self.sandbox.run(program, folder, limits)
         if _count(folder) < files:

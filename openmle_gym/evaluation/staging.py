@@ -1,4 +1,4 @@
-"""What a program finds in input/, and the account of it that prompts give."""
+"""Staging: write a split into a program's input/ folder, and describe that folder for prompts."""
 
 import os
 import shutil
@@ -21,7 +21,7 @@ SHOWN_FILES = 20
 
 
 def stage(dataset: Dataset, split: Split, folder: Path) -> None:
-    """Fill an empty folder, which becomes the program's input/."""
+    """Write train.csv, test.csv, sample_submission.csv, description.md and side files to an empty folder."""
     train, query = _shuffled(dataset, split.train), _shuffled(dataset, split.query)
     task = dataset.task
     guess = next(constants(task, dataset.truth[train], dataset.weights(train))).repeat(len(query), axis=0)
@@ -101,7 +101,7 @@ def _table(dataset: Dataset, rows: Rows, part: str) -> pa.Table:
 
 
 def _link(dataset: Dataset, links: dict[str, str], folder: Path) -> None:
-    """In order of name, so that the order of a folder's entries tells nothing."""
+    """Hard-link the side files in order of name, so that the order of a folder's listing leaks nothing."""
     for parent in sorted(
         {each for head in set(map(os.path.dirname, links)) for each in Path(head, "_").parents}
     ):

@@ -1,4 +1,4 @@
-"""Proves a task sound, on the very files that a program would be given."""
+"""Check that a task is set up correctly, on the same files that a program would get."""
 
 import tempfile
 from collections.abc import Iterator
@@ -29,6 +29,7 @@ class CheckResult:
 
 
 def check(dataset: Dataset) -> list[CheckResult]:
+    """Check that ids align, that the metric favours the true labels, and that no label leaks."""
     planned = plan(dataset, folds=1, seed=0)
     held = np.concatenate([planned.folds[0].query, planned.sealed])
     split = Split(planned.folds[0].train, np.concatenate([held, dataset.test]))
@@ -64,7 +65,7 @@ def _ids_align(dataset: Dataset, split: Split, inputs: Path) -> CheckResult:
 
 
 def _scores(dataset: Dataset, split: Split) -> list[CheckResult]:
-    """The true answers go in as a submission would, and must beat a constant and themselves shuffled."""
+    """Check that the true labels, sent as a submission, score no worse than a constant or a shuffle."""
     task, rows = dataset.task, split.query
     claims = "the true answers score best", "a constant guess scores finitely"
     table = pa.table(
@@ -86,7 +87,7 @@ def _scores(dataset: Dataset, split: Split) -> list[CheckResult]:
 
 
 def _visible_labels(dataset: Dataset, inputs: Path) -> Iterator[str]:
-    """The target among the test columns, or a side table with a column of its name or of its very cells."""
+    """Find labels that a program could read: in test.csv by name, in a side table by name or values."""
     task = dataset.task
     for name in ("test.csv", *(name for name in dataset.extras if suffix(Path(name)) in SUFFIXES)):
         try:

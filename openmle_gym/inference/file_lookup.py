@@ -1,4 +1,4 @@
-"""Finds the side files of new rows: by the task's own pattern, by path or by name, also inside archives."""
+"""Find the side files of new rows: by the task's own pattern, by path or by name, also inside archives."""
 
 import os
 import re
@@ -34,11 +34,11 @@ class FilePattern(Record):
 
 
 class NoFiles(InputError):
-    """Not one of the rows' files is there."""
+    """None of the rows' files was found."""
 
 
 class FileLookup:
-    """What it takes out of archives lasts as long as it does."""
+    """Finds side files and extracts them from archives. Extracted copies live as long as this object."""
 
     def __init__(self) -> None:
         self._members: dict[Path, set[str]] = {}
@@ -52,7 +52,11 @@ class FileLookup:
         id: str | None,
         table: Path,
     ) -> Paths | None:
-        """From the table's folder. None if it has no column to go by; `InputError` if files are missing."""
+        """Find each row's file, starting from the table's folder.
+
+        Returns None if the table has no column that identifies the files. Raises `InputError` if some are
+        missing.
+        """
         folder, part = table.parent, role(table)
         # The training rows' pattern is for them alone: another row may have the same id.
         pattern = where.train if part == "train" else where.test or where.train
@@ -80,7 +84,7 @@ class FileLookup:
         raise error(f"{', and '.join(causes)}; give each row's path in a column {column!r}")
 
     def fetch(self, paths: Paths) -> Paths:
-        """The same files, as plain ones."""
+        """Extract the files that lie in archives, and return an ordinary path for each row."""
         wanted: dict[Path, set[str]] = defaultdict(set)
         for path in set(paths):
             if path and (inside := _split(path)):
@@ -148,7 +152,7 @@ class FileLookup:
 
 
 def role(table: Path) -> str:
-    """`train` or `test` for a table that is named so, and otherwise its own name."""
+    """Return `train` or `test` for a table that is named so, and otherwise the table's own name."""
     name = table.name.lower().partition(".")[0]
     if re.search(r"(?<![a-z])test|submission", name):
         return "test"

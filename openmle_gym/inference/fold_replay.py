@@ -1,6 +1,7 @@
-"""A fold of the search, replayed with new rows among those that it predicts.
+"""Replay one fold of the search, with new rows added to those that it predicts.
 
-That is the sort of query on which a program earned its score. An export carries a copy of this module.
+A program earned its score on this kind of query, so the replay is a reference to check a refit against. An
+exported model carries a copy of this module.
 """
 
 import shutil
@@ -20,7 +21,10 @@ from openmle_gym.tables.io import TEXT, to_csv
 
 @dataclass(frozen=True)
 class FoldReplay:
-    """Rows are numbered as in the train.csv of all labelled rows. `answers` are those of `held_out`."""
+    """One fold's rows, and the labels of its held-out rows (`answers`).
+
+    Rows are numbered as in the train.csv of all labelled rows.
+    """
 
     train: NDArray[np.int64]
     held_out: NDArray[np.int64]
@@ -70,7 +74,7 @@ class FoldReplay:
 
 
 def _read(path: Path) -> pa.Table:
-    """Every cell as it was written."""
+    """Read a staged CSV file with every cell as text, so that it is written back unchanged."""
     parsing = pyarrow.csv.ParseOptions(newlines_in_values=True)
     reading = pyarrow.csv.ReadOptions(block_size=16 << 20)
     with pyarrow.csv.open_csv(path, reading, parsing) as head:

@@ -34,7 +34,7 @@ from openmle_gym.task import Column, Task
 
 
 class InputSchema(Record):
-    """What was learnt of the user's table while reading it for training."""
+    """How the user's table was read for training, so that new rows can be read in the same way."""
 
     task: Task
     id: str | None
@@ -44,34 +44,37 @@ class InputSchema(Record):
     guess: tuple[float | str, ...]
     """The sample submission's constant for each output."""
     last_id: int | None
-    """Of the staged training rows, if their ids are numbers."""
+    """The largest id of the staged rows, if their ids are numbers."""
     files: tuple[str, ...]
+    """The columns that name side files."""
     strays: dict[str, tuple[str, ...]]
-    """By column, the words among its numbers that stand for gaps."""
+    """By column, the words among its numbers that are read as missing values."""
     widths: dict[str, int]
     """By column, the length of its staged dates, which says how much of the time of day they have."""
     decimal: Literal[".", ","] | None
     dates: Literal["dmy", "mdy"] | None
     sheet: str | None = None
     categories: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    """By column, those of the training rows."""
+    """By column, the categories of the training rows."""
     expansions: tuple[Expansion, ...] = ()
     whereabouts: dict[str, FilePattern] = Field(default_factory=dict)
-    """For each column that came from files, text files included."""
+    """Where the files were, for each column that came from files, text files included."""
     aliases: Aliases = Aliases(salt="")
     folder: Path | None = Field(None, exclude=True)
-    """The task's own, where files are looked for last. An export does not know it."""
+    """The task's own folder, where files are looked for last. An export does not know it."""
 
 
 @dataclass(frozen=True)
 class NewRows:
+    """The user's new rows, cleaned and ready to stage."""
+
     schema: InputSchema
     table: pa.Table
-    """Those that get a prediction, as test.csv holds them."""
+    """The rows that get a prediction, as test.csv holds them."""
     own_ids: pa.Array | None
     files: dict[str, Path]
     places: pa.Array
-    """For each of the user's rows, its row in `table`, or a gap."""
+    """For each of the user's rows, its row in `table`; null if it gets no prediction."""
     notes: tuple[str, ...]
     """For the user, a line each: which rows get no prediction and why, and what looks amiss."""
     lookup: FileLookup = field(repr=False)
@@ -79,7 +82,7 @@ class NewRows:
     sides: tuple[SideRows, ...] = ()
 
     def stage(self, folder: Path) -> None:
-        """Add to a folder that has the training rows."""
+        """Add the new rows and their files to an input folder that has the training rows."""
         task, count = self.schema.task, len(self.table)
         guesses = [
             pa.repeat(pa.scalar(g, TEXT if isinstance(g, str) else None), count) for g in self.schema.guess
@@ -100,17 +103,21 @@ class NewRows:
             (folder / name).chmod(0o644)
 
     def read(self, submission: bytes) -> Predictions:
-        """Raises `InvalidSubmission`."""
+        """Parse a program's submission.csv for these rows. Raises `InvalidSubmission`."""
         task = self.schema.task
         return read_submission(task, self.table[task.id].combine_chunks(), submission)
 
     def answer(self, predictions: Predictions) -> pa.Table:
-        """In the rows' own order, after their ids if they came with any. Rows set aside are empty."""
+        """Make the table of predictions that the user gets.
+
+        It is in the user's row order, and begins with their ids if they gave any. Rows set aside are empty.
+        """
         table = pa.table(as_columns(self.schema.task, predictions), self.schema.header).take(self.places)
         return table if self.own_ids is None else table.add_column(0, self.schema.id, self.own_ids)
 
 
 def read_rows(schema: InputSchema, path: Path) -> NewRows:
+    """Read a table of new rows, and clean it as the training table was cleaned."""
     task, lookup = schema.task, FileLookup()
     table = _table(schema, path, lookup)
     own_ids = parsing.trimmed(table[schema.id]) if schema.id in table.column_names else None
@@ -150,12 +157,12 @@ def check_out(out: Path, kept: list[Path]) -> None:
 
 
 def save(table: pa.Table, out: Path) -> None:
-    """What is at `out` stays until the new file is whole."""
+    """Write a table as CSV, atomically."""
     atomic.write(out.resolve(), csv_bytes(table))
 
 
 def _table(schema: InputSchema, path: Path, lookup: FileLookup) -> pa.Table:
-    """With its columns spelled as in training. It may be zipped by itself."""
+    """Read the table, which may be zipped by itself, and spell its columns as in training."""
     if is_archive(path):
         inside: Paths = [path / name for name in members(path) if all(map(is_visible, name.split("/")))]
         if len(inside) != 1:
@@ -199,7 +206,7 @@ def _features(
 
 
 def _warnings(schema: InputSchema, features: dict[str, pa.Array]) -> Iterator[str]:
-    """Of columns that tell the programs nothing, though they did in training."""
+    """Warn of columns that were informative in training, but are empty or wholly unseen here."""
     columns = schema.task.columns
     if empty := [c.name for c in columns if c.missing < 0.5 and not features[c.name].is_valid().true_count]:
         yield f"Warning: {_own_names(schema, empty)} is empty in every row, unlike in training."
@@ -243,7 +250,7 @@ def _find(
     lookup: FileLookup,
     notes: list[str],
 ) -> Paths | None:
-    """None if the column does not stand for files, or the table has nothing to find them by."""
+    """Find a column's files. None if it does not stand for files, or nothing identifies them."""
     name, where = column.name, schema.whereabouts.get(column.name, FilePattern())
     if name not in schema.files and not (
         _names_texts(column, where, given[name]) if name in given else name in schema.whereabouts
@@ -313,7 +320,7 @@ def _clean(
 
 
 def _decimal(columns: list[pa.ChunkedArray]) -> str | None:
-    """The mark that these cells prove, since new rows may have been saved by another program."""
+    """Infer the decimal mark from these cells, since new rows may have been saved by another program."""
     proven = []
     for mark in ".,":
         unlike_thousands = rf"[{mark}](\d\d?|\d{{4,}})[^\d.,]*$|^\D*0[{mark}]"
@@ -323,7 +330,10 @@ def _decimal(columns: list[pa.ChunkedArray]) -> str | None:
 
 
 def _ids(schema: InputSchema, features: dict[str, pa.Array], count: int) -> pa.Array:
-    """Of the training rows' form, and none of theirs. A time or a real id that names the rows stays."""
+    """Make ids of the training rows' form that clash with none of theirs.
+
+    A time or a real id that names the rows is kept.
+    """
     if (times := features.get(schema.task.id)) is not None:
         if times.null_count or len(times.unique()) < count:
             raise InputError(f"{schema.task.id!r} names the rows, so it must be filled and differ in each")

@@ -24,7 +24,10 @@ INHERITED = re.compile(
     r"|\w+_(PROXY|NUM_THREADS|CA_BUNDLE)",
     re.IGNORECASE,
 )
-"""Programs get few variables, as in the search: others can hold keys, or change how libraries round."""
+"""The variables that programs inherit. As in the search, they are few.
+
+Others can hold keys, or change how libraries round.
+"""
 
 
 def main() -> None:
@@ -68,7 +71,10 @@ def main() -> None:
 
 
 def stage(rows: NewRows, folder: Path) -> Path:
-    """The copies do not take the originals' modes, since an export may be read-only."""
+    """Make `folder`/input from the export's training files and the new rows.
+
+    File modes are not copied, since an export may be read-only.
+    """
     inputs = folder / "input"
     inputs.mkdir(parents=True)
     for path in sorted((HERE / "input").rglob("*")):
@@ -79,6 +85,7 @@ def stage(rows: NewRows, folder: Path) -> Path:
 
 
 def run(member: Member, inputs: Path) -> bytes:
+    """Run a member's program in a subprocess, with no sandbox, and return its submission.csv."""
     program = HERE / "members" / f"node_{member.node}.py"
     logger.info(f"Fitting {program.name}")
     with tempfile.TemporaryDirectory() as name:

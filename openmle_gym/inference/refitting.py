@@ -30,16 +30,20 @@ class MemberError(InfrastructureError):
 
 
 class Member(Record):
+    """One program of the ensemble, with its weight."""
+
     node: int
     weight: float
     error: float | None
-    """Its mean distance from the validation's answers in the search, if its predictions were kept."""
+    """Its mean error on the replayed fold's held-out rows in the search, if its predictions were kept."""
     checked: bool
-    """False for a program whose answer for a row is known not to depend on the other rows."""
+    """Whether to check its refit. False if its prediction for a row is known not to depend on other rows."""
 
 
 @dataclass(frozen=True)
 class Refitting:
+    """Refits each member on all labelled rows, and blends their predictions for the new rows."""
+
     rows: NewRows
     validation: FoldReplay
     stage: Callable[[], Path]
@@ -48,7 +52,10 @@ class Refitting:
     """Gives the submission, or raises `MemberError` with the cause."""
 
     def predict(self, members: Sequence[Member], calibration: Calibration | None) -> pa.Table:
-        """Raises `MemberError` if a member cannot run on these rows, or if none can be trusted on them."""
+        """Return the blended predictions as the user's table.
+
+        Raises `MemberError` if a member cannot run on these rows, or if none can be trusted on them.
+        """
         found = [(own, member.weight) for member in members if (own := self._predict(member)) is not None]
         if not found:
             raise MemberError("No member can be trusted on these rows, so nothing was predicted.")
@@ -66,6 +73,10 @@ class Refitting:
         return inputs, *self.validation.stage(self.rows, inputs)
 
     def _predict(self, member: Member) -> Predictions | None:
+        """Return the refit's predictions if they agree with the replayed fold's, and otherwise the fold's.
+
+        Returns None if the member has got worse on the held-out rows.
+        """
         task, answers, refit = self.rows.schema.task, self.validation.answers, None
         try:
             refit = self.rows.read(self.run(member, self._everything))

@@ -24,7 +24,7 @@ ORDERS: tuple[Literal["dmy", "mdy"], ...] = ("dmy", "mdy")
 
 
 def learn(raw: RawTask, dataset: Dataset) -> InputSchema:
-    """`dataset` is what `raw` assembles to."""
+    """Derive the input schema. `dataset` must have been assembled from `raw`."""
     task, config, spec = dataset.task, raw.definition, ask(raw)
     numbers, dates = ([c.name for c in task.columns if c.type == kind] for kind in ("number", "date"))
     tables = [table for table in (raw.train, raw.test) if table is not None]
@@ -56,7 +56,7 @@ def learn(raw: RawTask, dataset: Dataset) -> InputSchema:
 
 
 def stage_training(dataset: Dataset, folder: Path) -> None:
-    """All labelled rows, just as a search's final refit has them. `NewRows.stage` adds the rest."""
+    """Stage all labelled rows, as for a search's final refit. `NewRows.stage` adds the rest."""
     staging.stage(dataset, Split(np.arange(dataset.task.rows), np.arange(0)), folder)
 
 
@@ -85,7 +85,7 @@ def _file_patterns(raw: RawTask, dataset: Dataset) -> dict[str, FilePattern]:
 
 
 def _order(dates: list[pa.ChunkedArray]) -> Literal["dmy", "mdy"] | None:
-    """A few new rows may be ambiguous where the training rows were not."""
+    """Infer whether day or month comes first, which a few new rows may leave ambiguous."""
     for column in dates:
         distinct = parsing.trimmed(column).unique()
         readable = [order for order in ORDERS if parsing.dates(distinct, order, "") is not None]

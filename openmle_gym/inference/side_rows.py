@@ -1,4 +1,4 @@
-"""Gives new rows their rows in the side tables. An exported model carries this module."""
+"""Extend the side tables with rows for the new rows' ids. An exported model carries this module."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +23,7 @@ class SideRows:
     side: SideTable
     files: tuple[str, ...]
     fresh: pa.Table | None
-    """From the files of those names beside the new rows, with ids as the staged table has them."""
+    """Rows from the files of those names beside the new rows, with ids as the staged table has them."""
     ids: pa.Table
     """Each new row's id as the staged table has it ("known"), and as test.csv does ("staged")."""
 
@@ -42,7 +42,7 @@ class SideRows:
         )
 
     def stage(self, folder: Path) -> None:
-        """Only adds rows, under ids that the table lacks, so the training rows keep just what they had."""
+        """Append the new ids' rows to the staged side table. The training rows keep just what they had."""
         path, keys = folder / self.side.name, list(self.side.keys)
         old = source = respell(read_table(path), self.side.columns)
         if self.fresh is not None:
@@ -65,7 +65,10 @@ class SideRows:
             path.chmod(0o644)
 
     def _check_known(self, old: pa.Table, key: str) -> None:
-        """Programs would take these rows for ones with no history, and predict them all wrongly."""
+        """Refuse ids that are all unknown to a side table that covered the training rows.
+
+        Programs would take these rows for ones with no history, and predict them all wrongly.
+        """
         known = pc.any(pc.is_in(self.ids["known"], comparable(old[key]))).as_py()
         if not known and (1 - (self.side.coverage or 0)) ** len(self.ids) < UNLIKELY:
             raise InputError(
@@ -77,7 +80,10 @@ class SideRows:
 def side_rows(
     task: Task, aliases: Aliases, known: pa.Array, staged: pa.Array, folder: Path
 ) -> list[SideRows]:
-    """`known` and `staged` are the new rows' keys, as the side tables and as test.csv have them."""
+    """Collect what each side table needs for the new rows, from files in `folder` if there are any.
+
+    `known` and `staged` are the new rows' keys, as the side tables and as test.csv have them.
+    """
     ids = pa.table({"known": known, "staged": staged.cast(TEXT)})
     ids = ids.group_by(ids.column_names).aggregate([])
     found = []

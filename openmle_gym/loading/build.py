@@ -1,4 +1,4 @@
-"""Turns any importer's material into a dataset."""
+"""Assemble a `Dataset` from a `RawTask`, whichever importer made it."""
 
 import hashlib
 import shlex
@@ -37,7 +37,7 @@ MAX_METRIC_SHOWN = 4000
 
 
 def assemble(raw: RawTask) -> Dataset:
-    """Takes material whose side files are attached."""
+    """Infer the target, metric, id, features and groups. The side files must be attached already."""
     config = raw.definition
     spec = ask(raw)
     notes = [*raw.notes, *spec.notes]
@@ -172,7 +172,10 @@ def _id_notes(dataset: Dataset, id: str | None) -> list[str]:
 
 
 def _fingerprint(dataset: Dataset, shown: str, read: Container[str]) -> str:
-    """`shown` is a hash of the features that were `read` from the user's columns."""
+    """Hash everything that programs and scores depend on.
+
+    `shown` is a hash of the features that were `read` from the user's columns.
+    """
     # The name is left out, since a renamed file should keep its fingerprint. Side tables count as files.
     stated = dataset.task.model_dump_json(exclude={"name", "side_tables"}, exclude_none=True)
     extras = {name: dataset.files[name].name for name in dataset.extras}
@@ -187,7 +190,7 @@ def _fingerprint(dataset: Dataset, shown: str, read: Container[str]) -> str:
 
 
 def _try_metric(dataset: Dataset) -> None:
-    """A metric that fails, or points the wrong way, would waste the whole search."""
+    """Refuse a custom metric that fails or has the wrong direction, before it wastes a whole search."""
     task = dataset.task
     rows = subsample(dataset, np.arange(task.rows), 1000, seed=0)
     try:
@@ -212,7 +215,7 @@ def _try_metric(dataset: Dataset) -> None:
 
 
 def _digest(arrays: Iterable[pa.Array], text: str) -> str:
-    """A hash of the cells alone: Arrow's buffers also hold padding, and leftovers under gaps."""
+    """Hash the cells alone. Arrow's buffers also hold padding, and leftover bytes under nulls."""
     digest = hashlib.sha256(text.encode())
     for array in arrays:
         digest.update(np.packbits(np.asarray(array.is_null())).data)

@@ -1,4 +1,4 @@
-"""Chooses the columns that programs get, and cleans them."""
+"""Choose the feature columns that programs get, and clean them."""
 
 from dataclasses import dataclass, field, replace
 
@@ -18,7 +18,10 @@ from openmle_gym.task_config import RawTask
 
 @dataclass
 class Features:
-    """`values` cover the labelled rows and then the test rows; `training_only` just the labelled ones."""
+    """The cleaned feature columns.
+
+    `values` cover the labelled rows and then the test rows; `training_only` just the labelled ones.
+    """
 
     values: dict[str, pa.Array] = field(default_factory=dict)
     types: dict[str, ColumnType] = field(default_factory=dict)
@@ -27,7 +30,10 @@ class Features:
 
 
 def read_features(raw: RawTask, targets: tuple[str, ...], id: str | None) -> Features:
-    """The id is no feature unless it is a time, and neither is any other column that just names the rows."""
+    """Choose and clean the features.
+
+    The id is left out unless it is a time, and so is any other column that only names the rows.
+    """
     config, train, test = raw.definition, raw.train, raw.test
     features = Features()
     names = train.column_names
@@ -64,7 +70,7 @@ def read_features(raw: RawTask, targets: tuple[str, ...], id: str | None) -> Fea
 
 
 def with_categories(dataset: Dataset, values: dict[str, pa.Array]) -> Dataset:
-    """With more features, whose values cover the labelled rows and then the test rows."""
+    """Add categorical features, whose values cover the labelled rows and then the test rows."""
     task = dataset.task
     added = (column_types.describe(name, column[: task.rows], "category") for name, column in values.items())
     task = task.model_copy(update={"columns": (*task.columns, *added)})

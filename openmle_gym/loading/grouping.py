@@ -1,4 +1,4 @@
-"""What every split must respect: rows that belong together, or the order of time."""
+"""Find what every split must respect: groups of rows that stay together, or the order of time."""
 
 import re
 from dataclasses import dataclass
@@ -22,12 +22,15 @@ CALENDAR = re.compile(r"(?i)year|date|timestamp")
 
 @dataclass(frozen=True)
 class Grouping:
+    """Each labelled row's group (`units`) or its rank in time (`times`). At most one is set."""
+
     units: Rows | None = None
     times: Rows | None = None
     notes: tuple[str, ...] = ()
 
 
 def read_grouping(raw: RawTask, features: Features, id: str | None, extras: Extras) -> Grouping:
+    """Use the given group or time column, or else infer one. Without a time, duplicates share a group."""
     config, train = raw.definition, raw.train
     if config.time not in (None, "none"):
         if config.group:
@@ -69,7 +72,7 @@ def _times(raw: RawTask, name: str) -> Rows:
 
 
 def _likely_time(features: Features, rows: int) -> str | None:
-    """A date by which all test rows come later or, where there are none, by which the table is sorted."""
+    """Find a date column by which all test rows come later or, with no test rows, the table is sorted."""
     for name, values in features.values.items():
         dated = features.types[name] == "date" or (
             features.types[name] == "number" and CALENDAR.fullmatch(name)

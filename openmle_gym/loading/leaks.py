@@ -1,4 +1,4 @@
-"""Points out what makes a task look easier than it is."""
+"""Detect target leakage, and groups of rows that would make a task look easier than it is."""
 
 import re
 from collections.abc import Mapping
@@ -24,6 +24,7 @@ ENTITY = re.compile(r"(?i)patient|subject|participant|customer|user|session|hous
 
 
 def warnings(dataset: Dataset) -> list[str]:
+    """Return notes for the user on leaking features and on likely groups."""
     notes = []
     if names := leaking_columns(dataset):
         notes.append(
@@ -45,10 +46,10 @@ def leaking_columns(
     among: NDArray[np.bool_] | None = None,
     unexplained: float = UNEXPLAINED,
 ) -> list[str]:
-    """The columns that, when rows are sorted by them, leave each row with its neighbour's target.
+    """Find the columns that give the target away: sorted by one, neighbouring rows share their target.
 
-    `columns` are the features unless given, and `among` marks the labelled rows to judge by. Where folds go
-    forward in time, a column must also tell far more than time does: a trend is no leak.
+    `columns` are the features unless given, and `among` marks the labelled rows to use. Where folds go
+    forward in time, a column must also explain far more than time does, since a trend is no leak.
     """
     task = dataset.task
     rows = sample(dataset, among)
@@ -85,7 +86,7 @@ def leaking_columns(
 
 
 def likely_groups(dataset: Dataset) -> list[str]:
-    """Columns of many repeated values, which the test rows do not share or which are named as entities."""
+    """Find likely group columns: many repeated values, and new in the test rows or named as entities."""
     task, names = dataset.task, []
     for column in task.columns if dataset.times is None else ():
         values = dataset.features[column.name]
@@ -106,7 +107,7 @@ def likely_groups(dataset: Dataset) -> list[str]:
 
 
 def is_new_in_test(task: Task, values: pa.Array) -> bool:
-    """Whether next to no test row has a value that a labelled row has."""
+    """Whether almost no test row has a value that a labelled row has."""
     tested = values[task.rows :][:SAMPLE].drop_null()
     return bool(pc.is_in(tested, values[: task.rows]).true_count < 0.05 * len(tested))
 
@@ -119,7 +120,10 @@ def _kept_together(dataset: Dataset, values: pa.Array, distinct: int) -> bool:
 
 
 def sample(dataset: Dataset, among: NDArray[np.bool_] | None) -> Rows:
-    """In random order, with the rare classes well represented. Copies would be each other's neighbours."""
+    """Sample labelled rows in random order, with the rare classes well represented.
+
+    It takes one row of each group if it can, since duplicates would be each other's neighbours.
+    """
     rows = np.argsort(dataset.places[: dataset.task.rows])
     rows = rows if among is None else rows[among[rows]]
     if dataset.units is not None:

@@ -1,4 +1,4 @@
-"""From what the user typed to a dataset."""
+"""Load a task: choose an importer for what the user named, and assemble a `Dataset`."""
 
 import difflib
 from contextlib import suppress
@@ -23,16 +23,16 @@ from openmle_gym.task_config import RawTask, TaskConfig
 
 
 def load(source: Source) -> Dataset:
-    """Raises `InputError` for whatever is wrong with the user's files or options."""
+    """Load a task. Raises `InputError` for whatever is wrong with the user's files or options."""
     dataset = assemble(gather(source))
     pa.default_memory_pool().release_unused()  # Arrow would hold on to more than the table's size again.
     return dataset
 
 
 def gather(source: Source, rows: int | None = None) -> RawTask:
-    """The task's tables, reshaped, with its side files attached and its own metric read.
+    """Import and reshape the task's tables, attach its side files, and read any custom metric.
 
-    With `rows`, the training table ends after so many.
+    With `rows`, only that many training rows are kept.
     """
     try:
         raw = _import(source)
@@ -55,7 +55,7 @@ def gather(source: Source, rows: int | None = None) -> RawTask:
 
 
 def restore(dataset: Dataset) -> None:
-    """Make again, in their places, the copies of side files that have been deleted from the cache."""
+    """Recreate, at their old paths, the copies of side files that were deleted from the cache."""
     files = dataset.files
     if not isinstance(files, SideFileCopies) or all(path.exists() for path in files.values()):
         return
@@ -77,6 +77,7 @@ def _decimal(raw: RawTask) -> str | None:
 
 
 def _import(source: Source) -> RawTask:
+    """Choose the importer by what the path holds, and run it."""
     path = Path(source.task)
     if not path.is_absolute() or not path.exists():
         if source.task in builtin.names():

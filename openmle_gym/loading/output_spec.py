@@ -1,4 +1,4 @@
-"""Settles the metric and the shape of a submission, and reads the test answers in that shape."""
+"""Infer the target, the metric and the submission's format, and read the test answers."""
 
 from dataclasses import dataclass, replace
 
@@ -28,6 +28,8 @@ FORMS: dict[Kind, tuple[Form, ...]] = {
 
 @dataclass(frozen=True)
 class OutputSpec:
+    """What programs must predict, in which form, and how it is scored."""
+
     columns: tuple[str, ...]
     """The user's columns that hold the target."""
     names: tuple[str, ...]
@@ -36,12 +38,14 @@ class OutputSpec:
     metric: Metric
     form: Form
     outputs: tuple[str, ...]
+    """The prediction columns of a program's submission."""
     asked: tuple[str, ...]
     """The name of each output in the user's own submission."""
     notes: tuple[str, ...]
 
 
 def ask(raw: RawTask) -> OutputSpec:
+    """Infer the `OutputSpec` from the user's options, the target's values and the sample submission."""
     config, sample = raw.definition, raw.sample
     columns = names = target_names(raw)
     metric = raw.grader or (builtin.named(config.metric) if config.metric else None)
@@ -80,7 +84,11 @@ def ask(raw: RawTask) -> OutputSpec:
 
 
 def read_answers(raw: RawTask, spec: OutputSpec, id: str | None) -> Answers | None:
-    """Answers come as the target's own columns, also within the test table, or shaped as a submission."""
+    """Read the test rows' labels, if there are any.
+
+    They may be the target's own columns, in a table of answers or in the test table, or be shaped as a
+    submission.
+    """
     table, test, targets = raw.answers, raw.test, spec.targets
     if test is None:
         return None
@@ -154,6 +162,7 @@ def _check_metric(metric: Metric, targets: Targets, names: tuple[str, ...]) -> N
 
 
 def _asked(raw: RawTask, outputs: tuple[str, ...], metric: Metric) -> tuple[str, ...]:
+    """Name each output as the user's sample submission does."""
     sample, test = raw.sample, raw.test
     if sample is None or set(outputs) <= set(sample.column_names):
         return outputs

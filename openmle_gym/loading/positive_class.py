@@ -1,4 +1,4 @@
-"""Chooses the positive class, and makes it the last of the two."""
+"""Choose the positive class, and make it the last of the two."""
 
 from dataclasses import replace
 

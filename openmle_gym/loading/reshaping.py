@@ -1,4 +1,4 @@
-"""Readies a task's tables: no totals, one spelling of each category, and lists and zones as columns."""
+"""Reshape raw tables: drop rows of totals, unify spellings, and expand lists and time zones to columns."""
 
 import itertools
 from collections.abc import Collection
@@ -14,11 +14,11 @@ from openmle_gym.tables.io import with_column
 from openmle_gym.task_config import RawTask
 
 Expanded = tuple[Expansion, list[dict[str, pa.Array]]]
-"""With the new columns of the training table and of the test table, if any."""
+"""An expansion, with its new columns for the training table and for the test table, if any."""
 
 
 def without_totals(raw: RawTask, decimal: str | None) -> RawTask:
-    """A test row stays if the sample submission asks for a prediction for it."""
+    """Drop rows of totals. A test row stays if the sample submission asks for its prediction."""
     train, test, answers = raw.train, raw.test, raw.answers
     notes = []
     if rows := totals.total_rows(train, decimal):
@@ -39,7 +39,7 @@ def without_totals(raw: RawTask, decimal: str | None) -> RawTask:
 
 
 def with_one_spelling(raw: RawTask) -> RawTask:
-    """The test table may have been saved by another program than the training table."""
+    """Spell the test table's categories as the training table does; another program may have saved it."""
     config, train, test = raw.definition, raw.train, raw.test
     if test is None or config.kind == "string":
         return raw
@@ -58,7 +58,11 @@ def with_one_spelling(raw: RawTask) -> RawTask:
 
 
 def with_expansions(raw: RawTask) -> RawTask:
-    """The user's column stays in the table, and is dropped if the new ones say all that it does."""
+    """Add the columns that lists and times with a UTC offset expand to.
+
+    The original column stays in the table. It is dropped from the features if the new ones say all that it
+    does.
+    """
     config, names = raw.definition, raw.train.column_names
     features, drop, notes = config.features, config.drop, []
     tables = _tables(raw)
@@ -80,7 +84,7 @@ def with_expansions(raw: RawTask) -> RawTask:
 
 
 def expansions(raw: RawTask, skipped: Collection[str | None] = ()) -> list[Expanded]:
-    """Tables that have been expanded give the same answer again."""
+    """Plan and compute the expansions. Tables that are already expanded give the same result again."""
     config, tables = raw.definition, _tables(raw)
     if config.reading_version < 2 or config.kind == "string":
         return []

@@ -1,4 +1,4 @@
-"""Reads the column that says how much each row counts, and points out one that looks like it."""
+"""Read the sample weights, and point out columns that look like them."""
 
 import re
 
@@ -13,7 +13,7 @@ from openmle_gym.task_config import RawTask
 
 LIKELY = re.compile(r"(sampl(e|ing)|row|case|instance|obs(ervation)?|survey)\W?(weights?|wg?t)|fnlwgt")
 POSSIBLE = re.compile(r"weights?|wg?t|w")
-"""These may as well be a thing's weight, which the test rows would have too."""
+"""Names that may also mean a physical weight. They count only if the test rows lack the column."""
 
 
 def weight_name(raw: RawTask) -> str | None:
@@ -22,7 +22,7 @@ def weight_name(raw: RawTask) -> str | None:
 
 
 def read_weights(raw: RawTask, column: pa.ChunkedArray, where: str) -> NDArray[np.float64]:
-    """`where` names the table, for errors."""
+    """Parse and validate a column of sample weights. `where` names the table in errors."""
     name, text = raw.definition.weight or "", parsing.trimmed(column)
     what = f"the weight column {name!r} of {where}"
     numbers = parsing.numbers(text, raw.definition.decimal, name)

@@ -1,4 +1,4 @@
-"""Writes any task out as a folder with a task.toml, for the user to edit and share."""
+"""Write any task out as a folder with a task.toml, for the user to edit and share."""
 
 import glob
 import shutil
@@ -26,7 +26,7 @@ TABLES = {
 
 
 def scaffold(source: Source, out: Path) -> None:
-    """`out` must be new or empty. It appears whole or not at all."""
+    """Write the task to `out`, atomically. The folder must be new or empty."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already holds something; name a new folder")
     raw = gather(source)

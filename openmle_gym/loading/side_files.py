@@ -1,4 +1,4 @@
-"""Side files. Programs get copies named by their content: no name, date or order holds a label."""
+"""Copy side files into the cache, named by content, so that no name, date or order leaks a label."""
 
 import hashlib
 import json
@@ -54,7 +54,7 @@ def column_type(paths: Sequence[str]) -> ColumnType:
 
 
 def attach(raw: RawTask, source: Source) -> RawTask:
-    """Puts in each file column the names of the copies or, for text files, their text."""
+    """Copy the side files, and fill each file column with the copies' names or, for text files, the text."""
     config = raw.definition
     files, notes = SideFileCopies(source, config.files), []
     tables = {"train": raw.train, **({} if raw.test is None else {"test": raw.test})}
@@ -98,6 +98,7 @@ def attach(raw: RawTask, source: Source) -> RawTask:
 
 
 def _paths(folder: Path, pattern: str, table: pa.Table) -> pa.Array:
+    """Fill in a file pattern for each row of the table."""
     fixed, _, _ = pattern.partition("{")[0].rpartition("/")
     base = locate(folder, f"{fixed}/_").parent if fixed else folder
     texts = re.split(r"\{(.+?)\}", pattern.removeprefix(f"{fixed}/"))
@@ -114,7 +115,10 @@ def _paths(folder: Path, pattern: str, table: pa.Table) -> pa.Array:
 
 
 def _check_inside(path: str) -> None:
-    """A downloaded task must not hand programs, and so a model, just any file of the user's."""
+    """Refuse a path outside the task's folder.
+
+    A downloaded task must not hand programs, and so a language model, just any file of the user's.
+    """
     if path.startswith("/") or ".." in path.split("/"):
         raise InputError(f"{path!r} lies outside the task's folder; move it inside")
 
@@ -135,7 +139,7 @@ def _extras(raw: RawTask) -> dict[str, Path]:
 
 
 def _store(paths: Sequence[str]) -> tuple[Path, list[str]]:
-    """A folder of read-only copies, and the name of each path's copy."""
+    """Make read-only copies in the cache. Return their folder, and the name of each path's copy."""
     stats = [os.stat(path) for path in paths]  # noqa: PTH116
 
     def fill(folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Works out what a task asks for: which columns, of what kind, under which metric."""
+"""Find the target columns, infer the kind of task, and encode the labels."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ FEW = 10
 
 @dataclass(frozen=True)
 class Targets:
-    """`truth` covers the rows where `known` is true, as predictions of labels or numbers would."""
+    """The encoded labels. `truth` covers the rows where `known` is true, as class indices or values."""
 
     kind: Kind
     classes: tuple[str, ...]
@@ -36,7 +36,7 @@ class Targets:
 
 
 def target_names(raw: RawTask) -> tuple[str, ...]:
-    """Those given, or else those that the sample asks for, or else the one column that test rows lack."""
+    """Find the targets: those given, those that the sample asks for, or the column that test rows lack."""
     train, test, sample = raw.train, raw.test, raw.sample
     if raw.definition.target:
         return tuple(
@@ -73,7 +73,7 @@ def class_columns(sample: pa.Table | None, classes: Sequence[str]) -> list[str] 
 
 
 def read_targets(table: pa.Table, options: TaskOptions, metric: Metric | None) -> Targets:
-    """`table` holds only the target columns."""
+    """Infer the kind of task and encode the labels. `table` holds only the target columns."""
     names = listing(table.column_names)
     if options.kind == "string":
         if table.num_columns > 1:
@@ -112,7 +112,7 @@ def read_targets(table: pa.Table, options: TaskOptions, metric: Metric | None) -
 def encode(
     table: pa.Table, kind: Kind, classes: Sequence[str], options: TaskOptions
 ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """The truth of every row, and whether it is known."""
+    """Return each row's encoded label, and whether it is known."""
     if kind == "string":
         return table.column(0).fill_null("").to_numpy(), np.ones(len(table), bool)
     columns = []
@@ -145,7 +145,7 @@ def _is_regression(
 
 
 def _classes(distinct: pa.Array, values: pa.Array | None) -> tuple[str, ...]:
-    """In order. Beside numbers, NA and its like are gaps; beside words, they are labels as any other."""
+    """Sort the classes. Among numbers, NA and the like are missing values; among words, they are labels."""
     labels = distinct.to_pylist()
     if values is None or len(values) - values.null_count < 2:
         return tuple(sorted(labels))

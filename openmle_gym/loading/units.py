@@ -1,4 +1,4 @@
-"""Finds the rows that must stay on one side of every split: a group's, and copies of each other."""
+"""Find units: sets of rows that stay on one side of every split, as a group or as duplicates."""
 
 from collections.abc import Sequence
 
@@ -10,10 +10,10 @@ from openmle_gym.tables.column_types import codes
 
 
 def copies(columns: Sequence[pa.Array], rows: int) -> Rows | None:
-    """A number for each row, equal for copies; None if there are none.
+    """Number the rows so that duplicates share a number; None if there are no duplicates.
 
-    Rows that agree only because their columns have few values are not copies. New rows will agree with
-    them too, so keeping them apart would understate what a program can do.
+    Rows that agree only because their columns have few values are not duplicates. New rows will agree with
+    them too, so treating them as one unit would understate what a program can do.
     """
     sets = np.zeros(rows, np.int64)
     for column in columns:
@@ -38,13 +38,13 @@ def copies(columns: Sequence[pa.Array], rows: int) -> Rows | None:
 
 
 def groups(column: pa.Array) -> Rows:
-    """A row with no group is a group by itself."""
+    """Number the rows by group. A row with a missing value is a group by itself."""
     own = np.arange(len(column)) + len(column)
     return codes(pa.array(np.where(np.asarray(column.is_null()), own, codes(column)))).astype(np.int64)
 
 
 def join(first: Rows | None, second: Rows | None) -> Rows | None:
-    """Rows that either keeps together stay together."""
+    """Merge two numberings, so that rows which either keeps together stay together."""
     if first is None or second is None:
         return second if first is None else first
     from scipy.sparse import coo_array

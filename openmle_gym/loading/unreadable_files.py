@@ -1,4 +1,4 @@
-"""Tells which of a task's images and sounds cannot be decoded."""
+"""Warn of a task's images and sounds that cannot be decoded."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from openmle_gym.tables.column_names import listing
 from openmle_gym.task_config import RawTask
 
 DECODED = 1000
-"""Of more files than this, an image that begins and ends as its format demands is taken as whole."""
+"""This many files are always decoded. Beyond them, an image that begins and ends properly passes."""
 FRAMES = {b"\xff\xd8\xff": b"\xff\xd9", b"\x89PNG": b"IEND\xaeB`\x82"}
 
 
@@ -53,7 +53,7 @@ def notes(
 
 
 def _unreadable(copies: Sequence[Path], kind: Literal["image", "audio"]) -> set[str]:
-    """Their names are hashes of their content, so the answer is kept under those."""
+    """Return the names of the unreadable copies. Names are content hashes, so the result is cached."""
 
     def check(folder: Path) -> None:
         doubtful = [*copies[:DECODED], *(path for path in copies[DECODED:] if not _is_framed(path))]

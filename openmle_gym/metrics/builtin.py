@@ -1,7 +1,7 @@
-"""The named metrics. Each gives what scikit-learn's function of that name gives.
+"""The named metrics. Each gives the same value as its counterpart in scikit-learn.
 
 Those that an ensemble calls thousands of times are written in NumPy, because scikit-learn spends several
-milliseconds checking its input.
+milliseconds checking its input. To add one, follow the steps in this package's __init__.py.
 """
 
 from collections.abc import Callable
@@ -23,16 +23,20 @@ Weights = Array | None
 
 @dataclass(frozen=True)
 class Metric:
-    """`function(task, truth, predictions, weights)` must pickle. Classes are indices into `task.classes`."""
+    """A scoring function, with its direction and the kinds of task that it suits.
+
+    `function(task, y_true, predictions, weights)` must be picklable, and raises `Unscorable` if it has no
+    value on these rows. Classes are indices into `task.classes`; predictions/arrays.py gives the shapes.
+    """
 
     name: str
     function: Callable[[Task, Array, Array, Weights], float]
     higher_is_better: bool
     form: Form | None
-    """What it scores; None if that follows from the target."""
+    """The form of predictions that it scores; None if that follows from the target."""
     kinds: tuple[Kind, ...]
     source: str = ""
-    """The code of a metric that is not one of ours."""
+    """The code of a custom metric."""
 
 
 def _column_mean(
@@ -42,7 +46,7 @@ def _column_mean(
     scores: Array,
     weights: Weights,
 ) -> float:
-    """The mean over classes or targets, leaving out those that have one outcome on these rows."""
+    """Macro-average a binary metric over classes or targets, skipping those constant on these rows."""
     if weights is not None:
         y_true, scores, weights = (array[weights > 0] for array in (y_true, scores, weights))
     if task.kind == "multiclass":
@@ -77,7 +81,7 @@ def _average_precision(y_true: Array, scores: Array, weights: Weights) -> float:
 
 
 def _mean(values: Array, weights: Weights) -> float:
-    """Over all cells, each of which has its row's weight."""
+    """Average all cells, each with its row's weight."""
     return float(values.mean() if weights is None else np.average(values, 0, weights).mean())
 
 
@@ -177,5 +181,6 @@ DEFAULTS: dict[Kind, str] = {
 
 
 def named(name: str) -> Metric:
+    """Look a metric up by its name or an alias. Raises `InputError`, with a suggestion, if there is none."""
     found = find(name, [*METRICS, *ALIASES], "metric")
     return METRICS[ALIASES.get(found, found)]

@@ -1,4 +1,4 @@
-"""Metrics that are not ours. One that the user names runs here; one that came with a task is confined."""
+"""Custom metrics. One that the user names runs in this process; one shipped with a task, in a sandbox."""
 
 import atexit
 import functools
@@ -36,7 +36,7 @@ class MetricReply(Record):
 
 
 class MetricFailure(Unscorable):
-    """`detail` is for the user alone: the metric's own words may quote labels."""
+    """A custom metric failed. `detail` is for the user alone, since it may quote labels."""
 
     def __init__(self, detail: str = "") -> None:
         super().__init__("the task's metric failed on these predictions")
@@ -87,6 +87,7 @@ class PackageGrader:
         return self.ask(known, as_columns(task, predictions)).score
 
     def ask(self, y_true: list[Any], predictions: list[Any]) -> MetricReply:
+        """Run the grader on columns of labels and of predictions."""
         ids = pa.array(range(len(y_true[0])))
         tables = [
             pa.table([ids, *y_true], [self.id, *self.answers]),
@@ -96,7 +97,7 @@ class PackageGrader:
 
 
 def own_metric(options: TaskOptions, folder: Path, *, confined: bool) -> Metric:
-    """From `options.metric`, which is FILE.py:FUNCTION. The function's name defaults to `score`."""
+    """Load the metric that `options.metric` names as FILE.py:FUNCTION. FUNCTION defaults to `score`."""
     file, _, name = (options.metric or "").rpartition(".py")
     name = name.removeprefix(":") or "score"
     if options.direction is None:
@@ -117,7 +118,7 @@ def read_code(path: Path) -> str:
 def score_in_sandbox(
     code: str, function: str | None, y_true: object, predictions: object, weights: object = None
 ) -> MetricReply:
-    """Runs the metric in a sandbox, which stays open for this process's later scores."""
+    """Run a custom metric in a sandbox, which stays open for this process's later scores."""
     request = json.dumps(
         {"function": function, "truth": y_true, "predictions": predictions, "weights": weights}
     )
@@ -170,5 +171,5 @@ def _compiled(code: str, name: str) -> Callable[..., float]:
 
 
 def _labels(task: Task, y_true: Array) -> list[str]:
-    """Test answers may hold a class that no training row has."""
+    """Return the class names, and one more if the test answers hold a class that no training row has."""
     return [*task.classes, "-1"] if y_true.max() >= len(task.classes) else list(task.classes)

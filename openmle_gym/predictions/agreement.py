@@ -1,7 +1,7 @@
-"""Check predictions that no label can score against those of a fit that was validated.
+"""Check a refit's predictions, which no label can score, against those of a validated fit.
 
-A program can score well on its folds and still go wrong when asked about other rows: one that numbers the
-categories of each table apart does. An exported model carries a copy of this module.
+A program can score well on its folds and still go wrong on other rows, for example if it encodes the
+categories of each table separately. An exported model carries a copy of this module.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ STRAYS = (
 
 
 def distances(task: Task, one: Predictions, other: Predictions) -> NDArray[np.float64]:
-    """For each row: the squared difference, or the share of labels that differ."""
+    """Return each row's distance: the squared or absolute difference, or the share of labels that differ."""
     if task.form in ("label", "string"):
         apart = (one != other).astype(float)
     elif task.metric == "rmsle":
@@ -30,9 +30,9 @@ def distances(task: Task, one: Predictions, other: Predictions) -> NDArray[np.fl
 
 
 def bound(task: Task, predictions: Predictions, error: float) -> float:
-    """The mean distance that may lie between two sound fits of a program that errs by so much.
+    """Return the mean distance allowed between two correct fits of a program that has this mean error.
 
-    Two fits that err independently lie twice their error apart. Where much of the error is noise that both
+    Two fits with independent errors lie twice their error apart. Where much of the error is noise that both
     share they lie nearer, so the bound also follows how far apart the predictions of unrelated rows lie.
     """
     spread = distances(task, predictions, np.random.default_rng(0).permutation(predictions)).mean()
@@ -55,6 +55,7 @@ def agrees(task: Task, refit: Predictions, reference: Predictions, tolerance: fl
 
 
 def not_used(node: int, fault: str) -> str:
+    """Tell the user why a refit was rejected."""
     return (
         f"The refit of node {node} on all labelled rows is not used, because {fault.rstrip('.')}. "
         "The predictions of a validated fit on fewer rows stand."

@@ -1,7 +1,7 @@
-"""Predictions hold one entry for each row, along axis 0.
+"""Predictions as NumPy arrays, with one row of the task along axis 0.
 
-Probabilities and numbers are floats, labels are indices into `Task.classes`, and strings are objects.
-There is a second axis only where the task has several outputs.
+Probabilities and numbers are floats, labels are indices into `Task.classes`, and strings are objects. There
+is a second axis only where the task has several outputs.
 """
 
 import io
@@ -43,6 +43,7 @@ def blend(
 
 
 def calibrated(predictions: Predictions, calibration: Calibration) -> Predictions:
+    """Apply a linear rescale to numbers, or temperature and bias to probabilities."""
     if len(calibration.shifts) == 1:
         return calibration.scale * predictions + calibration.shifts[0]
     scores = calibration.scale * logarithms(predictions) + calibration.shifts
@@ -52,7 +53,7 @@ def calibrated(predictions: Predictions, calibration: Calibration) -> Prediction
 
 
 def logarithms(probabilities: Predictions) -> Predictions:
-    """A column for each class, also where there are two."""
+    """Return log-probabilities with a column for each class, also for a binary task."""
     return np.log(
         (probabilities if probabilities.ndim == 2 else np.column_stack([1 - probabilities, probabilities]))
         + 1e-9
@@ -60,6 +61,7 @@ def logarithms(probabilities: Predictions) -> Predictions:
 
 
 def pack(predictions: Predictions) -> bytes:
+    """Serialise predictions without pickle."""
     if predictions.dtype == object:
         return json.dumps(predictions.tolist()).encode()
     buffer = io.BytesIO()
@@ -74,7 +76,7 @@ def unpack(data: bytes) -> Predictions:
 
 
 def perfect(task: Task, y_true: NDArray[Any]) -> Predictions:
-    """The predictions of one who knows the answers."""
+    """Express the true labels as predictions in the task's form."""
     if task.form != "probability":
         return y_true
     return (y_true[:, None] == np.arange(len(task.classes)) if task.kind == "multiclass" else y_true).astype(
@@ -83,7 +85,7 @@ def perfect(task: Task, y_true: NDArray[Any]) -> Predictions:
 
 
 def constants(task: Task, y_true: NDArray[Any], weights: NDArray[Any] | None = None) -> Iterator[Predictions]:
-    """Predictions for one row, among which is the best constant guess under every named metric."""
+    """Yield one-row constant predictions. For every named metric, one of them is the best constant guess."""
     weights = weights if weights is not None and weights.any() else None
     if task.form == "probability" and task.kind == "multiclass":
         counts = np.bincount(y_true, weights, minlength=len(task.classes))

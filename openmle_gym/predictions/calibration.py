@@ -1,10 +1,13 @@
-"""A last correction to a blend, whose numbers tend to the middle and whose rare classes miss their rates."""
+"""Post-hoc calibration of a blend: a linear rescale for regression, temperature and bias for probabilities.
+
+A blend's numbers shrink towards the mean, and its probabilities miss the rates of rare classes.
+"""
 
 from openmle_gym.record import Record
 
 
 class Calibration(Record):
-    """With one shift it is for a number. With one for each class, for the logarithms of their chances."""
+    """`scale * x + shift`. With one shift, x is a number; with one for each class, a log-probability."""
 
     scale: float
     shifts: tuple[float, ...]

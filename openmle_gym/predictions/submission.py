@@ -1,4 +1,4 @@
-"""Checks what a program submitted, and turns it into predictions."""
+"""Validate a program's submission.csv, and parse it into predictions."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ ROW_SUM_TOLERANCE = 0.02
 
 
 def read_submission(task: Task, ids: pa.Array, data: bytes) -> Predictions:
-    """The predictions for `ids`, in their order."""
+    """Return the predictions for `ids`, in their order. Raises `InvalidSubmission`."""
     table = _parse(task, data)
     order = _order(task.id, table[task.id].combine_chunks(), ids)
     columns = [_values(task, name, table[name].combine_chunks()) for name in task.outputs]
@@ -38,7 +38,10 @@ def read_submission(task: Task, ids: pa.Array, data: bytes) -> Predictions:
 
 
 def class_indices(classes: Sequence[str], text: pa.Array) -> Predictions:
-    """Each cell's class, or -1. A label that pandas has respelled counts where it has only one reading."""
+    """Return each cell's class index, or -1.
+
+    A label that pandas has respelled, such as 1.0 for 1, counts if it can mean only one class.
+    """
     exact = {label: index for index, label in enumerate(classes)}
     encoded = text.fill_null("").dictionary_encode()
     written = encoded.dictionary.to_pylist()

@@ -1,4 +1,4 @@
-"""What every sandbox takes and gives."""
+"""The `Sandbox` interface, with its settings, limits and results."""
 
 from pathlib import Path
 from typing import Literal, Protocol
@@ -9,6 +9,8 @@ Status = Literal["ok", "error", "timeout", "out_of_memory", "no_submission", "in
 
 
 class SandboxSettings(Record):
+    """Which backend to use, and what programs get in it. `weights` names pretrained models."""
+
     backend: Literal["auto", "docker", "local", "none"] = "auto"
     image: str | None = None
     python: Path | None = None
@@ -37,7 +39,7 @@ class Environment(Record):
 
 
 class Execution(Record):
-    """`submission` is the content of submission.csv, present only when the status is ok."""
+    """The result of running a program once. `submission` is submission.csv, set only if the status is ok."""
 
     status: Status
     log: str
@@ -62,6 +64,6 @@ class Sandbox(Protocol):
 
 
 def last_line(status: Status, log: str) -> str:
-    """Why a program failed, in short: its last line most often names the cause."""
+    """Summarise a failure by its status and the log's last line, which most often names the cause."""
     line = log.strip().rpartition("\n")[2][:300]
     return f"{line} ({status})" if line else status

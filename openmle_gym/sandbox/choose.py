@@ -1,6 +1,7 @@
-"""Pick a sandbox that this machine can give, and open it.
+"""Choose a sandbox backend that works on this machine, and open it.
 
-The Docker modules are imported only when they are needed, as the SDK is slow to load.
+To add a backend, follow the steps in this package's __init__.py. The Docker modules are imported only when
+they are needed, as the SDK is slow to load.
 """
 
 import os
@@ -70,6 +71,7 @@ def open_sandbox(settings: SandboxSettings, cores: Sequence[int], gpus: Sequence
 
 
 def _candidates(settings: SandboxSettings, trusted: bool) -> list[str]:
+    """List the backends to try, best first."""
     if settings.image and (settings.python or settings.backend in ("local", "none")):
         raise InputError(
             "--image is for the docker sandbox, so it cannot go with --python or another sandbox."
@@ -86,7 +88,7 @@ def _candidates(settings: SandboxSettings, trusted: bool) -> list[str]:
 
 
 def _interpreter(path: Path) -> Path:
-    """Links are not followed, since a virtual environment is known by where its link lies."""
+    """Check `--python`, without following links: a virtual environment is known by where its link lies."""
     python = Path(os.path.abspath(path / "bin" / "python" if path.is_dir() else path))  # noqa: PTH100
     check = "import sys; print(sys.version_info >= (3, 10))"
     try:
@@ -99,6 +101,7 @@ def _interpreter(path: Path) -> Path:
 
 
 def _survey(settings: SandboxSettings) -> Survey:
+    """List the backend's libraries, which also proves that it can start."""
     if settings.backend != "docker":
         return local.survey(settings)
     from openmle_gym.sandbox import image
@@ -108,6 +111,7 @@ def _survey(settings: SandboxSettings) -> Survey:
 
 
 def _start(settings: SandboxSettings, scratch: Scratch, layout: Layout) -> Runner:
+    """Start the runner in the chosen backend."""
     if settings.backend == "docker":
         from openmle_gym.sandbox.container import Container
 

@@ -1,4 +1,4 @@
-"""The runner in a Docker container."""
+"""The `docker` backend: the runner in a Docker container."""
 
 import os
 import socket
@@ -25,7 +25,7 @@ HEADROOM = 1 << 30
 
 
 class Container:
-    """Ends, and is removed, when its standard input closes, as it does when the owner dies."""
+    """A `Runner` in a container. It ends and is removed when its stdin closes, as when its owner dies."""
 
     def __init__(self, settings: SandboxSettings, scratch: Scratch, layout: Layout) -> None:
         self._frames = bytearray()
@@ -97,7 +97,7 @@ def _label() -> str:
 
 
 def _remove_abandoned(client: docker.DockerClient) -> None:
-    """A container whose owner died before starting it would stay for ever."""
+    """Remove containers whose owner died before starting them, which would stay for ever."""
     for found in client.api.containers(all=True, filters={"label": _label()}):
         if not Path(found["Labels"][_label()]).exists():
             with suppress(APIError):

@@ -15,7 +15,7 @@ def available() -> list[int]:
 
 
 def claim(count: int) -> dict[int, IO[str]]:
-    """The least claimed cores. A claim lasts while its file is open."""
+    """Claim the least used cores. Each claim lasts while its lock file stays open."""
     cores, folder = available(), cache("cores")
     claims: dict[int, IO[str]] = {}
     for level, core in ((level, core) for level in itertools.count() for core in cores):

@@ -1,4 +1,4 @@
-"""The Docker engine, and the image that a sandbox starts from."""
+"""Connect to the Docker engine, and find or build the image that a sandbox starts from."""
 
 import hashlib
 import os
@@ -42,12 +42,12 @@ def engine() -> Iterator[docker.DockerClient]:
 
 
 def _is_denied(error: BaseException | None) -> bool:
-    """The SDK wraps the socket's own error several times."""
+    """Whether a `PermissionError` is the cause. The SDK wraps the socket's own error several times."""
     return error is not None and (isinstance(error, PermissionError) or _is_denied(error.__context__))
 
 
 def find(client: docker.DockerClient, settings: SandboxSettings) -> Image:
-    """The user's image, or ours, which is built unless it has been from the same files."""
+    """Return the user's image, or ours. Ours is built once for each version of its files."""
     if settings.image:
         try:
             return client.images.get(settings.image)
@@ -89,7 +89,7 @@ def _build(client: docker.DockerClient, kind: str, tag: str, base: str) -> None:
 
 
 def survey(client: docker.DockerClient, image: Image) -> Survey:
-    """Found by a short container, once for each image."""
+    """List an image's libraries by running a short container. The result is cached for each image."""
     source = (bundled("sandboxes") / "runner" / "installation.py").read_bytes()
     saved = cache("images") / f"{hashlib.sha256(str(image.id).encode() + source).hexdigest()[:16]}.json"
     with FileLock(saved.with_suffix(".lock")):

@@ -1,4 +1,4 @@
-"""What the runner is told, and the environment that programs get, whichever backend starts it."""
+"""The runner's command line and the programs' environment variables, which all backends share."""
 
 import json
 import sys
@@ -26,7 +26,10 @@ FRESH_PROCESSES = sys.platform != "linux"
 
 @dataclass(frozen=True)
 class Layout:
-    """Paths are as the runner sees them. The defaults are those of a confined sandbox."""
+    """A sandbox's cores, GPUs, pretrained models and folders.
+
+    Paths are as the runner sees them. The defaults are those of a confined sandbox.
+    """
 
     cores: Sequence[int]
     gpus: Sequence[str]
@@ -38,10 +41,11 @@ class Layout:
 
     @property
     def threads(self) -> int:
+        """The most threads that a program may have."""
         return 512 + 64 * len(self.cores)
 
     def arguments(self) -> list[str]:
-        """For Python, started in `shared`."""
+        """Return the Python arguments that start the runner. The working folder must be `shared`."""
         fresh = FRESH_PROCESSES and not self.confined
         plan = {
             "writable": list(self.writable),

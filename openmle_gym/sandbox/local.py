@@ -1,4 +1,4 @@
-"""The runner as a process on this machine: inside Linux namespaces (`local`), or bare (`none`)."""
+"""The `local` and `none` backends: the runner as a process, inside Linux namespaces or unconfined."""
 
 import json
 import os
@@ -23,7 +23,7 @@ NAMESPACES = "allow user namespaces (Ubuntu: sysctl kernel.apparmor_restrict_unp
 
 
 class Process:
-    """Talks over a socket, which unlike a pipe cannot be opened again through /proc."""
+    """A `Runner` in a subprocess. It uses a socket, which unlike a pipe cannot be reopened through /proc."""
 
     def __init__(self, python: Path, arguments: Sequence[str], scratch: Scratch, layout: Layout) -> None:
         variables = layout.variables() | {
@@ -78,6 +78,7 @@ def interpreter(settings: SandboxSettings) -> Path:
 def start_confined(
     settings: SandboxSettings, scratch: Scratch, layout: Layout, command: Sequence[str] = ()
 ) -> Process:
+    """Start the runner, or else `command`, inside new namespaces."""
     plan = {
         "root": str(scratch.make("root")),
         "mounts": {layout.shared: str(scratch.shared)} | weights.mounts(layout),
@@ -101,7 +102,7 @@ def start_bare(settings: SandboxSettings, scratch: Scratch, layout: Layout) -> P
 
 
 def survey(settings: SandboxSettings) -> Survey:
-    """For `local`, taken inside a sandbox: `SandboxError` then says why there can be none here."""
+    """List the libraries. For `local` this runs in a sandbox, so `SandboxError` says why none can start."""
     if settings.backend == "local" and sys.platform != "linux":
         raise SandboxError("it needs Linux", "use the docker sandbox")
     with closing(Scratch()) as scratch:

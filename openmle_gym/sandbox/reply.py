@@ -1,4 +1,4 @@
-"""What the runner says of an execution, put into the statuses and words that a Debug prompt needs."""
+"""Turn the runner's reply into an `Execution`, with the status and message that a Debug prompt needs."""
 
 import re
 import signal
@@ -35,7 +35,10 @@ REFUSALS = {
 
 
 class RunnerReply(Record):
-    """`log` is the sizes of the log's head, of what was left out, and of its tail."""
+    """The line of JSON that the runner sends after each execution.
+
+    `log` is the sizes of the log's head, of what was left out, and of its tail. `submission` is a size too.
+    """
 
     cause: str
     code: int

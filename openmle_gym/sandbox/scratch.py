@@ -14,9 +14,11 @@ from openmle_gym.system.paths import bundled, cache
 
 
 class Scratch:
-    """Lies in the cache, so that inputs can be hard links to cached files.
+    """A locked folder in the cache. Making one removes those whose owners have died.
 
-    `inputs` is the caller's. `shared` is all that the sandbox sees: a copy of the runner, and `slot`.
+    It lies in the cache so that inputs can be hard links to cached files. `inputs` is the caller's. `shared`
+    is all that the sandbox sees: a copy of the runner, and `slot`, which holds the running program and its
+    input.
     """
 
     def __init__(self) -> None:

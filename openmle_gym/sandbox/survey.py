@@ -6,7 +6,10 @@ COMMAND = ("-m", "runner.installation")
 
 
 class Survey(Record):
-    """`withheld` maps each path that programs must not read to whether it is a folder."""
+    """The libraries and the withheld paths of a Python installation.
+
+    `withheld` maps each path that programs must not read to whether it is a folder.
+    """
 
     libraries: dict[str, str]
     withheld: dict[str, bool]

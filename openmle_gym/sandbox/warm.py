@@ -1,4 +1,7 @@
-"""The host's side of a warm sandbox. Backends differ only in how they start the runner."""
+"""The host's side of a warm sandbox, whose runner imports the libraries once and forks for each program.
+
+Backends differ only in how they start the runner.
+"""
 
 import json
 import selectors
@@ -21,24 +24,27 @@ SECONDS_TO_START, SECONDS_TO_ANSWER = 300, 60
 
 
 class Runner(Protocol):
-    """A started runner. Its methods raise `OSError` or `SandboxError` when it is gone."""
+    """A connection to a started runner: what a backend implements.
+
+    Its methods raise `OSError` or `SandboxError` when the runner is gone.
+    """
 
     def fileno(self) -> int:
-        """Readable when `receive` has something."""
+        """Return a descriptor that is readable when `receive` has something."""
 
     def receive(self) -> bytes:
-        """Some of its output, perhaps none. At the end, `SandboxError` says what is known of the cause."""
+        """Return some of the runner's output, perhaps none. Once it has ended, raise `SandboxError`."""
 
     def send(self, data: bytes) -> None: ...
 
     def expect(self, inputs: Path, limits: Limits) -> None:
-        """Get ready for an execution."""
+        """Prepare for an execution with these inputs and limits."""
 
     def stop(self) -> None: ...
 
 
 class WarmSandbox:
-    """Owns the runner and the scratch folder that it is given."""
+    """A `Sandbox` on top of any `Runner`. It owns the runner and the scratch folder that it is given."""
 
     def __init__(self, runner: Runner, scratch: Scratch, layout: Layout) -> None:
         self._runner, self._scratch = runner, scratch
@@ -94,6 +100,7 @@ class WarmSandbox:
 
     @contextmanager
     def _in_slot(self, program: str, inputs: Path, limits: Limits) -> Iterator[None]:
+        """Put the program and its inputs where the runner sees them, for the length of the block."""
         # No name is used twice, since a file system shared with a virtual machine remembers names.
         self._serial += 1
         place = self._scratch.slot / str(self._serial)

@@ -59,7 +59,7 @@ def provide(names: Sequence[str], libraries: Collection[str]) -> tuple[str, ...]
 
 
 def fetch(name: str) -> None:
-    """A model is fetched once, so that later runs need no network and get the same weights."""
+    """Download a model unless it is cached, so that later runs need no network and get the same weights."""
     done = cache("weights") / f"{hashlib.sha256(name.encode()).hexdigest()[:16]}.done"
     if done.exists():
         return
@@ -77,6 +77,8 @@ def fetch(name: str) -> None:
 
 
 def _spare(files: Sequence[str]) -> list[str]:
+    """Return patterns for the files to skip, which hold the same weights in other formats."""
+
     def has(*patterns: str) -> bool:
         return any(fnmatch(file, pattern) for file in files for pattern in patterns if "/" not in file)
 
@@ -86,4 +88,5 @@ def _spare(files: Sequence[str]) -> list[str]:
 
 
 def mounts(layout: Layout) -> dict[str, str]:
+    """Map the weights' folder inside the sandbox to the cache, if there are any models."""
     return {layout.weights: str(cache("weights"))} if layout.models else {}

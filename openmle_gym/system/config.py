@@ -1,4 +1,4 @@
-"""Read settings of any kind from flags and a file, and say in one line what is wrong with them."""
+"""Read settings from flags and a TOML file, and explain validation errors in one line."""
 
 import difflib
 import tomllib

@@ -1,4 +1,4 @@
-"""The environment variables under which the libraries that we start run."""
+"""Set environment variables for third-party libraries, and turn their telemetry off."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Aliases for the user's ids: equal where the ids are equal, and otherwise meaningless.
+"""Aliases for the user's ids: salted hashes, which still join but leak nothing else.
 
 The training rows and new rows both get theirs here, so an exported model carries this module.
 """
@@ -25,7 +25,7 @@ class IdPart(Record):
 
 
 class Aliases(Record):
-    """What programs get of the user's ids."""
+    """How the user's ids become the key and the id parts that programs get."""
 
     salt: str
     """Kept from programs, which could otherwise find an id by trying the likely ones."""
@@ -44,12 +44,14 @@ class Aliases(Record):
         return {*(part.name for part in self.parts), *filter(None, [self.key])}
 
     def of(self, column: Any) -> pa.Array:
+        """Hash each id."""
         coded = comparable(column).dictionary_encode()
         salt = bytes.fromhex(self.salt)
         digests = (blake2b(id.encode(), digest_size=8, key=salt) for id in coded.dictionary.to_pylist())
         return pa.array([f"id-{digest.hexdigest()}" for digest in digests], TEXT).take(coded.indices)
 
     def of_key(self, column: Any) -> pa.Array:
+        """Return the key as programs get it: hashed, unless they get the real ids."""
         return self.of(column) if self.key_aliased else comparable(column)
 
     def of_rows(self, table: pa.Table, id: str | None) -> dict[str, pa.Array]:
@@ -61,13 +63,13 @@ class Aliases(Record):
         return parts | ({self.key: self.of_key(table[self.key])} if self.key else {})
 
     def of_parts(self, ids: Any) -> dict[str, pa.Array]:
-        """An id of another form has none."""
+        """Split ids into their part features. An id that does not fit the pattern gets missing values."""
         found = split(ids, self.pattern) if self.parts else []
         return {p.name: self.of(found[p.number]) if p.aliased else found[p.number] for p in self.parts}
 
 
 def comparable(ids: Any) -> pa.Array:
-    """A table with gaps may have been saved with 17.0 for 17."""
+    """Normalise ids for comparison. A table with missing values may have been saved with 17.0 for 17."""
     return pc.replace_substring_regex(trimmed(ids), r"^(-?\d+)\.0+$", r"\1")
 
 

@@ -1,4 +1,4 @@
-"""Unpacks each archive once, into the cache."""
+"""Unpack each archive once, into the cache, and cache other folders that are costly to make."""
 
 import hashlib
 import shutil
@@ -12,7 +12,7 @@ from openmle_gym.tables.unpacking import is_archive, unpack
 
 
 def locate(folder: Path, relative: str) -> Path:
-    """The path, which may lead through archives as if they were folders."""
+    """Resolve a relative path, which may lead through archives as if they were folders."""
     path = folder
     for part in PurePosixPath(relative).parts:
         path = (unpacked(path) if is_archive(path) else path) / part
@@ -20,6 +20,7 @@ def locate(folder: Path, relative: str) -> Path:
 
 
 def unpacked(archive: Path) -> Path:
+    """Return the cached folder with the archive's content."""
     stat = archive.stat()
     identity = f"{archive.resolve()} {stat.st_size} {stat.st_mtime_ns}"
     return cached("archives", identity, lambda folder: unpack(archive, folder))
@@ -28,8 +29,10 @@ def unpacked(archive: Path) -> Path:
 def cached(
     section: str, identity: str, fill: Callable[[Path], None], is_whole: Callable[[Path], bool] = Path.is_dir
 ) -> Path:
-    """The cache's folder for `identity`. It appears only when it is complete, and is filled again only
-    if it is no longer whole."""
+    """Return the cache's folder for `identity`, and `fill` it first unless it `is_whole`.
+
+    The folder appears only when it is complete.
+    """
     folder = paths.cache(section) / hashlib.sha256(identity.encode(errors="replace")).hexdigest()[:24]
     with FileLock(folder.with_suffix(".lock")):
         if not is_whole(folder):

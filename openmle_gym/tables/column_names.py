@@ -1,4 +1,4 @@
-"""Matches the names of columns as people type them."""
+"""Match column names as people type them, ignoring case, spaces and underscores."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -21,6 +21,7 @@ def match(name: str, names: Sequence[str]) -> str | None:
 
 
 def find(name: str, names: Sequence[str], role: str) -> str:
+    """Like `match`, but raise `InputError` with a suggestion if nothing matches."""
     if (found := match(name, names)) is not None:
         return found
     keys = {normalized(other): other for other in names}
@@ -38,6 +39,7 @@ def respell(table: pa.Table, names: Sequence[str]) -> pa.Table:
 
 
 def listing(items: Iterable[object], limit: int = 8) -> str:
+    """Quote the first items for a message, and count the rest."""
     items = list(items)
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(repr(str(item)[:60]) for item in items[:limit]) + more

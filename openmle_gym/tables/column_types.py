@@ -1,4 +1,4 @@
-"""Gives each feature column a type and one clean spelling."""
+"""Infer each feature column's type, and convert its cells to one clean spelling."""
 
 import re
 from dataclasses import dataclass
@@ -21,10 +21,11 @@ class Cleaned:
     values: pa.Array
     type: ColumnType
     strays: tuple[str, ...] = ()
-    """The few words in a column of numbers, which became gaps."""
+    """The few words in a column of numbers, which became missing values."""
 
 
 def clean(name: str, column: pa.ChunkedArray, options: TaskOptions) -> Cleaned:
+    """Read a column as numbers or dates if it can be, and otherwise as categories or text."""
     if options.kind == "string":
         text = column.combine_chunks()  # what is predicted may be a copy of it, spaces and all
         values = parsing.plain_numbers(text)
@@ -52,12 +53,15 @@ def describe(name: str, values: pa.Array, kind: ColumnType) -> Column:
 
 
 def codes(values: pa.Array) -> np.ndarray:
-    """Equal numbers for equal cells, gaps included."""
+    """Encode the cells as integers. Missing values share one code."""
     return np.asarray(values.dictionary_encode(null_encoding="encode").indices)
 
 
 def _are_codes(text: pa.Array, version: int) -> bool:
-    """Whether these digits are names, which as numbers would lose some. A few long ones are outliers."""
+    """Whether the cells are codes, such as 00501, that would lose digits as numbers.
+
+    A few very long numbers are outliers, not codes.
+    """
     head = text.drop_null()[:100].unique().to_pylist()
     long = sum(bool(LONG.fullmatch(cell)) for cell in head)
     outliers = version > 1 and 4 * long < len(head)
@@ -65,7 +69,7 @@ def _are_codes(text: pa.Array, version: int) -> bool:
 
 
 def _words(text: pa.Array) -> ColumnType:
-    """Text is long or has several words, and seldom repeats."""
+    """Choose between text and category. Text is long or has several words, and seldom repeats."""
     present = text.drop_null()
     sample = present.take(np.arange(0, len(present), len(present) // 2000 + 1))
     distinct = sample.unique()

@@ -1,4 +1,4 @@
-"""Makes several columns of numbers out of one column of lists, or of times with a UTC offset."""
+"""Expand a column of lists, or of times with a UTC offset, into several numeric columns."""
 
 import ast
 import itertools
@@ -36,7 +36,7 @@ WORDS = re.compile(rf"\[\s*(?:(?>{WORD.pattern})(?:\s*,\s*|\s+|(?=\])))*+\]")
 
 
 class Expansion(Record):
-    """The columns that one of the user's becomes."""
+    """How one of the user's columns becomes several."""
 
     column: str
     names: tuple[str, ...] = ()
@@ -51,6 +51,7 @@ class Expansion(Record):
 
     @property
     def parts(self) -> list[str]:
+        """The suffix of each new column's name."""
         if self.kind == "clock":
             return list(CLOCK)
         numbers = range(self.positions) or (STATISTICS if self.kind == "numbers" else ())
@@ -59,7 +60,10 @@ class Expansion(Record):
 
 
 def plan(name: str, columns: Sequence[pa.ChunkedArray], order: str | None) -> Expansion | None:
-    """From the column as each table has it. `order` says whether day or month comes first."""
+    """Decide how to expand a column, if at all, from its cells in each table.
+
+    `order` says whether day or month comes first.
+    """
     head = [cell.strip() for cell in columns[0].drop_null()[:20].to_pylist()]
     head = [cell for cell in head if cell and cell not in parsing.MISSING]
     if head and all(cell.startswith("[") and cell.endswith("]") for cell in head):
@@ -78,7 +82,7 @@ def plan(name: str, columns: Sequence[pa.ChunkedArray], order: str | None) -> Ex
 def expand(
     expansion: Expansion, column: pa.ChunkedArray, decimal: str | None, order: str | None
 ) -> list[pa.Array]:
-    """A column for each part, as text with the table's own decimal mark."""
+    """Compute a column for each part, as text with the table's own decimal mark."""
     text = _present(column)
     if expansion.kind == "clock":
         parts, what = _clock(text, order, expansion.column), "dates"
@@ -124,7 +128,7 @@ def _most_common(lists: Sequence[list[str] | None]) -> tuple[str, ...]:
 
 
 def _number_lists(text: pa.Array) -> pa.Array | None:
-    """As JSON, Python or NumPy writes them. Nested lists are flattened."""
+    """Parse lists of numbers as JSON, Python or NumPy writes them. Nested lists are flattened."""
     if pc.and_(pc.starts_with(text, "["), pc.ends_with(text, "]")).false_count:
         return None
     if pc.match_substring(text, "np.").true_count:
@@ -139,7 +143,7 @@ def _number_lists(text: pa.Array) -> pa.Array | None:
 
 
 def _word_lists(text: pa.Array) -> list[list[str] | None] | None:
-    """As JSON, Python or NumPy writes them."""
+    """Parse lists of words as JSON, Python or NumPy writes them."""
     lists: list[list[str] | None] = []
     for cell in text.to_pylist():
         cell = cell and re.sub(rf"np\.\w+\(({WORD.pattern})\)", r"\1", cell)
@@ -200,7 +204,7 @@ def _tags(tags: tuple[str, ...], lists: pa.Array) -> list[pa.Array]:
 
 
 def _offsets(text: pa.Array) -> pa.Array:
-    """In minutes east of Greenwich."""
+    """Parse each time's UTC offset, in minutes."""
     found = pc.extract_regex(text, OFFSET)
     hours, minutes = (pc.struct_field(found, name) for name in ("hours", "minutes"))
     size = pc.add(
@@ -212,7 +216,7 @@ def _offsets(text: pa.Array) -> pa.Array:
 
 
 def _clock(text: pa.Array, order: str | None, name: str) -> list[pa.Array] | None:
-    """A time with no zone has no offset, and is its own local time."""
+    """Compute the `CLOCK` columns. A time with no zone has no offset, and is its own local time."""
     if text.null_count == len(text):
         return [text] * len(CLOCK)
     if (instants := parsing.dates(text, order, name) or parsing.dates(text, None, name)) is None:

@@ -1,4 +1,4 @@
-"""Reads tables as people save them, into cells of text, and writes clean CSV."""
+"""Read CSV, Excel, Parquet and JSON tables into cells of text, and write clean CSV."""
 
 import csv
 import datetime
@@ -39,7 +39,7 @@ def suffix(path: Path) -> str:
 
 
 def read_table(path: Path, sheet: str | None = None) -> pa.Table:
-    """Every cell comes back as text, exactly as given; empty cells are null and empty rows are gone."""
+    """Read a table with every cell as text, exactly as given. Empty cells are null; empty rows are gone."""
     if not path.is_file():
         raise InputError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
     try:
@@ -63,10 +63,12 @@ def read_table(path: Path, sheet: str | None = None) -> pa.Table:
 
 
 def from_columns(columns: dict[str, Iterable[Any]]) -> pa.Table:
+    """Make a table of text cells from Python values."""
     return pa.table({name: pa.array(map(_cell, cells), TEXT) for name, cells in columns.items()})
 
 
 def with_column(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
+    """Replace the column of this name, or append it."""
     if name in table.column_names:
         return table.set_column(table.column_names.index(name), name, column)
     return table.append_column(name, column)
@@ -93,6 +95,7 @@ def to_csv(table: pa.Table, sink: Any) -> None:
 
 
 def check_size(path: Path, expanded: int, limit: int = MAX_BYTES) -> None:
+    """Refuse a file that expands beyond the size limit, or so much that it may be a decompression bomb."""
     if expanded > limit:
         raise InputError(f"{path} holds more than the limit of {limit >> 30} GB")
     if expanded > max(FREE_BYTES, MAX_EXPANSION * path.stat().st_size):
@@ -289,6 +292,7 @@ def _check_width(path: Path, columns: int) -> None:
 
 
 def _tidy(table: pa.Table, path: Path) -> pa.Table:
+    """Normalise the column names, and drop empty rows and empty unnamed columns."""
     _check_width(path, table.num_columns)
     columns: dict[str, pa.ChunkedArray] = {}
     filled = np.zeros(len(table), bool)

@@ -1,4 +1,4 @@
-"""Finds the images and sounds that cannot be decoded. An export carries a copy of this file."""
+"""Find the images and sounds that cannot be decoded. An exported model carries a copy of this module."""
 
 import warnings
 from collections.abc import Iterable
@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Literal
 
 CONTAINERS = "wav,w64,flac,ogg,mp3,aiff,mov,aac,matroska,caf,au,asf,amr,nistsphere"
-"""FFmpeg goes by content, and would follow a playlist that is named like a sound to other files."""
+"""The formats that FFmpeg may open.
+
+It goes by content, and would otherwise follow a playlist that is named like a sound to other files.
+"""
 WHOLE = 0.9
 """A sound with less than this share of the length that its header states was cut off."""
 UNKNOWN_SIZE = 0x7FFF0000
@@ -54,7 +57,7 @@ def _sound_decodes(path: Path) -> bool:
 
 
 def _is_short_wav(path: Path) -> bool:
-    """FFmpeg takes a WAV file's length from its size, so the header is read here."""
+    """Whether a WAV file is shorter than its header states. FFmpeg goes by the file's size alone."""
     with path.open("rb") as file:
         name, stated = file.read(4), int.from_bytes(file.read(4), "little")
     return name == b"RIFF" and stated < UNKNOWN_SIZE and path.stat().st_size < WHOLE * stated

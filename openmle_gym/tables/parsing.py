@@ -1,4 +1,4 @@
-"""Reads numbers and dates out of text, and stops where the text has two readings."""
+"""Parse numbers and dates from text, and raise `InputError` where the text is ambiguous."""
 
 import re
 import warnings
@@ -16,13 +16,13 @@ PANDAS_MISSING = frozenset(
     {"#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>", "N/A"}
     | {"NA", "NULL", "NaN", "None", "n/a", "nan", "null"}
 )
-"""What `pandas.read_csv` takes for a gap."""
+"""What `pandas.read_csv` reads as a missing value."""
 MISSING = PANDAS_MISSING | {"na", "n.a.", "none", "NaT", "?", "-", "--", "\u2013", "\u2014", ".", "\\N"}
 MISSING |= {"#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NULL!", "#NAME?"}
-"""What stands for a gap among numbers or dates."""
+"""What stands for a missing value among numbers or dates."""
 
 MAX_CATEGORIES = 10_000
-"""Of a column with more, the spellings are not compared between tables."""
+"""In a column with more categories, spellings are not compared between tables."""
 
 NUMBER = r"^[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?$"
 UNITS = r"[\p{Sc}%]"
@@ -31,7 +31,7 @@ DAY_AND_MONTH = re.compile(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)\b")
 
 
 def trimmed(column: Any) -> pa.Array:
-    """One array, with no spaces around its cells."""
+    """Strip the spaces around each cell, and make empty cells null."""
     cells = pc.utf8_trim_whitespace(
         column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     )
@@ -40,11 +40,15 @@ def trimmed(column: Any) -> pa.Array:
 
 
 def without(cells: pa.Array, markers: frozenset[str]) -> pa.Array:
+    """Make null the cells that are one of `markers`."""
     return pc.if_else(pc.is_in(cells, pa.array(markers, TEXT)), NULL, cells)
 
 
 def plain_numbers(cells: pa.Array) -> pa.Array | None:
-    """Whole numbers where all are, so that long ones keep their digits. What is not finite is a gap."""
+    """Cast to numbers, or return None. Infinities and NaN become null.
+
+    They are integers if all are whole, so that long ones keep their digits.
+    """
     for kind in (pa.int64(), pa.float64()):
         try:
             cells[:20].cast(kind)  # a failing cast goes on to the end
@@ -89,7 +93,7 @@ def read_as(
 
 
 def spelled_as(cells: pa.Array, known: pa.Array) -> pa.Array:
-    """With `known` categories restored that another program has respelled: TRUE for true, 501 for 00501.
+    """Restore `known` categories that another program has respelled: TRUE for true, 501 for 00501.
 
     Nothing changes where those differences tell known categories apart, or the cells use both spellings.
     """
@@ -106,13 +110,13 @@ def spelled_as(cells: pa.Array, known: pa.Array) -> pa.Array:
 
 
 def strays(cells: pa.Array) -> pa.Array:
-    """The cells that are neither a number nor a gap."""
+    """Return the cells that are neither a number nor a missing value."""
     present = without(cells, MISSING).drop_null()
     return present.filter(pc.invert(pc.match_substring_regex(present, NUMBER)))
 
 
 def decimal_mark(table: pa.Table) -> str | None:
-    """The mark that some column can only be read with."""
+    """Infer the table's decimal mark from columns that can be read in only one way; None if unclear."""
     marks = set()
     heads = [column.combine_chunks() for column in table.slice(0, 500).columns]
     if not pc.any(pc.match_substring_regex(pa.concat_arrays(heads), r"^[^\pL]*\d,\d[^\pL]*$")).as_py():
@@ -126,6 +130,7 @@ def decimal_mark(table: pa.Table) -> str | None:
 
 
 def _narrow(values: pa.Array) -> pa.Array:
+    """Cast whole numbers to the smallest integer type that holds them."""
     if values.null_count == len(values):
         return values
     low, high = (end.as_py() for end in pc.min_max(values).values())
@@ -144,7 +149,7 @@ def _look_numeric(cells: pa.Array) -> bool:
 
 
 def _spelled(cells: pa.Array, decimal: str) -> pa.Array | None:
-    """Reads thousands marks, signs of currency and per cent, and accountants' brackets."""
+    """Parse numbers with thousands marks, currency and per cent signs, and accountants' brackets."""
     thousands = "[" + ("," if decimal == "." else ".") + " '\u2019]"
     cells = pc.replace_substring_regex(pc.utf8_normalize(cells, "NFKC"), rf"\s*{UNITS}\s*|^\+", "")
     cells = pc.replace_substring_regex(
@@ -188,6 +193,7 @@ def dates(cells: pa.Array, order: str | None, name: str) -> pa.Array | None:
 
 
 def _layouts(example: str, order: str | None) -> list[str]:
+    """List the `strptime` formats that the example may be in."""
     from pandas.tseries.api import guess_datetime_format
 
     if re.match(r"\d{4}-\d\d-\d\d($|[T ][\d:.]+(Z|[-+][\d:]+)?$)", example):

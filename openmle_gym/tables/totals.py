@@ -1,4 +1,4 @@
-"""Finds the rows in which a spreadsheet adds up its other rows. They are known by their numbers."""
+"""Find a spreadsheet's rows of totals, by checking whether their numbers add up the other rows."""
 
 import functools
 import itertools
@@ -22,15 +22,15 @@ FOOTER_ROWS = 4
 COLUMNS = 16
 SAMPLE = 1000
 CERTAIN = 5
-"""A row is a total if a real row would add up as well only once in ten to this power."""
+"""A row is a total if the probability that a real row adds up as well is below 10 to minus this power."""
 MARKED = 2
-"""What a label or a telling gap counts for, in the same powers of ten."""
+"""The evidence that a label such as "Total" or a telltale empty cell adds, in the same powers of ten."""
 LABEL = re.compile(r"(?i)\W*(grand\W*)?(tota+l\w*|sum|summ[ae]|gesamt\w*|итого|всего|[合总總][计計]|합계)\W*")
 NUMERIC = r"^[^\pL]*\d([eE][-+]?\d+)?[^\pL]*$"
 
 
 def total_rows(table: pa.Table, decimal: str | None) -> list[int]:
-    """A total at the top or the bottom, with the subtotals, averages and footnotes that go with it."""
+    """Find a total at the top or the bottom, with the subtotals, averages and footnotes that go with it."""
     count = len(table)
 
     @functools.cache
@@ -52,7 +52,7 @@ def total_rows(table: pa.Table, decimal: str | None) -> list[int]:
 
 
 def describe(table: pa.Table, rows: list[int], noun: str) -> str:
-    """Such as: training row 201 ('Total'), which adds up other rows"""
+    """Describe the rows for a note, such as "training row 201 ('Total'), which adds up other rows"."""
     label = next((cell for column in table.columns if (cell := column[rows[-1]].as_py())), "")
     if len(rows) == 1:
         return f"{noun} {rows[0] + 1:,} ({label[:40]!r}), which adds up other rows"
@@ -64,7 +64,7 @@ def without(table: pa.Table, rows: list[int]) -> pa.Table:
 
 
 def _numbers(column: pa.ChunkedArray, decimal: str | None) -> Numbers | None:
-    """Words are gaps here, as the label may stand in a column of numbers."""
+    """Parse a column, with words as missing values: the row's label may stand in a column of numbers."""
     text = parsing.trimmed(column)
     values = parsing.plain_numbers(text) if decimal != "," else None
     if values is None:
@@ -111,7 +111,7 @@ def _is_summary(row: Numbers, body: Numbers) -> bool:
 
 
 def _without_subtotals(values: Numbers) -> Rows:
-    """A subtotal is the sum of the rows since the one before it."""
+    """Return the rows that are not subtotals. A subtotal is the sum of the rows since the last one."""
     kept, running = [], np.zeros(values.shape[1])
     for number, row in enumerate(values):
         if running.any() and np.allclose(row, running, 1e-3, 0):
@@ -123,7 +123,7 @@ def _without_subtotals(values: Numbers) -> Rows:
 
 
 def _is_total(row: Numbers, body: Numbers, marked: Callable[[], bool]) -> bool:
-    """Not every number has to be a sum: the row may also have a ratio, an average or an index."""
+    """Whether enough of the row's numbers are sums. The rest may be ratios, averages or an index."""
     evidence: dict[float, float] = {}
     sums = 0
     for total, column in zip(row, body.T, strict=True):
@@ -137,7 +137,7 @@ def _is_total(row: Numbers, body: Numbers, marked: Callable[[], bool]) -> bool:
 
 
 def _surprise(total: float, parts: Numbers) -> float:
-    """Minus the logarithm of the chance that a real cell is this near to the sum; 0 if it is not near."""
+    """Return -log10 of the probability that a real cell is this near to the sum; 0 if it is not near."""
     size = float(abs(parts).sum())
     if not total or size > 1e300:
         return 0

@@ -1,4 +1,4 @@
-"""Takes files out of zip and tar archives, within limits."""
+"""Extract files from zip and tar archives, within limits on their size and number."""
 
 import shutil
 import tarfile
@@ -27,7 +27,7 @@ def is_visible(name: str) -> bool:
 
 
 def members(archive: Path) -> list[str]:
-    """The paths of its files."""
+    """List the paths of an archive's files."""
     with _as_input_error(archive):
         if zipfile.is_zipfile(archive):
             with zipfile.ZipFile(archive) as zipped:
@@ -36,7 +36,7 @@ def members(archive: Path) -> list[str]:
 
 
 def unpack(archive: Path, folder: Path, wanted: Container[str] | None = None) -> None:
-    """Only plain files come out: a link could lead anywhere."""
+    """Extract all files, or those `wanted`. Links are skipped, since they could lead anywhere."""
     with _as_input_error(archive):
         files = _zipped(archive, folder, wanted) if zipfile.is_zipfile(archive) else _tarred(archive)
         for name, content in files:
@@ -50,6 +50,7 @@ def unpack(archive: Path, folder: Path, wanted: Container[str] | None = None) ->
 
 
 def check_room(folder: Path, needed: int, what: object, variable: str = "XDG_CACHE_HOME") -> None:
+    """Raise `InputError` unless the folder's disk has `needed` bytes free."""
     if needed > shutil.disk_usage(folder).free:
         raise InputError(
             f"{what} needs {needed / 2**30:,.1f} GB in {folder.parent}, which has less free; "

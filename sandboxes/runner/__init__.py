@@ -1,1 +1,5 @@
-"""What runs inside a sandbox: Python 3.10 or later, the standard library only, and nothing else of ours."""
+"""The runner: the process inside a sandbox that forks and watches each program.
+
+It needs Python 3.10 or later, and imports only the standard library. Start at __main__.py. The host's side is
+openmle_gym/sandbox/warm.py.
+"""

@@ -1,7 +1,7 @@
-"""The conversation with the host: fixed-size requests in; a line of JSON and the bytes it announces out.
+"""The protocol with the host: fixed-size requests come in; a line of JSON and then raw bytes go out.
 
-A program's output is only ever held in mappings of its own, which are gone before the next fork. Had it been
-on the heap, the next program could find it there.
+A program's output is only ever held in memory mappings of its own, which are gone before the next fork. On
+the heap, the next program could find it.
 """
 
 import json

@@ -27,6 +27,8 @@ LOW_MEMORY = 0.04
 
 
 class Execution:
+    """One program's process. Making one forks it, and `finish` waits for it and answers the host."""
+
     def __init__(self, request: Request, slot: Path, folders: Folders, fresh: bool) -> None:
         self.request, self.folders = request, folders
         self.seconds = 0.0
@@ -125,6 +127,7 @@ class Execution:
         return False
 
     def _excess(self, threads: int) -> str | None:
+        """Name the limit on threads or memory that the program has passed, if any."""
         pids, files = processes.descendants(), self.folders.size()
         if processes.threads(pids) > threads:
             return "processes"
@@ -139,6 +142,7 @@ class Execution:
         return None
 
     def _exit_cause(self) -> str:
+        """Classify a program that ended by itself, by its exit code and its submission.csv."""
         if self.code == -signal.SIGKILL and processes.oom_kills() > self.oom_kills:
             return "memory"
         if self.code:

@@ -13,7 +13,7 @@ BYTES_PER_INODE = 1024
 
 
 class Folders:
-    """The first is the working folder."""
+    """The writable folders, which are emptied between programs. The first is the working folder."""
 
     def __init__(self, paths: list[str]) -> None:
         self.paths = [Path(path) for path in paths]
@@ -46,7 +46,7 @@ class Folders:
         self.restore()
 
     def _sweep(self) -> None:
-        """File names are the program's data too, so they are read in a process that is thrown away."""
+        """Empty the folders in a throwaway process, since file names are a program's data too."""
         if (cleaner := os.fork()) == 0:
             try:
                 for path in self.paths:
@@ -59,7 +59,10 @@ class Folders:
 
 
 def _empty(top: Path) -> None:
-    """Hoists nested folders to the top, since a program can nest them deeper than any path or stack."""
+    """Empty a folder without recursion.
+
+    Nested folders are moved to the top, since a program can nest them deeper than any path or stack.
+    """
     names = (top / f"{os.urandom(8).hex()}-{number}" for number in count())
     pending = [path for path in top.iterdir() if not os.path.ismount(path)]
     while pending:

@@ -1,4 +1,4 @@
-"""What this Python installation holds, and what of it a program may read. Run alone, it prints a survey."""
+"""List this Python's libraries, and the paths that a program may read. Run alone, it prints a survey."""
 
 import json
 import re
@@ -32,27 +32,34 @@ def _prefixes() -> set[Path]:
 
 
 def package_folders() -> list[Path]:
-    """In import order. Folders that a .pth file adds are left out: they are the user's projects."""
+    """List the site-packages folders in import order.
+
+    Folders that a .pth file adds are left out: they are the user's projects.
+    """
     user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     return [Path(folder) for folder in sys.path if folder in (*user, *site.getsitepackages())]
 
 
 def readable() -> list[Path]:
-    """Never a whole prefix, which may also be a project's folder or hold other environments."""
+    """List what a program may read of this installation.
+
+    That is never a whole prefix, which may also be a project's folder or hold other environments.
+    """
     parts = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
     return [Path(sys.executable), *(p / part for p in _prefixes() for part in parts), *package_folders()]
 
 
 def withheld() -> list[Path]:
+    """List the installed paths that match `WITHHELD`."""
     others = [folder for prefix in _prefixes() for folder in prefix.glob("lib*/python*/*-packages")]
     folders = {folder.resolve() for folder in (*package_folders(), *others)}
     return sorted({path.resolve() for f in folders for pattern in WITHHELD for path in f.glob(pattern)})
 
 
 def libraries() -> dict[str, str]:
-    """The well-known libraries first, then any that is not merely there for another package's sake.
+    """Map libraries to versions: the well-known ones first, then those that no other package requires.
 
-    Read from the folders directly, as importlib.metadata takes a tenth of a second over it.
+    They are read from the folders directly, as importlib.metadata takes a tenth of a second.
     """
     found, needed = {}, {"pip", "setuptools", "wheel", *map(_normal, WITHHELD)}
     for folder in reversed(package_folders()):

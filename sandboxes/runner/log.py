@@ -1,4 +1,4 @@
-"""A program's output as a terminal would leave it: only the last state of a redrawn line, and no colours.
+"""Capture a program's output as a terminal would show it: redrawn lines in their last state, no colours.
 
 The text is searched and moved inside one mapping, and never copied to the heap: `channel.py` says why.
 """
@@ -28,7 +28,7 @@ NEWLINE = ord("\n")
 
 
 class Log:
-    """The head of a stream and its end.
+    """Keeps the head and the tail of a program's output.
 
     The cursor is at the end of a line or at its start, where new text replaces the whole line.
     """
@@ -109,7 +109,7 @@ class Log:
             self._buffer.move(INBOX, start, self._unfinished)
 
     def _control(self, letter: str, number: int) -> None:
-        """Of ANSI's control sequences, those that move the cursor or erase."""
+        """Apply an ANSI control sequence that moves the cursor or erases, and ignore any other."""
         if letter in "AF":
             for _ in range(number or 1):
                 if (start := self._line_start()) > self._top():

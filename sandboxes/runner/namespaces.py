@@ -1,4 +1,4 @@
-"""The `local` sandbox's walls: enter new namespaces, build a root of read-only mounts, and run a command.
+"""Isolation for the `local` backend: enter new namespaces, build a read-only root, and run a command.
 
 The one argument is JSON: `root` (an empty folder), `mounts` (inside: outside), `writable`, `hidden`, `gpus`,
 and `command`, the arguments for this Python, which starts in `folder` as process 1 with no capabilities.
@@ -31,7 +31,7 @@ SYSTEM = (
     *("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"),
 )
 DRIVERS = ("usr/local/cuda*", "usr/local/nvidia")
-"""Besides the usual library folders. Containers and Kubernetes nodes mount the driver apart."""
+"""Where else a GPU driver may be. Containers and Kubernetes nodes mount it outside the usual folders."""
 GPU = ("dev/nvidia*", "dev/dxg", "sys/bus/pci", "sys/devices", "sys/module", *DRIVERS)
 FILES = {
     "etc/passwd": f"sandbox:x:{USER}:{USER}::/tmp:/bin/sh\n",
@@ -42,7 +42,7 @@ LINKS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
 
 
 class Root:
-    """The file system to be. Its methods take paths as they will be seen inside."""
+    """Builds the sandbox's root file system. Its methods take paths as they will be seen inside."""
 
     def __init__(self, folder: Path, writable: list[str]) -> None:
         self.folder = folder
@@ -79,7 +79,7 @@ class Root:
         return any(path.is_relative_to(shown) for shown in self.shown)
 
     def show(self, paths: list[Path]) -> None:
-        """Mount each at its real place only, so that hiding a part of it once is enough."""
+        """Bind-mount the host's paths, each at its real place only, so that hiding a part once is enough."""
         present = [path for path in paths if os.access(path, os.F_OK)]
         for real in sorted({path.resolve() for path in present}):
             if not self.shows(real):
@@ -104,13 +104,17 @@ class Root:
             self.bind(Path(os.devnull), path)
 
     def open_processes(self) -> None:
-        """CUDA starts only if it can write its files in /proc. The kernel's and the runner's stay closed."""
+        """Let programs write their own files in /proc, without which CUDA does not start.
+
+        The kernel's files and the runner's stay read-only.
+        """
         self.writable = [*self.writable, "/proc"]
         for entry in self.at("/proc").iterdir():
             if not entry.is_symlink():
                 self.bind(entry, Path("/proc", entry.name))
 
     def enter(self) -> None:
+        """Pivot into the new root, and remount everything read-only but the writable folders."""
         os.chdir(self.folder)
         call("syscall", PIVOT_ROOT[os.uname().machine], ".", ".")
         call("umount2", ".", DETACH)

@@ -1,4 +1,4 @@
-"""Whether the host still wants this sandbox."""
+"""Detect that the host process has died, so that the sandbox can end."""
 
 import fcntl
 import os
@@ -6,9 +6,9 @@ from pathlib import Path
 
 
 class Owner:
-    """The host holds a lock on the shared folder.
+    """Watches the lock that the host holds on the shared folder.
 
-    Its death also closes the channel, but not through a Docker engine that has itself been killed.
+    The host's death also closes the channel, but not through a Docker engine that has itself been killed.
     """
 
     def __init__(self, shared: Path) -> None:

@@ -69,7 +69,7 @@ def threads(pids: list[int]) -> int:
 
 
 def _resident(pid: int) -> int:
-    """Of a process whose first thread has ended, only the other threads show the memory."""
+    """Return a process's resident bytes. If its first thread has ended, only the others show them."""
     with suppress(OSError):
         for thread in Path(f"/proc/{pid}/task").iterdir():
             if pages := int((thread / "statm").read_bytes().split()[1]):
@@ -98,7 +98,7 @@ def exceeds(pids: list[int], files: int, limit: int) -> bool:
 
 
 def end(leader: int) -> None:
-    """Return once nothing that the program started is left."""
+    """Kill every process that the program started, and return once none is left."""
     with suppress(OSError):
         os.killpg(leader, signal.SIGKILL)
     with suppress(ChildProcessError):

@@ -1,4 +1,4 @@
-"""System calls that a program is denied, since namespaces and file modes alone do not contain them."""
+"""A seccomp filter for the system calls that namespaces and file modes alone do not contain."""
 
 import ctypes
 import errno

@@ -1,4 +1,4 @@
-"""What the warm parent does once, so that no execution has to. Nothing here may start OpenMP or CUDA."""
+"""Import and warm up the libraries once, before any fork. Nothing here may start OpenMP or CUDA."""
 
 import importlib
 import sys
@@ -50,7 +50,7 @@ def warm(torch: bool) -> set[str]:
 
 
 def reseed() -> None:
-    """Python's own generator is reseeded by the fork; these would repeat the parent's state."""
+    """Reseed NumPy and torch, which would repeat the parent's state. The fork reseeds Python's own."""
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
     if "torch" in sys.modules:

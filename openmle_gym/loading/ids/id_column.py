@@ -1,4 +1,4 @@
-"""Finds the id column, and gives programs ids that tell nothing about their rows."""
+"""Find the id column, and give programs ids that leak nothing about their rows."""
 
 import re
 from collections.abc import Container
@@ -20,11 +20,11 @@ ID_NAME = re.compile(
 
 
 TIME_NAME = re.compile(r"(?i)(.*[\W_])?(year|date|time|timestamp|month|week|day|period|age)")
-"""A measure of time may well go up by one from row to row."""
+"""Names of time columns, which may go up by one from row to row without being row counters."""
 
 
 def id_name(raw: RawTask, targets: tuple[str, ...]) -> str | None:
-    """The one given, or the sample's, or a column of distinct cells that is named or placed as an id."""
+    """Find the id column: the one given, the sample's first, or one that looks like an id."""
     train, test, config = raw.train, raw.test, raw.definition
     taken = (*targets, weight_name(raw))
     shared = [name for name in (train if test is None else test).column_names if name not in taken]
@@ -49,7 +49,7 @@ def id_name(raw: RawTask, targets: tuple[str, ...]) -> str | None:
 
 
 def names_rows(name: str, column: Cleaned, rows: int) -> bool:
-    """Whether it counts the labelled rows, or is named as an id and differs in each."""
+    """Whether a column only identifies rows: it counts them, or is named as an id and differs in each."""
     values = column.values[:rows]
     coded = column.type == "category" or pa.types.is_integer(values.type)
     return _counts(name, values) or bool(
@@ -76,7 +76,7 @@ def _looks_like_ids(name: str, text: pa.Array) -> bool:
 
 
 def whole_column(raw: RawTask, name: str) -> pa.Array | None:
-    """Its cells for the labelled rows and then the test rows; None unless both have it."""
+    """Return a column for the labelled rows and then the test rows; None unless both tables have it."""
     tables = [table for table in (raw.train, raw.test) if table is not None]
     if any(name not in table.column_names for table in tables):
         return None
@@ -84,21 +84,22 @@ def whole_column(raw: RawTask, name: str) -> pa.Array | None:
 
 
 def free_name(name: str, taken: Container[str | None]) -> str:
+    """Prefix the name with `row_` until it is not taken."""
     while name in taken:
         name = f"row_{name}"
     return name
 
 
 def shuffle_ids(ids: pa.Array | None, places: NDArray[np.int64]) -> pa.Array:
-    """The user's ids, dealt out at random: they keep their form and lose their meaning.
+    """Reassign the user's ids at random, so that they keep their form and lose their meaning.
 
-    Ids that collide, or that pandas would not write back as it read them, give way to plain numbers.
+    Ids that collide, or that pandas would not write back as it read them, are replaced by plain numbers.
     """
     return ids.take(places) if ids is not None and _are_distinct_words(ids) else pa.array(places + 1)
 
 
 def as_staged(ids: pa.Array) -> pa.Array | None:
-    """The ids as they can name staged rows; None if they collide, or pandas would respell them."""
+    """Return the ids in a type that can name staged rows; None if they collide or pandas would alter them."""
     if _are_distinct_words(ids):
         return ids
     whole = pc.match_substring_regex(ids, r"^(0|[1-9]\d{0,14})$").true_count

@@ -1,4 +1,4 @@
-"""Makes features of what rows share in their ids, such as the family number in 0013_01."""
+"""Make features from the parts that ids share, such as the family number in 0013_01."""
 
 import re
 from dataclasses import replace
@@ -18,7 +18,7 @@ from openmle_gym.tables.column_names import listing, match
 from openmle_gym.task_config import RawTask
 
 MAX_PARTS = 4
-"""More are a UUID's, which agree only by chance."""
+"""An id with more parts is taken for a UUID, whose parts agree only by chance."""
 FEW = 20
 """A part with more values than this may count the rows, so programs get aliases for it."""
 MOST_DISTINCT = 0.9
@@ -27,7 +27,10 @@ UNEXPLAINED = 0.25
 
 
 def with_id_parts(dataset: Dataset, raw: RawTask, id: str) -> Dataset:
-    """Ids that name files are left alone, as are those of a task that lists its features."""
+    """Add the shared parts of the ids as categorical features, except those that leak the target.
+
+    Ids that name files are left alone, as are those of a task that lists its features.
+    """
     config, rows = raw.definition, dataset.task.rows
     ids = whole_column(raw, id)
     if config.files or config.features or config.hook or id in dataset.features:
@@ -64,7 +67,10 @@ def with_id_parts(dataset: Dataset, raw: RawTask, id: str) -> Dataset:
 
 
 def _pattern(ids: pa.Array) -> str | None:
-    """Words between separators or, with no separator, runs of letters and of digits. Most ids must fit."""
+    """Make a regular expression that splits ids into parts; None unless most ids fit it.
+
+    The parts are words between separators or, with no separator, runs of letters and of digits.
+    """
     first = ids.drop_null()[:1].to_pylist()
     if not first or parsing.plain_numbers(ids) is not None:
         return None
@@ -86,7 +92,7 @@ def _repeats_a_feature(dataset: Dataset, part: pa.Array) -> bool:
 
 
 def _names_new_groups(dataset: Dataset, part: pa.Array) -> bool:
-    """With no test rows to tell by, small groups are taken to be new."""
+    """Whether new rows will have other values of this part. With no test rows, small groups imply so."""
     task = dataset.task
     distinct = len(part[: task.rows].unique())
     return distinct > FEW and (is_new_in_test(task, part) if task.test_rows else distinct > task.rows / 20)

@@ -1,4 +1,4 @@
-"""Passes side tables on so that they still join, with aliases for the ids where that is possible."""
+"""Pass side tables on to programs so that they still join, with aliases for the ids where possible."""
 
 import copy
 import hashlib
@@ -40,10 +40,14 @@ class KeyedTable:
     table: pa.Table
     keys: tuple[str, ...]
     leaking: Sequence[str] = ()
-    """Its columns that give the target away."""
+    """Its columns that leak the target."""
 
 
 def with_side_tables(dataset: Dataset, raw: RawTask, id: str | None, extras: Extras) -> Dataset:
+    """Add the side tables to a dataset, and withhold those that hold labels.
+
+    Ids become aliases, unless a feature repeats the real ones or other files need them.
+    """
     tables, key, found = extras.tables, extras.key, extras.keyed
     if key is None:
         return _described(dataset, raw, tables)
@@ -78,7 +82,7 @@ def with_side_tables(dataset: Dataset, raw: RawTask, id: str | None, extras: Ext
 
 
 def _paired(key: Key, tables: dict[str, pa.Table], found: dict[str, tuple[str, ...]]) -> list[KeyedTable]:
-    """A fold's rows to predict are training rows, so train_x.csv and test_x.csv must be one table."""
+    """Merge train_x.csv and test_x.csv into one table, since a fold's held-out rows are training rows."""
     distinct, pairs = len(key.values.unique()) == len(key.values), defaultdict(list)
     for name in found:
         pairs[PART.sub("", name) if distinct else name, tuple(tables[name].column_names)].append(name)
@@ -89,7 +93,7 @@ def _paired(key: Key, tables: dict[str, pa.Table], found: dict[str, tuple[str, .
 
 
 def _holder(dataset: Dataset, raw: RawTask, key: Key) -> str | None:
-    """The feature that has the real ids anyway: a copy of them, or the key itself if it is a time."""
+    """Find a feature that has the real ids anyway: a copy of them, or the key itself if it is a time."""
     distinct = pc.count_distinct(key.values[: dataset.task.rows]).as_py()
     for name in (column.name for column in dataset.task.columns if column.distinct == distinct):
         if (values := whole_column(raw, name)) is not None and comparable(values).equals(key.values):
@@ -122,7 +126,7 @@ def _in_order(ids: pa.Array) -> pa.Array:
 def _with_own_ids(
     dataset: Dataset, key: Key, id: str | None, holder: str | None, passed: Sequence[KeyedTable]
 ) -> Dataset:
-    """The files stay as they are."""
+    """Pass the side tables on unchanged, and give programs the real ids to join them by."""
     if holder and (key.name != id or holder == id or as_staged(key.values) is None):
         joins = holder
     else:
@@ -138,6 +142,7 @@ def _with_own_ids(
 
 
 def _with_aliases(dataset: Dataset, key: Key, id: str | None, passed: Sequence[KeyedTable]) -> Dataset:
+    """Pass the side tables on with aliases in place of the ids."""
     sources = {}
     for side in passed:
         counters = [
@@ -167,7 +172,7 @@ def _with_aliases(dataset: Dataset, key: Key, id: str | None, passed: Sequence[K
 
 
 def _with_key(dataset: Dataset, key: Key, id: str | None, aliases: Aliases) -> Dataset:
-    """The key names the staged rows if it can, and is otherwise a feature."""
+    """Make the key the staged rows' id if it can be, and otherwise a feature."""
     values, task = aliases.of_key(key.values), dataset.task
     ids = as_staged(values) if key.name == id == task.id else None
     if ids is None and key.name == task.id:
@@ -179,7 +184,10 @@ def _with_key(dataset: Dataset, key: Key, id: str | None, aliases: Aliases) -> D
 
 
 def _rewritten(dataset: Dataset, side: KeyedTable) -> Path:
-    """In the order of the aliases, since that of the ids may tell a label. An id's rows keep their order."""
+    """Write the aliased table to the cache, sorted by alias, since the ids' order may leak a label.
+
+    The rows of one id keep their order.
+    """
     originals = [dataset.files[name].name for name in side.files]
     identity = f"{originals} {side.keys} {side.table.column_names} {dataset.aliases.salt}"
     name = hashlib.sha256(identity.encode()).hexdigest()[:20] + ".csv"
@@ -225,7 +233,7 @@ def _with_table(dataset: Dataset, name: str, side: KeyedTable, key: Key, joins: 
 
 
 def _described(dataset: Dataset, raw: RawTask, tables: dict[str, pa.Table]) -> Dataset:
-    """Tells programs of the tables that join on a feature, or on an id of another side table."""
+    """Describe to programs the tables that join on a feature, or on an id of another side table."""
     keyed = dataset.task.side_tables
     features = [name for name in dataset.features if name in raw.train.column_names]
     for name, table in tables.items():

@@ -1,4 +1,4 @@
-"""Finds the side tables that are keyed by the rows' ids, and tells those that hold labels."""
+"""Find the side tables that are keyed by the rows' ids, and detect those that hold labels."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -22,8 +22,9 @@ from openmle_gym.task_config import RawTask
 
 MAX_BYTES = 2 << 30
 MAX_TABLES = 50
-"""More than this are the rows' own files, not tables about them."""
+"""With more files than this, they are taken for the rows' own files and not for side tables."""
 ANY_TABLES_ID = ("id", "key", "index", "rowid", "rownames", "unnamed:0")
+"""Generic id names, which two tables may share without joining on them."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Key:
     values: pa.Array
 
     def among(self, ids: pa.Array) -> np.ndarray:
+        """For each row, whether its key is one of `ids`."""
         return np.asarray(pc.is_in(self.values, ids, skip_nulls=True))
 
 
@@ -46,7 +48,7 @@ class Extras:
     keyed: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def first_cells(self, rows: int) -> list[pa.Array]:
-        """Each labelled row's first row in each table, by which rows with equal features may still differ."""
+        """Return each labelled row's first match in each table, to tell apart rows with equal features."""
         found = []
         for name, keys in self.keyed.items():
             assert self.key
@@ -59,6 +61,7 @@ class Extras:
 
 
 def read_extras(raw: RawTask, id: str | None) -> Extras:
+    """Read the extra files that are tables, and find the key that joins them to the rows."""
     config = raw.definition
     if config.reading_version == 1 or not config.extras:
         return Extras()
@@ -77,7 +80,7 @@ def _read_tables(raw: RawTask, names: Iterable[str]) -> dict[str, pa.Table]:
 
 
 def _keyed(raw: RawTask, id: str | None, tables: dict[str, pa.Table]) -> Extras:
-    """The key is the id, or else another column like it that some table has."""
+    """Find the key and the tables that have it. It is the id, or else another unique id-like column."""
     train, first = raw.train, None
     kept = (name for name in train.column_names if not match(name, raw.definition.drop))
     others = (n for n in kept if ID_NAME.fullmatch(n) and len(train[n].unique()) == len(train))
@@ -92,7 +95,7 @@ def _keyed(raw: RawTask, id: str | None, tables: dict[str, pa.Table]) -> Extras:
 
 
 def joinable_tables(raw: RawTask, names: Sequence[str]) -> list[str]:
-    """Of tables that nobody named, those keyed by the rows' ids and those that join them in turn."""
+    """Choose, of tables that the user did not name, those keyed by the rows' ids or joining such a table."""
     used = set(map(Path.resolve, raw.originals))  # such as the answers, under a name of the user's
     names = [name for name in names if (raw.folder / name).resolve() not in used]
     if not (tables := _read_tables(raw, names)):
@@ -113,14 +116,17 @@ def joinable_tables(raw: RawTask, names: Sequence[str]) -> list[str]:
 
 
 def shared_ids(names: Sequence[str], others: Sequence[str]) -> list[str]:
-    """Of two tables' columns, the ids that both have and that would not be each one's own."""
+    """Return the id columns that two tables share, except generic names such as `id`."""
     return [n for n in names if n in others and ID_NAME.fullmatch(n) and normalized(n) not in ANY_TABLES_ID]
 
 
 def check_leaks(
     dataset: Dataset, raw: RawTask, key: Key, table: pa.Table, column: str
 ) -> tuple[str | None, list[str]]:
-    """Why a table keyed by `column` must be withheld, if it must; and its columns that tell the target."""
+    """Check a table keyed by `column` for leaks.
+
+    Returns the reason to withhold it, if there is one, and its columns that leak the target.
+    """
     rows, theirs, targets = dataset.task.rows, comparable(table[column]), target_names(raw)
     trained, tested = np.split(key.among(theirs), [rows])
     if len(theirs.unique()) == len(theirs) and (named := _named(table, targets)):
@@ -160,7 +166,10 @@ def _named(table: pa.Table, names: Sequence[str]) -> list[str]:
 
 
 def _key_columns(table: pa.Table, key: Key, known: Sequence[str]) -> tuple[str, ...]:
-    """Words are known by their values. Numbers agree by chance, so the column's name must fit too."""
+    """Find the table's columns that hold the key's ids.
+
+    Text ids are recognised by their values. Numbers agree by chance, so the column's name must fit too.
+    """
     ids, named = key.values.drop_null().unique(), match(key.name, table.column_names)
     if pc.is_in(pa.array(table.column_names, ids.type), ids).true_count:  # It has no header, or is a matrix.
         return ()
@@ -200,6 +209,6 @@ def _typed(column: pa.ChunkedArray) -> pa.Array:
 
 
 def _is_copy(values: pa.Array, y_true: pa.Array) -> bool:
-    """Wherever it is filled."""
+    """Whether the values equal the labels wherever they are not missing."""
     values, y_true = values.drop_null(), y_true.filter(values.is_valid())
     return bool(len(values) >= 10 and len(y_true.unique()) > 1 and values.equals(y_true))

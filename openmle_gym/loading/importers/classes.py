@@ -1,4 +1,4 @@
-"""A folder for each class, by itself or as train/ beside test/."""
+"""Import a task that has a folder of files for each class, by itself or as train/ beside test/."""
 
 from pathlib import Path
 

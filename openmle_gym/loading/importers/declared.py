@@ -1,4 +1,4 @@
-"""A folder whose definition says where everything is."""
+"""Import a task whose `TaskConfig` names its files, as a task.toml does. Other importers build on this."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +23,7 @@ def read_folder(path: Path, source: Source, name: str) -> RawTask:
 
 
 def described(folder: Path, config: TaskConfig, name: str) -> TaskConfig:
-    """With its name, and with the folder's own description ahead of the definition's."""
+    """Set the config's name, and put the folder's description file ahead of its own description."""
     text = ""
     if path := next((folder / each for each in DESCRIPTIONS if (folder / each).is_file()), None):
         with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -32,7 +32,7 @@ def described(folder: Path, config: TaskConfig, name: str) -> TaskConfig:
 
 
 def overridden(config: TaskConfig, source: Source) -> TaskConfig:
-    """What the user typed wins. Another metric does not inherit what was said of the task's own."""
+    """Apply the user's options over the config. A new metric resets the direction and the form."""
     given = source.model_dump(exclude={"task"}, exclude_defaults=True)
     given = {name: str(value) if isinstance(value, Path) else value for name, value in given.items()}
     reset = {"direction": None, "form": None} if source.metric else {}
@@ -42,6 +42,7 @@ def overridden(config: TaskConfig, source: Source) -> TaskConfig:
 
 
 def read(folder: Path, config: TaskConfig, source: Source) -> RawTask:
+    """Read the tables that the config names, after applying the user's options."""
     config, tested = overridden(config, source), not isinstance(source, TrainingSource)
     if not (tested or config.hook):
         config = config.model_copy(update={"test": None, "answers": None})
@@ -62,7 +63,10 @@ def read(folder: Path, config: TaskConfig, source: Source) -> RawTask:
 def with_tests(
     raw: RawTask, test: pa.Table | None, sample: pa.Table | None, answers: pa.Table | None
 ) -> RawTask:
-    """Spells columns as the training table does. With no test table, the sample's ids are the test rows."""
+    """Add the test table, sample and answers, with columns spelled as in the training table.
+
+    With no test table, the sample's ids are the test rows.
+    """
     names, header = raw.train.column_names, () if sample is None else tuple(sample.column_names)
     test, sample, answers = (
         None if table is None else respell(table, names) for table in (test, sample, answers)

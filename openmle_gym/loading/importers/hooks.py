@@ -1,6 +1,6 @@
-"""Training and test tables for the competitions whose labels are not such tables.
+"""Hooks that build the training and test tables of MLE-bench competitions that have no such tables.
 
-A hook that gives no test table leaves the test rows to the sample submission.
+If a hook returns no test table, the sample submission gives the test rows.
 """
 
 from collections.abc import Callable
@@ -21,13 +21,13 @@ BIRD_SPECIES = 19
 
 
 def pets(folder: Path, config: TaskConfig) -> Tables:
-    """cat.0.jpg, dog.0.jpg"""
+    """Take the labels from file names such as cat.0.jpg and dog.0.jpg."""
     names = _names(folder, config)
     return from_columns({"file": names, "label": [int(name.startswith("dog")) for name in names]}), None
 
 
 def whales(folder: Path, config: TaskConfig) -> Tables:
-    """20090328_000000_002s3ms_TRAIN0_1.aif, which sorts by time and ends in the label."""
+    """Take the order in time and the label from names such as 20090328_000000_002s3ms_TRAIN0_1.aif."""
     names = _names(folder, config)
     labels = [Path(name).stem.rpartition("_")[2] for name in names]
     return from_columns({"file": names, "order": range(len(names)), "probability": labels}), None
@@ -76,7 +76,7 @@ def birds(folder: Path, config: TaskConfig) -> Tables:
 
 
 def tokens(folder: Path, config: TaskConfig) -> Tables:
-    """Test ids join sentence and token. Both tables count sentences from 0, so the test's are moved on."""
+    """Make test ids from sentence and token, and renumber the test sentences, which also count from 0."""
     train, test = (open_table(folder / str(path)) for path in (config.train, config.test))
     ids = pc.binary_join_element_wise(test["sentence_id"], test["token_id"], pa.scalar("_", TEXT))
     first = pc.max(train["sentence_id"].cast(pa.int64())).as_py() + 1

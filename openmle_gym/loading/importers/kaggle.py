@@ -1,4 +1,4 @@
-"""A Kaggle download, or any folder with a training table: the tables are known by their names."""
+"""Import a Kaggle download, or any folder with a training table. Tables are recognised by their names."""
 
 import re
 from dataclasses import replace
@@ -28,13 +28,14 @@ MAX_LOOKUP_BYTES = 256 << 20
 
 
 def read_table_task(path: Path, config: TaskConfig, source: Source) -> RawTask:
+    """Import a single table, with any side files that its cells name."""
     return find_files(declared.read(path.parent, config, source), by_id=False)
 
 
 def read(
     folder: Path, source: Source, name: str, metric: str | None = None, answers: Path | None = None
 ) -> RawTask | None:
-    """None if the folder has no training table. `metric` is the competition's, if known."""
+    """Import a folder; None if it has no training table. `metric` is the competition's, if known."""
     raw = gather(folder, source, name, answers)
     if raw is None or raw.definition.metric:
         return raw
@@ -46,6 +47,7 @@ def read(
 
 
 def gather(folder: Path, source: Source, name: str, answers: Path | None = None) -> RawTask | None:
+    """Read the folder's tables and find its side files, without requiring a metric."""
     found, others = tables(folder)
     if "train" not in found:
         if len(others) != 1 or not source.target:
@@ -59,7 +61,7 @@ def gather(folder: Path, source: Source, name: str, answers: Path | None = None)
 
 
 def tables(folder: Path) -> tuple[dict[str, str], list[Path]]:
-    """The file that has each role, and the tables that have none."""
+    """Sort the folder's tables into those that have a role, by role, and the rest."""
     rest = [path for path in entries(folder) if is_table(path) and path.name not in declared.DESCRIPTIONS]
     found = {}
     for role, patterns in ROLES.items():
@@ -82,7 +84,7 @@ def _stem(path: Path) -> str:
 
 
 def _with_others(raw: RawTask, others: list[Path]) -> tuple[RawTask, list[str]]:
-    """Labels in a table of their own are joined, and look-up tables are passed on. Also gives the rest."""
+    """Join labels that are in a table of their own, and pass look-up tables on. Also return the rest."""
     extras, rest = [], []
     for path in others:
         table = _peek(path, raw.train)
@@ -136,7 +138,7 @@ def _with_labels(raw: RawTask, table: pa.Table) -> pa.Table | None:
 
 
 def _is_lookup(raw: RawTask, table: pa.Table) -> bool:
-    """It is about some feature's values, with too few rows to be about single examples."""
+    """Whether the table describes some feature's values, with too few rows to describe single examples."""
     if raw.test is None:
         return False
     shared = set(table.column_names) & set(raw.train.column_names)

@@ -1,4 +1,4 @@
-"""Looks through folders, past what operating systems leave in them."""
+"""List folders and open tables, ignoring hidden files and what operating systems leave behind."""
 
 import os
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ def entries(folder: Path) -> list[Path]:
 
 
 def innermost(folder: Path) -> Path:
-    """Archives often wrap everything in one more folder."""
+    """Descend through folders that hold only one folder, as archives often have."""
     inside = entries(folder)
     wrapped = len(inside) == 1 and inside[0].is_dir() and not inside[0].is_symlink()
     return innermost(inside[0]) if wrapped else folder
@@ -35,7 +35,7 @@ def enclosing(folder: Path, middle: str) -> Path | None:
 
 
 def is_table(path: Path) -> bool:
-    """Also one that is zipped by itself, as train.csv.zip."""
+    """Whether the file is a table, perhaps zipped by itself as train.csv.zip."""
     return io.suffix(Path(path.name.removesuffix(".zip"))) in io.SUFFIXES and path.is_file()
 
 

@@ -1,4 +1,4 @@
-"""Finds the columns whose cells name files, and the file for each cell."""
+"""Find the columns whose cells name files, and the file for each cell."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -62,9 +62,10 @@ class FileIndex:
 
 
 def find_files(raw: RawTask, *, by_id: bool) -> RawTask:
-    """Cells that end as a side file's name are looked up; with `by_id`, so are ids.
+    """Turn columns that name side files into file columns.
 
-    A column that is also the id stays, and its files get a column named for their type.
+    Cells that end in a side file's suffix are looked up; with `by_id`, so are ids. A column that is also the
+    id stays, and its files get a new column named for their type.
     """
     config, index = raw.definition, FileIndex(raw.folder)
     tables = {"train": raw.train, **({} if raw.test is None else {"test": raw.test})}

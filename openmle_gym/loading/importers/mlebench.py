@@ -1,4 +1,4 @@
-"""A competition as MLE-bench prepares it: ID/prepared/public for the solver, and private for the grader."""
+"""Import a competition as MLE-bench prepares it, in ID/prepared/public and ID/prepared/private."""
 
 from dataclasses import replace
 from importlib.util import find_spec
@@ -14,6 +14,7 @@ ANSWERS = ("answers.csv", "test.csv")
 
 
 def known_config(id: str) -> TaskConfig | None:
+    """Return the bundled config of a competition, if there is one."""
     path = paths.bundled("tasks") / "mlebench" / f"{id}.toml"
     return read_config(path) if path.is_file() else None
 
@@ -51,7 +52,7 @@ def read(root: Path, source: Source, name: str) -> RawTask:
 
 
 def _leaderboard(root: Path, id: str) -> str | None:
-    """In the competition's folder or the installed mlebench package, where it may be a Git LFS pointer."""
+    """Find leaderboard.csv in the competition's folder or the mlebench package. Skip Git LFS pointers."""
     spec = find_spec("mlebench")
     installed = [Path(path, "competitions", id) for path in (spec and spec.submodule_search_locations) or ()]
     for path in (folder / "leaderboard.csv" for folder in (root, *installed)):

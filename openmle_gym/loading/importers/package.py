@@ -1,4 +1,4 @@
-"""A published OpenMLE task package: data/public, data/private/test_answer.csv and utils/metric.py."""
+"""Import a published OpenMLE task package: data/public, data/private/test_answer.csv, utils/metric.py."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -38,7 +38,10 @@ def read(folder: Path, source: Source, name: str) -> RawTask:
 
 
 def _graded(raw: RawTask, code: str) -> RawTask:
-    """The grader does not say what it expects, so it is tried on training labels and near misses."""
+    """Use the package's grader as the metric.
+
+    It does not say what predictions it expects, so it is probed with training labels and near misses.
+    """
     if raw.sample is None:
         raise InputError(f"{raw.folder} has no sample submission")
     if raw.definition.weight or raw.definition.positive:
@@ -78,6 +81,8 @@ def _graded(raw: RawTask, code: str) -> RawTask:
 def _form(
     grader: PackageGrader, y_true: list[np.ndarray], classes: tuple[str, ...], higher: bool
 ) -> Form | None:
+    """Infer whether the grader takes probabilities, labels or numbers, from how it scores near misses."""
+
     def beats(first: list[np.ndarray], second: list[np.ndarray]) -> bool:
         try:
             lead = grader.ask(y_true, first).score - grader.ask(y_true, second).score
