@@ -1,4 +1,4 @@
-"""What this process is doing right now, for whoever watches. No result depends on it."""
+"""Progress events for the live view and other watchers. No result depends on them."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class RunSnapshot:
-    """A run as it stands. The last one of a sitting has `ended`."""
+    """A run as it stands. `ended` is set on the last one before its driver stops."""
 
     folder: Path
     task: str
@@ -29,6 +29,8 @@ class RunSnapshot:
 
 @dataclass(frozen=True)
 class WorkersSnapshot:
+    """The pool's workers as they stand."""
+
     size: int
     busy: tuple[tuple[str, float], ...]
     """What each is doing, and since when on `time.monotonic`."""
@@ -44,7 +46,7 @@ class BatchStarted:
 
 @dataclass(frozen=True)
 class TrainingStep:
-    """Of training."""
+    """A step of training has ended, with these figures."""
 
     number: int
     steps: int
@@ -58,7 +60,7 @@ _watchers: list[Callable[[Event], None]] = []
 
 @contextmanager
 def watching(watcher: Callable[[Event], None]) -> Iterator[None]:
-    """The watcher is called from the search loop, so it must return at once."""
+    """Send events to the watcher during the block. It is called from the loop, so it must return at once."""
     _watchers.append(watcher)
     try:
         yield
@@ -66,6 +68,6 @@ def watching(watcher: Callable[[Event], None]) -> Iterator[None]:
         _watchers.remove(watcher)
 
 
-def announce(news: Event) -> None:
+def announce(event: Event) -> None:
     for watcher in _watchers:
-        watcher(news)
+        watcher(event)

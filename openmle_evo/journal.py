@@ -1,4 +1,4 @@
-"""The run itself: one SQLite file, to which each fact is committed as it arrives."""
+"""The journal: one SQLite file that holds a whole run. Each fact is committed as it arrives."""
 
 import contextlib
 import json
@@ -63,7 +63,10 @@ class Facts(TypedDict, total=False):
 
 
 class Journal:
-    """Any number of processes may `read` a run while one drives it. Use it from one thread."""
+    """Reads and writes a run's journal. Use it from one thread.
+
+    Any number of processes may `read` a run while one has it open to `drive`.
+    """
 
     def __init__(self, folder: Path, database: sqlite3.Connection, lock: IO[str] | None = None) -> None:
         self.folder = folder
@@ -74,7 +77,7 @@ class Journal:
 
     @classmethod
     def create(cls, folder: Path, source: Source, settings: Settings, task: Task, fingerprint: str) -> None:
-        """The journal appears whole or not at all."""
+        """Create a new run's journal, which appears whole or not at all."""
         with output_folder.lock(folder):
             output_folder.refuse_to_overwrite(folder)
             with (
@@ -104,6 +107,7 @@ class Journal:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Open read-only. The run may be in progress."""
         _check(folder)
         return cls(folder, _connect(folder, "ro"))
 
@@ -158,7 +162,7 @@ class Journal:
 
     @property
     def elapsed(self) -> float:
-        """The seconds that it has used, over all its resumes."""
+        """The seconds that the run has used, over all its resumes."""
         return float(self._fact("elapsed"))
 
     @property
@@ -180,22 +184,23 @@ class Journal:
 
     @property
     def state(self) -> RunState:
-        """A run is running only while a driver holds its lock, which the system frees if the driver dies."""
+        """The run's state. It is running only while a driver holds its lock, which a driver's death frees."""
         driven = self._lock is not None or output_folder.is_locked(self.folder)
         state: RunState = self._fact("state")
         return "interrupted" if state == "running" and not driven else state
 
     def add_templates(self, templates: Record) -> None:
-        """Those that a model is asked through. A resume may bring others."""
+        """Keep the templates that a model is asked through. A resume may bring others."""
         text = templates.model_dump_json()
         with self._db:
             self._put(f"templates {zlib.crc32(text.encode())}", text)
 
     def templates(self) -> list[str]:
-        """As JSON."""
+        """List the templates that were kept, as JSON."""
         return [text for (text,) in self._db.execute("SELECT value FROM facts WHERE name LIKE 'templates %'")]
 
     def add_brief(self, brief: Brief) -> int:
+        """Store the brief unless it is there already, and return its id."""
         text = brief.model_dump_json()
         with self._db:
             self._db.execute("INSERT OR IGNORE INTO briefs (json) VALUES (?)", (text,))
@@ -206,14 +211,12 @@ class Journal:
 
     # Moves and model calls
 
-    def add_move(self, ticket: MoveRecord) -> None:
+    def add_move(self, move: MoveRecord) -> None:
         with self._db:
-            self._db.execute(
-                "INSERT INTO moves VALUES (?, 0, ?)", (ticket.id, _zip(ticket.model_dump_json()))
-            )
+            self._db.execute("INSERT INTO moves VALUES (?, 0, ?)", (move.id, _zip(move.model_dump_json())))
 
     def drop_move(self, id: int) -> None:
-        """The move will make no node."""
+        """Mark a move as one that will make no node."""
         with self._db:
             self._db.execute("UPDATE moves SET dropped = 1 WHERE id = ?", (id,))
 
@@ -226,19 +229,20 @@ class Journal:
         return int(self._one("SELECT coalesce(max(id), 0) FROM moves")[0])
 
     def unfinished_moves(self) -> list[MoveRecord]:
+        """List the moves that have no node or answer, and were not dropped."""
         finished = "SELECT id FROM nodes UNION ALL SELECT id FROM answers"
         query = f"SELECT id FROM moves WHERE NOT dropped AND id NOT IN ({finished}) ORDER BY id"
         return [self.move(id) for (id,) in self._db.execute(query).fetchall()]
 
-    def context(self, ticket: MoveRecord, brief: Brief | None = None) -> Context:
-        """The move's context, exactly as its proposer had it. Pass its `brief` if that is at hand."""
-        parents = [Parent(node=self.node(i), code=self.code(i), log=self.log(i)) for i in ticket.parents]
+    def context(self, move: MoveRecord, brief: Brief | None = None) -> Context:
+        """Rebuild the move's context, exactly as its proposer had it. Pass its `brief` if that is at hand."""
+        parents = [Parent(node=self.node(i), code=self.code(i), log=self.log(i)) for i in move.parents]
         by_id = {
-            "brief": brief or self.brief(ticket.brief),
-            "parents": [parent.unseen() for parent in parents] if ticket.sees == "code" else parents,
-            "cards": [self.node(card) for card in ticket.cards],
+            "brief": brief or self.brief(move.brief),
+            "parents": [parent.unseen() for parent in parents] if move.sees == "code" else parents,
+            "cards": [self.node(card) for card in move.cards],
         }
-        return Context(**{name: getattr(ticket, name) for name in Context.model_fields} | by_id)
+        return Context(**{name: getattr(move, name) for name in Context.model_fields} | by_id)
 
     def add_answer(self, answer: Answer) -> None:
         with self._db:
@@ -246,7 +250,7 @@ class Journal:
             self._db.execute("INSERT INTO answers (id, json) VALUES (?, ?)", row)
 
     def answers(self) -> list[Answer]:
-        """In the order in which they came."""
+        """List the consultations' answers, in the order in which they came."""
         rows = self._db.execute("SELECT json FROM answers ORDER BY arrival")
         return [Answer.model_validate_json(text) for (text,) in rows]
 
@@ -266,7 +270,7 @@ class Journal:
         return [Call.model_validate_json(_unzip(zipped)) for (zipped,) in rows]
 
     def spent(self, move: int | None = None) -> tuple[int, int, float]:
-        """Prompt tokens, completion tokens and dollars, of one move or of the whole run."""
+        """Total the prompt tokens, completion tokens and dollars, of one move or of the whole run."""
         query = "SELECT max(rowid), total(prompt), total(completion), total(dollars) FROM calls WHERE "
         last, prompt, completion, dollars = (0, 0, 0, 0.0) if move else self._summed
         found = self._one(query + ("move = ?" if move else "rowid > ?"), move or last)
@@ -289,18 +293,19 @@ class Journal:
                 self._add_predictions(node.id, predictions)
 
     def add_refit(self, node: int, predictions: bytes, fault: str) -> None:
-        """Its predictions go under the negative of the node's id, and are dropped with the node's own."""
+        """Store a refit's predictions under the negative of the node's id. They go when the node's do."""
         with self._db:
             self._add_predictions(-node, predictions)
             self._put(f"refit {node}", fault)
 
     def refits(self) -> dict[int, tuple[bytes, str]]:
+        """Give each refit's packed predictions and fault, by node."""
         return {
             -id: (packed, self._fact(f"refit {-id}")) for id, packed in self._predictions("id < 0").items()
         }
 
     def nodes(self) -> Iterator[Node]:
-        """In the order in which they finished."""
+        """Yield the nodes in the order in which they finished."""
         rows = self._db.execute("SELECT json FROM nodes ORDER BY arrival").fetchall()
         return (Node.model_validate_json(text) for (text,) in rows)
 
@@ -324,7 +329,7 @@ class Journal:
         )
 
     def predictions(self) -> dict[int, bytes]:
-        """The elite's, packed, by node."""
+        """Give the packed predictions that are kept, such as the elite's, by node."""
         return self._predictions("id > 0")
 
     def _add_predictions(self, id: int, packed: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Write log.txt in an output folder: all that was said, and the traceback of a crash."""
+"""Write log.txt in an output folder: every message, and the traceback of a crash."""
 
 import logging
 from collections.abc import Iterator

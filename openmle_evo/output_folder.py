@@ -1,4 +1,4 @@
-"""The run folder: its files, its lock, and writing to it safely."""
+"""The output folder: the names of its files, what kind of output it holds, and its lock."""
 
 import fcntl
 import json
@@ -40,6 +40,7 @@ def kind_of(folder: Path) -> OutputKind | None:
 
 
 def refuse_to_overwrite(folder: Path) -> None:
+    """Raise `InputError` if a new run in this folder would overwrite anything."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; --out needs a folder.")
     if kind_of(folder):
@@ -81,6 +82,7 @@ def is_locked(folder: Path) -> bool:
 
 
 def on_network(folder: Path) -> bool:
+    """Whether the folder is on a network file system."""
     mounts = [m for m in psutil.disk_partitions(all=True) if folder.resolve().is_relative_to(m.mountpoint)]
     nearest = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
     return nearest is not None and nearest.fstype.startswith(NETWORK_FILE_SYSTEMS)

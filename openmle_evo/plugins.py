@@ -1,4 +1,4 @@
-"""A user's own proposer or strategy. It is their trusted code, and settings name it for a resume to find."""
+"""Load a user's own proposer or strategy: trusted code, which settings name for a resume to find."""
 
 import importlib
 import importlib.util
@@ -12,7 +12,7 @@ from openmle_gym.errors import InputError
 
 
 def reference(plugin: object) -> str:
-    """FILE.py:NAME or MODULE:NAME, from such a text or from the class or function itself."""
+    """Give the FILE.py:NAME or MODULE:NAME for such a text, or for the class or function itself."""
     if isinstance(plugin, str):
         place, _, name = plugin.rpartition(":")
         if not place or not name.isidentifier():
@@ -29,6 +29,7 @@ def reference(plugin: object) -> str:
 
 
 def load(reference: str) -> Callable[..., Any]:
+    """Import what a reference names. Raises `InputError` if that fails."""
     place, _, name = reference.rpartition(":")
     try:
         module = _from_file(place) if place.endswith(".py") else importlib.import_module(place)
@@ -52,7 +53,7 @@ def build(reference: str, members: tuple[str, ...], *arguments: object) -> Any:
 
 
 def _from_file(path: str) -> ModuleType:
-    """A file that is loaded already, such as the script that started the search, is not run again."""
+    """Import a file. One that is loaded already, such as the script that started the search, is not rerun."""
     for module in list(sys.modules.values()):
         file = getattr(module, "__dict__", {}).get("__file__")
         if isinstance(file, str) and file.endswith(Path(path).name) and str(Path(file).absolute()) == path:

@@ -8,17 +8,19 @@ from openmle_evo.records.context import FamilyStats
 from openmle_evo.records.node import FAILURES, Node
 from openmle_gym.task import Task
 
-LEADERS = 24
-CHAMPIONS = 12
+ELITE_NODES = 24
+ELITE_FAMILIES = 12
 
 
 class Population:
+    """A run's nodes, by id, parent, family and error, with its incumbent and elite."""
+
     def __init__(self, task: Task) -> None:
         self.task = task
         self.nodes: dict[int, Node] = {}
         self.children: dict[int, list[Node]] = defaultdict(list)
         self.families: dict[str, FamilyStats] = {}
-        self.champions: dict[str, Node] = {}
+        self.family_bests: dict[str, Node] = {}
         """The best node of each family."""
         self.failures: dict[str, list[Node]] = defaultdict(list)
         """By error signature."""
@@ -35,10 +37,12 @@ class Population:
             self.errors[node.signature] += 1
         if node.score is not None:
             insort(self._leaders, node, key=self._rank)
-            del self._leaders[LEADERS:]
-            self.champions[node.family] = min(self.champions.get(node.family, node), node, key=self._rank)
+            del self._leaders[ELITE_NODES:]
+            self.family_bests[node.family] = min(
+                self.family_bests.get(node.family, node), node, key=self._rank
+            )
         if node.family and node.status not in ("duplicate", "cancelled"):
-            known, best = self.families.get(node.family), self.champions.get(node.family)
+            known, best = self.families.get(node.family), self.family_bests.get(node.family)
             self.families[node.family] = FamilyStats(
                 name=node.family,
                 tried=(known.tried if known else 0) + 1,
@@ -49,26 +53,31 @@ class Population:
 
     @property
     def incumbent(self) -> Node | None:
+        """The best node. Of equals, the first to finish."""
         return self._leaders[0] if self._leaders else None
 
     def elite(self) -> list[Node]:
-        """The best nodes and the best of the leading families, best first. One that drops out stays out."""
-        champions = sorted(self.champions.values(), key=self._rank)[:CHAMPIONS]
-        return sorted({node.id: node for node in self._leaders + champions}.values(), key=self._rank)
+        """List the best nodes and the best of the leading families, best first.
+
+        A node that drops out stays out.
+        """
+        family_bests = sorted(self.family_bests.values(), key=self._rank)[:ELITE_FAMILIES]
+        return sorted({node.id: node for node in self._leaders + family_bests}.values(), key=self._rank)
 
     def fitness(self, node: Node) -> float:
+        """Give the node's score, signed so that higher is better."""
         assert node.score is not None
         return self.task.fitness(node.score)
 
     def gain(self, score: float, parents: Sequence[int]) -> float | None:
-        """Over the best parent. A repair is measured against what its failed move started from."""
+        """Measure a score against the best parent's. For a repair, that is the failed move's best parent."""
         nodes = [self.nodes[parent] for parent in parents]
         if working := [node for node in nodes if node.score is not None]:
             return self.task.fitness(score) - max(map(self.fitness, working))
         return self.gain(score, nodes[0].parents) if nodes else None
 
     def ancestors(self, node: Node, count: int) -> list[Node]:
-        """Nearest first, following first parents."""
+        """List up to `count` ancestors, nearest first, following first parents."""
         line = [node]
         while len(line) <= count and line[-1].parents:
             line.append(self.nodes[line[-1].parents[0]])

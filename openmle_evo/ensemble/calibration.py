@@ -1,4 +1,4 @@
-"""Fit a blend's calibration on its out-of-fold predictions, and keep it only if it holds on other rows."""
+"""Post-hoc calibration of a blend: a linear rescale for regression, temperature scaling for probabilities."""
 
 import numpy as np
 
@@ -14,38 +14,40 @@ STEPS = 30
 
 
 def calibrate(dataset: Dataset, rows: Rows, predictions: Predictions) -> Calibration | None:
-    """For squared error and log loss. What each half of the rows teaches must help on the other half."""
-    task, truth = dataset.task, dataset.truth[rows]
-    fit = {"rmse": _line, "mse": _line, "r2": _line, "logloss": _tilt}.get(task.metric)
-    if not fit or dataset.metric.source or truth.ndim > 1 or len(rows) < FEWEST_ROWS:
+    """Fit a calibration for squared error or log loss, if one fitted on each half helps on the other half."""
+    task, y_true = dataset.task, dataset.truth[rows]
+    fit = {"rmse": _fit_linear, "mse": _fit_linear, "r2": _fit_linear, "logloss": _fit_temperature}.get(
+        task.metric
+    )
+    if not fit or dataset.metric.source or y_true.ndim > 1 or len(rows) < FEWEST_ROWS:
         return None
     odd = np.arange(len(rows)) % 2 == 1
     if (weights := dataset.weights(rows)) is not None and not (weights[odd].any() and weights[~odd].any()):
         return None
     for half in (odd, ~odd):
         before = predictions[half]
-        after = calibrated(before, fit(truth[~half], predictions[~half], dataset.weights(rows[~half])))
+        after = calibrated(before, fit(y_true[~half], predictions[~half], dataset.weights(rows[~half])))
         try:
             if task.fitness(dataset.score(rows[half], after) - dataset.score(rows[half], before)) <= 0:
                 return None
         except Unscorable:
             return None
-    return fit(truth, predictions, weights)
+    return fit(y_true, predictions, weights)
 
 
-def _line(truth: Array, numbers: Array, weights: Weights) -> Calibration:
-    covariance, variance = np.cov(truth, numbers, ddof=0, aweights=weights)[:, 1]
+def _fit_linear(y_true: Array, numbers: Array, weights: Weights) -> Calibration:
+    covariance, variance = np.cov(y_true, numbers, ddof=0, aweights=weights)[:, 1]
     scale = covariance / variance if variance else 1.0
-    return Calibration(scale=scale, shifts=(np.average(truth - scale * numbers, weights=weights),))
+    return Calibration(scale=scale, shifts=(np.average(y_true - scale * numbers, weights=weights),))
 
 
-def _tilt(truth: Array, chances: Array, weights: Weights) -> Calibration:
-    """The least log loss, with a weak pull towards no change."""
+def _fit_temperature(y_true: Array, probabilities: Array, weights: Weights) -> Calibration:
+    """Fit a temperature and a bias per class by log loss, with a weak L2 pull towards no change."""
     from scipy.optimize import minimize  # A fifth of a second, which other metrics need not wait for.
     from scipy.special import log_softmax
 
-    logs = logarithms(chances)
-    outcomes, unchanged = np.eye(logs.shape[1])[truth], np.eye(1 + logs.shape[1])[0]
+    logs = logarithms(probabilities)
+    outcomes, unchanged = np.eye(logs.shape[1])[y_true], np.eye(1 + logs.shape[1])[0]
     counts = 1 if weights is None else weights[:, None] / weights.mean()
 
     def loss(values: Array) -> tuple[float, Array]:

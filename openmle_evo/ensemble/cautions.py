@@ -1,4 +1,4 @@
-"""What a user must be told of a submission that its scores do not show."""
+"""Warnings about a submission that its scores do not show."""
 
 from collections.abc import Iterator, Mapping
 
@@ -10,17 +10,20 @@ from openmle_gym.evaluation.cross_validation import CrossValidation
 from openmle_gym.predictions.agreement import not_used
 from openmle_gym.predictions.arrays import Predictions
 
-FAR = 1.5
-"""A ratio of errors, or of rows ahead."""
+WARNING_RATIO = 1.5
+"""The ratio of sealed to out-of-fold error, or of test to sealed rows, above which to warn."""
 BOOTSTRAP_SECONDS = 0.5
 
 
-def of_refits(trial: CrossValidation, refits: Mapping[int, Refit | None]) -> Iterator[str]:
-    """`refits` has each member's, or None where there was no time for one."""
+def of_refits(cv: CrossValidation, refits: Mapping[int, Refit | None]) -> Iterator[str]:
+    """Warn of refits that were not used, and of time-ordered test rows that lie far beyond the training rows.
+
+    `refits` has each member's, or None where there was no time for one.
+    """
     for node, refit in refits.items():
         if refit and refit.fault:
             yield not_used(node, refit.fault)
-    dataset = trial.dataset
+    dataset = cv.dataset
     if dataset.times is None or not len(dataset.test):
         return
     if stale := [str(node) for node, refit in refits.items() if refit is None or refit.fault]:
@@ -28,21 +31,21 @@ def of_refits(trial: CrossValidation, refits: Mapping[int, Refit | None]) -> Ite
             f"Node {', '.join(stale)} predicted the test rows without seeing the latest labelled rows. "
             "If things change over time, the submission is worse than expected."
         )
-    if len(dataset.test) > FAR * len(trial.plan.sealed):
+    if len(dataset.test) > WARNING_RATIO * len(cv.plan.sealed):
         yield (
-            f"The {len(dataset.test):,} test rows reach further ahead than the {len(trial.plan.sealed):,} "
+            f"The {len(dataset.test):,} test rows reach further ahead than the {len(cv.plan.sealed):,} "
             "sealed rows did. If things change over time, the submission is worse than expected."
         )
 
 
-def of_best(trial: CrossValidation, best: Node, sealed: Predictions) -> Iterator[str]:
-    """Whether the best node does far worse on the sealed rows than the search believes, and beyond chance."""
-    dataset, rows, task = trial.dataset, trial.plan.sealed, trial.dataset.task
+def of_best(cv: CrossValidation, best: Node, sealed: Predictions) -> Iterator[str]:
+    """Warn if the incumbent is far worse on the sealed rows than out of fold, by more than noise explains."""
+    dataset, rows, task = cv.dataset, cv.plan.sealed, cv.dataset.task
     assert best.score is not None
     try:
         score = dataset.score(rows, sealed)
-        if selection.error(dataset, rows, score) <= FAR * selection.error(
-            dataset, trial.held_out, best.score
+        if selection.error(dataset, rows, score) <= WARNING_RATIO * selection.error(
+            dataset, cv.held_out, best.score
         ):
             return
     except Unscorable:

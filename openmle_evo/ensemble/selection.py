@@ -1,4 +1,4 @@
-"""Choose an ensemble on out-of-fold predictions, and say how good it is on the sealed rows."""
+"""Greedy ensemble selection on out-of-fold predictions, and a bootstrap interval for its score."""
 
 import time
 from collections import Counter
@@ -27,16 +27,17 @@ def combine(
     predictions: Mapping[int, Predictions],
     calibration: Calibration | None = None,
 ) -> Predictions:
+    """Blend the nodes' predictions by these weights, and apply the calibration."""
     return blend(dataset.task, [predictions[node] for node in weights], list(weights.values()), calibration)
 
 
 def calibration_for(
     dataset: Dataset, rows: Rows, weights: Mapping[int, float], predictions: Mapping[int, Predictions]
 ) -> Calibration | None:
-    """A lone program's predictions stay as it made them."""
+    """Fit a calibration for a blend of several nodes. A lone program's predictions stay as they are."""
     if len(weights) == 1:
         return None
-    kept = _some(len(rows), max(MOST_CELLS // len(dataset.task.outputs), 5000))
+    kept = _sample_rows(len(rows), max(MOST_CELLS // len(dataset.task.outputs), 5000))
     return calibrate(
         dataset, rows[kept], combine(dataset, weights, {n: predictions[n][kept] for n in weights})
     )
@@ -45,7 +46,7 @@ def calibration_for(
 def select(
     dataset: Dataset, rows: Rows, candidates: Mapping[int, Predictions], seconds: float
 ) -> dict[int, float]:
-    """Greedy selection with replacement, from `candidates` given best first. Returns weights by node.
+    """Select an ensemble greedily, with replacement, from `candidates` (best first). Return weights by node.
 
     Candidates, members and rounds are all bounded, so the room to overfit does not grow with the run.
     """
@@ -53,7 +54,7 @@ def select(
     chosen = Counter([next(iter(candidates))])
     best = chosen
     if dataset.task.form != "string":
-        kept = _some(len(rows), MOST_ROWS)
+        kept = _sample_rows(len(rows), MOST_ROWS)
         rows, candidates = rows[kept], {node: found[kept] for node, found in candidates.items()}
 
         def fitness(counts: Counter[int]) -> float:
@@ -62,23 +63,23 @@ def select(
             except Unscorable:
                 return -np.inf
 
-        record = fitness(best)
+        best_fitness = fitness(best)
         for _ in range(ROUNDS):
             # One more vote often changes nothing. A tie goes to a new member, which opens the way to a gain.
             nodes = sorted(candidates if len(chosen) < MEMBERS else chosen, key=chosen.__getitem__)
             options = (chosen + Counter([node]) for node in nodes if time.monotonic() < deadline)
             reached, chosen = max(
-                ((fitness(o), o) for o in options), key=lambda p: p[0], default=(record, best)
+                ((fitness(o), o) for o in options), key=lambda p: p[0], default=(best_fitness, best)
             )
-            if reached > record + 1e-12 * abs(record):
-                record, best = reached, chosen
+            if reached > best_fitness + 1e-12 * abs(best_fitness):
+                best_fitness, best = reached, chosen
     return {node: count / best.total() for node, count in best.items()}
 
 
 def interval(
     dataset: Dataset, rows: Rows, predictions: Predictions, seconds: float
 ) -> tuple[float, float] | None:
-    """A 95% percentile bootstrap; None if there was no time, or no spread to go by.
+    """Bootstrap a 95% percentile interval for the score. None if there was no time, or no spread.
 
     Rows that err together are drawn together: a group's, or those that are near in time.
     """
@@ -114,7 +115,7 @@ def interval(
 
 
 def error(dataset: Dataset, rows: Rows, score: float) -> float:
-    """How far a score on these rows falls short of the true answers'."""
+    """Measure how far a score on these rows falls short of a perfect one."""
     return max(dataset.task.fitness(_perfect_score(dataset, rows) - score), 0.0)
 
 
@@ -123,7 +124,7 @@ def _perfect_score(dataset: Dataset, rows: Rows) -> float:
 
 
 def _clusters(dataset: Dataset, rows: Rows) -> Rows:
-    """For each row, a number from 0 up."""
+    """Number the clusters of rows that are resampled together, from 0 up, and give each row's."""
     if dataset.times is None:
         return np.unique(rows if dataset.units is None else dataset.units[rows], return_inverse=True)[1]
     times, ranks = np.unique(dataset.times[rows], return_inverse=True)
@@ -133,7 +134,7 @@ def _clusters(dataset: Dataset, rows: Rows) -> Rows:
 
 
 def _small_sample_factor(count: int) -> float:
-    """By how much a bootstrap over so few is too narrow: Student's interval over the normal one."""
+    """Correct a bootstrap over few clusters, which is too narrow: Student's interval over the normal one."""
     if count > 100:
         return 1.0
     from scipy.special import ndtri, stdtrit
@@ -141,5 +142,5 @@ def _small_sample_factor(count: int) -> float:
     return float(stdtrit(count - 1, 0.975) / ndtri(0.975) * np.sqrt(count / (count - 1)))
 
 
-def _some(count: int, most: int) -> Rows:
+def _sample_rows(count: int, most: int) -> Rows:
     return np.arange(count) if count <= most else np.random.default_rng(0).choice(count, most, replace=False)

@@ -1,1 +1,1 @@
-"""Comparing ways to search: arms, their cells, and the statistics that judge them."""
+"""Experiments on the search itself: ablations, harness tuning, and the accounting of revisions."""

@@ -1,4 +1,4 @@
-"""What a run's models have used, and the hard caps on it."""
+"""Count what a run's models have used, and enforce the hard caps on tokens and money."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -18,7 +18,7 @@ class CapReached(Exception):
 
 @dataclass
 class Spend:
-    """Shared by all models of a run, on one event loop. `tokens` and `dollars` count settled calls."""
+    """The usage and caps that a run's models share, on one event loop. `tokens` and `dollars` are settled."""
 
     max_tokens: int | None = None
     max_dollars: float | None = None
@@ -33,6 +33,7 @@ class Spend:
         return self.max_tokens is not None or (self.max_dollars is not None and model.dollars(1, 1) > 0)
 
     def admit(self, model: ModelSettings) -> None:
+        """Raise `InputError` if there is a money cap and the model has no prices."""
         if self.max_dollars is not None and None in (model.input_price, model.output_price):
             raise InputError(
                 f"A money cap needs the prices of {model.name}: "

@@ -1,4 +1,4 @@
-"""Send these messages, get a reply: through brief outages, within the caps, with every cost journalled."""
+"""Get a reply from a model: retry through brief outages, stay within the caps, and journal every cost."""
 
 import asyncio
 import time
@@ -33,7 +33,7 @@ LONGEST_TOKEN = 16
 REFUSAL_SECONDS = 10.0
 """A request that fails later than this may have been worked on."""
 FIRST_MOVES = 500
-"""Those of a resumed run that are searched for an answer from this model."""
+"""How many of a resumed run's moves are searched for an earlier answer from this model."""
 
 
 @dataclass
@@ -48,7 +48,7 @@ class _Request:
 
 
 class Chat:
-    """One model, on a server or in this process."""
+    """The connection to one model, on a server or in this process."""
 
     def __init__(self, settings: ModelSettings, log: CallLog, spend: Spend) -> None:
         spend.admit(settings)
@@ -116,7 +116,7 @@ class Chat:
             except Failure as failure:
                 if failure.rate_limited and (self.notices.answers > answers or self._streaming):
                     request.retries.failures, answers = 0, self.notices.answers
-                await self._endure(failure, request.retries)
+                await self._retry_or_raise(failure, request.retries)
                 continue
             self.notices.answer(call)
             if not call.error or request.retries.billed >= BILLED_ATTEMPTS:
@@ -141,7 +141,7 @@ class Chat:
                 await self._send(_Request([Message(role="user", content="Hi")], NO_MOVE, output=16))
 
     async def _send(self, request: _Request) -> Call:
-        """One request, sent again at once for each field or reply limit that the server refuses."""
+        """Send a request, and again at once for each field or reply limit that the server refuses."""
         messages, output, prompt = request.messages, request.output, size(request.messages)
         longest = prompt + TEMPLATE_TOKENS
         while True:
@@ -167,6 +167,7 @@ class Chat:
     async def _attempt(
         self, request: _Request, body: dict[str, object], tokens: RequestSize, slot: Slot
     ) -> Call:
+        """Make one request, and charge for it however it ends."""
         completion, started, error = Completion(), time.monotonic(), CANCELLED
         self._open.add(completion)
         try:
@@ -196,6 +197,7 @@ class Chat:
     def _charge(
         self, request: _Request, completion: Completion, prompt: int, output: int, seconds: float, error: str
     ) -> Call:
+        """Count a call against the caps, and journal it."""
         inline, reply = split_reasoning(completion.content)
         truncated = completion.finish == "length"
         if completion.finish:
@@ -218,7 +220,7 @@ class Chat:
         self._log.add_call(call)
         return call
 
-    async def _endure(self, failure: Failure, retries: Retries) -> None:
+    async def _retry_or_raise(self, failure: Failure, retries: Retries) -> None:
         """Pause if the request is worth sending again, and otherwise raise what the caller should see."""
         if failure.overflow:
             raise Overflow(str(failure)) from None
@@ -239,14 +241,14 @@ class Chat:
         raise (PermanentError if final else InfrastructureError)(trouble) from None
 
     def _explain(self, failure: Failure) -> str:
-        cure = ""
+        hint = ""
         if failure.unreachable:
-            cure = " Check the base URL, and that the server is running."
+            hint = " Check the base URL, and that the server is running."
         elif failure.status in (401, 403) and not failure.out_of_credit:
-            cure = f" Check the key in {self._endpoint.variable}."
+            hint = f" Check the key in {self._endpoint.variable}."
         elif failure.status in (200, 404):
-            cure = " Check the model's name, and the base URL (most end in /v1)."
-        return f"{self.notices.who}: {str(failure).rstrip('.')}.{cure}"
+            hint = " Check the model's name, and the base URL (most end in /v1)."
+        return f"{self.notices.who}: {str(failure).rstrip('.')}.{hint}"
 
 
 def _wrong_settings(failure: Failure) -> bool:

@@ -25,7 +25,7 @@ KEPT_ALIVE = 12
 
 
 class Client:
-    """Never retries. Whatever goes wrong is raised as a `Failure` that holds no key."""
+    """Sends requests, and never retries. Any error is raised as a `Failure` that holds no key."""
 
     def __init__(self, endpoint: Endpoint, idle_timeout: float) -> None:
         self._endpoint = endpoint
@@ -43,10 +43,10 @@ class Client:
         )
 
     async def models(self) -> dict[str, int | None] | None:
-        """The names served, each with its context size if given; None if the server lists none.
+        """List the served models, each with its context size if given; None if the server lists none.
 
-        A failed listing decides nothing, since some servers want another kind of key for it. What is
-        raised is that `/chat/completions` cannot be reached, or refuses the key.
+        A failed listing decides nothing, since some servers want another kind of key for it. What is raised
+        is that `/chat/completions` cannot be reached, or refuses the key.
         """
         with suppress(Failure, ValueError, KeyError, TypeError):
             async with self._failures(CHECK_SECONDS):
@@ -63,7 +63,10 @@ class Client:
         return None
 
     async def complete(self, body: Mapping[str, object], completion: Completion, longest: int) -> None:
-        """Fill `completion`. A stream is cut off after `longest` characters."""
+        """Send a request, and fill `completion` with the reply.
+
+        A stream is cut off after `longest` characters.
+        """
         async with self._failures(self._idle_timeout, completion) as silence:
             completion.billed = True
             try:
@@ -123,6 +126,7 @@ class Client:
     async def _failures(
         self, seconds: float, completion: Completion | None = None
     ) -> AsyncIterator[asyncio.Timeout]:
+        """Bound the block's idle time, and turn its errors into `Failure`."""
         try:
             async with asyncio.timeout(seconds) as silence:
                 yield silence

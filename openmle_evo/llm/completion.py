@@ -31,6 +31,8 @@ class Usage(BaseModel):
 
 
 class Chunk(BaseModel):
+    """One event of a stream, or a whole response."""
+
     choices: list[_Choice] | None = None
     usage: Usage | None = None
     error: JsonValue = None
@@ -38,7 +40,7 @@ class Chunk(BaseModel):
 
 @dataclass(eq=False)
 class Completion:
-    """Filled as the response arrives, so that a request which fails part-way can still be accounted for."""
+    """A reply so far. It is filled as it arrives, so that a request which fails part-way can be charged."""
 
     billed: bool = False
     """Whether the server may have worked on the request."""

@@ -1,4 +1,4 @@
-"""The form of request that one server takes, learnt from its refusals."""
+"""Adapt requests to the fields that one server accepts, as learnt from its refusals."""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from openmle_evo.llm.failure import Failure
 from openmle_evo.prompts.render import Message
 from openmle_evo.settings.model import ModelSettings
 
-COOL = 0.3
+VOTE_TEMPERATURE_SHARE = 0.3
 """A judge's temperature, as a share of the usual one."""
 
 _LIMITS = ("max_tokens", "max_completion_tokens")
@@ -16,16 +16,19 @@ _SYSTEM = re.compile(r"\bsystem\b|roles must alternate|developer instruction", r
 
 
 class Dialect:
+    """Builds request bodies without what the server has refused. `capped` keeps a reply limit in them."""
+
     def __init__(self, settings: ModelSettings, capped: bool) -> None:
         self._settings = settings
         self._capped = capped
         self._refused: set[str] = set()
 
     def body(self, messages: list[Message], limit: int, seed: int, cool: bool = False) -> dict[str, object]:
+        """Build a chat-completions request. `cool` lowers the temperature, for a vote."""
         settings = self._settings
         temperature = settings.temperature
         if cool:
-            temperature = COOL * (1.0 if temperature is None else temperature)
+            temperature = VOTE_TEMPERATURE_SHARE * (1.0 if temperature is None else temperature)
         if "system" in self._refused and messages[0]["role"] == "system":
             first = "\n\n".join(message["content"] for message in messages[:2])
             messages = [Message(role="user", content=first), *messages[2:]]
@@ -46,7 +49,7 @@ class Dialect:
         }
 
     def adapt(self, messages: list[Message], sent: Mapping[str, object], failure: Failure) -> str | None:
-        """Change what the server objects to, and give any words for the user; None if nothing mends it.
+        """Drop what the server objects to, and return any message for the user; None if nothing fixes it.
 
         It goes by what was `sent`, so that many requests refused at once make one change.
         """

@@ -1,4 +1,4 @@
-"""Why a request failed, and what that means for the next one."""
+"""Classify a failed request: too long, rate limited, out of credit, a bad key, or a passing error."""
 
 import re
 from dataclasses import dataclass
@@ -31,6 +31,8 @@ class Cramped(Overflow):
 
 @dataclass(eq=False)
 class Failure(Exception):
+    """A failed request. `words` is the server's message, and `status` the HTTP status if there was one."""
+
     words: str
     status: int | None = None
     code: str = ""
@@ -64,7 +66,7 @@ class Failure(Exception):
 
     @property
     def bad_key(self) -> bool:
-        """A gateway whose own database is down also answers 401, but in other words."""
+        """Whether the key was refused. A gateway whose database is down also answers 401, in other words."""
         return self.status == 401 and bool(_BAD_KEY.search(self.words))
 
     @property
@@ -73,7 +75,7 @@ class Failure(Exception):
 
     @property
     def passing(self) -> bool:
-        """Whether it is the server's trouble, and says nothing against the request or the settings."""
+        """Whether it is transient: the server's trouble, and no fault of the request or the settings."""
         broken = self.status in (None, 408, 409, 425) or (self.status or 0) >= 500
         return broken or self.rate_limited or self.crowded
 

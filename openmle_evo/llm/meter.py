@@ -1,4 +1,4 @@
-"""The tokens to charge for a call, also where the server does not report them."""
+"""Count the tokens to charge for a call, also where the server does not report them."""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ FASTEST = 3000.0
 
 @dataclass(frozen=True)
 class RequestSize:
-    """Of a request, in tokens."""
+    """A request's size in tokens: its prompt, an upper bound on that, and its reply limit."""
 
     prompt: int
     """An estimate."""
@@ -20,9 +20,10 @@ class RequestSize:
 
 
 class Meter:
-    """Under a cap, unknown usage is charged at its worst, as the model may have reasoned unseen.
+    """Counts one model's tokens per call.
 
-    With no cap to hold, it is estimated from the text that was sent and received.
+    Under a cap, unknown usage is charged at its worst, as the model may have reasoned unseen. With no cap, it
+    is estimated from the text that was sent and received.
     """
 
     def __init__(self, capped: bool) -> None:
@@ -34,7 +35,7 @@ class Meter:
     def count(
         self, completion: Completion, size: RequestSize, seconds: float, stopped: bool
     ) -> tuple[int, int]:
-        """Prompt and completion tokens. `stopped`: we closed a sound stream, which ends the model's work."""
+        """Return prompt and completion tokens. `stopped`: we closed a healthy stream, which ends the work."""
         prompt = completion.usage.prompt_tokens or (size.longest_prompt if self.capped else size.prompt)
         output = completion.reported
         if output is None:

@@ -1,4 +1,4 @@
-"""What the user is told about one model's server: each thing once, however many requests meet it."""
+"""Tell the user about one model's server: each thing once, however many requests meet it."""
 
 import time
 from collections import deque
@@ -11,7 +11,7 @@ QUIET_SECONDS = 60.0
 
 
 class Notices:
-    """`trouble` is what is wrong with the server now, or empty."""
+    """Logs a server's outages and quirks. `trouble` is what is wrong with it now, or empty."""
 
     def __init__(self, who: str) -> None:
         self.who = who
@@ -24,17 +24,19 @@ class Notices:
         self._truncated: deque[bool] = deque(maxlen=12)
 
     def outage(self, cause: str) -> None:
+        """Record that the server failed, and log that unless it was logged lately."""
         self.trouble = f"{self.who}: {cause.rstrip('.')}."
         if not self._announced and time.monotonic() >= self._quiet_until:
             self._announced, self._quiet_until = True, time.monotonic() + QUIET_SECONDS
             logger.info(f"{self.trouble} Retrying.")
 
     def abandoned(self, seconds: float) -> None:
-        """A run can end before the idle timeout does, and should still name a server that hangs."""
+        """Record a cancelled request, so that a run that ends early can still name a server that hangs."""
         if not self.trouble and seconds > (max(3 * self._slowest, 5) if self.answers else 0):
             self.trouble = f"{self.who}: no complete reply after {seconds:.0f} s of waiting."
 
     def answer(self, call: Call) -> None:
+        """Record a reply, which ends any outage."""
         if self._announced:
             logger.info(f"{self.who} answers again.")
         self.trouble, self._announced = "", False
@@ -48,6 +50,7 @@ class Notices:
             )
 
     def once(self, predicate: str) -> None:
+        """Log a sentence about the model, unless it was logged before."""
         if predicate not in self._said:
             self._said.add(predicate)
             logger.info(f"{self.who} {predicate}.")

@@ -14,11 +14,13 @@ from openmle_gym.errors import InputError
 from openmle_gym.record import Record
 
 FILE = "openmle.json"
-ROOMY = 32_000
+FULL_PROMPT_CONTEXT = 32_000
 """The context, in tokens, that the full prompts are written for."""
 
 
 class PromptProfile(Record):
+    """A model's templates and, for a trained one, the data that it was trained and chosen on."""
+
     templates: Templates = Templates()
     output_limit: PositiveInt | None = None
     """For a trained model: the tokens past which a reply is one that will never end."""
@@ -30,19 +32,19 @@ class PromptProfile(Record):
     """Of the data of both kinds of task. The earliest models have none."""
 
     def data(self, fingerprints: Iterable[str]) -> list[Sketch]:
-        """What is known of the data of `trained_on` or `chosen_on`."""
+        """Give the sketches of these fingerprints, which are from `trained_on` or `chosen_on`."""
         known = {sketch.fingerprint: sketch for sketch in self.sketches}
         return [known.get(one) or Sketch(fingerprint=one) for one in fingerprints]
 
     def noting(self, use: Literal["trained_on", "chosen_on"], tasks: Sequence[Sketch]) -> "PromptProfile":
-        """With these tasks added."""
+        """Return a copy with these tasks added."""
         fingerprints = sorted({*getattr(self, use), *(task.fingerprint for task in tasks)})
         # An earlier sketch stands: a later one may have been made when the data was gone.
         sketches = {sketch.fingerprint: sketch for sketch in (*tasks, *self.sketches)}
         return self.model_copy(update={use: tuple(fingerprints), "sketches": tuple(sketches.values())})
 
     def applied(self, model: ModelSettings) -> ModelSettings:
-        """An output limit that the user chose stands."""
+        """Apply the profile's reply limit to the model, unless the user chose one."""
         chosen = model.output_limit != ModelSettings.model_fields["output_limit"].default
         return (
             model
@@ -52,17 +54,17 @@ class PromptProfile(Record):
 
 
 def named(name: str) -> PromptProfile:
-    """`full`, `compact`, or the folder of a trained model."""
+    """Load a profile by name: `full`, `compact`, or the folder of a trained model."""
     if name in ("full", "compact"):
         return PromptProfile(templates=Templates.compact() if name == "compact" else Templates())
     try:
         return PromptProfile.model_validate_json((Path(name) / FILE).read_bytes())
     except (OSError, ValidationError):
-        raise InputError(f"Prompts are full, compact, or a folder with a sound {FILE}, not {name}.") from None
+        raise InputError(f"Prompts are full, compact, or a folder with a valid {FILE}, not {name}.") from None
 
 
 def origin(name: str) -> str:
-    """What `named` takes for weights in a folder or on the Hub: their own profile, or one that fits them."""
+    """Find the name, for `named`, of these weights' own profile, or else of one that fits their context."""
     from openmle_evo.llm.local import weights
 
     context = weights.context_size(name)
@@ -72,11 +74,17 @@ def origin(name: str) -> str:
 
         with suppress(errors.EntryNotFoundError, OSError):
             path = Path(hf_hub_download(name, FILE))
-    return str(path.parent.absolute()) if path.is_file() else "full" if context >= ROOMY else "compact"
+    return (
+        str(path.parent.absolute())
+        if path.is_file()
+        else "full"
+        if context >= FULL_PROMPT_CONTEXT
+        else "compact"
+    )
 
 
 def for_model(model: ModelSettings, templates: Mapping[str, str] | None = None) -> PromptProfile:
-    """`templates` take the place of its own."""
+    """Load the model's profile. `templates` replace those of the same name in it."""
     own = _own(model)
     return own.model_copy(update={"templates": own.templates.model_copy(update=templates)})
 

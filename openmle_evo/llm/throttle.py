@@ -21,6 +21,8 @@ RECOVERY = 20
 
 @dataclass(eq=False)
 class Slot:
+    """One request's place among those in flight."""
+
     position: int
     """The requests in flight when this one was sent, itself included."""
     peak: int = 0
@@ -65,6 +67,7 @@ class Throttle:
             self._freed.set()
 
     def answered(self, slot: Slot, tokens: int, seconds: float) -> None:
+        """Learn from a reply's speed, and move the limit."""
         if self._adaptive:
             self._replies.append((slot.position, tokens, max(seconds, INSTANT)))
             self._ceiling += 1 / RECOVERY

@@ -32,7 +32,10 @@ _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 
 
 class Window:
-    """Prompts are measured in bytes, all else in tokens. `say` takes what to tell the user of the model."""
+    """Tracks how long a prompt and its reply may be.
+
+    Prompts are measured in bytes, all else in tokens. `say` takes messages for the user about the model.
+    """
 
     def __init__(self, settings: ModelSettings, say: Callable[[str], None]) -> None:
         self.context_size = settings.context_size
@@ -47,7 +50,7 @@ class Window:
         return math.ceil(prompt / min(self._bytes_a_token, default=BYTES_A_TOKEN))
 
     def room(self, prompt: int, ample: bool) -> int:
-        """The reply limit that fits beside a prompt.
+        """Return the reply limit that fits beside a prompt.
 
         Raises `Overflow` if none does, and `Cramped` if `ample` room is wanted and there is less.
         """
@@ -73,7 +76,7 @@ class Window:
             self._say("seems to read only part of each prompt: raise the server's context")
 
     def lower(self, prompt: int, limit: int, failure: Failure, ample: bool) -> int | None:
-        """A lower reply limit with which a refused request may pass, or None. Raises what `room` does."""
+        """Find a lower reply limit with which a refused request may pass, or None. Raises as `room` does."""
         words = _THOUSANDS.sub("", failure.words)
         if failure.status == 402 and (affordable := _AFFORDABLE.search(words)):
             # Not remembered, since credit can be added while a search runs.

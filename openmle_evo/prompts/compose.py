@@ -9,7 +9,7 @@ from openmle_evo.records.node import Program
 
 
 def compose(program: Program, context: Context) -> str | None:
-    """The shortest reply that parses to the program, or None. Only Improve and Debug are asked for edits."""
+    """Write the shortest reply that parses to the program, or None. Only Improve and Debug may use edits."""
     bodies = [fenced(program.code, "python")]
     if context.operator in ("improve", "debug"):
         bodies.append(_edits(context.parents[0].code, program.code))
@@ -18,11 +18,12 @@ def compose(program: Program, context: Context) -> str | None:
 
 
 def gives(reply: str, context: Context, code: str) -> bool:
+    """Whether the reply parses to this code."""
     return parse(reply, context).code.strip() == code.strip()
 
 
 def _edits(before: str, after: str) -> str:
-    """Each change, widened until it matches once in the program as the edits before it leave it."""
+    """Write the difference as edits, each widened until it matches once after the edits before it."""
     old, new = before.split("\n"), after.split("\n")
     edits = []
     for kind, start, stop, first, last in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():

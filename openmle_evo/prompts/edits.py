@@ -16,6 +16,8 @@ class Unusable(Exception):
 
 
 class Edit(NamedTuple):
+    """The lines to find, and the lines to put in their place."""
+
     search: list[str]
     replace: list[str]
 
@@ -26,7 +28,7 @@ def read_edit(lines: Iterator[str]) -> Edit:
 
 
 def apply(edits: Sequence[Edit], code: str) -> str:
-    """All the edits in order, or none."""
+    """Apply all the edits in order, or raise `Unusable`."""
     if len(edits) > MOST_EDITS:
         raise Unusable(f"The reply has more than {MOST_EDITS} edits.")
     before = lines = code.replace("\r\n", "\n").split("\n")
@@ -74,5 +76,5 @@ def _only(needle: str, text: str, number: int) -> int:
 
 
 def _trimmed(lines: Sequence[str]) -> str:
-    """With a newline at each end, so that a match of two such texts covers whole lines."""
+    """Join the lines with a newline at each end, so that a match of two such texts covers whole lines."""
     return "\n".join(["", *(line.rstrip() for line in lines), ""])

@@ -1,4 +1,4 @@
-"""What a model may know of a private run.
+"""Redact a move's context for a private run, so that no prompt holds a cell of the data.
 
 Nothing here looks for cells. Each record is built anew from the fields that cannot hold one, so a field that
 is added later stays out until it is listed. Of a log, only words from the tables below are passed on.
@@ -67,8 +67,8 @@ SUBMISSION_FAULTS = {
 }
 
 
-def veiled(context: Context) -> Context:
-    """Critiques and lessons pass, because a model wrote them from veiled contexts."""
+def redacted(context: Context) -> Context:
+    """Rebuild a context without the data. Critiques and lessons stay, as they came from redacted contexts."""
     board = context.board
     errors: Counter[str] = Counter()
     for signature, count in board.errors.items():
@@ -91,7 +91,7 @@ def _only(record: Record, names: str) -> dict[str, Any]:
 
 
 def _brief(brief: Brief) -> Brief:
-    """The description may quote rows, and so may notes from other runs."""
+    """Leave out the description and the notes from other runs, which may quote rows, and the class names."""
     task = brief.task
     classes = tuple(f"<class {number}>" for number in range(1, len(task.classes) + 1))
     if task.kind != "multiclass" and not _is_sorted(task.classes):
@@ -107,7 +107,7 @@ def _brief(brief: Brief) -> Brief:
 
 
 def _is_sorted(labels: tuple[str, ...]) -> bool:
-    """As a program would sort them, having read train.csv with pandas."""
+    """Whether the labels are in the order that a program gets by sorting what pandas reads."""
     try:
         return list(labels) == sorted(labels, key=float)
     except ValueError:
@@ -127,8 +127,8 @@ def _preview(task: Task) -> str:
     # Numbers are the ones left out of a wide table: they need the least explaining.
     columns = sorted(task.columns, key=lambda column: column.type == "number")
     for column in columns[:SHOWN_COLUMNS]:
-        gaps = f", {max(column.missing, 0.01):.0%} empty" if column.missing else ""
-        lines.append(f"- {column.name!r} ({column.type}, {column.distinct:,} distinct{gaps})")
+        missing = f", {max(column.missing, 0.01):.0%} empty" if column.missing else ""
+        lines.append(f"- {column.name!r} ({column.type}, {column.distinct:,} distinct{missing})")
     if rest := columns[SHOWN_COLUMNS:]:
         lines.append(f"- and {len(rest):,} more")
     return "\n".join(lines)
@@ -150,7 +150,7 @@ def _parent(parent: Parent) -> Parent:
 
 
 def _log(parent: Parent) -> str:
-    """The program's own lines in the last traceback, quoted from its code and not from the log."""
+    """List the program's own lines in the last traceback, quoted from its code and not from the log."""
     if parent.node.status == "invalid_submission":
         return _error("Invalid submission" + parent.log.rpartition("Invalid submission")[2])
     if parent.node.status != "error":

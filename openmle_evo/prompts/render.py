@@ -1,4 +1,4 @@
-"""From a move's context to chat messages."""
+"""Render a move's context as chat messages, through Jinja templates."""
 
 import inspect
 import re
@@ -14,7 +14,7 @@ from jinja2.runtime import LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import Field
 
-from openmle_evo.prompts.redaction import veiled
+from openmle_evo.prompts.redaction import redacted
 from openmle_evo.records.context import Context
 from openmle_evo.records.node import Operator
 from openmle_gym.errors import InputError
@@ -63,9 +63,9 @@ class Templates(Record):
 def render(
     context: Context, templates: Templates, *, edits: bool = True, detail: Detail = Detail.FULL
 ) -> list[Message]:
-    """The first message is the same for every move of a run, so that servers can cache it."""
+    """Render the system and user messages. The first is the same for a whole run, so servers can cache it."""
     if context.brief.private:
-        context = veiled(context)
+        context = redacted(context)
     # Outside the templates, so that the advice also reaches a model that brings its own.
     goal = f"\n\n# The user's advice\n{context.brief.goal}" if context.brief.goal else ""
     stable = {"brief": context.brief, "task": context.brief.task, "detail": int(detail)}
@@ -78,7 +78,7 @@ def render(
 
 
 def check(sources: Mapping[str, str]) -> None:
-    """Raises `ValueError` unless each is named after a template, and compiles."""
+    """Raise `ValueError` unless each source is named after a template, and compiles."""
     for name, source in sources.items():
         if name not in Templates.model_fields:
             raise ValueError(f"there is no template {name}; there are {', '.join(Templates.model_fields)}")
@@ -89,7 +89,7 @@ def check(sources: Mapping[str, str]) -> None:
 
 
 def size(messages: list[Message]) -> int:
-    """In bytes, which no byte-level tokeniser exceeds in tokens."""
+    """Count the messages' bytes, which no byte-level tokeniser exceeds in tokens."""
     return sum(len(message["content"].encode()) for message in messages)
 
 
@@ -105,7 +105,7 @@ def _fill(templates: Templates, name: str, values: dict[str, object]) -> str:
 
 
 class _Restricted(ImmutableSandboxedEnvironment):
-    """Jinja's sandbox allows any public method, and a record has some that read files and unpickle."""
+    """A stricter Jinja sandbox. The usual one allows records' methods, which can read files and unpickle."""
 
     def is_safe_callable(self, obj: Any) -> bool:
         owner = getattr(inspect.unwrap(obj), "__self__", None)
@@ -125,7 +125,7 @@ def _environment(templates: Templates) -> _Restricted:
 
 
 def fenced(text: str, language: str = "text") -> str:
-    """In a fence longer than any inside the text, which therefore cannot close it."""
+    """Put text in a code fence longer than any inside it, so that the text cannot close the fence."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 

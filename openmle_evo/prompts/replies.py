@@ -1,4 +1,4 @@
-"""From the text of a model's reply to a program, in time linear in the text."""
+"""Parse a model's reply into a program, in time linear in its length."""
 
 import re
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _PYTHON = frozenset({"python", "python3", "py"})
 
 
 def parse(reply: str, context: Context, *, truncated: bool = False) -> Program:
-    """A whole program, or edits against the first parent. An unusable reply gives empty code and the reason.
+    """Read a whole program, or edits to the first parent. An unusable reply gives empty code and the reason.
 
     A truncated reply is never used, since a program inside it may be a discarded thought.
     """
@@ -38,7 +38,7 @@ def parse(reply: str, context: Context, *, truncated: bool = False) -> Program:
 
 
 def split_reasoning(reply: str) -> tuple[str, str]:
-    """The reasoning that a server left inline, and the answer after it."""
+    """Split a reply into the reasoning that a server left inline, and the answer after it."""
     if opening := _THINKS.match(reply):
         closing = _THOUGHT.search(reply)
         if not closing:
@@ -50,7 +50,7 @@ def split_reasoning(reply: str) -> tuple[str, str]:
 
 
 def _chance(answer: str) -> float | None:
-    """The last that is stated, as a percentage or as a fraction."""
+    """Read the last stated chance of a gain, given as a percentage or as a fraction."""
     stated = [float(number) / (100 if percent else 1) for number, percent in _CHANCE.findall(answer)]
     return stated[-1] if stated and stated[-1] <= 1 else None
 

@@ -1,4 +1,4 @@
-"""Assemble the proposers that a run's settings name."""
+"""Build the proposers that a run's settings name. A new built-in proposer is constructed here."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -20,7 +20,10 @@ from openmle_gym.errors import InputError
 async def proposers(
     settings: Settings, journal: Journal, seen: Callable[[str], bool], starts: Sequence[Decisions]
 ) -> AsyncIterator[list[Proposer]]:
-    """Each model has answered a check by the time this yields. `seen` tells a program that was tried."""
+    """Yield the run's proposers, once each model has passed its check, and close them afterwards.
+
+    `seen` says whether a program was tried already. `starts` are recipes from the priors.
+    """
     found: list[Proposer] = [UserScripts(settings.start_from)] if settings.start_from else []
     async with AsyncExitStack() as stack:
         if settings.models:  # The client is slow to import.

@@ -1,4 +1,4 @@
-"""An Improve that costs no tokens: nudge the numeric hyperparameters of any program, in place."""
+"""The hyperparameter move: an Improve that changes a program's numeric literals, and costs no tokens."""
 
 import ast
 import math
@@ -16,7 +16,10 @@ DRAWS = 20
 
 @dataclass(frozen=True)
 class Range:
-    """A value outside it has some other meaning, such as 0 for no limit, and is left alone."""
+    """The values that a hyperparameter may take.
+
+    A value outside it has some other meaning, such as 0 for no limit, and is left alone.
+    """
 
     low: float
     high: float = math.inf
@@ -27,7 +30,7 @@ class Range:
     """Where to start from when the value is 0."""
 
 
-SHARE = Range(0.01, 1, step=0.3)
+FRACTION = Range(0.01, 1, step=0.3)
 RANGES = {
     r"n_estimators|num_boost_round|num_rounds?|num_iterations|iterations|max_iter|epochs": Range(
         2, whole=True, step=0.4
@@ -45,19 +48,19 @@ RANGES = {
     r"min_child_weight|min_sum_hessian_in_leaf|cat_smooth|path_smooth": Range(0, step=1, from_zero=1),
     r"weight_decay|min_split_gain|min_gain_to_split": Range(0, step=1.2, from_zero=0.001),
     r"c|alpha|gamma|bandwidth|epsilon": Range(1e-9, step=1),
-    r"subsample|colsample_by(tree|level|node)|(feature|bagging)_fraction(_bynode)?": SHARE,
-    r"max_features|max_samples": SHARE,
+    r"subsample|colsample_by(tree|level|node)|(feature|bagging)_fraction(_bynode)?": FRACTION,
+    r"max_features|max_samples": FRACTION,
     r"l1_ratio": Range(0.01, 0.99, step=0.5),
     r"dropout|dropout_rate|label_smoothing": Range(0, 0.7, step=0.5, from_zero=0.05),
 }
-"""By name, in any case and after any prefix. Only these are tuned, so seeds, folds and shapes never are."""
+"""By name, in any case and after any prefix. Only these are changed, so seeds, folds and shapes never are."""
 AMBIGUOUS = ("c", "alpha", "gamma", "epsilon", "depth", "eta", "iterations")
 """As variables these may be anything, so they count only as arguments and as keys, with no prefix."""
 
 
 @dataclass(frozen=True)
 class Hyperparameter:
-    """A literal, and where its bytes lie in the program."""
+    """A numeric literal, and where its bytes lie in the program."""
 
     name: str
     value: float
@@ -66,6 +69,7 @@ class Hyperparameter:
     end: int
 
     def nudged(self, random: Random) -> float:
+        """Draw a nearby value within the range, on a log scale."""
         change = random.choice([-1, 1]) * max(0.3, abs(random.gauss(0, 1))) * self.range.step
         value = (self.value or self.range.from_zero) * math.exp(change)
         if self.range.whole:
@@ -75,7 +79,7 @@ class Hyperparameter:
 
 
 class HyperparameterProposer:
-    """`seen` says whether a program was tried already."""
+    """Changes one to three hyperparameters of the parent. `seen` says whether a program was tried already."""
 
     name = "tuner"
     concurrency = 1
@@ -83,7 +87,7 @@ class HyperparameterProposer:
     def __init__(self, seen: Callable[[str], bool], max_share: float = 0.2) -> None:
         self._seen = seen
         # It costs so little that it would crowd out the ideas which it needs to work on, and a bad value is
-        # cheaper to forget than to mend.
+        # cheaper to forget than to repair.
         self.traits = Traits(instant=True, sees_data=False, max_share=max_share, repairable=False)
 
     def accepts(self, operator: Operator, parents: Sequence[Node]) -> bool:
@@ -91,33 +95,33 @@ class HyperparameterProposer:
 
     async def propose(self, context: Context) -> Program:
         source = context.parents[0].code.encode()
-        found = knobs(source)
+        found = find_hyperparameters(source)
         if not found:
             return Program(code="", plan="The program has no hyperparameter that the tuner knows.")
         random = Random(f"{context.seed} {context.id}")
         for _ in range(DRAWS):
             chosen = random.sample(found, random.randint(1, min(3, len(found))))
-            changes = [(knob, new) for knob in chosen if (new := knob.nudged(random)) != knob.value]
+            changes = [(one, new) for one in chosen if (new := one.nudged(random)) != one.value]
             edited = source
-            for knob, new in sorted(changes, key=lambda change: -change[0].start):
-                edited = edited[: knob.start] + repr(new).encode() + edited[knob.end :]
+            for one, new in sorted(changes, key=lambda change: -change[0].start):
+                edited = edited[: one.start] + repr(new).encode() + edited[one.end :]
             if changes and not self._seen(edited.decode()):
-                plan = ", ".join(f"{knob.name} from {knob.value} to {new}" for knob, new in changes)
+                plan = ", ".join(f"{one.name} from {one.value} to {new}" for one, new in changes)
                 return Program(
                     code=edited.decode(), plan=f"Tune {plan}", family=context.parents[0].node.family
                 )
         return Program(code="", plan="Every change that the tuner drew was tried already.")
 
 
-def knobs(source: bytes) -> list[Hyperparameter]:
-    """The tunable literals of a program, which must parse."""
+def find_hyperparameters(source: bytes) -> list[Hyperparameter]:
+    """Find the literals that may be changed in a program, which must parse."""
     with warnings.catch_warnings(action="ignore"):
         tree = ast.parse(source.decode("utf-8-sig"))
     starts = [len(source) - len(source.decode("utf-8-sig").encode())]
     for line in source[starts[0] :].splitlines(keepends=True):
         starts.append(starts[-1] + len(line))
     found = []
-    for name, value in _settings(tree):
+    for name, value in _assignments(tree):
         several = isinstance(value, ast.Tuple | ast.List) and name.lower().endswith("sizes")
         for literal in ast.iter_child_nodes(value) if several else [value]:
             if (
@@ -136,15 +140,15 @@ def _range(name: str, value: float) -> Range | None:
         match = re.fullmatch(rf"(\w+_)??({names})", name.lower())
         if match and not (match[1] and match[2] in AMBIGUOUS):
             # To scikit-learn the type is part of the meaning: 1 is one column, and 1.0 is all of them.
-            typed = type(value) is int if legal.whole else type(value) is float or legal is not SHARE
+            typed = type(value) is int if legal.whole else type(value) is float or legal is not FRACTION
             return (
                 legal if typed and not isinstance(value, bool) and legal.low <= value <= legal.high else None
             )
     return None
 
 
-def _settings(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
-    """Each place where a name is given a value."""
+def _assignments(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
+    """Yield each place where a name is given a value."""
     match node:
         case ast.JoinedStr():
             return
@@ -164,11 +168,11 @@ def _settings(node: ast.AST) -> Iterator[tuple[str, ast.expr]]:
         case ast.arguments(args=arguments, defaults=defaults):
             yield from _siblings({a.arg: d for a, d in zip(arguments[::-1], defaults[::-1], strict=False)})
     for child in ast.iter_child_nodes(node):
-        yield from _settings(child)
+        yield from _assignments(child)
 
 
 def _siblings(given: dict[str, ast.expr]) -> Iterator[tuple[str, ast.expr]]:
-    """Beside a quantile or Huber loss, `alpha` defines the loss; a key `c` in lower case is just a letter."""
+    """Leave out a lower-case `c`, which is just a letter, and the `alpha` of a quantile or Huber loss."""
     words = {str(value.value).lower() for value in given.values() if isinstance(value, ast.Constant)}
     fixed = {"c", "alpha"} if words & {"quantile", "huber"} else {"c"}
     return ((name, value) for name, value in given.items() if name not in fixed)

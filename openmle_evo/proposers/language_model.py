@@ -15,7 +15,10 @@ from openmle_gym.errors import InputError
 
 
 class ModelProposer:
-    """`propose` raises what `Chat.ask` does. A prompt that is too long is first shortened."""
+    """Proposes programs and answers questions by asking one language model.
+
+    `propose` raises what `Chat.ask` does. A prompt that is too long is first shortened.
+    """
 
     traits = Traits(costs_tokens=True, sees_data=False)
 
@@ -39,6 +42,7 @@ class ModelProposer:
 
     @property
     def trouble(self) -> str:
+        """What is wrong with the server now, or empty."""
         return self.chat.notices.trouble
 
     def accepts(self, operator: Operator, parents: Sequence[Node]) -> bool:

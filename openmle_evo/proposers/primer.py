@@ -1,4 +1,4 @@
-"""A teacher for small models: the four operators, on the shortest programs that solve a table.
+"""The primer: a proposer of the shortest programs that solve a table, as a teacher for small models.
 
 The recipes write better programs, but theirs are several times longer than a small model learns quickly.
 """
@@ -51,6 +51,8 @@ MOST_COLUMNS = 2000
 
 
 class Choice(NamedTuple):
+    """The decisions that make one of the primer's programs."""
+
     module: str
     model: str
     arguments: str
@@ -58,7 +60,7 @@ class Choice(NamedTuple):
 
 
 class Primer:
-    """`seen` says whether a program was tried already."""
+    """Proposes the untried program that best fits the move. `seen` says whether one was tried already."""
 
     name = PRIMER
     concurrency = 1
@@ -81,7 +83,7 @@ class Primer:
         Random(f"{context.seed} {context.id}").shuffle(codes)
         firsts = {choice.model: choice for choice in reversed(programs.values())}
         draft = list(firsts.values())[-1 - context.drafts % len(firsts)]
-        codes.sort(key=lambda code: _remoteness(programs[code], context.operator, parents or [draft]))
+        codes.sort(key=lambda code: _distance(programs[code], context.operator, parents or [draft]))
         for code in codes:
             if not self._seen(code):
                 choice = programs[code]
@@ -92,6 +94,7 @@ class Primer:
 
 
 def suits(task: Task) -> bool:
+    """Whether the task is a table of numbers and categories, with one target, that the primer can solve."""
     width = sum(1 if column.type == "number" else column.distinct for column in task.columns)
     plain = all(column.type in ("number", "category") for column in task.columns)
     return (
@@ -102,8 +105,8 @@ def suits(task: Task) -> bool:
     )
 
 
-def _remoteness(choice: Choice, operator: Operator, parents: Sequence[Choice]) -> int:
-    """How far a choice is from what the operator would do."""
+def _distance(choice: Choice, operator: Operator, parents: Sequence[Choice]) -> int:
+    """Measure how far a choice is from what the operator would do."""
     if operator == "draft":
         return sum(own != wanted for own, wanted in zip(choice, parents[0], strict=True))
     if operator == "debug":
@@ -127,8 +130,8 @@ def _choices(task: Task) -> list[Choice]:
 
 def _program(task: Task, choice: Choice) -> str:
     # One line serves two classes and many: a small model is slow to learn which of two lines a task needs.
-    chances = "predict_proba(X[len(train):])[:, -len(outputs):]"
-    predict = chances if task.form == "probability" else "predict(X[len(train):])"
+    probabilities = "predict_proba(X[len(train):])[:, -len(outputs):]"
+    predict = probabilities if task.form == "probability" else "predict(X[len(train):])"
     target = _literal(task.targets[0])
     weights = f", train[{_literal(task.sample_weight)}]" if task.sample_weight else ""
     converters = ""

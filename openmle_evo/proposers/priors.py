@@ -1,4 +1,4 @@
-"""What finished runs teach about other tasks: recipes to draft early, and short notes for models."""
+"""Priors: what finished runs teach about other tasks, as recipes to draft early and notes for models."""
 
 import math
 from collections import Counter
@@ -27,7 +27,7 @@ STARTS = 4
 
 
 class MetaFeatures(Record):
-    """`columns` counts them by type."""
+    """A task's kind, metric and size, by which similar tasks are found. `columns` counts columns by type."""
 
     kind: Kind
     metric: str
@@ -46,18 +46,18 @@ class MetaFeatures(Record):
         )
 
     def distance(self, other: "MetaFeatures") -> float:
-        """Infinite where nothing would carry over."""
+        """Measure how unlike two tasks are. It is infinite where nothing would carry over."""
         if any((kind in self.columns) != (kind in other.columns) for kind in ("image", "audio")):
             return math.inf
         if self.kind != other.kind and "string" in (self.kind, other.kind):
             return math.inf
         counts = [(self.rows, other.rows), (self.classes, other.classes)]
         types = sorted(self.columns | other.columns)
-        gaps = sum(abs(math.log1p(one) - math.log1p(two)) for one, two in counts)
+        sizes = sum(abs(math.log1p(one) - math.log1p(two)) for one, two in counts)
         mix = sum(
             abs(math.log1p(self.columns.get(t, 0)) - math.log1p(other.columns.get(t, 0))) for t in types
         )
-        return 2 * (self.kind != other.kind) + (self.metric != other.metric) + gaps + mix / 2
+        return 2 * (self.kind != other.kind) + (self.metric != other.metric) + sizes + mix / 2
 
     def __str__(self) -> str:
         columns = ", ".join(f"{count} {kind}" for kind, count in sorted(self.columns.items()))
@@ -65,7 +65,7 @@ class MetaFeatures(Record):
 
 
 class Prior(Record):
-    """One run's lessons. `names`, `rows` and `columns` are those of its data's sketch."""
+    """What one run teaches. `names`, `rows` and `columns` are those of its data's sketch."""
 
     traits: MetaFeatures
     recipes: tuple[Decisions, ...]
@@ -85,7 +85,7 @@ class Priors(Record):
 
 
 def read(path: Path | None = None) -> Priors:
-    """The priors in a file that `openmle priors` wrote, or else the default set."""
+    """Read the priors in a file that `openmle priors` wrote, or else the default set."""
     try:
         return Priors.model_validate_json((path or SHIPPED).read_bytes())
     except OSError as error:
@@ -95,7 +95,10 @@ def read(path: Path | None = None) -> Priors:
 
 
 def distil(folders: Sequence[Path]) -> Priors:
-    """A run must be finished, and its data at hand. A batch's other runs are left out, and named."""
+    """Make priors from runs.
+
+    A run must be finished, and its data at hand. A batch's other runs are left out, and named.
+    """
     priors = []
     for run in runs_in(folders):
         try:
@@ -110,7 +113,7 @@ def distil(folders: Sequence[Path]) -> Priors:
 
 
 def retrieve(priors: Priors, dataset: Dataset) -> tuple[list[Decisions], tuple[str, ...]]:
-    """Recipes and notes from the runs most like this task, leaving out any that saw the same data."""
+    """Take recipes and notes from the runs most like this task, leaving out any that saw the same data."""
     traits, sketch = MetaFeatures.of(dataset.task), Sketch.of(dataset, whole=True)
     others = [
         prior

@@ -8,7 +8,7 @@ from openmle_evo.settings.search import Script
 
 
 class UserScripts:
-    """Has its programs from the start, and takes no other move."""
+    """A `Starter` that offers each script once, and takes no other move."""
 
     name = "user"
     concurrency = 1

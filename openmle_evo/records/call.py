@@ -6,12 +6,12 @@ from openmle_gym.record import Record
 
 
 class Call(Record):
-    """The prompt is not kept: it is rendered again from the move's context."""
+    """A model's reply and its cost. The prompt is not kept: it is rendered again from the move's context."""
 
     move: int
     model: str
     checksum: int | None = None
-    """Of the prompt, by which the rendering that was sent is known again."""
+    """Of the prompt, to confirm that a later rendering is the one that was sent."""
     prompt_tokens: int = 0
     completion_tokens: int = 0
     dollars: float = 0.0
@@ -23,8 +23,10 @@ class Call(Record):
 
 
 class CallLog(Protocol):
+    """Where a model's calls are recorded. In a search, that is the journal."""
+
     def add_call(self, call: Call) -> None:
         """Commit the call before returning."""
 
     def calls(self, move: int) -> list[Call]:
-        """The calls made for a move so far, oldest first, those before a resume included."""
+        """List a move's calls, oldest first, including those from before a resume."""

@@ -1,4 +1,4 @@
-"""All that a proposer may know when it is asked for a program."""
+"""The `Proposer` protocol, and the context that a proposer gets with each move."""
 
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
@@ -12,7 +12,10 @@ from openmle_gym.task import Task
 
 
 class Brief(Record):
-    """What holds for the whole run. `notes` are advice distilled from runs on other data."""
+    """What holds for the whole run: the task, a preview of its data, and the sandbox.
+
+    `notes` are advice distilled from runs on other data.
+    """
 
     task: Task
     preview: str
@@ -27,17 +30,21 @@ class Brief(Record):
 
 
 class Parent(Record):
+    """A node that a move builds on, with its code and log."""
+
     node: Node
     code: str
     log: str
 
     def unseen(self) -> "Parent":
-        """With nothing that came of running it."""
+        """Return a copy without the score, log or anything else that came of running it."""
         written = self.node.model_dump(include={"id", "operator", "parents", "family", "plan", "shareable"})
         return Parent(node=Node(**written, status="unseen"), code=self.code, log="")
 
 
 class FamilyStats(Record):
+    """How one family has fared: its nodes, its failures and its best score."""
+
     name: str
     tried: int
     failed: int
@@ -45,7 +52,7 @@ class FamilyStats(Record):
 
 
 class Board(Record):
-    """The whole run in a bounded form, cut down to what the operator is shown."""
+    """A bounded summary of the whole run, cut down to what the operator is shown."""
 
     nodes: int = 0
     incumbent: Node | None = None
@@ -57,14 +64,17 @@ class Board(Record):
 
 
 class Context(Record):
-    """One move, frozen when it was asked for. `id` is the id of the node that it will become."""
+    """All that a proposer may know for one move, frozen when the move was made.
+
+    `id` is the id of the node that the move will become.
+    """
 
     id: int
     brief: Brief
     operator: Operator
     parents: tuple[Parent, ...] = ()
     cards: tuple[Node, ...] = ()
-    """Ancestors and siblings; for Debug, earlier equal failures and the nodes that mended them."""
+    """Ancestors and siblings; for Debug, earlier equal failures and the nodes that repaired them."""
     board: Board = Board()
     drafts: int = 0
     """How many drafts this proposer was asked for before this move."""
@@ -79,16 +89,16 @@ class Context(Record):
 
 
 class Traits(Record):
-    """How the search treats a proposer. One that declares no `traits` has these defaults."""
+    """How the search treats a proposer, declared as its `traits` attribute. These are the defaults."""
 
     costs_tokens: bool = False
     """It pays a language model for its answers."""
     instant: bool = False
-    """It answers at once and makes no typos. An answer with nothing new then leaves no node."""
+    """It answers at once and makes no typos: no first try on a sample, and no node for a duplicate."""
     sees_data: bool = True
-    """In a private run, its programs may still quote cells, so no model is shown them."""
+    """Its programs may quote cells of the data, so a private run shows them to no model."""
     max_share: float | None = None
-    """The largest share of the nodes that it gets. It cannot carry a search alone."""
+    """The largest share of the nodes that it gets. A proposer with one cannot carry a search alone."""
     repairable: bool = True
     """Its failed programs are worth a Debug."""
 
@@ -100,21 +110,21 @@ class Proposer(Protocol):
 
     @property
     def concurrency(self) -> int:
-        """How many answers it may be awaited for at once. It is read before each move."""
+        """How many moves it can work on at once. It is read before each move."""
 
     def accepts(self, operator: Operator, parents: Sequence[Node]) -> bool:
-        """Whether it can take this move. Asked with one parent at a time while parents are chosen."""
+        """Whether it can take this move. While parents are chosen, it is asked about each alone."""
 
     async def propose(self, context: Context) -> Program:
-        """Raises `InfrastructureError` when no answer can be had; the move then makes no node."""
+        """Write a program. If no answer can be had, raise `InfrastructureError`: no node is made."""
 
 
 @runtime_checkable
 class Consultant(Protocol):
-    """A proposer that can also answer in words."""
+    """A proposer that can also write critiques, lessons and votes, as the refinement strategies need."""
 
     async def consult(self, context: Context) -> str:
-        """The answer to `context.question`; empty if the proposer has none. Raises as `propose` does."""
+        """Answer `context.question`, or return an empty string. Raises as `propose` does."""
 
 
 @runtime_checkable

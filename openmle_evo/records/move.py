@@ -1,4 +1,4 @@
-"""What a strategy asks for, and how the journal keeps the asking."""
+"""A move is a strategy's request for a program. These are the move, its stored form, and an answer."""
 
 from typing import Literal
 
@@ -8,21 +8,24 @@ from openmle_gym.record import Record
 
 
 class Move(Record):
-    """Asks for a program; or, with a `question`, for words about the parents, which `operator` will use."""
+    """A request for a program from an operator and its parents.
+
+    With a `question` it is a consultation: a request for text about the parents, which `operator` will use.
+    """
 
     operator: Operator
     parents: tuple[int, ...] = ()
     question: Question | None = None
     sees: Literal["code", "results", "memory"] = "memory"
-    """The parents' code only; also how they ran; or also the run's cards and board."""
+    """What the proposer is shown: the parents' code; also their results; or also the cards and board."""
     critique: str = ""
     lessons: tuple[str, ...] = ()
     chain: int = 0
-    """Which of a strategy's refinement loops asks. It comes back on the node or the answer."""
+    """The refinement chain that made this move. It comes back on the node or the answer."""
 
 
 class MoveRecord(Move):
-    """A move's context with the brief and the nodes, which never change, given by their ids."""
+    """A move as the journal stores it: its context, with the brief and the nodes given by their ids."""
 
     id: int
     proposer: str
@@ -38,7 +41,7 @@ class MoveRecord(Move):
 
 
 class Answer(Record):
-    """What a consultation gave. `after` counts the nodes that had finished, so that a replay keeps order."""
+    """The text that a consultation gave. `after` counts the nodes finished by then, to order a replay."""
 
     id: int
     question: Question

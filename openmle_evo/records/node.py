@@ -1,4 +1,4 @@
-"""A node is one finished attempt: a move, the program it gave, and what that was worth."""
+"""A node is one finished attempt: a move, the program that it gave, and how that scored."""
 
 from typing import Literal
 
@@ -12,29 +12,31 @@ NodeStatus = Literal[Status, "no_program", "duplicate", "stopped", "skipped", "c
 """No journalled node is `unseen`: that is how a parent looks to a move that may see only its code."""
 Question = Literal["critique", "lesson", "vote"]
 Decisions = dict[str, JsonValue]
+"""A recipe: the value chosen for each design decision, by name."""
 
 FAILURES: frozenset[NodeStatus] = frozenset(
     {"error", "timeout", "out_of_memory", "no_submission", "invalid_submission"}
 )
+"""The statuses of a program that was at fault, which a Debug may repair."""
 
 
 class Program(Record):
-    """What a proposer answers. With no usable program, `code` is empty and `plan` says why."""
+    """A proposer's answer to a move. With no usable program, `code` is empty and `plan` says why."""
 
     code: str
     plan: str = ""
     decisions: Decisions | None = None
     chance: float | None = None
-    """Of beating the parent, as the proposer stated it when asked."""
+    """The chance of beating the parent, as the proposer stated it when asked."""
     family: str = ""
-    """The method that it belongs to, if that is not to be read from its code."""
+    """Its family, if that is not to be read from its code."""
 
 
 class Node(Record):
-    """The summary that stays in memory, which is also the node's experience card.
+    """One finished attempt. It stays in memory, and is also the card that later moves are shown.
 
-    Its code and log are in the journal. `score` is in the metric's own units, and only a node that ran
-    on every fold has one.
+    Its code and log are in the journal. `score` is in the metric's own units, and only a node that ran on
+    every fold has one.
     """
 
     id: int
@@ -44,7 +46,7 @@ class Node(Record):
     status: NodeStatus
     score: float | None = None
     gain: float | None = None
-    """Fitness less that of the best working parent (for a repair: of what the failed move started from)."""
+    """Its fitness less that of its best working parent. A repair's is against the failed move's parents."""
     family: str = ""
     plan: str = ""
     signature: str = ""
@@ -60,4 +62,4 @@ class Node(Record):
     chance: float | None = None
     chain: int = 0
     shareable: bool = False
-    """In a private run: its code and plan cannot quote the data, as no one who saw any had a part in them."""
+    """In a private run: a model may see its code and plan, as no proposer that sees data had a part in it."""

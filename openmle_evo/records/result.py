@@ -1,4 +1,4 @@
-"""What a run has to show for itself so far."""
+"""The result of a run so far: its ensemble and that ensemble's scores."""
 
 from openmle_gym.predictions.calibration import Calibration
 from openmle_gym.record import Record
@@ -11,10 +11,11 @@ class Result(Record):
     """The ensemble: weight by node."""
     calibration: Calibration | None = None
     score: float
-    """Out of fold. The search chose on these rows, so it flatters."""
+    """Out-of-fold. The search chose on these rows, so it is optimistic."""
     estimate: float | None
     """On the sealed rows, which no choice depends on; None where the metric has no value on them."""
     interval: tuple[float, float] | None = None
+    """A 95% bootstrap interval around `estimate`."""
     refitted: tuple[int, ...] = ()
     """The members whose test predictions come from all labelled rows. The others' come from their folds."""
     test_score: float | None = None

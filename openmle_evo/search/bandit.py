@@ -1,4 +1,4 @@
-"""Which proposer gets the next move, and how many moves keep the sandboxes busy."""
+"""Statistics per proposer, for Thompson sampling among proposers and for keeping the workers busy."""
 
 from dataclasses import dataclass, field
 from random import Random
@@ -6,14 +6,19 @@ from random import Random
 from openmle_evo.records.node import Node
 from openmle_evo.search.backoff import Backoff
 
-MEMORY = 0.98
-UNTIMED_NODE = 10.0
+DECAY = 0.98
+UNTIMED_NODE_COST = 10.0
+"""What a node costs, in seconds, in a run with no time budget."""
 TOKENS_A_SECOND = 1000
+"""The tokens that cost as much as a second in a sandbox."""
 
 
 @dataclass
 class ProposerStats:
-    """One proposer's record. The sums fade, since what pays changes as a run matures."""
+    """One proposer's arm of the bandit.
+
+    `tries`, `reward` and `cost` decay, since what pays changes as a run matures.
+    """
 
     nodes: int = 0
     drafts: int = 0
@@ -21,39 +26,44 @@ class ProposerStats:
     reward: float = 0.0
     cost: float = 0.0
     backoff: Backoff = field(default_factory=Backoff)
-    thinking: float | None = None
-    running: float | None = None
+    proposing_seconds: float | None = None
+    """A moving average of the wait for a program."""
+    running_seconds: float | None = None
+    """A moving average of a node's sandbox time."""
 
     def credit(self, node: Node, new_best: bool, timed: bool) -> None:
-        """Where time is not a budget it is not a cost either, which also lets such runs repeat exactly."""
+        """Add a node's reward and cost.
+
+        Where time is not a budget it is not a cost either, which also lets such runs repeat exactly.
+        """
         reward = 1.0 if new_best else 0.3 * ((node.gain or 0.0) > 0)
-        cost = (node.seconds if timed else UNTIMED_NODE) + node.tokens / TOKENS_A_SECOND
+        cost = (node.seconds if timed else UNTIMED_NODE_COST) + node.tokens / TOKENS_A_SECOND
         self.nodes += 1
         self.drafts += node.operator == "draft"
-        self.tries = MEMORY * self.tries + 1
-        self.reward = MEMORY * self.reward + reward
-        self.cost = MEMORY * self.cost + cost
-        self.running = _smooth(self.running, node.seconds)
+        self.tries = DECAY * self.tries + 1
+        self.reward = DECAY * self.reward + reward
+        self.cost = DECAY * self.cost + cost
+        self.running_seconds = _smooth(self.running_seconds, node.seconds)
 
-    def thought(self, seconds: float) -> None:
-        self.thinking = _smooth(self.thinking, seconds)
+    def time_proposal(self, seconds: float) -> None:
+        self.proposing_seconds = _smooth(self.proposing_seconds, seconds)
 
-    def promise(self, rng: Random) -> float:
-        """Gain per cost, by Thompson sampling."""
+    def sample_value(self, rng: Random) -> float:
+        """Draw a reward per cost, by Thompson sampling. A proposer that was never tried comes first."""
         if not self.tries:
             return float("inf")
-        chance = rng.betavariate(0.5 + self.reward, 1 + self.tries - self.reward)
-        return chance / max(self.cost / self.tries, 0.01)
+        success_rate = rng.betavariate(0.5 + self.reward, 1 + self.tries - self.reward)
+        return success_rate / max(self.cost / self.tries, 0.01)
 
-    def duty(self, waited: float) -> float:
-        """The share of a sandbox that one move in flight keeps busy (Little's law).
+    def utilisation(self, waited: float) -> float:
+        """Estimate the share of a worker that one pending move keeps busy (Little's law).
 
         `waited` is how long the move has been waiting for its program, if it still is.
         """
-        if self.running is None or self.thinking is None:
+        if self.running_seconds is None or self.proposing_seconds is None:
             return 1 / (1 + waited)
-        running = max(self.running, 0.01)
-        return running / (running + max(self.thinking, waited))
+        running_seconds = max(self.running_seconds, 0.01)
+        return running_seconds / (running_seconds + max(self.proposing_seconds, waited))
 
 
 def _smooth(mean: float | None, value: float) -> float:

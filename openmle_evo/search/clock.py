@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Clock:
+    """Counts a run's seconds against its time budget, if it has one."""
+
     started: float
     """On `time.monotonic`, less the time that the run had used before."""
     budget: float | None
@@ -21,7 +23,7 @@ class Clock:
 
 
 def duration(seconds: float) -> str:
-    """In the form that --budget takes."""
+    """Format seconds as `--budget` takes them, such as 1h30m."""
     if seconds < 100:
         return f"{round(seconds, 1):g}s"
     minutes, rest = divmod(round(seconds), 60)

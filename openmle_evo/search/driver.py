@@ -1,4 +1,4 @@
-"""One sitting of one run: from its journal, through the search, to its final submission."""
+"""Drive one run, new or resumed: from its journal, through the search, to its final submission."""
 
 import asyncio
 import math
@@ -35,11 +35,14 @@ from openmle_gym.splits import plan
 EXIT_SECONDS = 0.8
 """Kept back from the budget for shutting the workers down."""
 FINISH_SHARE = 0.3
-"""Of the budget, the most that is kept back for the ensemble and its refit."""
+"""The largest share of the budget that is kept back for the ensemble and its refit."""
 
 
 class Driver:
-    """`share` is the part of the pool that this run should keep busy."""
+    """Sets up one run's folds, brief and proposers, runs its loop, and records how it ended.
+
+    `share` is the part of the pool that this run should keep busy.
+    """
 
     def __init__(
         self,
@@ -71,7 +74,7 @@ class Driver:
             if not population.incumbent:
                 journal.set(sketch=Sketch.of(self._dataset))
                 submit_constant(journal.folder, self._dataset)
-            with self._progress.beating():
+            with self._progress.reporting():
                 ending = await self._search()
             if ending.by_errors and self._is_as_finished(nodes):
                 raise InfrastructureError(f"{journal.folder} is unchanged, since {ending.reason}")
@@ -88,13 +91,14 @@ class Driver:
             journal.set(**Facts(elapsed=self._clock.elapsed) | restored)
 
     async def first_move(self) -> Context:
-        """The context of a first draft. No proposer is asked and nothing runs."""
+        """Build the context of a first draft, for a dry run. No proposer is asked and nothing runs."""
         environment = await self._pool.ready()
-        brief = self._brief(self._trial(), environment, self._priors()[1])
+        brief = self._brief(self._cross_validation(), environment, self._priors()[1])
         left = None if math.isinf(self._left()) else round(self._left())
         return Context(id=1, brief=brief, operator="draft", seconds_left=left)
 
     def _is_as_finished(self, nodes: int) -> bool:
+        """Whether the run had finished before this resume, and still has only these nodes."""
         return self._before["state"] == "finished" and len(self._state.population.nodes) == nodes
 
     async def _search(self) -> Ending:
@@ -109,23 +113,23 @@ class Driver:
                     environment = await self._pool.ready()
             except TimeoutError:
                 if state.population.incumbent:
-                    harvest = self._harvest(self._trial(), None)
-                    await harvest.finish(0)
-                    await harvest.grade()
+                    builder = self._builder(self._cross_validation(), None)
+                    await builder.finish(0)
+                    await builder.grade()
                 return Ending("the budget ended before the workers and models were ready")
-            trial = self._trial()
-            brief = self._brief(trial, environment, notes)
-            self._progress.begin(brief, len(trial.plan.sealed), self._pool.size, [one.name for one in team])
-            harvest = self._harvest(trial, brief.limits)
-            stack.callback(harvest.stop)
-            return await self._rounds(brief, team, trial, harvest)
+            cv = self._cross_validation()
+            brief = self._brief(cv, environment, notes)
+            self._progress.begin(brief, len(cv.plan.sealed), self._pool.size, [one.name for one in team])
+            builder = self._builder(cv, brief.limits)
+            stack.callback(builder.stop)
+            return await self._search_and_submit(brief, team, cv, builder)
 
-    def _brief(self, trial: CrossValidation, environment: Environment, notes: tuple[str, ...]) -> Brief:
+    def _brief(self, cv: CrossValidation, environment: Environment, notes: tuple[str, ...]) -> Brief:
         settings, dataset = self._settings, self._dataset
-        folds = len(trial.plan.folds)
+        folds = len(cv.plan.folds)
         timeout = settings.timeout or sizing.timeout(dataset.task, folds, self._seconds_per_worker())
         limits = Limits(seconds=timeout, memory=self._pool.shape.memory)
-        preview = staging.preview(dataset, trial.splits[0])
+        preview = staging.preview(dataset, cv.splits[0])
         return Brief(
             task=dataset.task,
             preview=preview,
@@ -137,50 +141,48 @@ class Driver:
             private=settings.private and bool(settings.models),
         )
 
-    async def _rounds(
-        self, brief: Brief, team: Sequence[Proposer], trial: CrossValidation, harvest: SubmissionBuilder
+    async def _search_and_submit(
+        self, brief: Brief, team: Sequence[Proposer], cv: CrossValidation, builder: SubmissionBuilder
     ) -> Ending:
-        """Search, then finish. Where finishing leaves a good part of the time unused, do both again."""
+        """Search, then build the submission. If that leaves a good part of the time unused, do both again."""
         state = self._state
 
         def on_node(node: Node) -> None:
             if node is state.population.incumbent:
-                harvest.keep_current()
+                builder.keep_current()
             self._progress.node(node)
 
-        race = FoldRunner(
-            self._pool, trial, brief.limits, state.population, state.predictions, self._settings
-        )
-        loop = Loop(state, brief, team, race, self._workers, self._clock, on_node)
-        self._progress.flights = loop.flights.values()
+        runner = FoldRunner(self._pool, cv, brief.limits, state.population, state.predictions, self._settings)
+        loop = Loop(state, brief, team, runner, self._workers, self._clock, on_node)
+        self._progress.pending = loop.pending.values()
         budget = self._clock.budget or math.inf
 
         def searching_time() -> float:
-            return self._left() - min(most, harvest.seconds_needed(self._workers()))
+            return self._left() - min(most_reserved, builder.seconds_needed(self._workers()))
 
         while True:
-            most = min(FINISH_SHARE * budget, self._left() / 2)
+            most_reserved = min(FINISH_SHARE * budget, self._left() / 2)
             out_of_time = await loop.search(searching_time)
             if state.population.incumbent:
-                await harvest.finish(self._left())
+                await builder.finish(self._left())
             if not out_of_time or self._left() < max(1.5, 0.03 * budget):
                 break
         ending = loop.close(out_of_time)
-        await harvest.grade()
+        await builder.grade()
         troubles = [getattr(one, "trouble", "") for one in (self._pool, *team)]
         unsaid = [trouble for trouble in troubles if trouble not in ending.reason]
         return replace(ending, reason="; ".join([ending.reason, *unsaid]))
 
-    def _harvest(self, trial: CrossValidation, limits: Limits | None) -> SubmissionBuilder:
+    def _builder(self, cv: CrossValidation, limits: Limits | None) -> SubmissionBuilder:
         state = self._state
-        harvest = SubmissionBuilder(
-            self._journal, trial, state.population, state.predictions, self._pool, limits
+        builder = SubmissionBuilder(
+            self._journal, cv, state.population, state.predictions, self._pool, limits
         )
-        harvest.keep_current()
-        return harvest
+        builder.keep_current()
+        return builder
 
-    def _trial(self) -> CrossValidation:
-        """The split is made once and journalled, so no resume and no later version can change it."""
+    def _cross_validation(self) -> CrossValidation:
+        """Load the folds. They are made once and journalled, so no resume or later version changes them."""
         journal, task = self._journal, self._dataset.task
         if journal.split is None:
             seconds = self._seconds_per_worker()

@@ -1,4 +1,4 @@
-"""A run's first prompt, from its real data, split and workers. Nothing is sent, run or kept."""
+"""`--dry-run`: render a run's first prompt from its real data and workers. Nothing is sent, run or kept."""
 
 import asyncio
 import tempfile
@@ -22,7 +22,7 @@ from openmle_gym.system.logs import logger
 
 
 def rehearse(source: Source, settings: Settings, cluster: Cluster) -> list[Message]:
-    """For the first model or, if none is named, for any that takes the full prompts."""
+    """Render the first prompt for the first model or, if none is named, with the full templates."""
     if not settings.models:
         logger.info("No --model is named, so this search would send nothing. A model would get this:")
         settings = settings.model_copy(update={"models": (ModelSettings(name="any"),)})

@@ -1,4 +1,4 @@
-"""Run a candidate fold by fold, and spend no more on it than it deserves."""
+"""Cross-validate a candidate fold by fold, and stop early if it fails or is clearly behind."""
 
 import asyncio
 from collections.abc import Mapping
@@ -21,13 +21,17 @@ from openmle_gym.sandbox.base import Limits
 from openmle_gym.splits import subsample
 
 SAMPLE_ROWS = 500
+"""On a slow task, a program that may have typos is first tried on this many training rows."""
 SAMPLE_SECONDS = 60.0
 CHECKED_FOLDS = 2
-BLOCKS = 8
+"""The folds that run one at a time, each followed by a check for early stopping. The rest run together."""
+JACKKNIFE_BLOCKS = 8
 
 
 @dataclass(frozen=True)
 class CandidateResult:
+    """What came of a candidate. Only one that ran on every fold has a score and predictions."""
+
     status: NodeStatus
     log: str = ""
     score: float | None = None
@@ -36,7 +40,7 @@ class CandidateResult:
 
 @dataclass
 class Candidate:
-    """A candidate. `seconds` grows as its executions end, so it is right even if the race is cancelled."""
+    """A program that is to be scored. `seconds` grows with each execution, so it is right after a cancel."""
 
     id: int
     code: str
@@ -46,81 +50,86 @@ class Candidate:
 
 
 class FoldRunner:
+    """Runs candidates on the pool. `predictions` are the elite's, against which a candidate is compared."""
+
     def __init__(
         self,
         pool: Pool,
-        trial: CrossValidation,
+        cv: CrossValidation,
         limits: Limits,
         population: Population,
         predictions: Mapping[int, Predictions],
         policy: Policy,
     ) -> None:
-        self._pool, self._trial, self._limits = pool, trial, limits
+        self._pool, self._cv, self._limits = pool, cv, limits
         self._population, self._predictions, self._policy = population, predictions, policy
-        self._dataset = dataset = trial.dataset
+        self._dataset = dataset = cv.dataset
         self._sample = None
-        fold = trial.plan.folds[0]
+        fold = cv.plan.folds[0]
         if sizing.typical_seconds(dataset.task) > sizing.HEAVY and len(fold.train) > SAMPLE_ROWS:
             size = max(SAMPLE_ROWS, 5 * len(dataset.task.classes))
             self._sample = Split(subsample(dataset, fold.train, size, 0), fold.query[: SAMPLE_ROWS // 5])
 
-    async def run(self, entry: Candidate) -> CandidateResult:
-        if self._sample and entry.may_have_typos:
-            brief = self._limits.model_copy(update={"seconds": min(SAMPLE_SECONDS, self._limits.seconds)})
-            outcome = await self._execute(entry, self._sample, brief)
-            if outcome.status not in ("ok", "timeout"):
+    async def run(self, candidate: Candidate) -> CandidateResult:
+        if self._sample and candidate.may_have_typos:
+            short = self._limits.model_copy(update={"seconds": min(SAMPLE_SECONDS, self._limits.seconds)})
+            result = await self._execute(candidate, self._sample, short)
+            if result.status not in ("ok", "timeout"):
                 preface = (
                     f"[A first try on only {len(self._sample.train)} training rows, which must work too]"
                 )
-                return CandidateResult(outcome.status, f"{preface}\n{outcome.log}")
+                return CandidateResult(result.status, f"{preface}\n{result.log}")
 
-        outcomes: list[FoldResult] = []
-        splits = self._trial.splits
-        while len(outcomes) < len(splits) and all(outcome.status == "ok" for outcome in outcomes):
-            if self._policy.early_stop and outcomes and (rival := self._beaten_by(entry, outcomes)):
-                verdict = (
-                    f"[Stopped after {len(outcomes)} of {len(splits)} folds: clearly behind node {rival}]"
-                )
-                return CandidateResult("stopped", f"{outcomes[0].log}\n{verdict}".lstrip())
-            done = len(outcomes)
-            outcomes += await self._together(entry, splits[done : done + 1 if done < CHECKED_FOLDS else None])
-        judged = self._trial.verdict(outcomes)
+        results: list[FoldResult] = []
+        splits = self._cv.splits
+        while len(results) < len(splits) and all(result.status == "ok" for result in results):
+            if self._policy.early_stop and results and (rival := self._beaten_by(candidate, results)):
+                note = f"[Stopped after {len(results)} of {len(splits)} folds: clearly behind node {rival}]"
+                return CandidateResult("stopped", f"{results[0].log}\n{note}".lstrip())
+            done = len(results)
+            results += await self._execute_all(
+                candidate, splits[done : done + 1 if done < CHECKED_FOLDS else None]
+            )
+        judged = self._cv.verdict(results)
         return CandidateResult(judged.status, judged.log, judged.score, judged.predictions)
 
-    async def _execute(self, entry: Candidate, split: Split, limits: Limits) -> FoldResult:
-        folds = (f"fold {n}" for n, fold in enumerate(self._trial.splits, 1) if fold is split)
-        name = f"node {entry.id} ({entry.syntax.family}), {next(folds, 'a first try')}"
-        outcome = await self._pool.run(entry.code, self._dataset, split, limits, entry.id, name)
-        entry.seconds += outcome.seconds
-        return outcome
+    async def _execute(self, candidate: Candidate, split: Split, limits: Limits) -> FoldResult:
+        folds = (f"fold {n}" for n, fold in enumerate(self._cv.splits, 1) if fold is split)
+        name = f"node {candidate.id} ({candidate.syntax.family}), {next(folds, 'a first try')}"
+        result = await self._pool.run(candidate.code, self._dataset, split, limits, candidate.id, name)
+        candidate.seconds += result.seconds
+        return result
 
-    async def _together(self, entry: Candidate, splits: list[Split]) -> list[FoldResult]:
-        """In parallel, up to the first that fails."""
-        tasks = [asyncio.create_task(self._execute(entry, split, self._limits)) for split in splits]
-        outcomes = []
+    async def _execute_all(self, candidate: Candidate, splits: list[Split]) -> list[FoldResult]:
+        """Run these folds in parallel, and return their results up to the first that fails."""
+        tasks = [asyncio.create_task(self._execute(candidate, split, self._limits)) for split in splits]
+        results = []
         try:
             for task in tasks:
-                outcomes.append(await task)
-                if outcomes[-1].status != "ok":
+                results.append(await task)
+                if results[-1].status != "ok":
                     break
         finally:
             for task in tasks:
                 task.cancel()
-        return outcomes
+        return results
 
-    def _beaten_by(self, entry: Candidate, outcomes: list[FoldResult]) -> int | None:
-        """The node that the candidate is clearly behind, on the rows it has predicted so far.
+    def _beaten_by(self, candidate: Candidate, results: list[FoldResult]) -> int | None:
+        """Find the node that the candidate is clearly behind, on the rows that it has predicted so far.
 
-        It races the best of its own family, because the ensemble gains from a weaker family's best. The
-        first of a family stops only if it lacks half of the incumbent's skill.
+        Clearly means by `stop_margin` jackknife standard errors. The rival is the best of its own family,
+        because the ensemble gains from a weaker family's best. The first of a family stops only if it lacks
+        half of the incumbent's skill.
         """
-        champion = self._population.champions.get(entry.syntax.family)
-        rival = champion if champion and champion.id in self._predictions else self._population.incumbent
+        family_best = self._population.family_bests.get(candidate.syntax.family)
+        rival = (
+            family_best if family_best and family_best.id in self._predictions else self._population.incumbent
+        )
         if rival is None:
             return None
-        own = self._trial.out_of_fold(outcomes)
-        rows, other = self._trial.held_out[: len(own)], self._predictions[rival.id][: len(own)]
-        dataset, block = self._dataset, np.arange(len(own)) % BLOCKS
+        own = self._cv.out_of_fold(results)
+        rows, other = self._cv.held_out[: len(own)], self._predictions[rival.id][: len(own)]
+        dataset, block = self._dataset, np.arange(len(own)) % JACKKNIFE_BLOCKS
 
         def scores(kept: np.ndarray) -> list[float]:
             return [dataset.score(rows[kept], predictions[kept]) for predictions in (own, other)]
@@ -132,10 +141,10 @@ class FoldRunner:
             whole = scores(block >= 0)
             if lag(whole) <= 0:
                 return None
-            if rival is not champion and dataset.skill(rows, whole[0]) > dataset.skill(rows, whole[1]) / 2:
+            if rival is not family_best and dataset.skill(rows, whole[0]) > dataset.skill(rows, whole[1]) / 2:
                 return None
-            jackknife = [lag(scores(block != left_out)) for left_out in range(BLOCKS)]
+            jackknife = [lag(scores(block != left_out)) for left_out in range(JACKKNIFE_BLOCKS)]
         except Unscorable:
             return None
-        error = np.std(jackknife) * np.sqrt(BLOCKS - 1)
+        error = np.std(jackknife) * np.sqrt(JACKKNIFE_BLOCKS - 1)
         return rival.id if lag(whole) > self._policy.stop_margin * error else None

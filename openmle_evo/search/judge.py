@@ -1,4 +1,4 @@
-"""The steps from a move to a node, which search and training share: freeze it, and judge its program."""
+"""The steps that search and training share: freeze a move's context, and score the program that it gets."""
 
 import asyncio
 from dataclasses import replace
@@ -24,7 +24,7 @@ def freeze(
     population, settings = state.population, state.settings
     recalls = settings.recall and move.sees == "memory"
     contends = move.operator == "improve" and not move.question and move.sees != "code"
-    ticket = MoveRecord(
+    frozen = MoveRecord(
         **dict(move),
         id=0,
         proposer=proposer,
@@ -36,7 +36,7 @@ def freeze(
         seed=seed,
         forecast=contends and (settings.forecast or settings.skip_below is not None),
     )
-    return state.issue(ticket)
+    return state.issue(frozen)
 
 
 def admit(id: int, program: Program, may_have_typos: bool) -> Candidate | None:
@@ -48,33 +48,33 @@ def admit(id: int, program: Program, may_have_typos: bool) -> Candidate | None:
 
 
 class Judge:
-    """Runs each program once, and none that cannot work."""
+    """Scores candidates. It runs no duplicate, none that does not compile, and none below `skip_below`."""
 
-    def __init__(self, state: SearchState, race: FoldRunner) -> None:
-        self._state, self._race = state, race
+    def __init__(self, state: SearchState, runner: FoldRunner) -> None:
+        self._state, self._runner = state, runner
         self._running: dict[str, asyncio.Event] = {}
 
-    async def run(self, program: Program, entry: Candidate | None) -> CandidateResult:
+    async def run(self, program: Program, candidate: Candidate | None) -> CandidateResult:
         """Score the candidate on the folds, or say why it was not run."""
-        if entry is None:
+        if candidate is None:
             return CandidateResult("no_program", program.plan)
-        digest, digests = entry.syntax.digest, self._state.digests
+        digest, digests = candidate.syntax.digest, self._state.digests
         if digest in digests:
             return CandidateResult("duplicate", f"The same program as node {digests[digest]}.")
-        if entry.syntax.error:
-            return CandidateResult("error", entry.syntax.error)
+        if candidate.syntax.error:
+            return CandidateResult("error", candidate.syntax.error)
         if program.chance is not None and program.chance < (self._state.settings.skip_below or 0):
             return CandidateResult(
                 "skipped", f"[Not run: its stated chance of a gain was {program.chance:.0%}]"
             )
-        digests[digest], self._running[digest] = entry.id, asyncio.Event()
+        digests[digest], self._running[digest] = candidate.id, asyncio.Event()
         try:
-            return await self._race.run(entry)
+            return await self._runner.run(candidate)
         finally:
             del digests[digest]
             self._running.pop(digest).set()
 
-    async def wait_for_original(self, entry: Candidate) -> None:
+    async def wait_for_original(self, candidate: Candidate) -> None:
         """Wait until no equal program is running."""
-        while running := self._running.get(entry.syntax.digest):
+        while running := self._running.get(candidate.syntax.digest):
             await running.wait()

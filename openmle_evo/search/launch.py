@@ -28,59 +28,57 @@ from openmle_gym.source import Source
 from openmle_gym.system import atomic
 from openmle_gym.system.logs import logger, prefixed
 
-USUAL_SET_UP = 2.0
+USUAL_SETUP_SECONDS = 2.0
 """What preparing the sandbox takes beyond these seconds is a build or a download, and outside the budget."""
 
 
 def launch(batch: Batch, out: Path, cluster: Cluster, started: float, data: Path | None = None) -> None:
-    """Runs that are already in `out` are resumed. `started`, on `time.monotonic`, starts a lone run's clock.
+    """Run a batch to its end, resuming the runs that are already in `out`.
 
-    Every task is loaded before anything is written, so that a mistake in the last costs no hours.
-    `data` is where the tasks' files are now.
+    `started`, on `time.monotonic`, starts a lone run's clock. `data` is where the tasks' files are now. Every
+    task is loaded before anything is written, so that a mistake in the last costs no hours.
     """
-    orders = [order for order in batch.orders if not _over(out / order.folder, batch.settings_for(order))]
-    if not orders:
+    specs = [spec for spec in batch.orders if not _is_finished(out / spec.folder, batch.settings_for(spec))]
+    if not specs:
         return
     weights: dict[str, None] = {}
     hidden = [out.absolute()]
     firsts: dict[Source, RunSpec] = {}
-    for order in orders:
-        firsts.setdefault(order.source, order)
-    for source, order in firsts.items():
-        found, dataset = _load(order, out, data)
+    for spec in specs:
+        firsts.setdefault(spec.source, spec)
+    for source, spec in firsts.items():
+        found, dataset = _load(spec, out, data)
         for note in dataset.notes:
             logger.info(note if batch.single else f"{dataset.task.name}: {note}")
         weights |= dict.fromkeys(for_task(dataset.task))
         hidden += dataset.hidden
         if dataset.answers and dataset.answers.leaderboard and source.task not in batch.ranked:
             batch = batch.model_copy(update={"ranked": (*batch.ranked, source.task)})
-    if batch.shares > 1 and (caps := _caps(batch.settings_for(orders[0]))):
+    if batch.shares > 1 and (caps := _caps(batch.settings_for(specs[0]))):
         logger.info(f"The cap is shared equally: a run may use {caps}.")
     began = time.monotonic()
     confinement = batch.settings.confinement(tuple(weights), tuple(hidden))
-    trusted = all(batch.settings_for(order).trusted for order in orders)
+    trusted = all(batch.settings_for(spec).trusted for spec in specs)
     sandbox = prepare(confinement, trusted=trusted)
-    started += max(0.0, time.monotonic() - began - USUAL_SET_UP)
+    started += max(0.0, time.monotonic() - began - USUAL_SETUP_SECONDS)
 
     async def main() -> None:
         async with Pool(cluster, batch.settings, sandbox) as pool:
             if batch.single:
                 await _drive(out, found, batch.settings, dataset, pool, started, 1.0)
             else:
-                await _drive_many(batch, orders, out, data, pool)
+                await _drive_many(batch, specs, out, data, pool)
 
     asyncio.run(main())
     if not batch.arms:
         _list_for_grading(batch, out)
 
 
-def _load(order: RunSpec, out: Path, data: Path | None) -> tuple[Source, Dataset]:
-    """The order's data, and where it is now."""
-    folder = out / order.folder
+def _load(spec: RunSpec, out: Path, data: Path | None) -> tuple[Source, Dataset]:
+    """Load a run's data, and say where it is now."""
+    folder = out / spec.folder
     if not output_folder.kind_of(folder):
-        source = (
-            relocation.present(order.source, folder, data) if output_folder.kind_of(out) else order.source
-        )
+        source = relocation.present(spec.source, folder, data) if output_folder.kind_of(out) else spec.source
         return source, load(source)
     with Journal.read(folder) as journal:
         found = reopen(journal, data)
@@ -92,34 +90,35 @@ def _caps(settings: Settings) -> str:
     return " and ".join(form.format(cap) for form, cap in caps.items() if cap)
 
 
-async def _drive_many(batch: Batch, orders: list[RunSpec], out: Path, data: Path | None, pool: Pool) -> None:
-    lanes = min(batch.settings.parallel, len(orders))
-    waiting = iter(orders)
+async def _drive_many(batch: Batch, specs: list[RunSpec], out: Path, data: Path | None, pool: Pool) -> None:
+    """Drive up to `parallel` runs at a time."""
+    lanes = min(batch.settings.parallel, len(specs))
+    waiting = iter(specs)
     failures: list[tuple[RunSpec, Exception]] = []
 
     async def lane() -> None:
-        for order in waiting:
-            started, settings = time.monotonic(), batch.settings_for(order)
+        for spec in waiting:
+            started, settings = time.monotonic(), batch.settings_for(spec)
             try:
-                with prefixed(order.folder), logging_to(out / order.folder):
-                    source, dataset = await asyncio.to_thread(_load, order, out, data)
-                    await _drive(out / order.folder, source, settings, dataset, pool, started, 1 / lanes)
+                with prefixed(spec.folder), logging_to(out / spec.folder):
+                    source, dataset = await asyncio.to_thread(_load, spec, out, data)
+                    await _drive(out / spec.folder, source, settings, dataset, pool, started, 1 / lanes)
             except (PoolError, OSError):
                 raise
             except Exception as error:  # One task's trouble must not cost the others their night.
                 if batch.arms and isinstance(error, InputError):  # The rest would have no pair.
-                    raise InputError(f"{order.folder}: {error}") from error
-                logger.info(f"{order.folder}: failed: {error}")
-                failures.append((order, error))
+                    raise InputError(f"{spec.folder}: {error}") from error
+                logger.info(f"{spec.folder}: failed: {error}")
+                failures.append((spec, error))
 
-    announce(BatchStarted(runs=len(batch.orders), left=len(orders)))
+    announce(BatchStarted(runs=len(batch.orders), left=len(specs)))
     await pool.ready()
     with output_folder.lock(out):
         atomic.write(out / output_folder.BATCH, batch.model_dump_json(indent=2).encode())
         await asyncio.gather(*(lane() for _ in range(lanes)))
-    for order, error in failures:
-        if output_folder.kind_of(out / order.folder):
-            with Journal.read(out / order.folder) as journal:
+    for spec, error in failures:
+        if output_folder.kind_of(out / spec.folder):
+            with Journal.read(out / spec.folder) as journal:
                 if journal.state == "finished":  # As it was before, so nothing else would show the failure.
                     raise error
 
@@ -133,6 +132,7 @@ async def _drive(
     started: float,
     share: float,
 ) -> None:
+    """Create or open one run's journal, and drive the run."""
     new, found = not output_folder.kind_of(folder), {*folder.iterdir()} if folder.is_dir() else None
     with ExitStack() as stack:
         if new:
@@ -144,26 +144,28 @@ async def _drive(
         try:
             await Driver(journal, settings, dataset, pool, clock, share).drive()
         except (InputError, PoolError):
-            if new and not journal.last_move():  # Nothing is lost, and the mended command can use the folder.
+            if (
+                new and not journal.last_move()
+            ):  # Nothing is lost, and the corrected command can use the folder.
                 stack.close()
                 output_folder.discard(folder, found)
             raise
 
 
 def _list_for_grading(batch: Batch, out: Path) -> None:
-    """For each seed, the file of competitions and their submissions that `mlebench grade` reads."""
+    """Write, for each seed, the file of competitions and submissions that `mlebench grade` reads."""
     submissions: dict[int, dict[str, Path]] = defaultdict(dict)
-    for order in batch.orders:
-        if (path := out / order.folder / output_folder.SUBMISSION).exists():
+    for spec in batch.orders:
+        if (path := out / spec.folder / output_folder.SUBMISSION).exists():
             with Journal.read(path.parent) as journal:
                 if competition := journal.competition:
-                    submissions[order.seed][competition] = path
+                    submissions[spec.seed][competition] = path
     for seed, paths in submissions.items():
         name = "mlebench.jsonl" if batch.settings.seeds == 1 else f"mlebench.seed{seed}.jsonl"
         atomic.write(out / name, mlebench_lines(paths).encode())
 
 
-def _over(folder: Path, settings: Settings) -> bool:
+def _is_finished(folder: Path, settings: Settings) -> bool:
     """Whether the run has finished under these very budgets."""
     if not output_folder.kind_of(folder):
         return False

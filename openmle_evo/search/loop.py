@@ -1,4 +1,8 @@
-"""The search loop. Each move is a task of its own, so model calls and executions overlap freely."""
+"""The search loop: ask for a move, get a program, score it, and commit the node.
+
+`Loop.search` asks the scheduler for moves and runs each in an asyncio task of its own, so model calls and
+executions overlap. `Loop._make_move` is the whole life of one move.
+"""
 
 import asyncio
 import time
@@ -9,7 +13,7 @@ from openmle_evo.llm.caps import CapReached
 from openmle_evo.records.context import Brief, Consultant, Context, Proposer, Starter, traits_of
 from openmle_evo.records.move import Answer, MoveRecord
 from openmle_evo.records.node import Node, Program
-from openmle_evo.search.backoff import PATIENCE
+from openmle_evo.search.backoff import PATIENCE, Backoff
 from openmle_evo.search.clock import Clock
 from openmle_evo.search.fold_runner import CandidateResult, FoldRunner
 from openmle_evo.search.judge import Judge, admit
@@ -19,9 +23,10 @@ from openmle_evo.workers.pool import PoolError
 from openmle_gym.errors import InfrastructureError, InputError, PermanentError
 from openmle_gym.system.logs import logger
 
-ANSWER = 4000
-LOST_SHARE = 0.1
-"""Errors ended a run whose time ran out if they took this much of it, at the end."""
+LONGEST_ANSWER = 4000
+"""The characters that are kept from the end of a critique, lesson or vote."""
+OUTAGE_SHARE = 0.1
+"""A run whose time ran out counts as ended by errors if they took up this last share of it."""
 
 
 @dataclass(frozen=True)
@@ -30,24 +35,29 @@ class Ending:
 
     reason: str
     by_errors: bool = False
-    """It says nothing of its settings, and a resume takes it up again."""
+    """Errors ended it, so its result says nothing of its settings, and a resume continues it."""
     fruitless: bool = False
     """It was paying for calls that gave no working program."""
 
 
 class Loop:
+    """Makes moves until a budget is spent or no proposer has one to make.
+
+    `workers` gives the number of workers that this run should keep busy now.
+    """
+
     def __init__(
         self,
         state: SearchState,
         brief: Brief,
         proposers: Sequence[Proposer],
-        race: FoldRunner,
+        runner: FoldRunner,
         workers: Callable[[], float],
         clock: Clock,
         on_node: Callable[[Node], None],
     ) -> None:
         self._state, self._journal, self._brief = state, state.journal, brief
-        self._judge = Judge(state, race)
+        self._judge = Judge(state, runner)
         self._clock, self._on_node = clock, on_node
         if state.settings.refines:
             proposers = [one for one in proposers if isinstance(one, Consultant | Starter)]
@@ -56,156 +66,177 @@ class Loop:
         self._proposers = {proposer.name: proposer for proposer in proposers}
         self._traits = {proposer.name: traits_of(proposer) for proposer in proposers}
         self._brief_id = self._journal.add_brief(brief)
-        self._dispatcher = Scheduler(state, proposers, self._brief_id, workers)
-        self.flights: dict[asyncio.Task[None], PendingMove] = {}
+        self._scheduler = Scheduler(state, proposers, self._brief_id, workers, clock)
+        self.pending: dict[asyncio.Task[None], PendingMove] = {}
         self._cut_off: list[PendingMove] = []
-        self._capped = ""
+        self._cap_reached = ""
 
     async def search(self, seconds_left: Callable[[], float]) -> bool:
-        """Take up unfinished moves, then make new ones. True if it stopped only because time ran out."""
-        flights = self.flights
-
-        def launch(ticket: MoveRecord) -> None:
-            flight = PendingMove(ticket, self._traits[ticket.proposer])
-            flights[asyncio.create_task(self._fly(flight))] = flight
-
+        """Resume unfinished moves, then make new ones. Return True if it stopped because time ran out."""
+        pending = self.pending
         try:
-            for ticket in self._journal.unfinished_moves():
-                launch(ticket)
+            for unfinished in self._journal.unfinished_moves():
+                self._start(unfinished)
             while (left := seconds_left()) > 0:
-                while not self._capped and (next_ticket := self._dispatcher.ask(flights.values(), left)):
-                    launch(next_ticket)
-                if not flights:
+                while not self._cap_reached and (move := self._scheduler.ask(pending.values(), left)):
+                    self._start(move)
+                if not pending:
                     return False
                 done, _ = await asyncio.wait(
-                    flights, timeout=min(left, 1), return_when=asyncio.FIRST_COMPLETED
+                    pending, timeout=min(left, 1), return_when=asyncio.FIRST_COMPLETED
                 )
                 for task in done:
-                    del flights[task]
+                    del pending[task]
                     task.result()
                 if not done:
                     self._journal.set(elapsed=self._clock.elapsed)
             return True
         finally:
-            self._cut_off = [flight for task, flight in flights.items() if task.cancel() and flight.entry]
-            await asyncio.gather(*flights, return_exceptions=True)
-            flights.clear()
+            for task in pending:
+                task.cancel()
+            self._cut_off = [one for task, one in pending.items() if one.candidate and not task.done()]
+            await asyncio.gather(*pending, return_exceptions=True)
+            pending.clear()
 
     def close(self, out_of_time: bool) -> Ending:
-        """Record the programs that the end of the budget cut off, which a resume runs again."""
-        for flight in self._cut_off:
-            self._commit(flight, CandidateResult("cancelled"))
-        if spent := self._dispatcher.spent():
+        """Commit the programs that were cut off as `cancelled` nodes, for a resume to run, and say why."""
+        for pending in self._cut_off:
+            self._commit(pending, CandidateResult("cancelled"))
+        return self._ending(out_of_time)
+
+    def _start(self, move: MoveRecord) -> None:
+        pending = PendingMove(move, self._traits[move.proposer])
+        self.pending[asyncio.create_task(self._make_move(pending))] = pending
+
+    async def _make_move(self, pending: PendingMove) -> None:
+        """Take one move to its end: a node, the answer to its question, or a drop."""
+        move, backoff = pending.move, self._backoff(pending.move.proposer)
+        if move.redo is None and (not pending.traits.instant or backoff.failing):
+            await asyncio.sleep(backoff.pause(self._clock.elapsed))
+        try:
+            if move.question:
+                await self._consult(move)
+                return
+            pending.program = await self._propose(move)
+            pending.candidate = admit(move.id, pending.program, may_have_typos=not pending.traits.instant)
+            result = await self._judge.run(pending.program, pending.candidate)
+        except CapReached as cap:  # The move stays unfinished, for a resume with a higher cap.
+            self._cap_reached = str(cap)
+        except PoolError:
+            raise
+        except InfrastructureError as error:
+            self._drop(move, error)
+        else:
+            self._settle(pending, result)
+
+    async def _propose(self, move: MoveRecord) -> Program:
+        """Ask the proposer for a program, or read back that of the cancelled node which is to be redone."""
+        if move.redo is not None:
+            return self._journal.program(move.redo)
+        stats, began = self._state.proposer_stats[move.proposer], time.monotonic()
+        program = await self._proposers[move.proposer].propose(self._context(move))
+        if calls := self._journal.calls(move.id):
+            # The call that was answered tells the model's pace; an outage before it does not.
+            stats.time_proposal(calls[-1].seconds)
+            stats.backoff.answered()
+        else:
+            stats.time_proposal(time.monotonic() - began)
+        return program
+
+    async def _consult(self, move: MoveRecord) -> None:
+        """Ask for a critique, lesson or vote, and pass it to the strategy."""
+        consultant, backoff = self._proposers[move.proposer], self._backoff(move.proposer)
+        assert move.question and isinstance(consultant, Consultant)
+        text = await consultant.consult(self._context(move))
+        answer = Answer(
+            id=move.id,
+            question=move.question,
+            chain=move.chain,
+            text=text.strip()[-LONGEST_ANSWER:],  # Verdicts and rankings come last.
+            tokens=sum(self._journal.spent(move.id)[:2]),
+            after=len(self._state.population.nodes),
+        )
+        self._state.hear(answer)
+        backoff.answered()
+        backoff.empty_streak += len(self._journal.calls(move.id))
+
+    def _settle(self, pending: PendingMove, result: CandidateResult) -> None:
+        """Update the proposer's backoff with the result, and commit the node."""
+        move, backoff = pending.move, self._backoff(pending.move.proposer)
+        calls = len(self._journal.calls(move.id))
+        if move.redo is None and not calls:  # With no model to wait for, only a whole move ends an outage.
+            backoff.answered()
+        nothing_new = result.status in ("no_program", "duplicate")
+        if result.status in ("ok", "stopped") or not (calls or nothing_new):
+            backoff.empty_streak = 0
+        else:
+            backoff.empty_streak += calls or 1
+        if (
+            nothing_new and pending.traits.instant
+        ):  # Nothing was paid for, so no node needs to account for it.
+            self._journal.drop_move(move.id)
+        else:
+            self._commit(pending, result)
+
+    def _commit(self, pending: PendingMove, result: CandidateResult) -> None:
+        move, population = pending.move, self._state.population
+        assert pending.program is not None
+        blind = self._brief.private and not pending.traits.sees_data
+        shareable = blind and all(population.nodes[parent].shareable for parent in move.parents)
+        node = self._state.conclude(
+            move,
+            pending.program,
+            pending.candidate,
+            result,
+            finished=self._clock.elapsed,
+            shareable=shareable,
+        )
+        if node is population.incumbent:
+            for name, traits in self._traits.items():
+                if not traits.costs_tokens:  # A new incumbent gives it something new to work on.
+                    self._backoff(name).empty_streak = 0
+        self._on_node(node)
+
+    def _drop(self, move: MoveRecord, error: InfrastructureError) -> None:
+        """Give up a move that a server or a worker failed. It makes no node, and its proposer backs off."""
+        backoff = self._backoff(move.proposer)
+        if not backoff.failing or str(error) != backoff.cause:
+            logger.info(f"Move {move.id} was dropped: {error}")
+        self._journal.drop_move(move.id)
+        backoff.failed(str(error), self._clock.elapsed, timed=bool(self._clock.budget))
+        backoff.avoid(move)
+        backoff.empty_streak += len(self._journal.calls(move.id))
+        backoff.given_up |= isinstance(error, PermanentError)
+
+    def _ending(self, out_of_time: bool) -> Ending:
+        if spent := self._scheduler.spent():
             return Ending(f"the budget of {spent} is spent")
-        backoffs = {
-            name: self._state.arms[name].backoff
-            for name, traits in self._traits.items()
-            if traits.max_share is None
-        }
+        # A proposer with a `max_share` cannot carry a search, so only the others count.
+        backoffs = {name: self._backoff(name) for name, own in self._traits.items() if own.max_share is None}
         now = self._clock.elapsed
         failing = {
             name: backoff.cause
             for name, backoff in backoffs.items()
-            if backoff.failing and (backoff.resting or self._capped or now - backoff.since > LOST_SHARE * now)
+            if backoff.failing
+            and (backoff.exhausted or self._cap_reached or now - backoff.since > OUTAGE_SHARE * now)
         }
-        resting = [name for name, backoff in backoffs.items() if backoff.resting and name not in failing]
-        if len(failing) + len(resting) == len(backoffs):
+        exhausted = [name for name, backoff in backoffs.items() if backoff.exhausted and name not in failing]
+        if len(failing) + len(exhausted) == len(backoffs):
             if failing:
                 return Ending(f"errors ended the search: {'; '.join(failing.values())}", by_errors=True)
-            if paid := [name for name in resting if self._traits[name].costs_tokens]:
+            if paid := [name for name in exhausted if self._traits[name].costs_tokens]:
                 reason = f"{PATIENCE} calls in a row to {' and '.join(paid)} gave no new working program"
                 return Ending(reason, fruitless=True)
-        if out_of_time or self._capped:
-            return Ending("the time budget is spent" if out_of_time else self._capped)
-        return Ending(
-            "no proposer has anything new to offer" if resting else "no further reply could be judged in time"
-        )
+        if out_of_time:
+            return Ending("the time budget is spent")
+        if self._cap_reached:
+            return Ending(self._cap_reached)
+        if self._scheduler.short_of_time and not exhausted:
+            return Ending("no further reply could be judged in time")
+        return Ending("no proposer has anything new to offer")
 
-    async def _fly(self, flight: PendingMove) -> None:
-        ticket = flight.ticket
-        arm = self._state.arms[ticket.proposer]
-        backoff, asks = arm.backoff, ticket.redo is None
-        if asks and (not flight.traits.instant or backoff.failing):
-            await asyncio.sleep(backoff.pause(self._clock.elapsed))
-        began = time.monotonic()
-        try:
-            if ticket.question:
-                await self._consult(ticket)
-                backoff.answered()
-                backoff.fruitless += len(self._journal.calls(ticket.id))
-                return
-            flight.program = await self._propose(ticket)
-            # The call that was answered tells the model's pace; an outage before it does not.
-            calls = self._journal.calls(ticket.id)
-            if asks:
-                arm.thought(calls[-1].seconds if calls else time.monotonic() - began)
-            if calls:
-                backoff.answered()
-            flight.entry = admit(ticket.id, flight.program, may_have_typos=not flight.traits.instant)
-            finish = await self._judge.run(flight.program, flight.entry)
-        except CapReached as cap:
-            self._capped = str(cap)
-            return
-        except PoolError:
-            raise
-        except InfrastructureError as error:
-            self._drop(ticket, error)
-            return
-        if asks and not calls:
-            backoff.answered()
-        nothing_new = finish.status in ("no_program", "duplicate")
-        if finish.status in ("ok", "stopped") or not (calls or nothing_new):
-            backoff.fruitless = 0
-        else:
-            backoff.fruitless += len(calls) or 1
-        if nothing_new and flight.traits.instant:  # Nothing was paid for, so there is nothing to account for.
-            self._journal.drop_move(ticket.id)
-        else:
-            self._commit(flight, finish)
+    def _context(self, move: MoveRecord) -> Context:
+        return self._journal.context(move, self._brief if move.brief == self._brief_id else None)
 
-    def _drop(self, ticket: MoveRecord, error: InfrastructureError) -> None:
-        backoff = self._state.arms[ticket.proposer].backoff
-        if not backoff.failing or str(error) != backoff.cause:
-            logger.info(f"Move {ticket.id} was dropped: {error}")
-        self._journal.drop_move(ticket.id)
-        backoff.failed(str(error), self._clock.elapsed, timed=bool(self._clock.budget))
-        backoff.avoid(ticket)
-        backoff.fruitless += len(self._journal.calls(ticket.id))
-        backoff.given_up |= isinstance(error, PermanentError)
-
-    async def _propose(self, ticket: MoveRecord) -> Program:
-        if ticket.redo is not None:
-            return self._journal.program(ticket.redo)
-        return await self._proposers[ticket.proposer].propose(self._context(ticket))
-
-    async def _consult(self, ticket: MoveRecord) -> None:
-        consultant = self._proposers[ticket.proposer]
-        assert ticket.question and isinstance(consultant, Consultant)
-        text = await consultant.consult(self._context(ticket))
-        answer = Answer(
-            id=ticket.id,
-            question=ticket.question,
-            chain=ticket.chain,
-            text=text.strip()[-ANSWER:],  # Verdicts and rankings come last.
-            tokens=sum(self._journal.spent(ticket.id)[:2]),
-            after=len(self._state.population.nodes),
-        )
-        self._state.hear(answer)
-
-    def _context(self, ticket: MoveRecord) -> Context:
-        return self._journal.context(ticket, self._brief if ticket.brief == self._brief_id else None)
-
-    def _commit(self, flight: PendingMove, finish: CandidateResult) -> None:
-        ticket, program, entry = flight.ticket, flight.program, flight.entry
-        assert program is not None
-        population = self._state.population
-        blind = self._brief.private and not flight.traits.sees_data
-        shareable = blind and all(population.nodes[parent].shareable for parent in ticket.parents)
-        node = self._state.conclude(
-            ticket, program, entry, finish, finished=self._clock.elapsed, shareable=shareable
-        )
-        if node is population.incumbent:
-            for name, traits in self._traits.items():
-                if not traits.costs_tokens:  # A new best gives it something new to work on.
-                    self._state.arms[name].backoff.fruitless = 0
-        self._on_node(node)
+    def _backoff(self, proposer: str) -> Backoff:
+        return self._state.proposer_stats[proposer].backoff

@@ -1,4 +1,4 @@
-"""What each operator is reminded of. It is bounded, and costs no model call."""
+"""Choose the cards and the board that a move is shown. Both are bounded, and cost no model call."""
 
 from collections.abc import Iterable
 
@@ -9,6 +9,7 @@ from openmle_evo.records.node import Node
 
 
 def cards(population: Population, move: Move, depth: int = 3) -> tuple[Node, ...]:
+    """Pick related nodes: the elite for Draft, equal failures for Debug, or else ancestors and children."""
     parents = [population.nodes[parent] for parent in move.parents]
     recalled: list[Node] = []
     match move.operator:
@@ -25,6 +26,7 @@ def cards(population: Population, move: Move, depth: int = 3) -> tuple[Node, ...
 
 
 def board(population: Population, move: Move) -> Board:
+    """Summarise the run for this move: its incumbent, families and commonest errors."""
     errors = dict(population.errors.most_common(3))
     if move.operator == "debug":
         return Board(nodes=len(population.nodes), errors=errors)

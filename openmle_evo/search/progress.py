@@ -1,4 +1,4 @@
-"""Tell a waiting user how a run is going: in lines, and in glances for a live view."""
+"""Report a run's progress: as log lines, and as snapshots for the live view."""
 
 import asyncio
 from collections import Counter
@@ -13,35 +13,36 @@ from openmle_evo.search.scheduler import PendingMove
 from openmle_evo.search.state import SearchState
 from openmle_gym.system.logs import logger
 
-BEAT = 0.5
-QUIET = 60.0
+SNAPSHOT_SECONDS = 0.5
+QUIET_SECONDS = 60.0
 
 
 class Progress:
-    """Keeps running totals, so that a glance does not go through the nodes."""
+    """Reports on one run. It keeps running totals, so that a snapshot need not go through the nodes."""
 
     def __init__(self, state: SearchState, clock: Clock) -> None:
         self._state, self._clock = state, clock
-        self._spoke = clock.elapsed
+        self._last_line = clock.elapsed
         self._tally: Counter[tuple[str, str]] = Counter()
-        self._records: list[tuple[float, float]] = []
+        self._bests: list[tuple[float, float]] = []
         self._best = ""
-        self.flights: Collection[PendingMove] | None = None
-        """A view of the loop's, once there is one."""
+        self.pending: Collection[PendingMove] | None = None
+        """The loop's pending moves, once there is a loop."""
         for node in state.population.nodes.values():
             self._count(node)
 
     @contextmanager
-    def beating(self) -> Iterator[None]:
-        """Needs a running event loop."""
-        heart = asyncio.create_task(self._beat())
+    def reporting(self) -> Iterator[None]:
+        """Announce snapshots in the background during the block. Needs a running event loop."""
+        reporter = asyncio.create_task(self._report_forever())
         try:
             yield
         finally:
-            heart.cancel()
-            announce(self._glance(ended=True))
+            reporter.cancel()
+            announce(self._snapshot(ended=True))
 
     def begin(self, brief: Brief, sealed: int, workers: int, proposers: Sequence[str]) -> None:
+        """Log what the search has to work with."""
         logger.info(
             f"Searching with {', '.join(proposers)} on {workers} worker(s): {brief.folds} fold(s), "
             f"{sealed:,} rows sealed; an execution gets {brief.environment.cores} core(s), "
@@ -49,46 +50,45 @@ class Progress:
         )
 
     def node(self, node: Node) -> None:
+        """Count a new node, and log it if it is the incumbent."""
         if self._count(node):
             self._line(self._best)
 
     def _count(self, node: Node) -> bool:
-        """Whether it is a new best."""
+        """Add the node to the totals, and return whether it is a new incumbent."""
         self._tally[node.operator, node.status] += 1
         if node.score is None:
             return False
         task = self._state.population.task
-        if self._records and task.fitness(node.score) <= self._records[-1][1]:
+        if self._bests and task.fitness(node.score) <= self._bests[-1][1]:
             return False
-        self._records.append((node.finished, task.fitness(node.score)))
+        self._bests.append((node.finished, task.fitness(node.score)))
         self._best = f"node {node.id} ({node.operator}, {node.family}): {task.metric} {node.score:.5g}"
         return True
 
-    async def _beat(self) -> None:
+    async def _report_forever(self) -> None:
         while True:
-            glance = self._glance(ended=False)
-            announce(glance)
-            if self._clock.elapsed - self._spoke > QUIET:
-                self._line(_in_words(glance))
-            await asyncio.sleep(BEAT)
+            snapshot = self._snapshot(ended=False)
+            announce(snapshot)
+            if self._clock.elapsed - self._last_line > QUIET_SECONDS:
+                self._line(_in_words(snapshot))
+            await asyncio.sleep(SNAPSHOT_SECONDS)
 
     def _line(self, text: str) -> None:
-        self._spoke = self._clock.elapsed
-        logger.info(f"{duration(self._spoke):>8}  {text}")
+        self._last_line = self._clock.elapsed
+        logger.info(f"{duration(self._last_line):>8}  {text}")
 
-    def _glance(self, ended: bool) -> RunSnapshot:
-        state, flights = self._state, self.flights
+    def _snapshot(self, ended: bool) -> RunSnapshot:
+        state, pending = self._state, self.pending
         prompt, completion, dollars = state.journal.spent()
         budgets = state.settings.budgets | {"budget": self._clock.budget}
         awaited = (
-            flight.ticket.proposer
-            for flight in flights or ()
-            if flight.program is None and not flight.traits.instant
+            one.move.proposer for one in pending or () if one.program is None and not one.traits.instant
         )
         return RunSnapshot(
             folder=state.journal.folder,
             task=state.population.task.name,
-            phase="starting" if flights is None else "searching" if flights else "building the ensemble",
+            phase="starting" if pending is None else "searching" if pending else "building the ensemble",
             ended=ended,
             used={
                 "budget": self._clock.elapsed,
@@ -99,21 +99,21 @@ class Progress:
             },
             budgets={name: limit for name, limit in budgets.items() if limit},
             tally=dict(self._tally),
-            records=tuple(self._records),
+            records=tuple(self._bests),
             best=self._best,
             writing=Counter(awaited),
         )
 
 
-def _in_words(glance: RunSnapshot) -> str:
+def _in_words(snapshot: RunSnapshot) -> str:
     statuses: Counter[str] = Counter()
-    for (_, status), count in glance.tally.items():
+    for (_, status), count in snapshot.tally.items():
         statuses[status] += count
     counts = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
     parts = [f"{statuses.total():,} nodes: {counts}" if counts else "no node yet"]
-    if tokens := glance.used["max_tokens"]:
-        dollars = glance.used["max_dollars"]
+    if tokens := snapshot.used["max_tokens"]:
+        dollars = snapshot.used["max_dollars"]
         parts.append(f"{tokens:,} tokens" + (f", ${dollars:.2f}" if dollars else ""))
-    if budget := glance.budgets.get("budget"):
-        parts.append(f"{duration(max(budget - glance.used['budget'], 0))} left")
+    if budget := snapshot.budgets.get("budget"):
+        parts.append(f"{duration(max(budget - snapshot.used['budget'], 0))} left")
     return "; ".join(parts)

@@ -1,4 +1,4 @@
-"""Decide whether to ask for another move now, of which proposer, and freeze what it may know."""
+"""Decide whether to start another move now, and which proposer gets it. The strategy chooses the move."""
 
 import math
 import time
@@ -11,32 +11,41 @@ from openmle_evo.records.context import Proposer, Starter, Traits, traits_of
 from openmle_evo.records.move import Move, MoveRecord
 from openmle_evo.records.node import Node, Operator, Program
 from openmle_evo.search import static_checks
+from openmle_evo.search.clock import Clock
 from openmle_evo.search.fold_runner import Candidate
 from openmle_evo.search.judge import freeze
 from openmle_evo.search.state import SearchState
 
 FIRST_NODES = 10
-"""A proposer with a largest share waits for so many."""
+"""A proposer with a `max_share` gets no move until the run has this many nodes."""
 TRIES = 3
-"""For a program that is at hand, but whose moves the machinery keeps failing."""
+"""How often a cancelled program or a first program is started, if its moves keep being dropped."""
 
 
 @dataclass
 class PendingMove:
-    """A move that has been asked for and is not yet a node."""
+    """A move that has been started and is not yet a node. `program` is None while the proposer works."""
 
-    ticket: MoveRecord
+    move: MoveRecord
     traits: Traits
     began: float = field(default_factory=time.monotonic)
     program: Program | None = None
-    entry: Candidate | None = None
+    candidate: Candidate | None = None
 
 
 class Scheduler:
+    """Hands out moves: cancelled programs first, then the `Starter`s' programs, then the strategy's moves."""
+
     def __init__(
-        self, state: SearchState, proposers: Sequence[Proposer], brief: int, workers: Callable[[], float]
+        self,
+        state: SearchState,
+        proposers: Sequence[Proposer],
+        brief: int,
+        workers: Callable[[], float],
+        clock: Clock,
     ) -> None:
-        self._state, self._proposers, self._brief, self._workers = state, proposers, brief, workers
+        self._state, self._proposers, self._brief = state, proposers, brief
+        self._workers, self._clock = workers, clock
         self._unrepairable = {one.name for one in proposers if not traits_of(one).repairable}
         self._first_programs = [
             (one.name, number, static_checks.inspect(code).digest)
@@ -45,105 +54,128 @@ class Scheduler:
             for number, code in enumerate(one.first_programs)
         ]
         self._tries: Counter[str] = Counter()
+        self.short_of_time = False
+        """Whether the last `ask` passed over a proposer because its reply would come too late."""
 
-    def ask(self, flights: Collection[PendingMove], seconds_left: float) -> MoveRecord | None:
-        """The next move, already journalled; or None, if none should start now."""
-        state, settings = self._state, self._state.settings
-        if self.spent(len(flights)):
+    def ask(self, pending: Collection[PendingMove], seconds_left: float) -> MoveRecord | None:
+        """Return the next move, already journalled, or None if none should start now."""
+        if self.spent(len(pending)):
             return None
-        rng = Random(f"{settings.seed} {state.last_move + 1} {settings.repeat or ''}".strip())
-        pending = [flight.ticket for flight in flights]
-        # A program that is paid for goes first, however many replies are awaited.
-        running = [flight for flight in flights if flight.program or flight.ticket.redo]
-        for digest, node in state.cancelled.items():
-            waiting = digest not in state.digests and all(ticket.redo != node.id for ticket in pending)
-            if waiting and self._tries[digest] < TRIES and self._has_room(node.proposer, running):
-                self._tries[digest] += 1
-                return state.issue(state.journal.move(node.id).model_copy(update={"redo": node.id}))
-        for name, number, digest in self._first_programs:
-            asked = any((ticket.proposer, ticket.drafts) == (name, number) for ticket in pending)
-            if asked or digest in state.digests or digest in state.cancelled or self._tries[digest] == TRIES:
-                continue
-            if not self._has_room(name, flights):
+        if redo := self._redo(pending):
+            return redo
+        if first := self._next_first_program(pending):
+            name, number, digest = first
+            if not self._has_room(name, pending):
                 return None
             self._tries[digest] += 1
             # Under a refinement strategy, each script begins a chain of its own.
-            return state.issue(
+            return self._state.issue(
                 MoveRecord(
                     operator="draft", chain=-number, id=0, proposer=name, brief=self._brief, drafts=number
                 )
             )
-        ready = [proposer for proposer in self._proposers if self._may_ask(proposer, flights, seconds_left)]
-        ready.sort(key=lambda one: -state.arms[one.name].promise(rng) if settings.bandit else rng.random())
-        for proposer in ready:
-            if move := self._choose(proposer, pending, rng):
-                if settings.sandbox_budget:
-                    unspent = settings.sandbox_budget - state.sandbox_seconds
-                    seconds_left = min(seconds_left, unspent / max(self._workers(), 1))
-                own = (t for t in pending if t.proposer == proposer.name and not t.question)
-                drafting = sum(ticket.operator == "draft" for ticket in own)
-                return freeze(
-                    state,
-                    move,
-                    proposer.name,
-                    self._brief,
-                    state.arms[proposer.name].drafts + drafting,
-                    rng.getrandbits(31),
-                    None if math.isinf(seconds_left) else round(seconds_left),
-                )
-        return None
+        return self._new_move(pending, seconds_left)
 
     def spent(self, pending: int = 0) -> str | None:
-        """The budget that is used up, if that of nodes or of sandbox time is."""
+        """Name the budget that is used up, if that of nodes or of sandbox time is."""
         state, settings = self._state, self._state.settings
         if len(state.population.nodes) + pending >= (settings.evals or math.inf):
             return "nodes"
         return "sandbox time" if state.sandbox_seconds >= (settings.sandbox_budget or math.inf) else None
 
-    def _choose(self, proposer: Proposer, pending: Collection[Move], rng: Random) -> Move | None:
-        """A move like one that was lately dropped is made only if there is no other."""
-        strategy, backoff = self._state.strategy, self._state.arms[proposer.name].backoff
+    def _redo(self, pending: Collection[PendingMove]) -> MoveRecord | None:
+        """Run a cancelled program again. It is paid for, so it does not wait behind awaited replies."""
+        state = self._state
+        running = [one for one in pending if one.program or one.move.redo]
+        for digest, node in state.cancelled.items():
+            waiting = digest not in state.digests and all(one.move.redo != node.id for one in pending)
+            if waiting and self._tries[digest] < TRIES and self._has_room(node.proposer, running):
+                self._tries[digest] += 1
+                return state.issue(state.journal.move(node.id).model_copy(update={"redo": node.id}))
+        return None
 
-        def takes(operator: Operator, parents: Sequence[Node]) -> bool:
-            hopeless = operator == "debug" and any(
-                parent.proposer in self._unrepairable for parent in parents
-            )
+    def _next_first_program(self, pending: Collection[PendingMove]) -> tuple[str, int, str] | None:
+        """Find the proposer, number and digest of a `Starter`'s program that is still to be run."""
+        for name, number, digest in self._first_programs:
+            asked = any((one.move.proposer, one.move.drafts) == (name, number) for one in pending)
+            known = digest in self._state.digests or digest in self._state.cancelled
+            if not (asked or known) and self._tries[digest] < TRIES:
+                return name, number, digest
+        return None
+
+    def _new_move(self, pending: Collection[PendingMove], seconds_left: float) -> MoveRecord | None:
+        """Offer a move to each proposer that may be asked, the most promising first."""
+        state, settings, stats = self._state, self._state.settings, self._state.proposer_stats
+        # Seeded by the move's id, so that a resume draws what an uninterrupted run would.
+        rng = Random(f"{settings.seed} {state.last_move + 1} {settings.repeat or ''}".strip())
+        moves = [one.move for one in pending]
+        available = [one for one in self._proposers if self._may_ask(one, pending)]
+        ready = [one for one in available if self._is_in_time(one, seconds_left)]
+        self.short_of_time = len(ready) < len(available)
+        ready.sort(key=lambda one: -stats[one.name].sample_value(rng) if settings.bandit else rng.random())
+        # A move holds its room while it waits out an error, so the other proposers go first.
+        now = self._clock.elapsed
+        ready.sort(key=lambda one: stats[one.name].backoff.is_waiting(now))
+        for proposer in ready:
+            if move := self._choose(proposer, moves, rng):
+                if settings.sandbox_budget:
+                    unspent = settings.sandbox_budget - state.sandbox_seconds
+                    seconds_left = min(seconds_left, unspent / max(self._workers(), 1))
+                own = (other for other in moves if other.proposer == proposer.name and not other.question)
+                return freeze(
+                    state,
+                    move,
+                    proposer.name,
+                    self._brief,
+                    drafts=stats[proposer.name].drafts + sum(other.operator == "draft" for other in own),
+                    seed=rng.getrandbits(31),
+                    seconds_left=None if math.isinf(seconds_left) else round(seconds_left),
+                )
+        return None
+
+    def _choose(self, proposer: Proposer, pending: Collection[Move], rng: Random) -> Move | None:
+        """Ask the strategy for a move that the proposer accepts, and if possible none like a dropped one."""
+        strategy, backoff = self._state.strategy, self._state.proposer_stats[proposer.name].backoff
+
+        def accepts(operator: Operator, parents: Sequence[Node]) -> bool:
+            hopeless = operator == "debug" and any(one.proposer in self._unrepairable for one in parents)
             return not hopeless and proposer.accepts(operator, parents)
 
         def prefers(operator: Operator, parents: Sequence[Node]) -> bool:
-            return not backoff.avoids(operator, [parent.id for parent in parents]) and takes(
-                operator, parents
-            )
+            return not backoff.avoids(operator, [one.id for one in parents]) and accepts(operator, parents)
 
         move = strategy.ask(prefers, pending, rng)
-        return strategy.ask(takes, pending, rng) if backoff.failing and not move else move
+        return strategy.ask(accepts, pending, rng) if backoff.failing and not move else move
 
-    def _has_room(self, proposer: str, flights: Collection[PendingMove]) -> bool:
-        """Aim at a little more work in flight than the sandboxes can take, so that none waits.
+    def _may_ask(self, proposer: Proposer, pending: Collection[PendingMove]) -> bool:
+        """Check the proposer's concurrency, its backoff, the workers' load and its `max_share`."""
+        stats = self._state.proposer_stats[proposer.name]
+        own = [one for one in pending if one.move.proposer == proposer.name]
+        awaited = sum(one.program is None for one in own)
+        if awaited >= proposer.concurrency or not stats.backoff.allows(awaited):
+            return False
+        if not self._has_room(proposer.name, pending):
+            return False
+        share, nodes = traits_of(proposer).max_share, len(self._state.population.nodes)
+        return share is None or (nodes >= FIRST_NODES and stats.nodes + len(own) < share * nodes)
+
+    def _is_in_time(self, proposer: Proposer, seconds_left: float) -> bool:
+        """Check that a reply would come in time to be scored, so that no tokens are wasted."""
+        traits, stats = traits_of(proposer), self._state.proposer_stats[proposer.name]
+        if traits.instant or traits.max_share is not None:
+            return True
+        return (stats.proposing_seconds or 0) + (stats.running_seconds or 0) < seconds_left
+
+    def _has_room(self, proposer: str, pending: Collection[PendingMove]) -> bool:
+        """Check the load. The aim is a little more work than the workers can take, so that none is idle.
 
         A proposer that is late with its answers leaves its room to the others, but gets no more itself.
         """
         settings, workers = self._state.settings, self._workers()
         if settings.in_flight or (workers == 1 and not settings.timed):
-            return len(flights) < (settings.in_flight or 1)
+            return len(pending) < (settings.in_flight or 1)
         now, load = time.monotonic(), 0.0
-        for flight in flights:
-            name = flight.ticket.proposer
-            load += self._state.arms[name].duty(
-                0 if flight.program or name == proposer else now - flight.began
-            )
+        for one in pending:
+            waited = 0 if one.program or one.move.proposer == proposer else now - one.began
+            load += self._state.proposer_stats[one.move.proposer].utilisation(waited)
         return load < 1.15 * workers + 0.3
-
-    def _may_ask(self, proposer: Proposer, flights: Collection[PendingMove], seconds_left: float) -> bool:
-        arm = self._state.arms[proposer.name]
-        own = [flight for flight in flights if flight.ticket.proposer == proposer.name]
-        awaited = sum(flight.program is None for flight in own)
-        if awaited >= proposer.concurrency or not arm.backoff.allows(awaited):
-            return False
-        if not self._has_room(proposer.name, flights):
-            return False
-        if (share := traits_of(proposer).max_share) is not None:
-            nodes = len(self._state.population.nodes)
-            return nodes >= FIRST_NODES and arm.nodes + len(own) < share * nodes
-        # No tokens go to a reply that would come too late to be judged.
-        return traits_of(proposer).instant or (arm.thinking or 0) + (arm.running or 0) < seconds_left

@@ -16,77 +16,83 @@ from openmle_gym.task import Task
 if TYPE_CHECKING:
     from openmle_evo.search.fold_runner import Candidate, CandidateResult
 
-PLAN = 400
+LONGEST_PLAN = 400
 
 
 class SearchState:
+    """The population, the strategy and the proposers' statistics, kept in step with the journal."""
+
     def __init__(self, journal: Journal, task: Task) -> None:
         self.journal = journal
         self.settings = settings = journal.settings
         self.population = Population(task)
         self.strategy = choose(settings, self.population)
-        self.arms: dict[str, ProposerStats] = defaultdict(ProposerStats)
+        self.proposer_stats: dict[str, ProposerStats] = defaultdict(ProposerStats)
         self.digests: dict[str, int] = {}
         """The node that ran each program, or is running it."""
         self.cancelled: dict[str, Node] = {}
-        """By digest: programs that were paid for and never judged."""
+        """Nodes by digest whose programs were paid for and never scored."""
         self.sandbox_seconds = 0.0
         self.last_move = journal.last_move()
         self.predictions = {id: unpack(packed) for id, packed in journal.predictions().items()}
-        """The elite's and the ensemble's, and with `history` the past incumbents'."""
+        """By node: those of the elite and the ensemble, and with `history` of past incumbents."""
         self._history: set[int] = set()
         answers = deque(journal.answers())
-        for count, node in enumerate(journal.nodes(), 1):
-            self._take_in(node)
-            while answers and answers[0].after == count:
+        for node in journal.nodes():
+            while answers and answers[0].after == len(self.population.nodes):
                 self.strategy.hear(answers.popleft())
+            self._add(node)
+        for answer in answers:
+            self.strategy.hear(answer)
 
     def seen(self, code: str) -> bool:
+        """Whether this program, comments and layout aside, has been tried or is running."""
         return static_checks.inspect(code).digest in self.digests
 
-    def issue(self, ticket: MoveRecord) -> MoveRecord:
+    def issue(self, move: MoveRecord) -> MoveRecord:
         """Give the move the next id, and journal it."""
         self.last_move += 1
-        ticket = ticket.model_copy(update={"id": self.last_move})
-        self.journal.add_move(ticket)
-        return ticket
+        move = move.model_copy(update={"id": self.last_move})
+        self.journal.add_move(move)
+        return move
 
     def conclude(
         self,
-        ticket: MoveRecord,
+        move: MoveRecord,
         program: Program,
-        entry: "Candidate | None",
-        finish: "CandidateResult",
+        candidate: "Candidate | None",
+        result: "CandidateResult",
         **fields: Any,
     ) -> Node:
-        """Make the node that a move has ended in. `fields` are further ones of the node's."""
+        """Build and commit the node that a move has ended in. `fields` are further fields of the node."""
         population = self.population
         # A move that sees only code may build on programs that failed, over which there is no gain.
-        baseless = ticket.sees == "code" and any(population.nodes[p].score is None for p in ticket.parents)
+        baseless = move.sees == "code" and any(population.nodes[p].score is None for p in move.parents)
         node = Node(
-            id=ticket.id,
-            operator=ticket.operator,
-            parents=ticket.parents,
-            proposer=ticket.proposer,
-            status=finish.status,
-            score=finish.score,
-            gain=None if finish.score is None or baseless else population.gain(finish.score, ticket.parents),
-            family=entry.syntax.family if entry else "",
-            plan=program.plan[:PLAN].encode(errors="replace").decode(),
-            signature=static_checks.signature(finish.status, finish.log) if finish.status in FAILURES else "",
+            id=move.id,
+            operator=move.operator,
+            parents=move.parents,
+            proposer=move.proposer,
+            status=result.status,
+            score=result.score,
+            gain=None if result.score is None or baseless else population.gain(result.score, move.parents),
+            family=candidate.syntax.family if candidate else "",
+            plan=program.plan[:LONGEST_PLAN].encode(errors="replace").decode(),
+            signature=static_checks.signature(result.status, result.log) if result.status in FAILURES else "",
             decisions=program.decisions,
-            digest=entry.syntax.digest if entry else "",
-            seconds=entry.seconds if entry else 0.0,
-            tokens=sum(self.journal.spent(ticket.id)[:2]),
+            digest=candidate.syntax.digest if candidate else "",
+            seconds=candidate.seconds if candidate else 0.0,
+            tokens=sum(self.journal.spent(move.id)[:2]),
             chance=program.chance,
-            chain=ticket.chain,
+            chain=move.chain,
             **fields,
         )
-        self.commit(node, program.code, finish.log, finish.predictions)
+        self.commit(node, program.code, result.log, result.predictions)
         return node
 
     def commit(self, node: Node, code: str, log: str, predictions: Predictions | None) -> None:
-        self._take_in(node)
+        """Add a node in memory and to the journal, and drop the predictions that are no longer needed."""
+        self._add(node)
         kept = {member.id for member in self.population.elite()} | self._history
         packed = b""
         if predictions is not None and node.id in kept:
@@ -98,10 +104,11 @@ class SearchState:
         self.journal.add_node(node, code, log, packed, kept)
 
     def hear(self, answer: Answer) -> None:
+        """Journal an answer, and pass it to the strategy."""
         self.journal.add_answer(answer)
         self.strategy.hear(answer)
 
-    def _take_in(self, node: Node) -> None:
+    def _add(self, node: Node) -> None:
         self.population.add(node)
         if self.settings.history and node is self.population.incumbent:
             self._history.add(node.id)
@@ -113,4 +120,6 @@ class SearchState:
         if node.digest and node.status != "duplicate":  # What it repeats may itself not have finished.
             self.cancelled.pop(node.digest, None)
             self.digests.setdefault(node.digest, node.id)
-        self.arms[node.proposer].credit(node, node is self.population.incumbent, self.settings.timed)
+        self.proposer_stats[node.proposer].credit(
+            node, node is self.population.incumbent, self.settings.timed
+        )

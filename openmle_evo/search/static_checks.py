@@ -1,4 +1,4 @@
-"""What can be told about a program and its failure without running anything."""
+"""Check a program without running it (syntax, duplicates, family), and group equal errors."""
 
 import ast
 import re
@@ -28,7 +28,10 @@ FAMILIES = {
 
 @dataclass(frozen=True)
 class StaticCheck:
-    """`digest` ignores comments, docstrings and layout. `error` is set if the program does not compile."""
+    """What a program's source shows.
+
+    `digest` ignores comments, docstrings and layout. `error` is set if the program does not compile.
+    """
 
     digest: str
     family: str = ""
@@ -36,6 +39,7 @@ class StaticCheck:
 
 
 def inspect(code: str) -> StaticCheck:
+    """Compile a program, hash it, and read its family from the library functions that it calls."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(code, "main.py")
@@ -61,7 +65,7 @@ def inspect(code: str) -> StaticCheck:
 
 
 def signature(status: str, log: str) -> str:
-    """A failure's last word, less the numbers and addresses in which equal failures differ."""
+    """Reduce a failure to its last error line, without the numbers in which equal failures differ."""
     if status not in ("error", "invalid_submission"):
         return status
     lines = [line.strip() for line in log.splitlines() if line.strip()]

@@ -1,4 +1,4 @@
-"""Where requests go and with which key, and how both are kept out of everything that is written down."""
+"""Resolve a model's URL and key, and mask their secrets in everything that is written down."""
 
 import base64
 import os
@@ -16,7 +16,7 @@ SHORTEST_KEY = 8
 
 
 class Endpoint:
-    """Resolved from the environment. `url` is None for the OpenAI client's own default."""
+    """A model server's URL and key, from the environment. `url` is None for the OpenAI client's default."""
 
     def __init__(self, base_url: str | None, key_variable: str) -> None:
         self.variable = key_variable
@@ -44,6 +44,7 @@ class Endpoint:
         self._secrets = sorted(secrets | {quote(s, safe="") for s in secrets}, key=len, reverse=True)
 
     def mask(self, text: str, shortest: int = SHORTEST_KEY) -> str:
+        """Replace the key and the URL's secrets in the text, if they have at least `shortest` characters."""
         for secret in self._secrets:
             if len(secret) >= shortest:
                 text = text.replace(secret, MASK)
@@ -51,12 +52,13 @@ class Endpoint:
 
 
 def check_url(url: str) -> str:
+    """Return the URL, or raise `InputError` if it is no HTTP URL."""
     try:
         parts = urlsplit(url)
-        sound = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
-        sound = False
-    if not sound or not url.isprintable() or " " in url:
+        valid = False
+    if not valid or not url.isprintable() or " " in url:
         raise InputError("The model's base URL must look like http://localhost:8000/v1.")
     return url
 
@@ -89,7 +91,7 @@ def _secrets(url: str) -> list[str]:
 
 
 def _restored(url: str, key_variable: str) -> str:
-    """A resumed run has only the public form of its URL, so the secret parts come from the environment."""
+    """Restore a stored URL's masked secrets from the environment, for a resume."""
     if MASK not in url:
         return url
     whole = os.environ.get(URL_VARIABLE)

@@ -15,7 +15,7 @@ LOCAL = "local:"
 
 
 class ModelSettings(Record):
-    """Sizes are tokens. A sampling field left at None is the server's to choose."""
+    """One model's settings. Sizes are in tokens. A sampling field left at None is the server's to choose."""
 
     name: str = Field(min_length=1)
     """On the server; or local:NAME, for weights in a folder or on the Hugging Face Hub."""

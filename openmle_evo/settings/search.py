@@ -1,4 +1,4 @@
-"""What a search is told. The names are the command's flags and the keys of a config file."""
+"""A search's settings. Their names are the command's flags and the keys of a config file."""
 
 import tokenize
 from pathlib import Path
@@ -16,7 +16,7 @@ from openmle_gym.system.durations import Duration
 
 DEFAULT_BUDGET = 600.0
 BUILT_IN = ("recipes", "tuner", "user")
-"""The names of the proposers that are always ours."""
+"""The names of the built-in proposers, which no model or plug-in may take."""
 PRIMER = "primer"
 """`--model primer` selects a built-in proposer, not a language model."""
 LONGEST_GOAL = 10_000
@@ -59,7 +59,7 @@ _ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list | t
 
 
 class Budgets(Record):
-    """A run ends at the first one that it reaches. Each is a total over the run's resumes."""
+    """A run's budgets. It ends at the first that it reaches. Each is a total over the run's resumes."""
 
     budget: Duration | None = None
     evals: PositiveInt | None = None
@@ -72,7 +72,7 @@ class Budgets(Record):
         return {name: getattr(self, name) for name in Budgets.model_fields}
 
     def caps(self, shares: int) -> dict[str, Any]:
-        """One of so many equal shares of the caps on tokens and money."""
+        """Give one of this many equal shares of the caps on tokens and money."""
         return {
             "max_tokens": self.max_tokens and max(self.max_tokens // shares, 1),
             "max_dollars": self.max_dollars and self.max_dollars / shares,
@@ -80,7 +80,7 @@ class Budgets(Record):
 
 
 class Compute(Record):
-    """Where programs run. What is None follows from the machines."""
+    """Where programs run. A field left at None is chosen to suit the machines."""
 
     workers: PositiveInt | None = None
     cpus_per_run: PositiveInt | None = None
@@ -93,7 +93,7 @@ class Compute(Record):
     weights: tuple[str, ...] = ()
 
     def confinement(self, weights: tuple[str, ...], hidden: tuple[Path, ...]) -> SandboxSettings:
-        """The sandbox for tasks that ask for these pretrained models and must keep these paths unseen."""
+        """Build the sandbox's settings, for tasks that need these pretrained models and hide these paths."""
         return SandboxSettings(
             backend=self.sandbox,
             image=self.image,
@@ -105,6 +105,8 @@ class Compute(Record):
 
 
 class Settings(Budgets, Compute, Policy):
+    """All the settings of a search."""
+
     seed: NonNegativeInt = 0
     seeds: PositiveInt = 1
     repeat: NonNegativeInt = 0
@@ -124,7 +126,7 @@ class Settings(Budgets, Compute, Policy):
     recipes: bool = True
     models: tuple[ModelSettings, ...] = ()
     proposers: Annotated[tuple[Annotated[str, BeforeValidator(reference)], ...], _ONE_OR_MORE] = ()
-    """The user's own."""
+    """The user's own proposers, as FILE.py:NAME or MODULE:NAME."""
     start_from: Annotated[tuple[Annotated[Script, BeforeValidator(_script)], ...], _ONE_OR_MORE] = ()
     goal: str = Field(default="", max_length=LONGEST_GOAL)
     private: bool = False
@@ -152,13 +154,14 @@ class Settings(Budgets, Compute, Policy):
 
     @property
     def first_drafts(self) -> int:
+        """The number of drafts before any other move, with the default worked out."""
         # Recipes cost no tokens, and the ensemble wants several of each kind.
         usual = 14 if self.recipes else 5
         return self.drafts or (min(usual, max(2, self.evals // 3)) if self.evals else usual)
 
     @property
     def refines(self) -> bool:
-        """Whether the strategy consults its proposers."""
+        """Whether the strategy is a refinement strategy, which consults its proposers."""
         return self.strategy in get_args(Refinement)
 
     @property
@@ -175,4 +178,5 @@ class Settings(Budgets, Compute, Policy):
 
     @property
     def timed(self) -> bool:
+        """Whether a budget is measured in time, which makes the run depend on the machine's speed."""
         return bool(self.wall or self.sandbox_budget)

@@ -1,4 +1,4 @@
-"""Which runs a command stands for. Several tasks or seeds make a batch: a folder of ordinary runs."""
+"""Batches: the runs that a command stands for. Several tasks or seeds make a folder of ordinary runs."""
 
 import re
 from collections import Counter
@@ -18,7 +18,7 @@ SHARED = (*Budgets.model_fields, *Compute.model_fields, "seed", "seeds", "parall
 """The settings that are the batch's, whatever an arm's say."""
 
 Contrast = dict[str, int]
-"""By arm: 1 if its outcome is added, and -1 if it is taken away."""
+"""A comparison of arms. By arm: 1 if its outcome is added, and -1 if it is subtracted."""
 
 
 def folder_name(name: str) -> str:
@@ -26,7 +26,7 @@ def folder_name(name: str) -> str:
 
 
 class RunSpec(Record):
-    """`folder` is relative to the batch's, and empty for a run that is by itself."""
+    """One run of a batch. `folder` is relative to the batch's, and empty for a run that is by itself."""
 
     folder: str
     source: Source
@@ -37,6 +37,8 @@ class RunSpec(Record):
 
 
 class Batch(Record):
+    """The runs of a command, in `orders`, and the settings that they share."""
+
     format: int = 1
     settings: Settings
     orders: tuple[RunSpec, ...]
@@ -50,16 +52,19 @@ class Batch(Record):
 
     @property
     def single(self) -> bool:
+        """Whether it is a lone run, which uses the output folder itself."""
         return not self.orders[0].folder
 
     @classmethod
     def of(cls, sources: Sequence[Source], settings: Settings) -> "Batch":
+        """Make the batch for these tasks, or a lone run for one task and one seed."""
         if len(sources) == settings.seeds == 1:
             return cls(settings=settings, orders=(RunSpec(folder="", source=sources[0], seed=settings.seed),))
         return cls.many(sources, settings)
 
     @classmethod
     def many(cls, sources: Sequence[Source], settings: Settings) -> "Batch":
+        """Make a batch with a folder for each task and seed."""
         names: Counter[str] = Counter()
         orders = []
         for source in sources:
@@ -69,10 +74,11 @@ class Batch(Record):
             seeds = range(settings.seed, settings.seed + settings.seeds)
             orders += [RunSpec(folder=f"{name}.seed{seed}", source=source, seed=seed) for seed in seeds]
         # Seed by seed, so that an unfinished batch has touched every task.
-        return cls(settings=settings, orders=tuple(sorted(orders, key=lambda order: order.seed))).sharing()
+        return cls(settings=settings, orders=tuple(sorted(orders, key=lambda spec: spec.seed))).sharing()
 
     @classmethod
     def open(cls, folder: Path) -> "Batch":
+        """Read the batch, ablation or lone run in a folder."""
         if output_folder.kind_of(folder) in ("batch", "ablation"):
             return cls.model_validate_json((folder / output_folder.BATCH).read_bytes())
         if output_folder.kind_of(folder) == "tuning":
@@ -83,20 +89,22 @@ class Batch(Record):
             return cls.of([journal.source], journal.settings)
 
     def sharing(self) -> "Batch":
-        """With the caps shared among those of its runs that can spend."""
-        spenders = sum(bool(self.arms.get(order.arm, self.settings).language_models) for order in self.orders)
+        """Return a copy that shares the caps among those of its runs that use a language model."""
+        spenders = sum(bool(self.arms.get(spec.arm, self.settings).language_models) for spec in self.orders)
         return self.model_copy(update={"shares": spenders or 1})
 
-    def settings_for(self, order: RunSpec) -> Settings:
+    def settings_for(self, spec: RunSpec) -> Settings:
+        """Give one run's settings: its arm's, with its seed and its share of the caps."""
         shared = {name: getattr(self.settings, name) for name in SHARED}
         caps = self.settings.caps(self.shares)
-        own = {"seed": order.seed, "seeds": 1, "parallel": 1, "evals": order.evals or self.settings.evals}
-        return self.arms.get(order.arm, self.settings).model_copy(update=shared | caps | own)
+        own = {"seed": spec.seed, "seeds": 1, "parallel": 1, "evals": spec.evals or self.settings.evals}
+        return self.arms.get(spec.arm, self.settings).model_copy(update=shared | caps | own)
 
 
 def runs_in(paths: Iterable[Path]) -> list[Path]:
-    """The runs that these folders stand for, each once: a run itself, or all that have begun in a batch,
-    an ablation or a tuning.
+    """List the runs in these folders, each once.
+
+    A folder is a run itself, or stands for all that have begun in a batch, an ablation or a tuning.
     """
     runs: list[Path] = []
     for path in paths:
@@ -105,7 +113,7 @@ def runs_in(paths: Iterable[Path]) -> list[Path]:
                 stage.parent for stage in sorted(path.glob(f"{output_folder.RUNS}/*/{output_folder.BATCH}"))
             )
         elif output_folder.kind_of(path) in ("batch", "ablation"):
-            ordered = (path / order.folder for order in Batch.open(path).orders)
+            ordered = (path / spec.folder for spec in Batch.open(path).orders)
             runs += filter(output_folder.kind_of, ordered)
         else:
             runs.append(path)

@@ -27,7 +27,7 @@ KEPT = 128
 """Of each kind of hash a sketch keeps the smallest, so a sample of the rows holds that share of them."""
 HASHED_CELLS = 2_000_000
 HASHED_ROWS = 100_000
-CHANCE = 0.01
+COINCIDENCE_SHARE = 0.01
 """The share of their rows that two unrelated tables may have in common."""
 FEWEST_NAMES = 3
 GENERIC = re.compile(
@@ -53,7 +53,7 @@ class Sketch(Record):
 
     @classmethod
     def of(cls, dataset: Dataset, whole: bool = False) -> Self:
-        """One that is `whole` is too large to store, but finds even a few rows in a large table."""
+        """Sketch a dataset. A `whole` one is too large to store, but finds even a few shared rows."""
         most = None if whole else KEPT
         return cls(
             fingerprint=dataset.fingerprint,
@@ -64,7 +64,7 @@ class Sketch(Record):
 
     @classmethod
     def of_task(cls, source: Source, dataset: Dataset) -> Self:
-        """With `first_fingerprint`, for which the task may be loaded again."""
+        """Sketch a dataset with its `first_fingerprint`, for which the task may be loaded again."""
         first = dataset.fingerprint
         if source.reading_version != 1:
             with suppress(InputError):
@@ -73,7 +73,7 @@ class Sketch(Record):
 
     @classmethod
     def of_run(cls, run: Path) -> Self:
-        """From its data; or, if that is gone, from what its journal says."""
+        """Sketch a run's data or, if that is gone, take what its journal says."""
         with Journal.read(run) as journal:
             with suppress(InputError):
                 found = reopen(journal)
@@ -98,13 +98,14 @@ class Sketch(Record):
         columns, fewer_columns, _ = _overlap(self.columns, other.columns)
         names, fewer_names, more_names = _overlap(self.names, other.names)
         return (
-            rows > CHANCE * fewer_rows
+            rows > COINCIDENCE_SHARE * fewer_rows
             or columns > fewer_columns / 2
             or names >= max(FEWEST_NAMES, 0.7 * fewer_names, more_names / 2)
         )
 
 
 def share_data(one: Dataset, other: Dataset) -> bool:
+    """Whether two datasets overlap, judged on whole sketches."""
     return Sketch.of(one, whole=True).shares_data(Sketch.of(other, whole=True))
 
 
@@ -113,7 +114,7 @@ def _smallest(hashes: Iterable[int], most: int | None = KEPT) -> Hashes:
 
 
 def _overlap(one: Hashes, other: Hashes) -> tuple[int, int, int]:
-    """In the range that both cover: the hashes that they share, and the lesser and the greater count."""
+    """Count the shared hashes, and each side's (the lesser first), in the range that both sketches cover."""
     limit = min((hashes[-1] for hashes in (one, other) if len(hashes) == KEPT), default=math.inf)
     fewer, more = sorted((hashes[: bisect_right(hashes, limit)] for hashes in (one, other)), key=len)
     return len(set(fewer).intersection(more)), len(fewer), len(more)
@@ -126,7 +127,7 @@ def _name_hashes(task: Task) -> Iterator[int]:
 
 
 def _column_hashes(dataset: Dataset) -> Iterator[int]:
-    """Over the labelled rows; in a large table, over evenly spaced ones and the first columns."""
+    """Hash each column's labelled rows; in a large table, evenly spaced rows of the first columns."""
     rows = np.arange(0, dataset.task.rows, 1 + dataset.task.rows // HASHED_ROWS)
     features = (column.take(rows) for column in dataset.features.values())
     for column in islice(chain(_targets(dataset, rows), features), HASHED_CELLS // len(rows)):
@@ -137,22 +138,22 @@ def _column_hashes(dataset: Dataset) -> Iterator[int]:
 
 
 def _targets(dataset: Dataset, rows: NDArray[np.int64]) -> Iterator[pa.Array]:
-    """As they would be read if they were features."""
+    """Yield the targets as they would be read if they were features."""
     classes = pa.array(dataset.task.classes, pa.string())
     with suppress(pa.ArrowInvalid):
         classes = classes.cast(pa.float64())
-    for truth in dataset.truth[rows].reshape(len(rows), -1).T:
-        yield classes.take(truth) if len(classes) else pa.array(truth)
+    for y_true in dataset.truth[rows].reshape(len(rows), -1).T:
+        yield classes.take(y_true) if len(classes) else pa.array(y_true)
 
 
 def _row_hashes(dataset: Dataset) -> NDArray[np.uint64]:
-    """Sorted; in a large table, of evenly spaced rows. None where unrelated rows would be equal by chance.
+    """Hash the rows (evenly spaced ones if many), sorted. Empty if unrelated rows could match by chance.
 
     What is made from ids is left out, since each table has its own aliases.
     """
     count = dataset.task.rows + dataset.task.test_rows
     columns = [column for column in dataset.task.columns if column.name not in dataset.aliases.columns]
-    if _possible_rows(dataset, columns) < dataset.task.rows / CHANCE:
+    if _possible_rows(dataset, columns) < dataset.task.rows / COINCIDENCE_SHARE:
         return np.zeros(0, np.uint64)
     rows = pa.array(np.arange(0, count, 1 + count // max(2000, HASHED_CELLS // len(columns))))
     total = sum((_cell_hashes(dataset.features[c.name].take(rows)) for c in columns), np.uint64(0))
@@ -160,7 +161,10 @@ def _row_hashes(dataset: Dataset) -> NDArray[np.uint64]:
 
 
 def _possible_rows(dataset: Dataset, columns: list[Column]) -> float:
-    """Codes, counts and dates take only the values seen. Texts, files and measurements take any."""
+    """Count the distinct rows that could occur.
+
+    Codes, counts and dates take only the values seen. Texts, files and measurements take any.
+    """
     possible = 1.0
     for column in columns:
         fractions = pa.types.is_floating(dataset.features[column.name].type)

@@ -13,7 +13,7 @@ TASK_FILES = ("task.toml", "train.csv", "prepared")
 
 
 def sources(source: Source, run: Path, data: Path | None = None) -> Iterator[Source]:
-    """The source as it may be now, likeliest first: in `data` if given, or else in place or near the run."""
+    """Yield where the source may be, likeliest first: in `data` if given, else in place or near the run."""
     task = Path(source.task)
     if not task.is_absolute():  # A built-in task.
         yield source
@@ -29,12 +29,12 @@ def sources(source: Source, run: Path, data: Path | None = None) -> Iterator[Sou
 
 
 def present(source: Source, run: Path, data: Path | None = None) -> Source:
-    """The first guess that exists, for a task with no fingerprint yet to be known by."""
+    """Take the first guess that exists, for a task that has no fingerprint yet to check against."""
     return next((one for one in sources(source, run, data) if Path(one.task).exists()), source)
 
 
 def plugins(settings: Settings, run: Path) -> Settings:
-    """With the user's own proposers, strategy and priors taken from near the run, if they have gone."""
+    """Look near the run for the user's proposers, strategy and priors, if they are not where they were."""
 
     def near(path: Path) -> Path:
         found = (_under(base, path) for base in _around(run))
@@ -54,7 +54,7 @@ def plugins(settings: Settings, run: Path) -> Settings:
 
 
 def is_same_task(stored: Source, given: Source) -> bool:
-    """Whether they say the same of their data, and differ in a path only where the stored one is gone."""
+    """Whether two sources are equal, apart from paths where the stored one is gone."""
 
     def is_gone(name: str) -> bool:
         old, new = (Path(str(getattr(source, name))) for source in (stored, given))
@@ -69,7 +69,7 @@ def is_same_task(stored: Source, given: Source) -> bool:
 
 
 def _around(run: Path) -> list[Path]:
-    """Folders that others can write to are left out, as a script found there would be run."""
+    """List the run's folder and those above it, except public ones: a script found there would be run."""
     return [base for base in (run.absolute(), *run.absolute().parents[:LEVELS]) if not _is_public(base)]
 
 

@@ -1,4 +1,4 @@
-"""Load the very data that a run began with, though its files have moved or gained rows."""
+"""Load the same data that a run began with, even if its files have moved or gained rows."""
 
 import math
 from collections.abc import Callable
@@ -25,7 +25,7 @@ from openmle_gym.task_config import RawTask
 
 @dataclass(frozen=True)
 class Reopened:
-    """`source` says where the files are now, and `notes` how they differ from what they were."""
+    """A run's data, loaded again. `source` says where the files are now, and `notes` how they changed."""
 
     source: Source
     material: RawTask
@@ -34,28 +34,30 @@ class Reopened:
 
 
 def reopen(journal: Journal, data: Path | None = None) -> Reopened:
-    """`data` is where the user says that the files went. Raises `InputError` if they are not to be had."""
-    return _first(journal, data, _whole)
+    """Load a run's data, or raise `InputError`. `data` is where the user says that the files went."""
+    return _first_match(journal, data, _unchanged)
 
 
 def reopen_training(journal: Journal, data: Path | None = None) -> Reopened:
-    """As `reopen`, for a run with a working program, but the test rows may have changed or gone."""
+    """As `reopen`, but the test rows may have changed or gone. The run must have a working program."""
     try:
         return reopen(journal, data)
     except InputError:
-        return _first(journal, data, _labelled)
+        return _first_match(journal, data, _same_training_rows)
 
 
 def stored_plan(journal: Journal) -> SplitPlan:
+    """Read the run's sealed rows and folds from its journal."""
     assert journal.split
     sealed, roles = map(unpack, journal.split)
     folds = (Split(np.flatnonzero(role == 1), np.flatnonzero(role == 2)) for role in roles)
     return SplitPlan(sealed, tuple(folds))
 
 
-def _first(
+def _first_match(
     journal: Journal, data: Path | None, read: Callable[[Journal, Source], Reopened | None]
 ) -> Reopened:
+    """Try each place where the data may be, and return the first that `read` accepts."""
     causes: list[str] = []
     for source in relocation.sources(journal.source, journal.folder, data):
         try:
@@ -72,13 +74,13 @@ def _first(
     )
 
 
-def _whole(journal: Journal, source: Source) -> Reopened | None:
+def _unchanged(journal: Journal, source: Source) -> Reopened | None:
     found = _assembled(source, journal.task)
     return found if found.dataset.fingerprint == journal.fingerprint else None
 
 
-def _labelled(journal: Journal, source: Source) -> Reopened | None:
-    """With no fingerprint to go by, the columns must look the same and the labels give the same score."""
+def _same_training_rows(journal: Journal, source: Source) -> Reopened | None:
+    """Accept data whose columns look the same, and whose labels give a stored node the same score."""
     task, plan = journal.task, stored_plan(journal)
     try:
         found = _assembled(TrainingSource(**dict(source)), task)
@@ -106,19 +108,19 @@ def _labelled(journal: Journal, source: Source) -> Reopened | None:
 
 
 def _assembled(source: Source, task: Task) -> Reopened:
-    """Without the training rows that come after as many labelled ones as the task has."""
-    material = gather(source)
-    known = np.flatnonzero(ask(material).targets.known) if len(material.train) > task.rows else ()
+    """Load a source, without the training rows that were appended after the run began."""
+    raw = gather(source)
+    known = np.flatnonzero(ask(raw).targets.known) if len(raw.train) > task.rows else ()
     notes = []
     if (added := len(known) - task.rows) > 0:
         notes.append(f"Left out the {added:,} training row(s) that were added after the run began.")
-        material = gather(source, int(known[task.rows]))
-        material = replace(material, notes=(*material.notes, *notes))
-    return Reopened(source, material, assemble(material), tuple(notes))
+        raw = gather(source, int(known[task.rows]))
+        raw = replace(raw, notes=(*raw.notes, *notes))
+    return Reopened(source, raw, assemble(raw), tuple(notes))
 
 
 def _times(dataset: Dataset, plan: SplitPlan) -> Rows | None:
-    """The order by which the plan went forward in time, if the test rows made it do so."""
+    """Find the time column of time-ordered folds, where only the test rows showed that there was one."""
     for column in dataset.task.columns:
         values = dataset.features[column.name]
         if column.type in ("date", "number") and not values.null_count:

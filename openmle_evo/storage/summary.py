@@ -1,4 +1,4 @@
-"""What `openmle show` tells of a run or a batch. Reading it loads no numerical library."""
+"""Summarise a run or a batch for `openmle show`, without loading any numerical library."""
 
 import math
 import statistics
@@ -49,6 +49,7 @@ def of_run(folder: Path) -> dict[str, Any]:
 
 
 def of_node(folder: Path, id: int) -> dict[str, Any]:
+    """Give all of one node, with its code and log."""
     with Journal.read(folder) as journal:
         for node in journal.nodes():
             if node.id == id:
@@ -57,11 +58,11 @@ def of_node(folder: Path, id: int) -> dict[str, Any]:
 
 
 def of_batch(folder: Path) -> dict[str, Any]:
-    """A run that failed or never began counts as a miss, if its task has a leaderboard."""
+    """Summarise each run and the medal rate. On a task with a leaderboard, an unfinished run is a miss."""
     batch = Batch.open(folder)
     runs: list[dict[str, Any]] = []
     medals: dict[int, list[bool]] = defaultdict(list)
-    for order in batch.orders:
+    for spec in batch.orders:
         run: dict[str, Any] = {
             "state": "not started",
             "metric": None,
@@ -69,16 +70,16 @@ def of_batch(folder: Path) -> dict[str, Any]:
             "result": None,
             "nodes": [],
         }
-        if output_folder.kind_of(folder / order.folder):
-            run = of_run(folder / order.folder)
-        runs.append({**run, "folder": order.folder, "seed": order.seed, "nodes": len(run["nodes"])})
-        if order.source.task in batch.ranked:
-            medals[order.seed].append(run["state"] == "finished" and bool(run["result"]["medal"]))
+        if output_folder.kind_of(folder / spec.folder):
+            run = of_run(folder / spec.folder)
+        runs.append({**run, "folder": spec.folder, "seed": spec.seed, "nodes": len(run["nodes"])})
+        if spec.source.task in batch.ranked:
+            medals[spec.seed].append(run["state"] == "finished" and bool(run["result"]["medal"]))
     return {"runs": runs, "medal_rate": _rate(list(medals.values()))}
 
 
 def _rate(by_seed: list[list[bool]]) -> dict[str, float | None] | None:
-    """The standard error is over seeds, as MLE-bench reports it, so it takes two."""
+    """Give the mean rate and its standard error over seeds, as MLE-bench does. The error needs two seeds."""
     if not by_seed:
         return None
     rates = [statistics.fmean(medals) for medals in by_seed]

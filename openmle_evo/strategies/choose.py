@@ -1,4 +1,4 @@
-"""The strategy that a run's settings name."""
+"""Build the strategy that a run's settings name. A new built-in strategy gets a case here."""
 
 from openmle_evo import plugins
 from openmle_evo.population import Population
@@ -15,8 +15,9 @@ from openmle_evo.strategies.sample import Sample
 
 CHAINS = {"self-refine": self_refine, "critic": critic, "reflexion": reflexion, "autoreason": autoreason}
 LANES = 4
+"""The refinement chains that run side by side, unless `in_flight` says otherwise."""
 NODES_A_LANE = 12
-"""With more lanes than the budget can carry to their ends, every loop would be mere sampling."""
+"""The nodes that each lane needs. Chains that the budget cuts short are mere repeated sampling."""
 
 
 def choose(settings: Settings, population: Population) -> Strategy:

@@ -13,6 +13,8 @@ from openmle_evo.strategies.greedy import Greedy
 
 
 class Evo(Greedy):
+    """Draws parents from the elite by score, gain and novelty, for Improve or Crossover."""
+
     def __init__(self, population: Population, drafts: int = 5, policy: Policy | None = None) -> None:
         super().__init__(population, drafts)
         self.policy = policy or Policy()
@@ -31,7 +33,7 @@ class Evo(Greedy):
         return None
 
     def _select(self, ranked: Sequence[Node], rng: Random, unlike: Node | None = None) -> Node:
-        """Softmax over score, gain and novelty. Score enters by rank, so that no outlier flattens it."""
+        """Draw a parent by softmax over score, gain and novelty. Score enters by rank, against outliers."""
         gains = [max(node.gain or 0.0, 0.0) for node in ranked]
         policy, weights = self.policy, []
         for rank, (node, gain) in enumerate(zip(ranked, gains, strict=True)):

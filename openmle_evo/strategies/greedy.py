@@ -11,6 +11,8 @@ from openmle_evo.strategies.repairs import Repairs
 
 
 class Greedy(Strategy):
+    """Makes `drafts` drafts, then improves the best node. Override `_build` to choose other parents."""
+
     fresh_drafts = 0.0
     """The share of moves that are drafts, once the first ones are made."""
 
@@ -34,6 +36,6 @@ class Greedy(Strategy):
         return self._build(accepts, rng) or draft
 
     def _build(self, accepts: Accepts, rng: Random) -> Move | None:
-        """A move on programs that work."""
+        """Choose a move that builds on working programs."""
         best = next((node for node in self.population.elite() if accepts("improve", [node])), None)
         return Move(operator="improve", parents=(best.id,)) if best else None

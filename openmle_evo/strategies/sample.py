@@ -1,4 +1,4 @@
-"""Repeated sampling: drafts that know nothing of each other. Every other strategy has this to beat."""
+"""Repeated sampling: independent drafts only. This is the baseline for every other strategy."""
 
 from collections.abc import Collection
 from random import Random

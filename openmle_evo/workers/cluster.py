@@ -32,7 +32,7 @@ CONNECT_SECONDS = 10
 
 
 def start_node(**options: Any) -> subprocess.Popen[bytes]:
-    """See `head.py`. The node has a session of its own, so that Ctrl-C reaches only its owner."""
+    """Start a private node (ray_head.py), in a session of its own so that Ctrl-C reaches only its owner."""
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "openmle_evo.workers.ray_head", json.dumps(options)],
         stdin=subprocess.PIPE,
@@ -49,7 +49,9 @@ def stop_node(node: subprocess.Popen[bytes]) -> None:
 
 
 class Cluster:
-    """Entering returns at once, so that a private node starts while the caller does other work.
+    """A connection to Ray, as a context manager. With no `address` it starts a private node.
+
+    Entering returns at once, so that a private node starts while the caller does other work.
 
     Ray allows a process one connection at a time. Leaving restores the process's environment.
     """
@@ -79,7 +81,7 @@ class Cluster:
         return self._node is not None and self._node.poll() is not None
 
     async def connect(self) -> None:
-        """Starts the private node anew if it has died."""
+        """Connect to Ray, first restarting the private node if it has died."""
         import ray
 
         # Otherwise Ray prints pages to stdout when a worker dies.
@@ -138,7 +140,7 @@ def _reconfigure_ray() -> None:
 
 
 async def _reachable(address: str) -> str:
-    """Ray itself would try a dead address for minutes."""
+    """Check that the address answers. Ray itself would try a dead one for minutes."""
     if address == "auto":
         return address
     host, _, port = address.rpartition(":")

@@ -13,7 +13,7 @@ from typing import Any
 from openmle_gym.dataset import Dataset
 from openmle_gym.system.paths import cache
 
-BATCH = 32 << 20
+BATCH_BYTES = 32 << 20
 
 Piece = tuple[int, bytes]
 """The next bytes of the file with this number."""
@@ -21,7 +21,7 @@ Piece = tuple[int, bytes]
 
 @dataclass(frozen=True)
 class DatasetRef:
-    """`dataset` is a Ray reference, which a worker fetches only if it does not have that data yet."""
+    """A dataset in Ray's object store, which a worker fetches only if it does not have it yet."""
 
     fingerprint: str
     dataset: Any
@@ -29,15 +29,15 @@ class DatasetRef:
 
 
 def batches(dataset: Dataset) -> Iterator[list[Piece]]:
-    """On the driver: all side files, then an empty batch that marks the end."""
+    """On the driver: yield all side files in pieces, then an empty batch that marks the end."""
     batch: list[Piece] = []
     size = 0
     for number, name in enumerate(sorted(dataset.files)):
         with dataset.files[name].open("rb") as file:
             while True:
-                batch.append((number, file.read(BATCH - size)))
+                batch.append((number, file.read(BATCH_BYTES - size)))
                 size += len(batch[-1][1])
-                if size < BATCH:
+                if size < BATCH_BYTES:
                     break
                 yield batch
                 batch, size = [], 0
@@ -47,7 +47,7 @@ def batches(dataset: Dataset) -> Iterator[list[Piece]]:
 
 
 def receive(fingerprint: str, delivery: str, pieces: list[Piece]) -> None:
-    """On a worker. Each `delivery` fills a folder of its own, which takes its place only when whole."""
+    """On a worker: store pieces. Each `delivery` fills its own folder, which is renamed only when whole."""
     folder = _folder(f"{fingerprint}.{delivery}")
     folder.mkdir(exist_ok=True)
     for number, content in pieces:
@@ -61,7 +61,7 @@ def receive(fingerprint: str, delivery: str, pieces: list[Piece]) -> None:
 
 
 def arrived(fingerprint: str, count: int | None = None) -> bool:
-    """Given the `count` of files, a folder that has lost some is removed, to be delivered again."""
+    """Whether this node has the files. With fewer than `count`, the folder is removed, to be sent again."""
     folder = _folder(fingerprint)
     if count is not None and sum(1 for _ in folder.glob("*")) < count:
         shutil.rmtree(folder, ignore_errors=True)
@@ -69,6 +69,7 @@ def arrived(fingerprint: str, count: int | None = None) -> bool:
 
 
 def copies(dataset: Dataset) -> dict[str, Path]:
+    """Give the paths of this node's copies of the side files, by name."""
     folder = _folder(dataset.fingerprint)
     return {name: folder / str(number) for number, name in enumerate(sorted(dataset.files))}
 

@@ -1,4 +1,4 @@
-"""Ray workers that run (program, data, split) jobs for whoever borrows them."""
+"""The pool of Ray workers, and its queue of (program, data, split) jobs."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,7 @@ LONGEST_PAUSE = 30.0
 
 
 class PoolError(InfrastructureError):
-    """The pool as a whole is of no more use."""
+    """The whole pool has failed, so no further job can run."""
 
 
 @dataclass(order=True)
@@ -61,7 +61,7 @@ class Pool:
         self._jobs: asyncio.PriorityQueue[_Job] = asyncio.PriorityQueue()
         self._order = itertools.count()
         self._workers: set[asyncio.Task[None]] = set()
-        self._parcels: dict[str, data_transfer.DatasetRef] = {}
+        self._dataset_refs: dict[str, data_transfer.DatasetRef] = {}
         self._deliveries: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._restoring = asyncio.Lock()
         self._busy: dict[tuple[float, int], tuple[str, float]] = {}
@@ -71,21 +71,25 @@ class Pool:
 
     async def __aenter__(self) -> Self:
         self._environment: asyncio.Future[Environment] = asyncio.get_running_loop().create_future()
-        self._keeper = asyncio.create_task(self._keep())
+        self._supervisor = asyncio.create_task(self._supervise())
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._keeper.cancel()
-        await asyncio.gather(self._keeper, return_exceptions=True)
-        await self._dismiss()
+        self._supervisor.cancel()
+        await asyncio.gather(self._supervisor, return_exceptions=True)
+        await self._stop_workers()
 
     async def ready(self) -> Environment:
+        """Wait for the first worker, and return what programs will find in its sandbox."""
         return await self._unless_broken(asyncio.shield(self._environment))
 
     async def run(
         self, program: str, dataset: Dataset, split: Split, limits: Limits, priority: float, name: str = ""
     ) -> FoldResult:
-        """The lowest `priority` goes first. Cancelling the call ends the program. `name` is for watchers."""
+        """Run a program on one split, lowest `priority` first.
+
+        Cancelling ends it. `name` is for the live view.
+        """
         outcome: asyncio.Future[FoldResult] = asyncio.get_running_loop().create_future()
         place = priority, next(self._order)
         self._jobs.put_nowait(_Job(place, program, dataset, split, limits, outcome, name))
@@ -93,20 +97,21 @@ class Pool:
 
     def release(self, dataset: Dataset) -> None:
         """Free the cluster's copy of the tables. Another job on them would make a new one."""
-        self._parcels.pop(dataset.fingerprint, None)
+        self._dataset_refs.pop(dataset.fingerprint, None)
 
     async def _unless_broken(self, future: asyncio.Future[T]) -> T:
         try:
-            either: list[asyncio.Future[Any]] = [future, self._keeper]
+            either: list[asyncio.Future[Any]] = [future, self._supervisor]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if future.done():
                 return future.result()
-            error = self._keeper.exception()
+            error = self._supervisor.exception()
             raise error if isinstance(error, InputError) else PoolError(str(error)) from error
         finally:
             future.cancel()
 
-    async def _keep(self) -> None:
+    async def _supervise(self) -> None:
+        """Connect, keep the number of workers right, and restart the private node if it dies."""
         await self._cluster.connect()
         machines = await asyncio.to_thread(self._cluster.machines)
         self.shape = divide(self._compute, machines)
@@ -120,13 +125,13 @@ class Pool:
                 ended.result()
             if self._cluster.died:
                 logger.info("Ray died. Starting it again.")
-                await self._dismiss()
-                self._parcels.clear()
+                await self._stop_workers()
+                self._dataset_refs.clear()
                 await self._cluster.connect()
             elif not self._cluster.private:
                 self.size = self.shape.count(await asyncio.to_thread(self._cluster.machines))
 
-    async def _dismiss(self) -> None:
+    async def _stop_workers(self) -> None:
         for worker in self._workers:
             worker.cancel()
         await asyncio.gather(*self._workers, return_exceptions=True)
@@ -163,13 +168,14 @@ class Pool:
             pause = min(2 * pause, LONGEST_PAUSE)
 
     async def _serve(self, actor: Any, node: str, job: _Job) -> None:
+        """Run one job on an actor, and queue it again if the actor dies."""
         if job.outcome.done():
             return
         self._busy[job.priority] = f"{job.dataset.task.name} {job.name}", time.monotonic()
         self._announce()
         try:
-            parcel = await self._deliver(actor, node, job.dataset, thorough=job.attempts > 0)
-            running = asyncio.ensure_future(actor.run.remote(job.program, parcel, job.split, job.limits))
+            reference = await self._deliver(actor, node, job.dataset, thorough=job.attempts > 0)
+            running = asyncio.ensure_future(actor.run.remote(job.program, reference, job.split, job.limits))
             running.add_done_callback(lambda done: done.cancelled() or done.exception())
             await asyncio.wait([running, job.outcome], return_when=asyncio.FIRST_COMPLETED)
             while not running.done():  # Cancelled. The first signal may come before the program starts.
@@ -196,14 +202,17 @@ class Pool:
     async def _deliver(
         self, actor: Any, node: str, dataset: Dataset, *, thorough: bool
     ) -> data_transfer.DatasetRef:
-        """Side files lie in caches, which may be deleted at any time. `thorough` looks for every one."""
+        """Get the dataset to the worker.
+
+        Side files lie in caches, which may be deleted at any time. `thorough` looks for every one.
+        """
         name = dataset.fingerprint
-        if name not in self._parcels:
+        if name not in self._dataset_refs:
             shipped = bool(dataset.files) and not self._cluster.private
-            self._parcels[name] = data_transfer.DatasetRef(name, ray.put(dataset), shipped)
-        parcel = self._parcels[name]
+            self._dataset_refs[name] = data_transfer.DatasetRef(name, ray.put(dataset), shipped)
+        reference = self._dataset_refs[name]
         count = len(dataset.files) if thorough else None
-        if not parcel.shipped:
+        if not reference.shipped:
             if thorough or not all(path.exists() for path in itertools.islice(dataset.files.values(), 1)):
                 await self._restore(dataset)
         elif not await actor.has_files.remote(name, count):
@@ -213,7 +222,7 @@ class Pool:
                     delivery, batches = uuid.uuid4().hex, data_transfer.batches(dataset)
                     while (batch := await asyncio.to_thread(next, batches, None)) is not None:
                         await actor.take_files.remote(name, delivery, batch)
-        return parcel
+        return reference
 
     async def _restore(self, dataset: Dataset) -> None:
         async with self._restoring:

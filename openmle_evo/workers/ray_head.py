@@ -28,12 +28,14 @@ PR_SET_CHILD_SUBREAPER = 36
 
 
 class LeanNode(Node):
+    """A Ray node without the API server."""
+
     def start_api_server(self, **_: object) -> None:
         pass
 
 
 def serve(options: dict[str, Any]) -> None:
-    """`options` are Ray's node parameters. With `gcs_address`, the node joins that cluster."""
+    """Run a node until its owner exits. `options` are Ray's; with `gcs_address` it joins that cluster."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     if sys.platform == "linux":  # Adopt orphans, so that the end finds every process.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

@@ -27,6 +27,7 @@ class WorkerResources:
         return max(1, int(self.cpus))
 
     def count(self, machines: Sequence[Machine]) -> int:
+        """Count the workers that these machines have room for."""
         room = sum(
             min(
                 int(cores / self.cpus), gpus // self.gpus if self.gpus else cores * 100, memory // self.memory
@@ -37,7 +38,7 @@ class WorkerResources:
 
 
 def divide(compute: Compute, machines: Sequence[Machine]) -> WorkerResources:
-    """Unless told otherwise: up to eight workers on a machine, which share its cores and memory evenly."""
+    """Choose each worker's resources. By default up to eight share a machine's cores and memory evenly."""
     machines = [machine for machine in machines if machine[1] >= compute.gpus_per_run]
     if not machines:
         raise InputError(f"No machine has {compute.gpus_per_run} GPU(s) and a core.", "lower --gpus-per-run")
@@ -49,10 +50,12 @@ def divide(compute: Compute, machines: Sequence[Machine]) -> WorkerResources:
         each = max(1, min(each, memory // compute.memory))
     cpus = compute.cpus_per_run or cores // each or int(cores / each * 100) / 100
     share = int(memory * MEMORY_SHARE / max(1, int(cores / cpus) if compute.cpus_per_run else each))
-    shape = WorkerResources(max(cpus, 0.01), compute.gpus_per_run, compute.memory or share, compute.workers)
-    if not shape.count(machines):
+    resources = WorkerResources(
+        max(cpus, 0.01), compute.gpus_per_run, compute.memory or share, compute.workers
+    )
+    if not resources.count(machines):
         raise InputError(
-            f"No machine has room for {shape.cores} core(s) and {shape.memory / 1e9:.1f} GB at once.",
+            f"No machine has room for {resources.cores} core(s) and {resources.memory / 1e9:.1f} GB at once.",
             "lower --cpus-per-run or --memory",
         )
-    return shape
+    return resources

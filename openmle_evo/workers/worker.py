@@ -12,12 +12,14 @@ from openmle_gym.sandbox.base import Environment, Limits, SandboxSettings
 from openmle_gym.sandbox.choose import open_sandbox
 from openmle_gym.sandbox.cores import claim
 
-DATASETS = 4
+CACHED_DATASETS = 4
 
 
 class Worker:
+    """Runs programs one at a time, and keeps the datasets that it used last."""
+
     def start(self, settings: SandboxSettings, cores: int) -> tuple[str, Environment]:
-        """Returns the id of the node that it is on, and what programs will find."""
+        """Open the sandbox. Return the id of the Ray node, and what programs will find."""
         self._settings, self._cores = settings, cores
         self._gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
         self._open()
@@ -35,7 +37,7 @@ class Worker:
             dataset = replace(
                 dataset, files=data_transfer.copies(dataset) if data.shipped else dict(dataset.files)
             )
-            if len(self._datasets) == DATASETS:
+            if len(self._datasets) == CACHED_DATASETS:
                 del self._datasets[next(iter(self._datasets))]
         self._datasets[data.fingerprint] = dataset
         return self._evaluator.run(program, dataset, split, limits)

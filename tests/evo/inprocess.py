@@ -1,4 +1,4 @@
-"""The real run, loop, dispatcher, race and harvest in this process, with no Ray and no sandbox.
+"""The real driver, loop, scheduler, fold runner and submission builder in this process, with no Ray and no sandbox.
 
 A program is one expression in the data frames `train` and `test`, whose value is its predictions.
 """
@@ -38,7 +38,7 @@ class Job:
 
 
 class Pool:
-    """Stands in for `openmle_evo.pool.Pool`. `before` is awaited with each job, and may hold it up or raise."""
+    """Stands in for `openmle_evo.workers.pool.Pool`. `before` is awaited with each job, and may hold it up or raise."""
 
     trouble = ""
     shape = WorkerResources(cpus=1, gpus=0, memory=1 << 30, most=None)

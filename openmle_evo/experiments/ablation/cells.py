@@ -1,4 +1,4 @@
-"""What each run of an experiment is worth, as skill on rows that its search never saw."""
+"""Score each run of an ablation, as skill on rows that its search never saw."""
 
 import dataclasses
 import hashlib
@@ -24,12 +24,13 @@ from openmle_gym.rows import Rows, Split
 from openmle_gym.source import Source
 
 FAILED = -1.0
+"""The skill of a run with no working program."""
 
 Axis = Literal["nodes", "tokens", "sandbox_seconds", "wall_seconds"]
 
 
 class Cost(Record):
-    """`tokens` are prompt and completion together, consultations included."""
+    """What a run has spent. `tokens` are prompt and completion together, consultations included."""
 
     nodes: int
     tokens: int
@@ -45,6 +46,8 @@ class CurvePoint(Record):
 
 
 class Cell(Record):
+    """One arm's result on one task and seed. `best` and `ensemble` are skills on unseen rows."""
+
     arm: str
     task: str
     seed: int
@@ -73,22 +76,23 @@ class UnseenRows:
 
     def __init__(self, dataset: Dataset, sealed: Rows) -> None:
         # Stored predictions end with those for the sealed rows and then the test rows.
-        places, truth, weights = np.arange(len(sealed)), dataset.truth[sealed], dataset.weights(sealed)
+        places, y_true, weights = np.arange(len(sealed)), dataset.truth[sealed], dataset.weights(sealed)
         answers = dataset.answers
         if answers and (weights is None or answers.sample_weight is not None):
             places = np.concatenate([places, len(sealed) + answers.places])
-            truth = np.concatenate([truth, answers.truth])
+            y_true = np.concatenate([y_true, answers.truth])
             if weights is not None and answers.sample_weight is not None:
                 weights = np.concatenate([weights, answers.sample_weight])
         self._places = places - len(sealed) - dataset.task.test_rows
-        self._dataset = dataclasses.replace(dataset, truth=truth, sample_weight=weights)
-        self.rows = np.arange(len(truth))
+        self._dataset = dataclasses.replace(dataset, truth=y_true, sample_weight=weights)
+        self.rows = np.arange(len(y_true))
 
     def check(self) -> None:
         """Raises `Unscorable` if the metric has no value on these rows, whatever is predicted."""
         self._dataset.score(self.rows, self._dataset.constant(Split(self.rows, self.rows)))
 
     def skill(self, predictions: Predictions) -> float:
+        """Score a node's stored predictions on these rows."""
         try:
             return self._dataset.skill(self.rows, self._dataset.score(self.rows, predictions[self._places]))
         except Unscorable:
@@ -96,36 +100,37 @@ class UnseenRows:
 
 
 def read(batch: Batch, out: Path, data: Path | None = None) -> tuple[list[Cell], dict[str, str]]:
-    """The cells that have a result; and, by folder, why each of the others has none.
+    """Read the cells that have a result, and say by folder why each of the others has none.
 
     A search that ended with no working program has a result: it failed.
     """
     by_source: dict[Source, list[RunSpec]] = defaultdict(list)
-    for order in batch.orders:
-        by_source[order.source].append(order)
+    for spec in batch.orders:
+        by_source[spec.source].append(spec)
     cells, missing = [], {}
     for orders in by_source.values():
         dataset = None
-        for order in orders:
-            if not output_folder.kind_of(out / order.folder):
-                missing[order.folder] = "not started"
+        for spec in orders:
+            if not output_folder.kind_of(out / spec.folder):
+                missing[spec.folder] = "not started"
                 continue
-            with Journal.read(out / order.folder) as journal:
-                if reason := _unfinished(journal, batch.settings_for(order)):
-                    missing[order.folder] = reason
+            with Journal.read(out / spec.folder) as journal:
+                if reason := _unfinished(journal, batch.settings_for(spec)):
+                    missing[spec.folder] = reason
                     continue
                 if dataset is None:
                     dataset = reopen(journal, data).dataset
                 if dataset.fingerprint != journal.fingerprint:
                     raise InputError(f"{journal.folder} was run on other data than the task's other runs.")
                 try:
-                    cells.append(_cell(order, journal, dataset))
+                    cells.append(_cell(spec, journal, dataset))
                 except Unscorable as fault:
-                    missing[order.folder] = f"its unseen rows cannot be scored: {fault}"
+                    missing[spec.folder] = f"its unseen rows cannot be scored: {fault}"
     return cells, missing
 
 
 def _unfinished(journal: Journal, settings: Settings) -> str:
+    """Say why the run has no result yet, or return an empty string."""
     if journal.state in ("running", "interrupted"):
         return ": ".join(filter(None, [journal.state, journal.reason]))
     if journal.settings.budgets != settings.budgets:
@@ -135,7 +140,7 @@ def _unfinished(journal: Journal, settings: Settings) -> str:
     return ""
 
 
-def _cell(order: RunSpec, journal: Journal, dataset: Dataset) -> Cell:
+def _cell(spec: RunSpec, journal: Journal, dataset: Dataset) -> Cell:
     unseen = UnseenRows(dataset, stored_plan(journal).sealed)
     unseen.check()
     predictions = {node: unpack(packed) for node, packed in journal.predictions().items()}
@@ -159,10 +164,10 @@ def _cell(order: RunSpec, journal: Journal, dataset: Dataset) -> Cell:
 
     result, (prompt, completion, _) = journal.result, journal.spent()
     return Cell(
-        arm=order.arm,
-        task=Path(order.folder).stem,
-        seed=order.seed,
-        folder=order.folder,
+        arm=spec.arm,
+        task=Path(spec.folder).stem,
+        seed=spec.seed,
+        folder=spec.folder,
         split=hashlib.blake2b(b"".join(journal.split or ()), digest_size=8).hexdigest(),
         rows=len(unseen.rows),
         best=steps[-1].skill if steps else FAILED,

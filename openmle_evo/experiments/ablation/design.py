@@ -1,4 +1,4 @@
-"""An experiment is a batch: every arm on every task and seed, and the contrasts to draw between arms."""
+"""Design an ablation as a batch: every arm on every task and seed, and the contrasts between arms."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ CALLS_A_WORKER = 4
 def design(
     sources: Sequence[Source], arms: Mapping[str, Settings], contrasts: Mapping[str, Contrast] | None = None
 ) -> Batch:
-    """Unless `contrasts` says otherwise, each arm is compared with the first."""
+    """Make the batch for these arms. Unless `contrasts` says otherwise, each is compared with the first."""
     control, *others = arms
     if len({folder_name(name).casefold() for name in arms}) < len(arms):
         raise InputError(f"The arms need names that differ in their letters or digits: {', '.join(arms)}.")
@@ -27,9 +27,9 @@ def design(
             raise InputError(f"All arms share {name}, so that they can be paired; give it once, as a flag.")
     shared = _with_defaults(arms[control], any(arm.models for arm in arms.values()))
     orders = [
-        RunSpec(folder=f"{folder_name(arm)}/{order.folder}", source=order.source, seed=order.seed, arm=arm)
+        RunSpec(folder=f"{folder_name(arm)}/{spec.folder}", source=spec.source, seed=spec.seed, arm=arm)
         # A pair's cells run side by side, so that a change in the machine's load falls on all arms alike.
-        for order in Batch.many(sources, shared).orders
+        for spec in Batch.many(sources, shared).orders
         for arm in arms
     ]
     return Batch(
@@ -62,9 +62,10 @@ def _with_defaults(settings: Settings, has_models: bool) -> Settings:
 
 
 def _for_a_cell(arm: Settings, shared: Settings) -> Settings:
-    """With one move at a time, no choice depends on which program finished first, and so a cell repeats.
+    """Set a cell's defaults: one move at a time, and no refit.
 
-    No outcome comes from the refit, so it is not paid for.
+    No choice then depends on which program finished first, so a cell repeats exactly. No outcome comes from
+    the refit, so it is not paid for.
     """
     defaults = {"refit": False, "in_flight": None if shared.timed else 1}
     chosen = {name: getattr(arm, name) for name in defaults.keys() & arm.model_fields_set}

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from openmle_evo.journal import Journal
 from openmle_evo.settings.search import BUILT_IN, Settings
-from openmle_evo.strategies.refinement.autoreason import ballot
+from openmle_evo.strategies.refinement.autoreason import parse_ranking
 
 SWITCHES = ("crossover", "tuning", "early_stop", "recall", "priors", "ensemble", "bandit", "skip_below")
 """The mechanisms that a setting of the same name turns on."""
@@ -16,9 +16,11 @@ OF_STRATEGY = {
     "reflexion": "lesson",
     "autoreason": "vote",
 }
+"""By strategy, the mechanism without which it is mere sampling."""
 
 
 def fired(journal: Journal) -> dict[str, int]:
+    """Count how often each mechanism took effect in a run."""
     nodes, result = list(journal.nodes()), journal.result
     moves = [journal.move(node.id) for node in nodes]
     votes = [answer for answer in journal.answers() if answer.question == "vote"]
@@ -34,7 +36,7 @@ def fired(journal: Journal) -> dict[str, int]:
         "bandit": len(nodes) * (journal.settings.bandit and len({node.proposer for node in nodes}) > 1),
         "critique": sum(bool(move.critique) for move in moves),
         "lesson": sum(bool(move.lessons) for move in moves),
-        "vote": sum(bool(ballot(vote.text, len(journal.move(vote.id).parents))) for vote in votes),
+        "vote": sum(bool(parse_ranking(vote.text, len(journal.move(vote.id).parents))) for vote in votes),
     }
 
 

@@ -15,7 +15,7 @@ Pair = dict[str, Cell]
 
 
 def complete(cells: Iterable[Cell], arms: Collection[str]) -> list[Pair]:
-    """The tasks and seeds on which every arm has a result."""
+    """Group cells into pairs, and keep the tasks and seeds on which every arm has a result."""
     found: dict[tuple[str, int], Pair] = defaultdict(dict)
     for cell in cells:
         found[cell.task, cell.seed][cell.arm] = cell
@@ -26,7 +26,7 @@ def complete(cells: Iterable[Cell], arms: Collection[str]) -> list[Pair]:
 
 
 def effect(pairs: Sequence[Pair], contrast: Contrast, outcome: Callable[[Pair, str], float]) -> Effect:
-    """`outcome` gives an arm's skill in a pair."""
+    """Estimate a contrast's paired effect. `outcome` gives an arm's skill in a pair."""
     sides: dict[int, dict[str, list[float]]] = {1: defaultdict(list), -1: defaultdict(list)}
     for pair in pairs:
         for sign, side in sides.items():
@@ -35,7 +35,7 @@ def effect(pairs: Sequence[Pair], contrast: Contrast, outcome: Callable[[Pair, s
 
 
 def mean_over_tasks(pairs: Sequence[Pair], values: Sequence[float]) -> float:
-    """Of one value for each pair. Tasks weigh the same, even where some have fewer seeds finished."""
+    """Average one value per pair. Tasks weigh the same, even where some have fewer seeds finished."""
     seeds = Counter(map(task_of, pairs))
     return fmean(values, [1 / seeds[task_of(pair)] for pair in pairs])
 
@@ -45,5 +45,5 @@ def task_of(pair: Pair) -> str:
 
 
 def currency(arms: Iterable[Settings]) -> Axis:
-    """What these arms' costs are compared in. Only language models spend tokens."""
+    """Choose the unit in which these arms' costs are compared. Only language models spend tokens."""
     return "sandbox_seconds" if any(arm.recipes or not arm.language_models for arm in arms) else "tokens"

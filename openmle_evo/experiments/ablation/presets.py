@@ -1,4 +1,4 @@
-"""The usual questions, each as arms: by name, the flags of `openmle search` in which they differ."""
+"""Ready-made ablations. Each gives its arms by name, as the search flags in which they differ."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""An experiment's findings, as data."""
+"""An ablation's findings, as data."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,7 +20,10 @@ ArmSkill = Callable[[Pair, str], float]
 
 
 class ArmSummary(Record):
-    """Skills are means over tasks, and costs are means over cells. `fired` is summed."""
+    """One arm's results. Skills are means over tasks, costs are means over cells, and `fired` is summed.
+
+    An arm is `degenerate` if a mechanism under test never fired in it.
+    """
 
     name: str
     best: float
@@ -36,7 +39,7 @@ class ArmSummary(Record):
 
 
 class Comparison(Record):
-    """One that involves a degenerate arm is no result, so it has no `effect`."""
+    """One contrast by one measure. It has no `effect` if it involves a degenerate arm."""
 
     contrast: str
     measure: Measure
@@ -48,7 +51,7 @@ class Comparison(Record):
 
 
 class Report(Record):
-    """Rests on the tasks and seeds that every arm has finished; `missing` says why other cells have not."""
+    """The findings on the tasks and seeds that every arm finished. `missing` says why other cells did not."""
 
     format: int = 1
     tasks: tuple[str, ...]
@@ -61,6 +64,7 @@ class Report(Record):
 
 
 def report(batch: Batch, pairs: Sequence[Pair], longer: ExtendedCells, missing: Mapping[str, str]) -> Report:
+    """Summarise the arms, and estimate each contrast with Holm's correction."""
     arms = [_arm(name, batch, pairs) for name in batch.arms]
     degenerate = {arm.name for arm in arms if arm.degenerate}
     tasks = {
@@ -68,15 +72,15 @@ def report(batch: Batch, pairs: Sequence[Pair], longer: ExtendedCells, missing: 
     }
     comparisons = []
     for name, contrast, measure, outcome in _questions(batch, longer):
-        sound = degenerate.isdisjoint(contrast)
+        informative = degenerate.isdisjoint(contrast)
         costed = measure in ("equal_cost", "matched_sampling")
         comparisons.append(
             Comparison(
                 contrast=name,
                 measure=measure,
                 unit=currency(batch.arms[arm] for arm in contrast) if costed else None,
-                effect=effect(pairs, contrast, outcome) if sound else None,
-                by_task={task: effect(own, contrast, outcome) for task, own in tasks.items() if sound},
+                effect=effect(pairs, contrast, outcome) if informative else None,
+                by_task={task: effect(own, contrast, outcome) for task, own in tasks.items() if informative},
             )
         )
     corrected = iter(holm([one.effect for one in comparisons if one.effect]))
@@ -114,7 +118,7 @@ def _questions(batch: Batch, longer: ExtendedCells) -> Iterator[tuple[str, Contr
 
 
 def _at_equal_cost(contrast: Contrast, unit: Axis, pair: Pair, arm: str) -> float:
-    """Every arm is stopped at what the cheapest one spent in all."""
+    """Give the arm's skill had it stopped at what the cheapest arm spent in all."""
     return pair[arm].within(unit, min(getattr(pair[other].cost, unit) for other in contrast))
 
 

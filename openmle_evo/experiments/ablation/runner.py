@@ -1,4 +1,4 @@
-"""Run an experiment's cells as an ordinary batch, or what is left of them, and report."""
+"""Run or resume an ablation's cells as an ordinary batch, and report."""
 
 import math
 import shutil
@@ -24,8 +24,11 @@ MAY_CHANGE = {*Budgets.model_fields, *Compute.model_fields}
 
 
 def run(batch: Batch, out: Path, data: Path | None = None) -> None:
-    """Cells already in `out` are kept or resumed. A later call may add tasks, seeds, arms or budget."""
-    _admit(batch, out)
+    """Run the cells, keeping or resuming those in `out`.
+
+    A later call may add tasks, seeds, arms or budget.
+    """
+    _check_folder(batch, out)
     with Cluster(batch.settings.ray_address) as cluster:
         from openmle_evo.search.launch import launch  # Ray starts while this loads.
 
@@ -40,7 +43,7 @@ def ablate(batch: Batch, out: Path, data: Path | None = None) -> "Report":
         version = {"reading_version": stored.orders[0].source.reading_version}
         orders = (o.model_copy(update={"source": o.source.model_copy(update=version)}) for o in batch.orders)
         batch = batch.model_copy(update={"orders": tuple(orders)})
-        for folder in {o.folder for o in stored.orders} - {order.folder for order in batch.orders}:
+        for folder in {o.folder for o in stored.orders} - {spec.folder for spec in batch.orders}:
             if output_folder.kind_of(out / folder):
                 raise InputError(f"{out} holds other runs, such as {folder}. Choose another --out.")
     run(batch, out, data)
@@ -56,7 +59,7 @@ def ablate(batch: Batch, out: Path, data: Path | None = None) -> "Report":
         logger.info(
             "Drawing more drafts, so that sampling costs as much as the methods that it is compared with."
         )
-        more = _carried_on(batch, needed, out, out / sampling.FOLDER)
+        more = _extended(batch, needed, out, out / sampling.FOLDER)
         run(more, out / sampling.FOLDER, data)
         extended, unfinished = cells.read(more, out / sampling.FOLDER, data)
         longer = {cell.folder: cell for cell in extended}
@@ -64,8 +67,8 @@ def ablate(batch: Batch, out: Path, data: Path | None = None) -> "Report":
     return report.report(batch, complete, longer, missing)
 
 
-def _carried_on(batch: Batch, nodes: dict[str, int], out: Path, copies: Path) -> Batch:
-    """A batch that takes copies of some cells further. The originals stay as they are, for equal nodes."""
+def _extended(batch: Batch, nodes: dict[str, int], out: Path, copies: Path) -> Batch:
+    """Make a batch that takes copies of some cells further. The originals stay, to compare at equal nodes."""
     evals = {}
     for folder, needed in nodes.items():
         if not (copies / folder).exists():
@@ -77,24 +80,24 @@ def _carried_on(batch: Batch, nodes: dict[str, int], out: Path, copies: Path) ->
     return batch.model_copy(update={"orders": tuple(orders), "contrasts": {}})
 
 
-def _admit(batch: Batch, out: Path) -> None:
+def _check_folder(batch: Batch, out: Path) -> None:
     """Refuse a folder whose runs belong to some other experiment."""
     if output_folder.kind_of(out) not in ("batch", "ablation"):
         output_folder.refuse_to_overwrite(out)
-    for order in batch.orders:
-        if not output_folder.kind_of(out / order.folder):
+    for spec in batch.orders:
+        if not output_folder.kind_of(out / spec.folder):
             continue
-        with Journal.read(out / order.folder) as journal:
+        with Journal.read(out / spec.folder) as journal:
             source, before = journal.source, journal.settings.model_dump()
-        now = batch.settings_for(order).model_dump()
-        changed = ["task"] * (not relocation.is_same_task(source, order.source)) + [
+        now = batch.settings_for(spec).model_dump()
+        changed = ["task"] * (not relocation.is_same_task(source, spec.source)) + [
             n for n in now if now[n] != before[n] and n not in MAY_CHANGE
         ]
         if changed:
-            raise InputError(f"{out / order.folder} was run with another {changed[0]}. Choose another --out.")
+            raise InputError(f"{out / spec.folder} was run with another {changed[0]}. Choose another --out.")
         for name in Budgets.model_fields:
             if (now[name] or math.inf) < (before[name] or 0) * (1 - 1e-9):
                 shared = " The runs share this one, so more runs need more." * name.startswith("max_")
                 raise InputError(
-                    f"{out / order.folder} was given more {name} before; a budget can only grow.{shared}"
+                    f"{out / spec.folder} was given more {name} before; a budget can only grow.{shared}"
                 )

@@ -1,4 +1,4 @@
-"""Is a method worth its cost? Compare it with as many independent drafts as that cost would buy."""
+"""Compare a method with repeated sampling: as many independent drafts as the method's cost would buy."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ ExtendedCells = Mapping[str, Cell]
 
 
 class Sampling(Record):
-    """Costs are means over the pairs, in `unit`."""
+    """One arm against repeated sampling at equal cost. Costs are means over the pairs, in `unit`."""
 
     arm: str
     baseline: str
@@ -36,7 +36,7 @@ class Sampling(Record):
 
 
 def baselines(batch: Batch) -> dict[str, str]:
-    """For each arm that has one, an arm that only samples from the same proposers."""
+    """Find, for each arm that has one, an arm that only samples from the same proposers."""
     return {
         name: other
         for name, arm in batch.arms.items()
@@ -47,13 +47,14 @@ def baselines(batch: Batch) -> dict[str, str]:
 
 
 def drafts_bought(method: Cell, sample: Cell, unit: Axis, share: float = 1.0) -> int:
+    """Count the drafts that a share of the method's cost buys, at the sampling cell's mean price."""
     price = getattr(sample.cost, unit) / sample.cost.nodes
     bought = share * getattr(method.cost, unit) / price if price else sample.cost.nodes
     return max(1, math.floor(bought + 1e-9))
 
 
 def shortfalls(batch: Batch, pairs: Sequence[Pair]) -> dict[str, int]:
-    """By folder, the nodes that a sampling cell must have, where it has fewer."""
+    """Give, by folder, the nodes that a sampling cell needs, where it has fewer."""
     needed: dict[str, int] = {}
     for arm, baseline in baselines(batch).items():
         for pair in pairs:
@@ -78,6 +79,7 @@ def challenger(method: Cell, sample: Cell, longer: ExtendedCells, unit: Axis) ->
 
 
 def summarise(pairs: Sequence[Pair], arm: str, baseline: str, longer: ExtendedCells, unit: Axis) -> Sampling:
+    """Find what sampling must spend to match the arm's mean skill."""
     bought = [drafts_bought(pair[arm], pair[baseline], unit) for pair in pairs]
     had = [longer.get(pair[baseline].folder, pair[baseline]).cost.nodes for pair in pairs]
     # Past this share of the method's cost, some pair has no more drafts to offer.

@@ -1,1 +1,4 @@
-"""Improve the harness around a frozen proposer, under a burden of proof (RRSI, Xia et al. 2026)."""
+"""`openmle tune`: edit the harness (settings and prompts), and keep only the edits that prove their worth.
+
+This follows RRSI (Xia et al. 2026). Start at tune.py, then rounds.py.
+"""

@@ -17,7 +17,10 @@ Value = StrictBool | StrictInt | Annotated[StrictFloat, Field(allow_inf_nan=Fals
 
 
 class HarnessSetting(NamedTuple):
-    """`values` are what random edits draw from. `absent` is its value once its component is deleted."""
+    """A setting that tuning may edit.
+
+    `values` are what random edits draw from. `absent` is its value once its component is deleted.
+    """
 
     component: str
     meaning: str
@@ -27,7 +30,7 @@ class HarnessSetting(NamedTuple):
     """The switch without which it does nothing."""
 
 
-KNOBS = {
+SETTINGS = {
     "drafts": HarnessSetting("drafting", "drafts before any other move", (3, 5, 8, 12, 16)),
     "fresh_drafts": HarnessSetting(
         "drafting", "share of later moves that are drafts", (0.0, 0.1, 0.25, 0.5), 0.0
@@ -68,6 +71,8 @@ PROMPTS = ("system", "draft", "improve", "debug", "crossover")
 
 
 class SettingEdit(Record):
+    """Gives a setting a new value."""
+
     kind: Literal["setting"] = "setting"
     name: str
     value: Value
@@ -75,14 +80,14 @@ class SettingEdit(Record):
 
     @property
     def component(self) -> str:
-        return KNOBS[self.name].component if self.name in KNOBS else "unknown"
+        return SETTINGS[self.name].component if self.name in SETTINGS else "unknown"
 
     def __str__(self) -> str:
         return f"{self.name} = {str(self.value).lower()}"
 
 
 class TemplateEdit(Record):
-    """With no `search`, the text goes at the end."""
+    """Replaces text in a prompt template. With no `search`, the text goes at the end."""
 
     kind: Literal["template"] = "template"
     name: str
@@ -113,7 +118,7 @@ HarnessEdit = Annotated[SettingEdit | TemplateEdit | Deletion, Field(discriminat
 
 
 def starting(settings: Settings) -> Policy:
-    """It holds the templates if there are models, and all are asked through the same ones."""
+    """Take the starting harness from the settings, with the templates if all models share the same ones."""
     profiles = {for_model(model, settings.templates).templates for model in settings.language_models}
     templates = settings.templates
     if len(profiles) == 1:
@@ -121,15 +126,15 @@ def starting(settings: Settings) -> Policy:
     return Policy(**settings.model_dump(include=set(Policy.model_fields)) | {"templates": templates})
 
 
-def knobs(harness: Policy, settings: Settings) -> dict[str, HarnessSetting]:
-    """Those that make a difference to searches with this harness and these proposers."""
+def editable_settings(harness: Policy, settings: Settings) -> dict[str, HarnessSetting]:
+    """List the settings that make a difference to searches with this harness and these proposers."""
     idle = set() if settings.strategy == "evo" else {*EVO_ONLY}
     idle |= set() if settings.language_models else {"memory"}
     idle |= {"racing"} if settings.folds == 1 else set()
     return {
-        name: knob
-        for name, knob in KNOBS.items()
-        if not idle & {name, knob.component} and (not knob.needs or getattr(harness, knob.needs))
+        name: setting
+        for name, setting in SETTINGS.items()
+        if not idle & {name, setting.component} and (not setting.needs or getattr(harness, setting.needs))
     }
 
 
@@ -141,14 +146,16 @@ def in_force(harness: Policy, settings: Settings) -> dict[str, object]:
 def prompts(harness: Policy, settings: Settings) -> list[str]:
     """The templates that may be edited."""
     in_use = [
-        name for name in PROMPTS if name != "crossover" or "crossover_share" in knobs(harness, settings)
+        name
+        for name in PROMPTS
+        if name != "crossover" or "crossover_share" in editable_settings(harness, settings)
     ]
     return [name for name in in_use if name in harness.templates and settings.language_models]
 
 
 def apply(edit: HarnessEdit, harness: Policy, start: Policy, settings: Settings) -> Policy:
-    """Raises `InputError` for an edit that is not allowed, or that does nothing."""
-    live, templates = knobs(harness, settings), dict(harness.templates)
+    """Apply one edit. Raises `InputError` if it is not allowed, or does nothing."""
+    live, templates = editable_settings(harness, settings), dict(harness.templates)
     changes: dict[str, object] = {}
     match edit:
         case SettingEdit(name=name, value=value) if name in live:
@@ -159,8 +166,8 @@ def apply(edit: HarnessEdit, harness: Policy, start: Policy, settings: Settings)
         case TemplateEdit(name=name) if name in prompts(harness, settings):
             templates[name] = wording.reworded(templates[name], edit.search, edit.replace)
         case Deletion(component=component):
-            own = {name: knob for name, knob in live.items() if knob.component == component}
-            changes |= {name: knob.absent for name, knob in own.items() if knob.absent is not None}
+            own = {name: setting for name, setting in live.items() if setting.component == component}
+            changes |= {name: setting.absent for name, setting in own.items() if setting.absent is not None}
             templates |= {
                 name: text for name, text in start.templates.items() if f"{name} prompt" == component
             }

@@ -19,6 +19,8 @@ SLOTS = ("a", "b")
 
 
 class TuningPlan(Record):
+    """What `openmle tune` was asked to do."""
+
     evolve: tuple[Source, ...]
     holdout: tuple[Source, ...]
     settings: Settings
@@ -30,7 +32,7 @@ class TuningPlan(Record):
     """Each search, and each request for edits, gets one of so many equal shares of the caps."""
 
     def sharing(self) -> "TuningPlan":
-        """With a share for all that the tuning can come to run and ask."""
+        """Return a copy with a share of the caps for every search and request that the tuning may make."""
         seeds, candidates = self.settings.seeds, len(SLOTS) * self.rounds
         searches = (self.repeats + candidates) * len(self.evolve) * seeds
         held_out = 2 * len(self.holdout) * max(seeds, FEWEST)
@@ -38,7 +40,7 @@ class TuningPlan(Record):
 
 
 class HarnessScore(Record):
-    """A harness on some tasks, with a skill and a cost for each run."""
+    """A harness's results on some tasks: a skill and a cost for each run."""
 
     skills: tuple[float, ...]
     costs: tuple[float, ...]
@@ -55,7 +57,7 @@ class HarnessScore(Record):
 
 
 class HarnessTrial(Record):
-    """`gain` and `growth` are against the incumbent of its round."""
+    """One candidate harness and what became of it. `gain` and `growth` are against its round's incumbent."""
 
     round: int
     slot: str
@@ -80,7 +82,7 @@ class HarnessTrial(Record):
 
 
 class Holdout(Record):
-    """Where the starting harness was kept there is nothing to compare, and `start` is all there is."""
+    """The scores on the held-out tasks. If no edit was kept, `start` is all there is."""
 
     start: HarnessScore
     tuned: HarnessScore | None = None
@@ -88,6 +90,8 @@ class Holdout(Record):
 
 
 class TuningRecord(Record):
+    """A tuning's whole state, as stored in tuning.json."""
+
     format: Literal[1] = 1
     plan: TuningPlan
     start: Policy
@@ -111,10 +115,12 @@ class TuningRecord(Record):
 
     @property
     def tolerance(self) -> float:
+        """The noise in mean skill."""
         return gates.tolerance([repeat.skills for repeat in self.repeats])
 
     @property
     def cost_tolerance(self) -> float:
+        """The noise in mean cost, relative to the starting harness's."""
         return gates.tolerance([repeat.costs for repeat in self.repeats]) / (self.baseline.cost or 1)
 
     @property
@@ -123,7 +129,7 @@ class TuningRecord(Record):
 
     @property
     def harness(self) -> Policy:
-        """The incumbent."""
+        """The incumbent harness."""
         return next((one.harness for one in reversed(self.accepted) if one.harness), self.start)
 
     def standings(self, rounds: int) -> list[HarnessScore]:
@@ -135,6 +141,6 @@ class TuningRecord(Record):
         return scores
 
     def recording(self, *candidates: HarnessTrial) -> "TuningRecord":
-        """With these added, or in place of their earlier states."""
+        """Return a copy with these candidates added, or in place of their earlier states."""
         latest = {candidate.name: candidate for candidate in (*self.candidates, *candidates)}
         return self.model_copy(update={"candidates": tuple(latest.values())})

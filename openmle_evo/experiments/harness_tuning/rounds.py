@@ -1,4 +1,4 @@
-"""The loop of a tuning: propose, screen, measure, judge. It is given whatever runs or asks anything."""
+"""The loop of a tuning: propose, screen, measure, judge. The given editor and scorer do all I/O."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -19,56 +19,59 @@ ScoreHarnesses = Callable[[str, Mapping[str, Policy]], Mapping[str, HarnessScore
 
 
 def evolve(
-    ledger: TuningRecord, tasks: Sequence[Task], editor: Editor, measure: ScoreHarnesses
+    record: TuningRecord, tasks: Sequence[Task], editor: Editor, measure: ScoreHarnesses
 ) -> Iterator[TuningRecord]:
-    """From a calibrated ledger in any state, each further state up to the last round's end."""
-    for round in range(1, ledger.plan.rounds + 1):
+    """Run the remaining rounds, and yield the record after each step. It must hold its `repeats` already."""
+    for round in range(1, record.plan.rounds + 1):
         for slot in SLOTS:
-            if all((one.round, one.slot) != (round, slot) for one in ledger.candidates):
-                ledger = ledger.recording(_propose(EditRequest(ledger, tasks, round, slot), editor))
-                yield ledger
-        pending = [one for one in ledger.candidates if (one.round, one.verdict) == (round, "pending")]
+            if all((one.round, one.slot) != (round, slot) for one in record.candidates):
+                record = record.recording(_propose(EditRequest(record, tasks, round, slot), editor))
+                yield record
+        pending = [one for one in record.candidates if (one.round, one.verdict) == (round, "pending")]
         if pending:
             scores = measure(f"round-{round}", {one.name: one.harness for one in pending if one.harness})
-            judged = [_judge(one, scores[one.name], ledger) for one in pending]
-            ledger = ledger.recording(*_one_winner(judged))
-            yield ledger
+            judged = [_judge(one, scores[one.name], record) for one in pending]
+            record = record.recording(*_accept_best(judged))
+            yield record
 
 
-def _propose(opening: EditRequest, editor: Editor) -> HarnessTrial:
-    """The first slot is always the editor's own. The last explores after a stall, and else may prune."""
+def _propose(request: EditRequest, editor: Editor) -> HarnessTrial:
+    """Get one candidate. The first slot is the editor's own; the last explores after a stall, or prunes."""
     purpose, proposal = "free", None
-    if opening.slot == SLOTS[-1]:
-        if component := _unexplored(opening):
-            purpose, opening = "explore", replace(opening, component=component)
-        elif deletion := _deletion(opening):
+    if request.slot == SLOTS[-1]:
+        if component := _unexplored(request):
+            purpose, request = "explore", replace(request, component=component)
+        elif deletion := _deletion(request):
             purpose, proposal = "prune", Proposal((deletion,))
-    proposal = proposal or editor(opening)
+    proposal = proposal or editor(request)
     outcome: dict[str, object] = {"verdict": "screened", "reason": proposal.fault}
     if not proposal.fault:
         try:
-            outcome = {"harness": opening.screen(proposal.edits)}
+            outcome = {"harness": request.screen(proposal.edits)}
         except InputError as fault:
             outcome["reason"] = str(fault)
-    place = {"round": opening.round, "slot": opening.slot, "purpose": purpose}
+    place = {"round": request.round, "slot": request.slot, "purpose": purpose}
     return HarnessTrial.model_validate(place | outcome | {"edits": proposal.edits, "tokens": proposal.tokens})
 
 
-def _unexplored(opening: EditRequest) -> str | None:
-    ledger, settings = opening.ledger, opening.ledger.plan.settings
-    if not gates.stalled([score.skill for score in ledger.standings(opening.round - 1)], ledger.tolerance):
+def _unexplored(request: EditRequest) -> str | None:
+    """Pick a component that was never measured, if progress has stalled."""
+    record, settings = request.record, request.record.plan.settings
+    if not gates.stalled([score.skill for score in record.standings(request.round - 1)], record.tolerance):
         return None
-    components = [f"{name} prompt" for name in harness.prompts(ledger.harness, settings)]
-    components += [knob.component for knob in harness.knobs(ledger.harness, settings).values()]
-    measured = {component for one in ledger.candidates if one.harness for component in one.components}
+    components = [f"{name} prompt" for name in harness.prompts(record.harness, settings)]
+    components += [
+        setting.component for setting in harness.editable_settings(record.harness, settings).values()
+    ]
+    measured = {component for one in record.candidates if one.harness for component in one.components}
     left = list(dict.fromkeys(component for component in components if component not in measured))
-    return left[opening.round % len(left)] if left else None
+    return left[request.round % len(left)] if left else None
 
 
-def _deletion(opening: EditRequest) -> Deletion | None:
-    """Of a component that was measured, and has shown no gain in the last rounds. Each is proposed once."""
-    measured = [one for one in opening.ledger.candidates if one.score]
-    since = opening.round - PRUNE_AFTER
+def _deletion(request: EditRequest) -> Deletion | None:
+    """Propose to delete a measured component that has shown no gain lately. Each is proposed once."""
+    measured = [one for one in request.record.candidates if one.score]
+    since = request.round - PRUNE_AFTER
     spared = [
         one for one in measured if one.purpose == "prune" or (one.round >= since and (one.gain or 0) > 0)
     ]
@@ -76,18 +79,19 @@ def _deletion(opening: EditRequest) -> Deletion | None:
         deletion = Deletion(component=component, hypothesis=f"It has not gained in {PRUNE_AFTER} rounds.")
         if all(component not in one.components for one in spared):
             try:
-                opening.screen([deletion])
+                request.screen([deletion])
             except InputError:
                 continue
             return deletion
     return None
 
 
-def _judge(candidate: HarnessTrial, score: HarnessScore, ledger: TuningRecord) -> HarnessTrial:
-    standings, noise = ledger.standings(candidate.round), ledger.tolerance
+def _judge(candidate: HarnessTrial, score: HarnessScore, record: TuningRecord) -> HarnessTrial:
+    """Accept or refuse a scored candidate by the gates."""
+    standings, noise = record.standings(candidate.round), record.tolerance
     best, gain = max(one.skill for one in standings), score.skill - standings[-1].skill
-    growth = gates.growth(score.cost, standings[-1].cost, ledger.cost_tolerance)
-    if not ledger.plan.gates:
+    growth = gates.growth(score.cost, standings[-1].cost, record.cost_tolerance)
+    if not record.plan.gates:
         passed = gain > 0
         reason = f"it scores {'higher' if passed else 'no higher'}, and the gates are off"
     elif not gates.above_floor(score.skill, best, noise):
@@ -96,7 +100,7 @@ def _judge(candidate: HarnessTrial, score: HarnessScore, ledger: TuningRecord) -
         passed = gates.earns_its_cost(gain, growth)
         reason = f"its gain is beyond the noise, {'and earns' if passed else 'but does not earn'} its cost"
     else:
-        passed = gates.pays_otherwise(growth, _novelty(candidate, ledger))
+        passed = gates.pays_otherwise(growth, _novelty(candidate, record))
         merit = "is cheaper" if growth < 0 else "adds a new structure" if passed else "is no cheaper"
         reason = f"it has no gain beyond the noise, {'but' if passed else 'and'} {merit}"
     verdict = "accepted" if passed else "refused"
@@ -104,21 +108,20 @@ def _judge(candidate: HarnessTrial, score: HarnessScore, ledger: TuningRecord) -
     return candidate.model_copy(update=found)
 
 
-def _novelty(candidate: HarnessTrial, ledger: TuningRecord) -> int:
+def _novelty(candidate: HarnessTrial, record: TuningRecord) -> int:
     """How many structures it switches on that no incumbent has had."""
-    past = [ledger.start, *(one.harness for one in ledger.accepted)]
+    past = [record.start, *(one.harness for one in record.accepted)]
     new = (name for name in STRUCTURES if not any(getattr(harness, name) for harness in past))
     return sum(getattr(candidate.harness, name) for name in new)
 
 
-def _one_winner(judged: Sequence[HarnessTrial]) -> list[HarnessTrial]:
+def _accept_best(judged: Sequence[HarnessTrial]) -> list[HarnessTrial]:
+    """Of the candidates that passed, accept only the one with the largest gain."""
     passed = [one for one in judged if one.verdict == "accepted"]
-    winner = max(passed, key=lambda one: one.gain or 0, default=None)
+    best = max(passed, key=lambda one: one.gain or 0, default=None)
     return [
-        one.model_copy(
-            update={"verdict": "outscored", "reason": f"it passed, but {winner.name} scored higher"}
-        )
-        if winner and one in passed and one is not winner
+        one.model_copy(update={"verdict": "outscored", "reason": f"it passed, but {best.name} scored higher"})
+        if best and one in passed and one is not best
         else one
         for one in judged
     ]

@@ -13,9 +13,9 @@ from openmle_gym.task import Task
 
 @dataclass(frozen=True)
 class EditRequest:
-    """What a candidate is asked to be. `tasks` are those evolved on; `component` is one it must touch."""
+    """A request for one candidate's edits. `tasks` are those evolved on; `component` is one it must touch."""
 
-    ledger: TuningRecord
+    record: TuningRecord
     tasks: Sequence[Task]
     round: int
     slot: str
@@ -23,24 +23,24 @@ class EditRequest:
 
     @property
     def budget(self) -> int:
-        return gates.edit_budget(self.round, self.ledger.plan.rounds)
+        return gates.edit_budget(self.round, self.record.plan.rounds)
 
     def screen(self, edits: Sequence[HarnessEdit]) -> Policy:
-        """Raises `InputError` with the reason."""
-        ledger, edited = self.ledger, self.ledger.harness
+        """Apply the edits to the incumbent harness, or raise `InputError` with the reason to refuse them."""
+        record, edited = self.record, self.record.harness
         if not 0 < len(edits) <= self.budget:
             raise InputError(f"it has {len(edits)} edits, and this round allows 1 to {self.budget}")
         if self.component and all(edit.component != self.component for edit in edits):
             raise InputError(f"it was to explore {self.component}")
-        common = " ".join(ledger.start.templates.values())
+        common = " ".join(record.start.templates.values())
         for number, edit in enumerate(edits, 1):
             if isinstance(edit, TemplateEdit) and (name := wording.named(edit.replace, self.tasks, common)):
                 raise InputError(f"edit {number} names {name!r}, which is particular to a task")
             try:
-                edited = harness.apply(edit, edited, ledger.start, ledger.plan.settings)
+                edited = harness.apply(edit, edited, record.start, record.plan.settings)
             except InputError as fault:
                 raise InputError(f"edit {number}: {fault}") from None
-        known = {START: ledger.start} | {one.name: one.harness for one in ledger.candidates}
+        known = {START: record.start} | {one.name: one.harness for one in record.candidates}
         if same := next((name for name, other in known.items() if other == edited), None):
             raise InputError(f"it gives the same harness as {same}")
         return edited

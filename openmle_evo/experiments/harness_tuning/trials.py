@@ -23,26 +23,33 @@ FAILURES_KEPT = 10
 
 
 def resolved(settings: Settings, sources: Sequence[Source]) -> Settings:
-    """With an experiment's defaults filled in, so that they are the same when read back. One seed will do."""
+    """Fill in an ablation's defaults, so that settings are the same when read back. One seed is enough."""
     batch = design(sources, {START: settings.model_copy(update={"seeds": settings.seeds})})
     return batch.arms[START].model_copy(update={name: getattr(batch.settings, name) for name in SHARED})
 
 
 @dataclass(frozen=True)
 class HarnessScorer:
+    """Runs the searches of a tuning's stages, each in a folder under `out`."""
+
     plan: TuningPlan
     out: Path
 
     def calibrate(self, start: Policy) -> tuple[HarnessScore, ...]:
+        """Score the starting harness several times, to measure the noise."""
         arms = {f"{START}-{n + 1}": self._arm(start, repeat=n) for n in range(self.plan.repeats)}
         return tuple(self._run("calibration", self.plan.evolve, arms)[0].values())
 
     def measure(self, stage: str, harnesses: Mapping[str, Policy]) -> dict[str, HarnessScore]:
+        """Score these harnesses on the tasks to evolve on."""
         arms = {name: self._arm(harness) for name, harness in harnesses.items()}
         return self._run(stage, self.plan.evolve, arms)[0]
 
     def hold_out(self, start: Policy, tuned: Policy) -> Holdout:
-        """With too few tasks for an interval over them, it is over their runs, and holds for them alone."""
+        """Compare the two harnesses on the held-out tasks.
+
+        With too few tasks for an interval over tasks, it is over their runs, and holds for those tasks alone.
+        """
         harnesses = {START: start} | ({TUNED: tuned} if tuned != start else {})
         seeds = max(self.plan.settings.seeds, FEWEST)
         arms = {name: self._arm(harness, seeds=seeds) for name, harness in harnesses.items()}
@@ -82,7 +89,7 @@ class HarnessScorer:
 
 
 def _failures(runs: Sequence[Path]) -> dict[str, int]:
-    """An error's text may quote the data, so that of a private run is left out."""
+    """Count the commonest failures. A private run's error texts may quote the data, and are left out."""
     counts: Counter[str] = Counter()
     for run in runs:
         with Journal.read(run) as journal:

@@ -31,37 +31,38 @@ TASKS = ("evolve", "holdout")
 
 
 def tune(plan: TuningPlan, out: Path, data: Path | None = None) -> TuningRecord:
-    """After every step the ledger is saved, and the harness file is the incumbent's."""
-    ledger = _resumed(plan, out) if output_folder.kind_of(out) == "tuning" else _begun(plan, out)
-    if ledger.holdout:
-        return ledger
-    ledger, tasks = _loaded(ledger, out, data)
-    trials, models = HarnessScorer(ledger.plan, out), plan.settings.language_models
+    """Run a tuning to its end. After every step, its record and the incumbent harness are saved in `out`."""
+    record = _resumed(plan, out) if output_folder.kind_of(out) == "tuning" else _begun(plan, out)
+    if record.holdout:
+        return record
+    record, tasks = _loaded(record, out, data)
+    scorer, models = HarnessScorer(record.plan, out), plan.settings.language_models
 
-    def save(ledger: TuningRecord) -> TuningRecord:
-        atomic.write(out / output_folder.TUNING, ledger.model_dump_json(indent=1).encode())
-        atomic.write(out / output_folder.HARNESS, harness.as_toml(ledger.harness).encode())
-        return ledger
+    def save(record: TuningRecord) -> TuningRecord:
+        atomic.write(out / output_folder.TUNING, record.model_dump_json(indent=1).encode())
+        atomic.write(out / output_folder.HARNESS, harness.as_toml(record.harness).encode())
+        return record
 
     with output_folder.lock(out):
-        if not save(ledger).repeats:
+        if not save(record).repeats:
             logger.info(f"Measuring the starting harness {plan.repeats} times, to learn its noise.")
             try:
-                ledger = save(ledger.model_copy(update={"repeats": trials.calibrate(ledger.start)}))
+                record = save(record.model_copy(update={"repeats": scorer.calibrate(record.start)}))
             except InputError:
                 _undo_if_idle(out)
                 raise
-        for state in evolve(ledger, tasks, ByModel(models[0]) if models else at_random, trials.measure):
-            for one in (one for one in state.candidates if one not in ledger.candidates):
+        for state in evolve(record, tasks, ByModel(models[0]) if models else at_random, scorer.measure):
+            for one in (one for one in state.candidates if one not in record.candidates):
                 logger.info(
                     f"Candidate {one.name}, {one.verdict}: {one.reason or '; '.join(map(str, one.edits))}"
                 )
-            ledger = save(state)
+            record = save(state)
         logger.info("Scoring the held-out tasks.")
-        return save(ledger.model_copy(update={"holdout": trials.hold_out(ledger.start, ledger.harness)}))
+        return save(record.model_copy(update={"holdout": scorer.hold_out(record.start, record.harness)}))
 
 
 def read(out: Path) -> TuningRecord:
+    """Read the record of the tuning in this folder."""
     try:
         return TuningRecord.model_validate_json((out / output_folder.TUNING).read_bytes())
     except ValidationError as error:
@@ -80,29 +81,35 @@ def _begun(plan: TuningPlan, out: Path) -> TuningRecord:
 
 
 def _resumed(plan: TuningPlan, out: Path) -> TuningRecord:
-    """Candidates are judged against earlier scores, so the machines may change only if time plays no part."""
-    ledger = read(out)
+    """Read the record, and refuse a changed plan.
+
+    Candidates are judged against earlier scores, so the machines may change only if time plays no part.
+    """
+    record = read(out)
     by_time = plan.settings.timed or currency([plan.settings]) != "tokens"
     free = () if by_time else (*Compute.model_fields, "parallel")
     before, now = (
         one.model_dump(exclude={"settings", "shares", *TASKS}) | one.settings.model_dump()
-        for one in (ledger.plan, plan)
+        for one in (record.plan, plan)
     )
     changed = [name for name in now if now[name] != before[name] and name not in free]
-    changed += [name for name in TASKS if not _are_same(getattr(ledger.plan, name), getattr(plan, name))]
+    changed += [name for name in TASKS if not _are_same(getattr(record.plan, name), getattr(plan, name))]
     if changed:
         raise InputError(f"{out} holds a tuning with other {changed[0]}. Choose another --out.")
-    return ledger.model_copy(update={"plan": ledger.plan.model_copy(update={"settings": plan.settings})})
+    return record.model_copy(update={"plan": record.plan.model_copy(update={"settings": plan.settings})})
 
 
 def _are_same(sources: Sequence[Source], others: Sequence[Source]) -> bool:
     return len(sources) == len(others) and all(map(relocation.is_same_task, sources, others))
 
 
-def _loaded(ledger: TuningRecord, out: Path, moved: Path | None) -> tuple[TuningRecord, list[Task]]:
-    """With the tasks to evolve on. All are loaded now, so that a mistake in a held-out one costs no hours."""
-    plan = ledger.plan
-    if ledger.fingerprints:
+def _loaded(record: TuningRecord, out: Path, moved: Path | None) -> tuple[TuningRecord, list[Task]]:
+    """Load and check all tasks now, so that a bad held-out one costs no hours.
+
+    Also return those to evolve on.
+    """
+    plan = record.plan
+    if record.fingerprints:
         found = {
             name: tuple(relocation.present(one, out, moved) for one in getattr(plan, name)) for name in TASKS
         }
@@ -111,19 +118,19 @@ def _loaded(ledger: TuningRecord, out: Path, moved: Path | None) -> tuple[Tuning
     for source, other in product(plan.evolve, plan.holdout):
         if share_data(data[source], data[other]):
             raise InputError(f"{other.task} shares data with {source.task}, so it cannot be held out.")
-    for source, fingerprint in zip(data, ledger.fingerprints, strict=False):
+    for source, fingerprint in zip(data, record.fingerprints, strict=False):
         if data[source].fingerprint != fingerprint:
             raise InputError(
                 f"The data in {source.task} has changed since the tuning began. "
                 "Restore it, or say where it is with `openmle resume --data FOLDER`."
             )
     fingerprints = tuple(dataset.fingerprint for dataset in data.values())
-    ledger = ledger.model_copy(update={"plan": plan, "fingerprints": fingerprints})
-    return ledger, [data[one].task for one in plan.evolve]
+    record = record.model_copy(update={"plan": plan, "fingerprints": fingerprints})
+    return record, [data[one].task for one in plan.evolve]
 
 
 def _undo_if_idle(out: Path) -> None:
-    """Where no search made a move nothing is lost, and the mended command can use the folder."""
+    """Remove a tuning in which no search made a move, so that the corrected command can use the folder."""
     for path in (out / RUNS).rglob(output_folder.JOURNAL):
         with Journal.read(path.parent) as journal:
             if journal.last_move():

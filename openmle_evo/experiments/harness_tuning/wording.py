@@ -14,7 +14,10 @@ FACTS = ("task.kind", "task.metric", "task.rows", "brief.folds")
 
 
 def reworded(source: str, search: str, replace: str) -> str:
-    """Statements must stay and expressions can only go, so the result renders wherever `source` did."""
+    """Apply an edit to a template, or raise `InputError`.
+
+    Statements must stay and expressions can only go, so the result renders wherever `source` did.
+    """
     if len(replace) > LONGEST:
         raise InputError(f"its new text is longer than {LONGEST} characters")
     if search and source.count(search) != 1:
@@ -29,7 +32,7 @@ def reworded(source: str, search: str, replace: str) -> str:
 
 
 def named(text: str, tasks: Iterable[Task], common: str) -> str | None:
-    """A task, column or class that the text names. One that is a word of `common` counts only in quotes."""
+    """Find a task, column or class that the text names. A word of `common` counts only in quotes."""
     said, usual = _words(text), _words(common)
     quoted = {_words(part) for part in re.findall(r"(?<!\w)[`'\"]([^`'\"\n]+)[`'\"]", text)}
     for task in tasks:
@@ -41,12 +44,12 @@ def named(text: str, tasks: Iterable[Task], common: str) -> str | None:
 
 
 def _words(text: str) -> str:
-    """With a space on either side of each, so that `in` finds only whole words."""
+    """Normalise text with a space around each word, so that `in` finds only whole words."""
     return " ".join(["", *re.findall(r"[^\W_]+", text.casefold()), ""])
 
 
 def _tags(source: str) -> list[tuple[str, str]]:
-    """Each one's kind and code, in order, but for the facts."""
+    """List each Jinja tag's kind and code, in order, except for the `FACTS`."""
     tags: list[tuple[str, str]] = []
     try:
         for _, kind, text in Environment().lex(source):

@@ -1,4 +1,4 @@
-"""Does a model know when its Improve will beat the parent? If so, the others need not be run."""
+"""Score a model's stated chances that its Improve beats the parent, and choose a `--skip-below` threshold."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -30,6 +30,8 @@ class Cut(Record):
 
 
 class ForecastQuality(Record):
+    """How good the stated chances were: their Brier score, and a risk-coverage curve."""
+
     count: int
     success_rate: float
     brier: float
@@ -40,7 +42,7 @@ class ForecastQuality(Record):
 
 
 class Forecasts(Record):
-    """`threshold` is None if none qualifies. It depends on the development runs alone."""
+    """The assessment. `threshold` depends on the development runs alone, and is None if none qualifies."""
 
     development: ForecastQuality
     max_risk: float
@@ -65,14 +67,14 @@ def assess(development: Sequence[History], final: Sequence[History], max_risk: f
         raise InputError("Both sets of runs need stated chances: search with a model and --forecast.")
     if not stated:
         return None
-    calibration = _calibration(stated)
-    fit = [cut for cut in calibration.curve if cut.accepted >= FEWEST and (cut.risk or 0) <= max_risk]
+    quality = _quality(stated)
+    fit = [cut for cut in quality.curve if cut.accepted >= FEWEST and (cut.risk or 0) <= max_risk]
     frozen = fit[-1] if fit else None
     return Forecasts(
-        development=calibration,
+        development=quality,
         max_risk=max_risk,
         threshold=frozen,
-        final=_calibration(held_out) if final else None,
+        final=_quality(held_out) if final else None,
         on_final=_cut(Counter(held_out), frozen.threshold) if final and frozen else None,
     )
 
@@ -86,7 +88,7 @@ def _forecasts(histories: Sequence[History]) -> list[Forecast]:
     ]
 
 
-def _calibration(forecasts: Sequence[Forecast]) -> ForecastQuality:
+def _quality(forecasts: Sequence[Forecast]) -> ForecastQuality:
     rate, counts = fmean(won for _, won in forecasts), Counter(forecasts)
     return ForecastQuality(
         count=len(forecasts),

@@ -1,4 +1,4 @@
-"""Revision accounting: what each operator mends, and what it breaks."""
+"""Count how often each operator turns a bad program into a good one, and a good one into a bad one."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -29,7 +29,7 @@ class History:
 
 
 class Transitions(Record):
-    """A rate is None where no revision began in the state that it is a share of."""
+    """One operator's counts by one standard. A rate is None if no revision began in the state it is over."""
 
     operator: str
     standard: Standard
@@ -45,7 +45,7 @@ class Transitions(Record):
 
 
 def read(paths: Sequence[Path]) -> list[History]:
-    """Each path is a run, or a folder that stands for all its runs."""
+    """Read the nodes of these runs. A path may also be a folder that stands for all its runs."""
     histories = []
     for run in runs_in(paths):
         with Journal.read(run) as journal:
@@ -54,7 +54,7 @@ def read(paths: Sequence[Path]) -> list[History]:
 
 
 def transitions(histories: Sequence[History]) -> list[Transitions]:
-    """By standard and operator. A crossover begins from good if either parent is."""
+    """Count transitions by standard and operator. A crossover begins from good if either parent is good."""
     counts: dict[tuple[Standard, str], Counter[tuple[bool, bool] | None]] = defaultdict(Counter)
     for history in histories:
         for standard, good in _standards(history):
@@ -75,17 +75,17 @@ def _standards(history: History) -> Iterator[tuple[Standard, Callable[[Node], bo
 
 
 def _transitions(standard: Standard, operator: str, counts: Counter[tuple[bool, bool] | None]) -> Transitions:
-    mended, broken = counts[False, True], counts[True, False]
-    bad, good = mended + counts[False, False], broken + counts[True, True]
+    repaired, broken = counts[False, True], counts[True, False]
+    bad, good = repaired + counts[False, False], broken + counts[True, True]
     return Transitions(
         operator=operator,
         standard=standard,
-        bad_to_good=mended,
+        bad_to_good=repaired,
         good_to_bad=broken,
         stays_good=good - broken,
-        stays_bad=bad - mended,
+        stays_bad=bad - repaired,
         not_run=counts[None],
-        repair_rate=mended / bad if bad else None,
+        repair_rate=repaired / bad if bad else None,
         damage_rate=broken / good if good else None,
-        net_change=(mended - broken) / (bad + good) if bad + good else None,
+        net_change=(repaired - broken) / (bad + good) if bad + good else None,
     )

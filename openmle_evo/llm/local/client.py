@@ -16,12 +16,14 @@ _loading = threading.Lock()
 
 
 class LocalClient:
+    """Stands in for `Client`, with weights in this process."""
+
     def __init__(self, name: str) -> None:
         self._name = name
         self._engine: Engine | None = None
 
     async def load(self) -> "Engine":
-        """Raises `InputError` if the weights, or the libraries for them, cannot be had."""
+        """Load the weights, once. Raises `InputError` if they, or the libraries for them, cannot be had."""
         self._engine = self._engine or await asyncio.to_thread(self._load)
         return self._engine
 
@@ -55,7 +57,7 @@ class LocalClient:
         completion.add(Chunk.model_validate({"choices": [{"message": message, "finish_reason": finish}]}))
 
     async def close(self) -> None:
-        """The weights stay loaded, for the batch's next run."""
+        """Do nothing: the weights stay loaded, for the batch's next run."""
 
     def _load(self) -> "Engine":
         from openmle_evo.llm.local.engine import engine

@@ -18,7 +18,10 @@ GATHERING = 0.05
 
 @dataclass
 class Request:
-    """`tokens` grows as the reply does. `finish` gives stop or length; set `abandoned` to end it early."""
+    """One reply to generate.
+
+    `tokens` grows as the reply does. `finish` gives stop or length; set `abandoned` to end it early.
+    """
 
     prompt: list[int]
     limit: int
@@ -32,6 +35,8 @@ class Request:
 
 
 class Engine:
+    """Generates replies in batches, on a thread of its own."""
+
     def __init__(self, model: Any, tokenizer: Any, context_size: int) -> None:
         self.model, self.tokenizer, self.context_size = model, tokenizer, context_size
         ends = self.model.generation_config.eos_token_id
@@ -99,20 +104,21 @@ class Engine:
 
 
 def _draw(logits: torch.Tensor, request: Request) -> torch.Tensor:
+    """Sample a token, with temperature and top-p."""
     if not request.temperature:
         return logits.argmax(0, keepdim=True)
-    chances = (logits / request.temperature).softmax(0)
+    probabilities = (logits / request.temperature).softmax(0)
     if request.top_p < 1:
-        ordered, order = chances.sort(descending=True)
-        chances[order[ordered.cumsum(0) - ordered >= request.top_p]] = 0
-    running = chances.cumsum(0)
+        ordered, order = probabilities.sort(descending=True)
+        probabilities[order[ordered.cumsum(0) - ordered >= request.top_p]] = 0
+    running = probabilities.cumsum(0)
     point = torch.rand(1, generator=request.generator, device=logits.device) * running[-1]
     return torch.searchsorted(running, point)
 
 
 @cache
 def engine(name: str) -> Engine:
-    """One copy of each model's weights for the process, however many runs ask for it."""
+    """Load a model's engine, once for the process however many runs ask for it."""
     context_size, tokenizer = weights.context_size(name), weights.tokenizer(name)
     devices = "auto" if torch.cuda.is_available() else None
     return Engine(weights.model(name, weights.precision(), device_map=devices), tokenizer, context_size)

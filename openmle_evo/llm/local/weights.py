@@ -29,7 +29,7 @@ transformers.logging.disable_progress_bar()
 
 
 def precision() -> torch.dtype:
-    """bfloat16 where the hardware computes in it. Emulated, it is far slower than float32."""
+    """Choose bfloat16 where the hardware computes in it. Emulated, it is far slower than float32."""
     if torch.cuda.is_available():
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
@@ -64,12 +64,12 @@ def model(name: str, dtype: torch.dtype, **options: Any) -> Any:
 
 
 def tokens(tokenizer: Any, messages: Any, *, reply: bool = True) -> list[int]:
-    """With `reply`, up to where the model's reply begins."""
+    """Tokenise messages with the chat template; with `reply`, up to where the model's reply begins."""
     return list(tokenizer.apply_chat_template(messages, add_generation_prompt=reply, return_dict=False))
 
 
 def _base(name: str) -> str:
-    """An adapter's folder names the model that it adapts."""
+    """Give the model that an adapter's folder adapts, or else the name itself."""
     if not (Path(name) / "adapter_config.json").exists():
         return name
     from peft import PeftConfig

@@ -13,7 +13,7 @@ from pydantic import JsonValue
 
 from openmle_evo.proposers.recipes.profile import WIDE, DataProfile
 
-View = Literal["boosted", "trees", "linear", "smooth", "distances"]
+FeatureView = Literal["boosted", "trees", "linear", "smooth", "distances"]
 """How a family wants its columns. The last three need them scaled, and `linear` takes a sparse matrix."""
 TREES = ("boosted", "trees")
 BlockOptions = Sequence[JsonValue]
@@ -21,17 +21,21 @@ BlockOptions = Sequence[JsonValue]
 
 @dataclass(frozen=True)
 class Block:
-    """`options` puts the default first, and is empty where the block does not apply. False leaves it out."""
+    """One step of feature engineering: its options, its code and its cost.
 
-    options: Callable[[DataProfile, View], BlockOptions]
+    `options` puts the default first, and is empty where the block does not apply. False leaves it out.
+    """
+
+    options: Callable[[DataProfile, FeatureView], BlockOptions]
     code: str
     seconds: Callable[[DataProfile, JsonValue], float] = lambda profile, choice: 0.0
-    """For each row, of training and test alike."""
+    """The cost of each row, of training and test alike."""
     columns: int = 0
-    """How many it adds, where that is enough to matter for memory."""
+    """How many columns it adds, where that is enough to matter for memory."""
 
 
 def when(condition: object, *options: JsonValue) -> BlockOptions:
+    """Give the options if the condition holds, and otherwise none."""
     return options if condition else ()
 
 
@@ -40,8 +44,8 @@ def _supervised(profile: DataProfile) -> bool:
     return profile.targets == 1 and profile.task.rows >= max(100, 10 * profile.classes)
 
 
-def _encodings(profile: DataProfile, view: View) -> BlockOptions:
-    """`both` is ordinal and `mixed` is one-hot, each with the target's means for the many-valued."""
+def _encodings(profile: DataProfile, view: FeatureView) -> BlockOptions:
+    """List the category encodings. `both` (ordinal) and `mixed` (one-hot) target-encode the many-valued."""
     if not _supervised(profile):
         return ("native", "ordinal") if view == "boosted" else ("one-hot",)
     if view == "boosted":
@@ -49,12 +53,12 @@ def _encodings(profile: DataProfile, view: View) -> BlockOptions:
     return ("mixed", "one-hot", "target") if view != "trees" else ("target", "mixed", "ordinal")
 
 
-def _dates(profile: DataProfile, view: View) -> BlockOptions:
+def _dates(profile: DataProfile, view: FeatureView) -> BlockOptions:
     plain = ("numbers", "levels")
     return when(profile.dates, *(plain[::-1] if view in ("linear", "smooth") else plain))
 
 
-def _scalings(profile: DataProfile, view: View) -> BlockOptions:
+def _scalings(profile: DataProfile, view: FeatureView) -> BlockOptions:
     if view in TREES:
         return ("raw",) if view == "boosted" else ("filled",)
     plain, spread = ("unskewed", "standard", "ranks"), when(profile.steps > 2, "steps", "splines")

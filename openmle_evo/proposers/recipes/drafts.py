@@ -52,6 +52,7 @@ OWN_FIRST = 11
 
 
 def drafts(profile: DataProfile, starts: Sequence[Decisions]) -> list[Decisions]:
+    """List the task's draft recipes in order. `starts` are those from the priors."""
     own = list(UNSTRUCTURED if profile.unstructured else TABLES)
     if profile.texts and (models := profile.weights(image=False)):
         own.insert(2, {"family": "linear", "meanings": models[0], "penalty": 30.0})

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from openmle_evo.proposers.recipes.blocks import BlockOptions, View, when
+from openmle_evo.proposers.recipes.blocks import BlockOptions, FeatureView, when
 from openmle_evo.proposers.recipes.kernel import KERNEL
 from openmle_evo.proposers.recipes.network import NETWORK
 from openmle_evo.proposers.recipes.profile import DataProfile
@@ -21,8 +21,8 @@ SMALLEST_REGION = 700
 
 
 @dataclass(frozen=True)
-class Size:
-    """What one fit has to work with."""
+class FitBudget:
+    """The rows and seconds that one fit may use."""
 
     profile: DataProfile
     rows: int
@@ -31,20 +31,24 @@ class Size:
     choices: Mapping[str, Any]
 
     def count(self, usual: float, each: float, least: int) -> int:
-        """How many steps, each of this cost, to take: the usual number if there is time."""
+        """Choose how many steps of `each` seconds to take: the usual number, if there is time."""
         steps = max(least, min(usual * self.effort, self.seconds / each))
         return int(float(f"{steps:.2g}"))
 
 
 @dataclass(frozen=True)
 class Family:
-    """`options` puts each default first. `rows` is the most that it can usefully learn in so many seconds."""
+    """A kind of model: its options, its cost and its code.
+
+    `options` puts each default first. `rows` gives the most rows that it can usefully learn from in so many
+    seconds. `sizes` gives the template's variables, such as the number of trees, for a budget.
+    """
 
     title: str
-    view: View
+    view: FeatureView
     options: Mapping[str, BlockOptions]
     rows: Callable[[DataProfile, float], float]
-    sizes: Callable[[Size], Mapping[str, float]]
+    sizes: Callable[[FitBudget], Mapping[str, float]]
     code: str
     library: str = "scikit-learn"
     extras: Callable[[DataProfile], dict[str, BlockOptions]] = lambda profile: {}
@@ -56,12 +60,12 @@ def _round_seconds(profile: DataProfile, rows: float) -> float:
     return profile.classes * (2e-4 + columns * 1e-5 + rows * (4e-8 + 1.5e-9 * columns))
 
 
-def _boosting(size: Size) -> Mapping[str, float]:
-    predicting = 2e-8 * size.profile.asked * size.profile.classes
-    rounds = size.count(1500, _round_seconds(size.profile, size.rows) * 1.5 + predicting, 40)
-    usual = 0.02 if size.rows < 3000 else 0.04
-    rate = max(usual / size.effort, min(0.25, 15 / rounds))
-    return {"rounds": rounds, "rate": float(f"{rate:.2g}"), "splits": 3 if size.rows < 5000 else 1}
+def _boosting(budget: FitBudget) -> Mapping[str, float]:
+    predicting = 2e-8 * budget.profile.asked * budget.profile.classes
+    rounds = budget.count(1500, _round_seconds(budget.profile, budget.rows) * 1.5 + predicting, 40)
+    usual = 0.02 if budget.rows < 3000 else 0.04
+    rate = max(usual / budget.effort, min(0.25, 15 / rounds))
+    return {"rounds": rounds, "rate": float(f"{rate:.2g}"), "splits": 3 if budget.rows < 5000 else 1}
 
 
 def _tree_seconds(profile: DataProfile) -> float:
@@ -72,14 +76,14 @@ def _step_seconds(profile: DataProfile, units: int) -> float:
     return 1e-6 + 1e-10 * units * (profile.inputs + units + profile.classes)
 
 
-def _network(size: Size) -> Mapping[str, float]:
-    muon = size.choices["optimiser"] == "muon"
-    epoch = size.rows * _step_seconds(size.profile, size.choices["units"]) * (1.3 if muon else 1) + 2e-3
+def _network(budget: FitBudget) -> Mapping[str, float]:
+    muon = budget.choices["optimiser"] == "muon"
+    epoch = budget.rows * _step_seconds(budget.profile, budget.choices["units"]) * (1.3 if muon else 1) + 2e-3
     usual = 30 if muon else 60
     # Given all their epochs, networks mostly stop early. Several of them gain more than a longer one would.
-    epochs = size.count(usual / math.sqrt(max(size.effort, 1)), epoch, 6)
-    networks = min(size.count(4, epoch * max(usual, epochs) / 4, 1), 8)
-    batch = (64 if size.rows < 2000 else 128 if size.rows < 50_000 else 256) * (2 if muon else 1)
+    epochs = budget.count(usual / math.sqrt(max(budget.effort, 1)), epoch, 6)
+    networks = min(budget.count(4, epoch * max(usual, epochs) / 4, 1), 8)
+    batch = (64 if budget.rows < 2000 else 128 if budget.rows < 50_000 else 256) * (2 if muon else 1)
     return {"epochs": epochs, "networks": networks, "batch": batch}
 
 
@@ -96,16 +100,16 @@ def _kernel_rows(profile: DataProfile, seconds: float) -> float:
     return min((seconds - fixed) / each, 100_000)
 
 
-def _kernel(size: Size) -> Mapping[str, float]:
-    profile, kernels = size.profile, size.choices["kernels"]
-    step = 1.5e-3 + kernels * (7e-4 + 1e-5 * profile.inputs) + size.rows * (3e-8 + 1e-9 * profile.inputs)
+def _kernel(budget: FitBudget) -> Mapping[str, float]:
+    profile, kernels = budget.profile, budget.choices["kernels"]
+    step = 1.5e-3 + kernels * (7e-4 + 1e-5 * profile.inputs) + budget.rows * (3e-8 + 1e-9 * profile.inputs)
     affordable = (
         region
         for region in (4000, 3000, 2000, 1500, 1000)
-        if _region_seconds(profile, size.rows, region, kernels) < size.seconds
+        if _region_seconds(profile, budget.rows, region, kernels) < budget.seconds
         and 50 * region**2 < profile.limits.memory / 2
     )
-    return {"iterations": size.count(70, 1.5 * step, 10), "region": next(affordable, SMALLEST_REGION)}
+    return {"iterations": budget.count(70, 1.5 * step, 10), "region": next(affordable, SMALLEST_REGION)}
 
 
 FAMILIES = {
@@ -204,7 +208,7 @@ return np.column_stack([1 - prediction, prediction]){{ and_held_out }}
             "max_features": (0.4, 0.1, 0.2, 0.7, 1.0),
         },
         lambda p, seconds: min(seconds / 40 / _tree_seconds(p), p.limits.memory / 4000 / (8 + p.classes)),
-        lambda z: {"trees": z.count(120, 1e-3 + z.rows * _tree_seconds(z.profile), 30)},
+        lambda budget: {"trees": budget.count(120, 1e-3 + budget.rows * _tree_seconds(budget.profile), 30)},
         """
 % set leaf = (decisions.min_samples_leaf * (0.63 if tuned else 1)) | round | int
 model = {{ (("ExtraTrees" if decisions.splits == "random" else "RandomForest") ~ role) | code }}(
@@ -232,8 +236,10 @@ return model.set_params(n_jobs=1).{{ predict | code }}(X_test){{ and_held_out }}
         "linear",
         {"penalty": (10.0, 0.1, 0.3, 1.0, 3.0, 30.0, 100.0, 1000.0)},
         lambda p, seconds: seconds / (3e-6 + 2e-8 * p.inputs * (3 + p.classes)),
-        lambda z: {
-            "iterations": z.count(200, z.rows * 1e-9 * z.profile.inputs * (3 + z.profile.classes), 50)
+        lambda budget: {
+            "iterations": budget.count(
+                200, budget.rows * 1e-9 * budget.profile.inputs * (3 + budget.profile.classes), 50
+            )
         },
         """
 % if profile.regression and not sparse and rows * profile.inputs < 1e6
@@ -284,7 +290,7 @@ return model.fit(X, y{{ weights }}).{{ predict | code }}(X_test){{ and_held_out 
         "distances",
         {"relevance": (0.75, 0.0, 0.25, 0.5, 1.0), "n_neighbors": (20, 3, 5, 10, 40, 80)},
         lambda p, seconds: seconds / p.asked / (3e-9 + 5e-11 * p.inputs),
-        lambda z: {},
+        lambda budget: {},
         """
 n_neighbors = {{ decisions.n_neighbors }}
 wanted = {{ wanted | code }}

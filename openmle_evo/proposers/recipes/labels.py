@@ -1,6 +1,6 @@
-"""The code that turns probabilities into labels by thresholds tuned on out-of-fold predictions.
+"""The code that turns probabilities into labels, by thresholds fitted on out-of-fold predictions.
 
-Those come from the rows that a family holds out in any case, so tuning costs little. No threshold is taken
+Those come from the rows that a family holds out in any case, so the fit costs little. No threshold is taken
 from the test rows.
 """
 

@@ -2,11 +2,11 @@
 
 from pydantic import JsonValue
 
-from openmle_evo.proposers.recipes.blocks import Block, BlockOptions, View, when
+from openmle_evo.proposers.recipes.blocks import Block, BlockOptions, FeatureView, when
 from openmle_evo.proposers.recipes.profile import DataProfile
 
 
-def _words(profile: DataProfile, view: View) -> BlockOptions:
+def _words(profile: DataProfile, view: FeatureView) -> BlockOptions:
     dense = ("scores", "scores and odds", "topics", "scores and topics")
     return ("sparse", False) if view == "linear" else (*dense, False)
 
@@ -17,7 +17,7 @@ def _pretrained(profile: DataProfile, image: bool, seconds: float) -> BlockOptio
     return when(rows * seconds / _speed(profile) < profile.limits.seconds / 2, *profile.weights(image))
 
 
-def _meanings(profile: DataProfile, view: View) -> BlockOptions:
+def _meanings(profile: DataProfile, view: FeatureView) -> BlockOptions:
     models = _pretrained(profile, False, 0.01)
     return when(profile.texts and models, False, *models)
 

@@ -17,6 +17,8 @@ WIDE = 1000
 
 @dataclass(frozen=True)
 class DataProfile:
+    """A task's columns by type, with size estimates. Recipes choose their options and sizes from it."""
+
     task: Task
     environment: Environment
     limits: Limits
@@ -28,7 +30,7 @@ class DataProfile:
 
     @cached_property
     def columns(self) -> list[Column]:
-        """The columns that tell some rows from others."""
+        """The columns that are not constant."""
         return [c for c in self.task.columns if c.missing < 1 and (c.distinct > 1 or c.missing > 0)]
 
     def named(self, *types: str) -> list[str]:
@@ -60,7 +62,7 @@ class DataProfile:
 
     @property
     def unread(self) -> str:
-        """The library that the sandbox lacks, where there is nothing to learn from without it."""
+        """The library that the sandbox needs to read the task's files, if they are all that there is."""
         if len(self.files) < len(self.columns) or self.images or self.sounds:
             return ""
         return "pillow" if self.named("image") else "av" if self.named("audio") else ""
@@ -75,7 +77,7 @@ class DataProfile:
 
     @cached_property
     def names(self) -> list[str]:
-        """Categories with so many values that their spelling may tell what a rare one is like."""
+        """High-cardinality categories, whose spelling may tell what a rare value is like."""
         least = max(50, self.task.rows / 20)
         return [c.name for c in self.columns if c.type == "category" and c.distinct > least]
 
@@ -99,7 +101,7 @@ class DataProfile:
 
     @property
     def media(self) -> int:
-        """Roughly how many numbers are made of the text, images and sound."""
+        """Roughly how many features are made from the text, images and audio."""
         return 32 * len(self.texts) + 400 * len(self.images + self.sounds)
 
     @cached_property
@@ -111,7 +113,7 @@ class DataProfile:
 
     @property
     def steps(self) -> int:
-        """How many columns one number may be spread over."""
+        """How many columns one number may be expanded into, as bins or splines."""
         room = min(400, self.limits.memory // (300 * self.asked))
         return (
             0
@@ -121,7 +123,7 @@ class DataProfile:
 
     @property
     def inputs(self) -> int:
-        """The width once the numbers are spread."""
+        """The width once the numbers are expanded."""
         return self.width + self.steps * (len(self.numbers) + 4 * len(self.dates))
 
     @property
@@ -130,6 +132,7 @@ class DataProfile:
         return 1 + self.task.test_rows + self.task.rows // 4
 
     def has(self, *libraries: str) -> bool:
+        """Whether the sandbox has all these libraries."""
         installed = {name.lower() for name in self.environment.libraries}
         return installed.issuperset(libraries)
 

@@ -1,4 +1,4 @@
-"""The four operators, as moves on recipes."""
+"""Draft, Improve, Debug and Crossover, applied to recipes."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -18,18 +18,21 @@ from openmle_evo.records.node import Decisions, Node, Operator, Program
 DRAWS = 20
 """How many programs that were tried already may be drawn before a move gives up."""
 
-CULPRITS: dict[str, Decisions] = {
+KNOWN_FIXES: dict[str, Decisions] = {
     r"timm|huggingface|torch": {"images": "edges", "meanings": False},
     r"feature_extraction|randomized_svd|cross_val_predict": {"words": False, "names": False},
     r"_target_encoder": {"categories": "one-hot"},
     r"_polynomial|_data\.py|arcsinh": {"numbers": "standard"},
     r"infinity|infinite|NaN|non-finite": {"target": "plain", "numbers": "ranks", "pairs": False},
 }
-"""What a traceback may mention, and the decisions that avoid it."""
+"""By a pattern in a traceback, the decisions that avoid that error."""
 
 
 class Recipes:
-    """`seen` says whether a program was tried already. `starts` are recipes to draft early."""
+    """Proposes programs by drawing a recipe and rendering it.
+
+    `seen` says whether a program was tried already. `starts` are recipes to draft early.
+    """
 
     name = "recipes"
     concurrency = 1
@@ -86,7 +89,7 @@ def _improve(profile: DataProfile, parent: Decisions, random: Random) -> Iterato
 
 
 def _cross(profile: DataProfile, parents: list[Decisions], random: Random) -> Iterator[Decisions]:
-    """One parent's model, with each other decision from either. Where those run out, one more is changed."""
+    """Take one parent's model and each other decision from either. Later draws also mutate the child."""
     for attempt in range(DRAWS):
         model, other = random.sample(parents, 2)
         given = other if other["family"] == model["family"] else _features(other)
@@ -95,13 +98,13 @@ def _cross(profile: DataProfile, parents: list[Decisions], random: Random) -> It
 
 
 def _debug(profile: DataProfile, recipe: Decisions, parent: Parent) -> Iterator[Decisions]:
-    """Answer the error if it is a known one; then try the plainest features; then other models."""
+    """Try the fix for a known error, then the plainest features, then other models."""
     if parent.node.status in ("timeout", "out_of_memory"):
         effort = float(str(recipe.get("effort", 1)))
         yield from (recipe | {"effort": less} for less in sorted(EFFORTS, reverse=True) if less <= effort / 4)
-    for pattern, cure in CULPRITS.items():
+    for pattern, fix in KNOWN_FIXES.items():
         if re.search(pattern, parent.log):
-            yield recipe | cure
+            yield recipe | fix
     plain = recipe | dict.fromkeys(BLOCKS, False)
     if not re.search("ImportError|ModuleNotFoundError|OSError", parent.log):
         yield plain
@@ -111,7 +114,7 @@ def _debug(profile: DataProfile, recipe: Decisions, parent: Parent) -> Iterator[
 
 
 def _features(recipe: Decisions) -> Decisions:
-    """The decisions that mean the same under any model."""
+    """Keep the decisions that mean the same under any model."""
     shared = BLOCKS.keys() - {"numbers", "categories", "words", "names"} | {
         "target",
         "balance",
@@ -122,6 +125,7 @@ def _features(recipe: Decisions) -> Decisions:
 
 
 def _change(profile: DataProfile, recipe: Decisions, count: int, random: Random) -> Decisions:
+    """Mutate up to `count` decisions."""
     open_ = {name: values for name, values in options(profile, str(recipe["family"])).items() if values[1:]}
     open_.pop("seed", None)
     names = dict.fromkeys(
@@ -136,7 +140,7 @@ def _change(profile: DataProfile, recipe: Decisions, count: int, random: Random)
 
 
 def _neighbour(values: BlockOptions, current: JsonValue, random: Random) -> JsonValue:
-    """Another option: for a number, one at most two places away."""
+    """Draw another option: for a number, one at most two places away."""
     numbers = sorted(value for value in values if isinstance(value, int | float))
     if isinstance(current, int | float) and len(numbers) == len(values):
         place = numbers.index(current)
@@ -145,7 +149,7 @@ def _neighbour(values: BlockOptions, current: JsonValue, random: Random) -> Json
 
 
 def _plan(profile: DataProfile, recipe: Decisions, parents: list[Decisions]) -> str:
-    """The family, and how the recipe differs from a parent of that family or else from the defaults."""
+    """Describe how the recipe differs from a parent of its family, or else from the defaults."""
     family = recipe["family"]
     base = next((p for p in parents if p["family"] == family), complete(profile, {"family": family}))
     changes = [f"{name} {value}" for name, value in recipe.items() if value != base[name]]

@@ -16,13 +16,14 @@ EFFORTS = (1, 0.02, 0.1, 0.25, 0.5, 2, 4)
 
 
 def families(profile: DataProfile) -> list[str]:
+    """List the families that suit the task and whose libraries the sandbox has."""
     if profile.task.kind == "string":
         return [LOOKUP]
     return [name for name, family in FAMILIES.items() if profile.has(family.library, "scikit-learn")]
 
 
 def options(profile: DataProfile, family: str) -> dict[str, BlockOptions]:
-    """Each decision that is open to this family on this task, with its default first."""
+    """List the options for each decision that this family has on this task, with the default first."""
     if family == LOOKUP:
         return {"copy_above": (0.3, 0.02, 0.9)}
     blocks = {name: block.options(profile, FAMILIES[family].view) for name, block in BLOCKS.items()}
@@ -47,7 +48,7 @@ def _for_metric(profile: DataProfile) -> dict[str, BlockOptions]:
 
 
 def complete(profile: DataProfile, wanted: Decisions) -> Decisions:
-    """A whole recipe: what was wanted where this task allows it, and defaults for the rest."""
+    """Fill in a recipe: what was wanted where this task allows it, and defaults for the rest."""
     allowed = families(profile)
     family = str(wanted["family"]) if wanted.get("family") in allowed else allowed[0]
     chosen = {name: _pick(values, wanted.get(name)) for name, values in options(profile, family).items()}
@@ -55,7 +56,7 @@ def complete(profile: DataProfile, wanted: Decisions) -> Decisions:
 
 
 def unusual(profile: DataProfile, recipe: Decisions) -> Decisions:
-    """The family, and the decisions that depart from this task's defaults: what may carry over to another."""
+    """Keep the family and the decisions that depart from the defaults: what may suit other tasks."""
     usual = complete(profile, {"family": recipe["family"]})
     kept = {name: value for name, value in recipe.items() if value != usual.get(name)}
     return {"family": recipe["family"]} | {n: v for n, v in kept.items() if n not in ("effort", "seed")}

@@ -1,4 +1,4 @@
-"""Writes a recipe out as a standalone program."""
+"""Render a recipe as a standalone program."""
 
 import ast
 import json
@@ -11,7 +11,7 @@ from jinja2 import Environment, StrictUndefined, Template
 
 from openmle_evo.proposers.recipes import frame
 from openmle_evo.proposers.recipes.blocks import ENCODERS, TREES
-from openmle_evo.proposers.recipes.families import FAMILIES, Size
+from openmle_evo.proposers.recipes.families import FAMILIES, FitBudget
 from openmle_evo.proposers.recipes.labels import LABELS, TUNED
 from openmle_evo.proposers.recipes.profile import FEW, DataProfile
 from openmle_evo.proposers.recipes.recipe import BLOCKS, LOOKUP
@@ -20,13 +20,13 @@ from openmle_evo.records.node import Decisions
 LISTED = 40
 """More columns than this are not spelt out."""
 LARGE = 5e6
-"""With more cells than this, a program lets go of each table once it has served."""
+"""With more cells than this, a program frees each table as soon as it can."""
 MEMORY_SHARE = 0.45
-"""Of its limit, what a program is sized for. The driver's copy of a large table needs room too."""
+"""The share of the memory limit that a program is sized for. The driver's copy of a table needs room too."""
 
 
 class Code(str):
-    """Source text of our own. Whatever else a template inserts becomes a literal."""
+    """Source text that a template inserts as it is. Any other value is inserted as a Python literal."""
 
 
 def _literal(value: object) -> str:
@@ -62,8 +62,8 @@ def _fill(source: str, values: dict[str, Any]) -> str:
     return _template(source).render(values).removeprefix("\n").rstrip(" \n")
 
 
-def size(profile: DataProfile, decisions: Decisions) -> Size:
-    """The rows and seconds for one fit. Models shrink first; rows are given up only to keep the limits."""
+def size(profile: DataProfile, decisions: Decisions) -> FitBudget:
+    """Budget the rows and seconds for one fit. Models shrink first; rows go only to keep the limits."""
     choices: dict[str, Any] = decisions
     family, effort, limit = FAMILIES[choices["family"]], choices["effort"], profile.limits.seconds
     each = 1e-6 + 2e-7 * len(profile.task.columns)
@@ -83,11 +83,11 @@ def size(profile: DataProfile, decisions: Decisions) -> Size:
     # With many classes, a sample that leaves each only a few rows costs more than it saves.
     enough = min(10 * profile.classes, limit / 2 / each) if effort >= 0.5 else 0
     rows = max(int(float(f"{max(rows, enough):.2g}")), 3 * profile.classes, 200)
-    return Size(profile, min(rows, profile.task.rows), seconds / profile.targets, effort, choices)
+    return FitBudget(profile, min(rows, profile.task.rows), seconds / profile.targets, effort, choices)
 
 
 def render(profile: DataProfile, decisions: Decisions) -> str:
-    """`decisions` must be complete for this profile."""
+    """Write the program for a recipe, which must be `complete` for this profile."""
     values = {"profile": profile, "task": profile.task, "decisions": decisions}
     if decisions["family"] == LOOKUP:
         title, body = "A lookup table", _fill(frame.LOOKUP, values)
@@ -99,7 +99,7 @@ def render(profile: DataProfile, decisions: Decisions) -> str:
 
 
 def _learner(profile: DataProfile, decisions: Decisions, values: dict[str, Any]) -> str:
-    task, family, room = profile.task, FAMILIES[str(decisions["family"])], size(profile, decisions)
+    task, family, budget = profile.task, FAMILIES[str(decisions["family"])], size(profile, decisions)
     lists = {
         "NUMBERS": profile.numbers,
         "CATEGORIES": profile.categories,
@@ -113,16 +113,16 @@ def _learner(profile: DataProfile, decisions: Decisions, values: dict[str, Any])
     weighted = task.sample_weight is not None
     tuned = bool(decisions.get("ordered")) or TUNED in (decisions.get("balance"), decisions.get("threshold"))
     values |= {
-        **family.sizes(room),
+        **family.sizes(budget),
         # Recipes that shared a seed would share their luck too, which no blend could then average out.
         "seed": zlib.crc32(json.dumps(decisions, sort_keys=True).encode()) % 10_000,
         "family": family,
         "view": family.view,
         "sparse": family.view == "linear" and bool(profile.many_valued or profile.texts),
-        "rows": room.rows,
+        "rows": budget.rows,
         "one_thread": profile.environment.cores > 1
         and not (profile.images or decisions.get("meanings"))
-        and (room.rows * profile.width < 2e6 or decisions["family"] == "network"),
+        and (budget.rows * profile.width < 2e6 or decisions["family"] == "network"),
         "large": task.rows * len(task.columns) > LARGE,
         "FEW": FEW,
         "TREES": TREES,
@@ -165,6 +165,7 @@ def _names(code: str) -> set[str]:
 
 
 def _imports(body: str) -> str:
+    """Write the import lines for the names that the program uses."""
     used = _names(body)
     standard: list[str] = []
     installed = [f"import {module}" for name, module in frame.MODULES.items() if name in used]

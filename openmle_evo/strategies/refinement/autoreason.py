@@ -9,8 +9,9 @@ from openmle_evo.strategies.refinement.chains import Chain, is_new
 
 JUDGES = 3
 DEFENCES = 2
+"""A chain ends when its program has been preferred this many rounds in a row."""
 ROUNDS = 8
-"""Judges who favour whatever is new would otherwise never stop."""
+"""The most rounds. Judges who favour whatever is new would otherwise never stop."""
 LABELS = "ABC"
 """The vote's template gives these to the parents, in order."""
 
@@ -27,20 +28,20 @@ def autoreason(rng: Random) -> Chain:
         if is_new(revision):
             pair = rng.sample([incumbent, revision.id], 2)
             synthesis = yield Move(operator="crossover", parents=tuple(pair), sees="code")
-            field = pair + [synthesis.id] * is_new(synthesis)
+            programs = pair + [synthesis.id] * is_new(synthesis)
             for _judge in range(JUDGES):
-                order = tuple(rng.sample(field, len(field)))
+                order = tuple(rng.sample(programs, len(programs)))
                 vote = yield Move(question="vote", operator="crossover", parents=order, sees="code")
-                for beaten, entry in enumerate(reversed(ballot(vote, len(order)))):
-                    points[order[entry]] += beaten
-        winner = max(points, key=points.__getitem__)  # Of equals the first, which is the incumbent.
-        incumbent, defences = winner, (defences + 1) * (winner == incumbent)
+                for beaten, place in enumerate(reversed(parse_ranking(vote, len(order)))):
+                    points[order[place]] += beaten
+        preferred = max(points, key=points.__getitem__)  # Of equals the first, which is the incumbent.
+        incumbent, defences = preferred, (defences + 1) * (preferred == incumbent)
         if defences == DEFENCES:
             return
 
 
-def ballot(vote: str, entries: int) -> list[int]:
-    """The places of the entries, best first. A vote that does not rank each one once counts for nothing."""
+def parse_ranking(vote: str, count: int) -> list[int]:
+    """Read a vote as the programs' places, best first. It is empty unless each is ranked exactly once."""
     lines = re.findall(r"^[ *#_`]*(?i:ranking)[ *:_`]+(.*)", vote, re.MULTILINE)
     ranked = [LABELS.index(label) for label in re.findall(rf"\b[{LABELS}]\b", lines[-1] if lines else "")]
-    return ranked if sorted(ranked) == list(range(entries)) else []
+    return ranked if sorted(ranked) == list(range(count)) else []

@@ -1,4 +1,4 @@
-"""Refinement loops as a strategy. A loop is a generator, which yields each step and is sent its result."""
+"""Run refinement chains as a strategy. A chain is a generator that yields moves and is sent their results."""
 
 import re
 from collections.abc import Callable, Collection, Generator
@@ -10,7 +10,7 @@ from openmle_evo.records.node import Node
 from openmle_evo.strategies.base import Accepts, Strategy
 
 Chain = Generator[Move, Any, None]
-"""Is sent a `Node` for a move, and the text of the answer for a consultation."""
+"""Is sent the `Node` for each move that it yields, or the answer's text for a move with a `question`."""
 
 
 class Chains(Strategy):

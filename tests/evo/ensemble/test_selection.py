@@ -62,13 +62,15 @@ def test_a_blend_of_timid_numbers_is_stretched_back(tmp_path):
 
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.slow
-def test_distorted_chances_are_restored_and_true_ones_seldom_touched(tmp_path, classes):
+def test_distorted_probabilities_are_restored_and_true_ones_seldom_touched(tmp_path, classes):
     def fitted(seed, distort):
         rng = np.random.default_rng(seed)
         true = softmax(rng.normal(size=(1000, classes)) * 2, axis=1)
         data = dataset(tmp_path, [f"class {rng.choice(classes, p=row)}" for row in true], "logloss")
         given = softmax(np.log(true) / 2 + np.arange(classes) / 2, axis=1) if distort else true
-        true, given = (chances[:, 1] if classes == 2 else chances for chances in (true, given))
+        true, given = (
+            probabilities[:, 1] if classes == 2 else probabilities for probabilities in (true, given)
+        )
         return selection.calibration_for(data, ROWS, {1: 0.5, 2: 0.5}, {1: given, 2: given}), given, true
 
     calibration, given, true = fitted(0, distort=True)

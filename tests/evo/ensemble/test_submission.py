@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from openmle.reports.text.run import account
-from openmle_evo.ensemble import selection as ensemble
+from openmle_evo.ensemble import selection
 from tests.evo.inprocess import FastClock, Pool, Proposer, Stop, driving, line, search, task
 
 LINE = "np.polyval(np.polyfit(train.{0}, train.y, 1), test.{0})"
@@ -62,7 +62,7 @@ def test_a_refit_that_depends_on_which_rows_it_is_asked_for_is_not_used(tmp_path
     assert "refit of node 1 on all labelled rows is not used" in account(tmp_path / "run", shown)
 
 
-def test_a_sound_refit_is_used_and_nothing_is_remarked(tmp_path):
+def test_a_correct_refit_is_used_and_nothing_is_remarked(tmp_path):
     source = task(tmp_path, cities(np.random.default_rng(0), 300, 100), 300)
     result = search(tmp_path / "run", source, Proposer([MEANS]), evals=1)["result"]
     assert (result["refitted"], result["warnings"]) == ([1], [])
@@ -133,7 +133,7 @@ def test_a_program_that_pasted_the_held_out_labels_is_pointed_out(tmp_path):
 
 
 def test_the_event_loop_goes_on_while_an_ensemble_is_chosen(tmp_path, monkeypatch):
-    choosing, heard, select = threading.Event(), threading.Event(), ensemble.select
+    choosing, heard, select = threading.Event(), threading.Event(), selection.select
 
     def waiting(*arguments):
         choosing.set()
@@ -149,7 +149,7 @@ def test_the_event_loop_goes_on_while_an_ensemble_is_chosen(tmp_path, monkeypatc
             driving(tmp_path / "run", line(tmp_path), Proposer(["test.a"]), evals=1), other_run()
         )
 
-    monkeypatch.setattr(ensemble, "select", waiting)
+    monkeypatch.setattr(selection, "select", waiting)
     asyncio.run(both())
 
 
@@ -176,11 +176,11 @@ def test_the_true_error_is_never_far_beyond_the_estimate_unless_the_run_says_so(
     source, programs = task(tmp_path, frame, rows), rng.permutation(programs)
     proposer = Proposer(lambda context: f"{programs[context.id % len(programs)]} + {context.id / 1e3}")
     options = {"folds": rng.choice([1, 3]), "seed": seed}
-    for sitting in range(1, 4):
-        stops = [stopping_at(f"node {rng.integers(2, 3 * sitting + 1)} "), stopping_at("refit")]
+    for resume in range(1, 4):
+        stops = [stopping_at(f"node {rng.integers(2, 3 * resume + 1)} "), stopping_at("refit")]
         pool = rng.choice([Pool(), Pool(1, slow_refits), *stops])
         shown = search(
-            tmp_path / "run", source, proposer, evals=3 * sitting, budget=60 * sitting, pool=pool, **options
+            tmp_path / "run", source, proposer, evals=3 * resume, budget=60 * resume, pool=pool, **options
         )
         if result := shown["result"]:
             said = any("worse than expected" in warning for warning in result["warnings"])

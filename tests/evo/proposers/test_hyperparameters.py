@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from openmle_evo.proposers.hyperparameters import HyperparameterProposer, knobs
+from openmle_evo.proposers.hyperparameters import HyperparameterProposer, find_hyperparameters
 from openmle_evo.records.context import Context, Parent
 from openmle_evo.records.node import Node
 
@@ -43,8 +43,8 @@ def test_values_stay_legal_over_many_generations():
     for seed in range(30):
         code = tune(code, seed).code
         exec(code, {})
-    before, after = (knobs(text.encode()) for text in (PROGRAM, code))
-    assert [knob.name for knob in before] == [knob.name for knob in after]
+    before, after = (find_hyperparameters(text.encode()) for text in (PROGRAM, code))
+    assert [one.name for one in before] == [one.name for one in after]
 
 
 @pytest.mark.parametrize(
@@ -61,10 +61,10 @@ def test_values_stay_legal_over_many_generations():
     ],
 )
 def test_hyperparameters_are_told_from_other_numbers(code, names):
-    assert [knob.name for knob in knobs(code.encode())] == names
+    assert [one.name for one in find_hyperparameters(code.encode())] == names
 
 
-def test_it_says_so_when_there_is_nothing_to_tune():
+def test_it_says_so_when_there_is_no_hyperparameter():
     child = tune("print(1)")
     assert child.code == ""
     assert "no hyperparameter" in child.plan

@@ -1,4 +1,4 @@
-"""The rules of the loop, the dispatcher and the race."""
+"""The rules of the loop, the scheduler and the fold runner."""
 
 import asyncio
 import time
@@ -7,8 +7,11 @@ import pytest
 
 from openmle_evo.journal import Journal
 from openmle_evo.records.context import Traits
+from openmle_evo.records.move import Answer
 from openmle_evo.search.backoff import PATIENCE
+from openmle_evo.search.state import SearchState
 from openmle_evo.storage.summary import of_run
+from openmle_evo.strategies.sample import Sample
 from openmle_gym.errors import InfrastructureError, InputError, PermanentError
 from tests.evo.inprocess import FastClock, Pool, Proposer, Stop, line, search
 
@@ -141,6 +144,38 @@ def test_beside_another_proposer_one_that_failed_is_asked_again(run):
     shown = run(Proposer(slowly(flaky, 2)), steady, budget=120, folds=1, in_flight=2)
     assert shown["state"] == "finished"
     assert sum(node["proposer"] == "scripted" for node in shown["nodes"]) > 3
+
+
+def test_a_failing_proposer_does_not_keep_the_only_move_in_flight_from_the_others(run):
+    def down(_):
+        raise InfrastructureError("HTTP 500")
+
+    failing, steady = Proposer(down), Proposer(slowly(varied, 2), "steady")
+    shown = run(failing, steady, budget=60, folds=1, in_flight=1)
+    assert len(shown["nodes"]) > 10 and len(failing.asked) > 2
+
+
+def test_the_reason_tells_a_lack_of_moves_from_a_lack_of_time(tmp_path):
+    source, picky = line(tmp_path), Proposer(varied)
+    picky.accepts = lambda operator, parents: len(picky.asked) < 2
+    shown = search(tmp_path / "picky", source, picky, evals=5, folds=1)
+    assert shown["reason"] == "no proposer has anything new to offer"
+    shown = search(tmp_path / "slow", source, Proposer(slowly(varied, 40)), budget=60, folds=1, in_flight=1)
+    assert shown["reason"] == "no further reply could be judged in time"
+
+
+def test_a_resume_replays_answers_in_order_even_from_before_the_first_node(run, tmp_path, monkeypatch):
+    run(Proposer(varied), evals=2, folds=1, strategy="sample")
+    replayed = []
+    monkeypatch.setattr(Sample, "tell", lambda _, node: replayed.append(node.id))
+    monkeypatch.setattr(Sample, "hear", lambda _, answer: replayed.append(answer.text))
+    with Journal.drive(tmp_path / "run") as journal:
+        for after, text in enumerate("abc"):
+            journal.add_answer(
+                Answer(id=10 + after, question="lesson", chain=0, text=text, tokens=0, after=after)
+            )
+        SearchState(journal, journal.task)
+    assert replayed == ["a", 1, "b", 2, "c"]
 
 
 @pytest.mark.parametrize("strategy", ["evo", "greedy"])

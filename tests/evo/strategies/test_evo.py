@@ -43,7 +43,7 @@ def test_it_waits_rather_than_draft_without_end():
     assert set(moves(told(drafts=3), pending=[Move(operator="draft")] * 3)) == {None}
 
 
-def test_a_failure_is_mended_first_and_by_one_move_at_a_time():
+def test_a_failure_is_repaired_first_and_by_one_move_at_a_time():
     evo, repair = told(node(1, 1.0), node(2)), Move(operator="debug", parents=(2,))
     assert set(moves(evo)) == {repair}
     assert repair not in moves(evo, pending=[repair])
@@ -85,7 +85,7 @@ def test_only_moves_that_the_proposer_accepts_are_asked():
     }
 
 
-def test_memory_is_bounded_and_recalls_what_mended_an_error():
+def test_memory_is_bounded_and_recalls_what_repaired_an_error():
     nodes = [node(1, 9.0)]
     for id in range(2, 3000, 3):
         nodes += [
@@ -111,7 +111,7 @@ def test_the_bandit_favours_gain_per_cost():
 
     rng = Random(0)
     for better, worse in [(arm(4, 1), arm(1, 1)), (arm(2, 1), arm(2, 5))]:
-        assert sum(better.promise(rng) > worse.promise(rng) for _ in range(200)) > 180
+        assert sum(better.sample_value(rng) > worse.sample_value(rng) for _ in range(200)) > 180
 
 
 def test_the_policy_sets_the_mix_of_moves_and_the_pressure_on_parents():

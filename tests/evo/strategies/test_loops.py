@@ -10,7 +10,7 @@ from openmle_evo.records.move import Answer, Move
 from openmle_evo.settings.model import ModelSettings
 from openmle_evo.settings.search import Settings
 from openmle_evo.strategies.choose import choose
-from openmle_evo.strategies.refinement.autoreason import ballot
+from openmle_evo.strategies.refinement.autoreason import parse_ranking
 from openmle_evo.strategies.refinement.chains import is_satisfied
 from tests.evo.nodes import node, population
 
@@ -139,7 +139,7 @@ def test_spoilt_votes_keep_the_incumbent():
     ],
 )
 def test_a_ballot_ranks_every_program_once(vote, places):
-    assert ballot(vote, 3) == places
+    assert parse_ranking(vote, 3) == places
 
 
 def test_self_refine_rewrites_from_each_critique_up_to_a_cap():
@@ -165,7 +165,7 @@ def test_only_the_last_verdict_counts():
     assert not is_satisfied("It would be wrong to say Verdict: done")
 
 
-def test_critic_mends_a_crash_whatever_the_verdict():
+def test_critic_repairs_a_crash_whatever_the_verdict():
     def script(move, id):
         return "Verdict: done" if move.question else {"score": None if id == 1 else 1.0}
 
@@ -213,7 +213,7 @@ def test_sampling_only_drafts_and_is_told_nothing():
     }
 
 
-def test_greedy_drafts_then_mends_or_improves_the_best():
+def test_greedy_drafts_then_repairs_or_improves_the_best():
     scores = [3.0, 1.0, 2.0, 1.5, None, 0.5, 0.7]
     moves = Play("greedy", lambda _, id: {"score": scores[id - 1]}, evals=9).steps(7)
     assert [(move.operator, *move.parents) for move in moves[2:]] == [

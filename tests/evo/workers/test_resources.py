@@ -22,9 +22,9 @@ GB = 10**9
     ],
 )
 def test_workers_share_the_machines_without_overbooking_them(compute, machines, workers, cores):
-    shape = divide(Compute(**compute), machines)
-    assert (shape.count(machines), shape.cores) == (workers, cores)
-    assert workers * shape.memory <= sum(memory for *_, memory in machines)
+    resources = divide(Compute(**compute), machines)
+    assert (resources.count(machines), resources.cores) == (workers, cores)
+    assert workers * resources.memory <= sum(memory for *_, memory in machines)
 
 
 @pytest.mark.parametrize("compute", [{"gpus_per_run": 1}, {"cpus_per_run": 4}, {"memory": "1TB"}])

@@ -28,5 +28,5 @@ def ledger(repeats=(89.9, 90.1), settings=MODEL, **plan):
     )
 
 
-def opening(round=1, **options):
+def edit_request(round=1, **options):
     return EditRequest(ledger(**options), TASKS, round, "a")

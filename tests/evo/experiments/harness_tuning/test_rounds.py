@@ -20,9 +20,9 @@ def last(start, editor, measure):
     return end
 
 
-def one_a_round(opening):
-    edit = TemplateEdit(name="draft", replace=f"Hint {opening.round}.")
-    return Proposal((edit,)) if opening.slot == "a" else Proposal(fault="none")
+def one_a_round(request):
+    edit = TemplateEdit(name="draft", replace=f"Hint {request.round}.")
+    return Proposal((edit,)) if request.slot == "a" else Proposal(fault="none")
 
 
 def scoring(*scores):
@@ -52,8 +52,8 @@ def test_a_gain_must_earn_its_cost():
 
 
 def test_a_new_structure_may_enter_without_a_gain_and_the_higher_score_wins():
-    def editor(opening):
-        return Proposal((SettingEdit(name="priors" if opening.slot == "a" else "tuning", value=True),))
+    def editor(request):
+        return Proposal((SettingEdit(name="priors" if request.slot == "a" else "tuning", value=True),))
 
     start = ledger(settings={"priors": False, "tuning": False}, rounds=1)
     assert verdicts(last(start, editor, scoring(score(89.9), score(90.1)))) == ["outscored", "accepted"]
@@ -72,11 +72,11 @@ def test_an_edit_that_names_a_column_is_never_scored():
 
 
 def test_a_stall_explores_and_a_barren_component_is_pruned():
-    def editor(opening):
-        if opening.component:
-            return at_random(opening)
+    def editor(request):
+        if request.component:
+            return at_random(request)
         return Proposal(
-            (SettingEdit(name="tuner_share", value=opening.round / 100 + (opening.slot == "b") / 2),)
+            (SettingEdit(name="tuner_share", value=request.round / 100 + (request.slot == "b") / 2),)
         )
 
     def measure(_, harnesses):

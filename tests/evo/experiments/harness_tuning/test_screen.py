@@ -7,7 +7,7 @@ from openmle_evo.experiments.harness_tuning.harness import Deletion, SettingEdit
 from openmle_evo.prompts.render import Templates, render
 from openmle_evo.settings.policy import Policy
 from openmle_gym.errors import InputError
-from tests.evo.experiments.harness_tuning.examples import opening
+from tests.evo.experiments.harness_tuning.examples import edit_request
 from tests.evo.llm.examples import context
 
 
@@ -50,7 +50,7 @@ def replaced(search, text, name="improve"):
 @pytest.mark.slow
 def test_the_screen_refuses(edit, reason):
     with pytest.raises(InputError, match=reason):
-        opening().screen([edit])
+        edit_request().screen([edit])
 
 
 def test_ordinary_words_pass_and_reach_the_prompt():
@@ -59,7 +59,7 @@ def test_ordinary_words_pass_and_reach_the_prompt():
         replaced('{{ parts.memory("Related attempts", cards, board, detail) }}', "Think first."),
         SettingEdit(name="cards", value=1),
     ]
-    edited, move = opening().screen(edits), context("improve")
+    edited, move = edit_request().screen(edits), context("improve")
     text = render(move, Templates(**edited.templates))[1]["content"]
     assert (
         text.endswith(f"Try 7 kinds of model that suit {move.brief.task.metric}.") and "Think first." in text
@@ -70,15 +70,15 @@ def test_ordinary_words_pass_and_reach_the_prompt():
 def test_edits_that_cancel_out_or_exceed_the_rounds_budget_are_refused():
     there, back = (SettingEdit(name="cards", value=value) for value in (1, 3))
     with pytest.raises(InputError, match="same harness as start"):
-        opening().screen([there, back])
+        edit_request().screen([there, back])
     with pytest.raises(InputError, match="allows 1 to 1"):
-        opening(round=10).screen([there, SettingEdit(name="board", value=False)])
+        edit_request(round=10).screen([there, SettingEdit(name="board", value=False)])
 
 
 def test_only_settings_that_make_a_difference_are_open():
     def names(**settings):
-        ledger = opening(settings=settings).ledger
-        return harness.knobs(ledger.start, ledger.plan.settings).keys()
+        record = edit_request(settings=settings).record
+        return harness.editable_settings(record.start, record.plan.settings).keys()
 
     assert names() - names(folds=1, crossover=False) == {
         "early_stop",
@@ -87,8 +87,8 @@ def test_only_settings_that_make_a_difference_are_open():
         "distance_weight",
     }
     assert "recall" not in names() and "gain_weight" not in names(strategy="greedy")
-    assert harness.KNOBS.keys() == Policy.model_fields.keys() - {"templates"}
-    for name, knob in harness.KNOBS.items():
+    assert harness.SETTINGS.keys() == Policy.model_fields.keys() - {"templates"}
+    for name, knob in harness.SETTINGS.items():
         assert [getattr(Policy(**{name: value}), name) for value in knob.values] == list(knob.values)
 
 

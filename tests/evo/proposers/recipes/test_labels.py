@@ -19,7 +19,7 @@ def noisy(shares, gap, rows=2400):
     ("shares", "metric"),
     [((0.5, 0.5), "f1"), ((0.93, 0.07), "balanced_accuracy"), ((0.86, 0.09, 0.05), "balanced_accuracy")],
 )
-def test_tuned_thresholds_beat_a_fixed_one(tmp_path, family, shares, metric):
+def test_fitted_thresholds_beat_a_fixed_one(tmp_path, family, shares, metric):
     frame, y = noisy(shares, gap=0.3 if metric == "f1" else 1)
     data = dataset(tmp_path, frame.assign(y=y), metric=metric)
     wanted, split = {"family": family, "effort": 0.25}, holdout(data)
@@ -49,7 +49,7 @@ def test_the_positive_class_need_not_sort_last(tmp_path, metric):
 @pytest.mark.parametrize("metric", ["f1_macro", "qwk"])
 @pytest.mark.parametrize("counts", [(20, 0, 0), (20, 1, 0), (20, 0, 1), (2, 1, 1)])
 @pytest.mark.slow
-def test_tuning_survives_classes_with_hardly_any_rows(tmp_path, metric, counts):
+def test_threshold_fitting_survives_classes_with_hardly_any_rows(tmp_path, metric, counts):
     frame, y = noisy((0.4, 0.3, 0.3), gap=2, rows=100)
     data = dataset(tmp_path, frame.assign(y=y), metric=metric)
     train = np.concatenate([np.flatnonzero(data.truth[:80] == c)[:count] for c, count in enumerate(counts)])
