@@ -1,4 +1,10 @@
-"""Search for machine-learning programs by evolution. Each name loads what it needs when first used."""
+"""Search for machine-learning programs by evolution.
+
+    >>> run = openmle.search("train.csv", target="price", budget="5m", out="run")
+    >>> run.predict("new.csv")
+
+Start with `help(openmle.search)` and `help(openmle.Run)`. Each name is imported when it is first used.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -13,6 +19,8 @@ if TYPE_CHECKING:
     from openmle_evo.records.node import Node, Program
     from openmle_evo.strategies.base import Strategy
     from openmle_gym.errors import InfrastructureError, InputError
+
+    __version__: str
 
 __all__ = [
     "Context",
@@ -50,6 +58,8 @@ _HOMES = {
 if not TYPE_CHECKING:  # A type checker would take it to mean that every name exists.
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("openmle")
         for module, names in _HOMES.items():
             if name in names:
                 return getattr(import_module(module), name)
@@ -57,4 +67,4 @@ if not TYPE_CHECKING:  # A type checker would take it to mean that every name ex
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

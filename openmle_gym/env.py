@@ -1,34 +1,42 @@
 """The Gym as a Gymnasium environment. Importing this module registers it as `OpenMLE-v0`."""
 
-import os
 import string
+import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, Unpack
 
 import gymnasium
 from gymnasium.spaces import Dict, Space
 from gymnasium.vector import AsyncVectorEnv
+from pydantic import ByteSize, Field, NonNegativeInt, PositiveInt
 
 from openmle_gym.errors import InputError, SandboxError
 from openmle_gym.evaluation import staging
 from openmle_gym.evaluation.cross_validation import CrossValidation, CVResult, judge
 from openmle_gym.evaluation.evaluator import Evaluator
 from openmle_gym.loading.load import load
+from openmle_gym.record import Record
 from openmle_gym.sandbox import weights
 from openmle_gym.sandbox.base import Limits, SandboxSettings
 from openmle_gym.sandbox.choose import open_sandbox, prepare
 from openmle_gym.sandbox.cores import claim
-from openmle_gym.source import Source
+from openmle_gym.source import Names
 from openmle_gym.splits import plan
+from openmle_gym.system.config import validated
+from openmle_gym.system.durations import Duration
+from openmle_gym.system.keywords import keywords
+from openmle_gym.tables.frames import Table
+from openmle_gym.tables.task_keywords import TaskKeywords, source_of
 
 ID = "OpenMLE-v0"
 Observation = dict[str, str]
 
 
 class AnyText(Space[str]):
-    """Every string. Gymnasium's own `Text` has to list its characters."""
+    """The space of all strings. Gymnasium's own `Text` has to list its characters."""
 
     @property
     def is_np_flattenable(self) -> bool:
@@ -47,42 +55,78 @@ class AnyText(Space[str]):
         return "AnyText()"
 
 
-class ProgramEnv(gymnasium.Env[Observation, str]):
-    """An action is a program, and the reward is its skill. Episodes end only at Gymnasium's step limit.
+class _Execution(Record):
+    """The environment's numeric arguments, parsed and checked as the commands' flags are."""
 
-    The split is fixed by `split_seed` and not by `reset`: an agent reads its programs' output, so a new split
-    would score it on labels that it has seen. `source` takes the fields of `Source`, such as `target`.
+    timeout: Duration
+    memory: ByteSize = Field(gt=0)
+    cores: PositiveInt
+    gpus: Names
+    folds: PositiveInt
+    split_seed: NonNegativeInt
+
+
+class ProgramEnv(gymnasium.Env[Observation, str]):
+    """An environment in which an action is a program, and the reward is the program's skill on a task.
+
+    Episodes end only at Gymnasium's step limit. The split is fixed by `split_seed` and not by `reset`: an
+    agent reads its programs' output, so a new split would score it on labels that it has seen.
     """
 
+    @keywords
     def __init__(
         self,
-        task: str | os.PathLike[str] = "breast-cancer",
+        task: Table = "breast-cancer",
         *,
+        metric: str | None = None,
         sandbox: SandboxSettings | str = "auto",
-        timeout: float = 60,
-        memory: int = 4 << 30,
+        timeout: str | float = 60,
+        memory: str | int = 4 << 30,
         cores: int = 1,
-        gpus: Sequence[str] = (),
+        gpus: str | Sequence[str] = (),
         folds: int = 1,
         split_seed: int = 0,
         render_mode: None = None,
-        **source: Any,
+        **options: Unpack[TaskKeywords],
     ) -> None:
-        if min(timeout, memory, cores) <= 0:
-            raise InputError("timeout, memory and cores must be above zero")
+        """Load the task. The sandbox starts at the first `reset`.
+
+        Args:
+            task: A data frame, a table, a folder or a built-in name.
+            metric: A name such as "auc" or "rmse", or "FILE.py:FUNCTION".
+            sandbox: "auto", "docker", "local" or "none"; or settings that name an image, Python or weights.
+            timeout: The time limit of one execution: seconds, or text such as "5m".
+            memory: The memory limit of one execution: bytes, or text such as "8GB".
+            cores: Cores for one execution.
+            gpus: The ids of the GPUs that programs may use, such as "0".
+            folds: Folds to score on; 1 is one held-out split.
+            split_seed: Chooses the split.
+            render_mode: Must be None, as there is nothing to draw.
+
+        Example:
+            >>> env = gymnasium.make("openmle_gym.env:OpenMLE-v0", task=frame, target="y", timeout="5m")
+        """
+        if render_mode is not None:
+            raise InputError("This environment has nothing to render. Leave out render_mode.")
+        limits = {"timeout": timeout, "memory": memory, "cores": cores, "gpus": gpus}
+        execution = validated(_Execution, limits | {"folds": folds, "split_seed": split_seed})
+        chosen = validated(
+            SandboxSettings, {"backend": sandbox} if isinstance(sandbox, str) else dict(sandbox)
+        )
         self.action_space = AnyText()
         self.observation_space = Dict(task=AnyText(), feedback=AnyText())  # type: ignore[assignment]
-        self.dataset = load(Source(task=os.fspath(task), **source))
-        self._trial = CrossValidation(self.dataset, plan(self.dataset, folds, split_seed))
-        self._limits = Limits(seconds=timeout, memory=memory)
-        self._cores, self._gpus = cores, gpus
-        given = SandboxSettings.model_validate({"backend": sandbox} if isinstance(sandbox, str) else sandbox)
+        with tempfile.TemporaryDirectory() as scratch:
+            self.dataset = load(source_of(task, {**options, "metric": metric}, partial(_save, scratch)))
+        splits = plan(self.dataset, execution.folds, execution.split_seed)
+        self._validation = CrossValidation(self.dataset, splits)
+        self._limits = Limits(seconds=execution.timeout, memory=int(execution.memory))
+        self._cores, self._gpus = execution.cores, execution.gpus
         needs = {
-            "gpus_per_run": len(gpus),
-            "weights": given.weights or weights.for_task(self.dataset.task),
-            "hidden": (*given.hidden, *self.dataset.hidden),
+            "gpus_per_run": len(self._gpus),
+            "weights": chosen.weights or weights.for_task(self.dataset.task),
+            "hidden": (*chosen.hidden, *self.dataset.hidden),
         }
-        self._settings = prepare(given.model_copy(update=needs), trusted=False)
+        self._settings = prepare(chosen.model_copy(update=needs), trusted=False)
         self._resources = ExitStack()
         self._evaluator: Evaluator | None = None
         self._statement = ""
@@ -90,32 +134,38 @@ class ProgramEnv(gymnasium.Env[Observation, str]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
+        """Begin an episode, and return the task's statement. `seed` does not change the split."""
+        if options:
+            raise InputError("reset takes no options. Give them to gymnasium.make.")
         super().reset(seed=seed)
         self._statement = self._statement or self._state_task()
         return {"task": self._statement, "feedback": ""}, {}
 
     def step(self, action: str) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        """A sandbox that dies is replaced once; after that `SandboxError` is raised, and no reward given."""
+        """Run and score one program.
+
+        A sandbox that dies is replaced once. After that `SandboxError` is raised, and no reward is given.
+        """
         if not isinstance(action, str):
             raise InputError(f"an action is a program's text, not {type(action).__name__}")
         try:
-            verdict = self._judge(action)
+            result = self._judge(action)
         except SandboxError:
-            verdict = self._judge(action)
-        info: dict[str, Any] = {"status": verdict.status}
-        feedback = f"Status: {verdict.status}\n"
-        if verdict.score is not None:
-            info["score"] = verdict.score
-            feedback += f"{self.dataset.task.metric}: {verdict.score:.6g}\n"
-        reward = self.dataset.skill(self._trial.held_out, verdict.score)
-        return {"task": self._statement, "feedback": feedback + verdict.log}, reward, False, False, info
+            result = self._judge(action)
+        info: dict[str, Any] = {"status": result.status}
+        feedback = f"Status: {result.status}\n"
+        if result.score is not None:
+            info["score"] = result.score
+            feedback += f"{self.dataset.task.metric}: {result.score:.6g}\n"
+        reward = self.dataset.skill(self._validation.held_out, result.score)
+        return {"task": self._statement, "feedback": feedback + result.log}, reward, False, False, info
 
     def close(self) -> None:
         self._evaluator = None
         self._resources.close()
 
     def _open(self) -> Evaluator:
-        """Not done on construction, since a vector environment makes a spare copy just to read its spaces."""
+        """Start the sandbox on first use: a vector environment makes a spare copy to read its spaces."""
         if self._evaluator is None:
             claims = claim(self._cores)
             for file in claims.values():
@@ -126,7 +176,7 @@ class ProgramEnv(gymnasium.Env[Observation, str]):
 
     def _judge(self, program: str) -> CVResult:
         try:
-            return judge(self._open(), self.dataset, self._trial.plan, program, self._limits)
+            return judge(self._open(), self.dataset, self._validation.plan, program, self._limits)
         except BaseException:
             self.close()
             raise
@@ -142,15 +192,21 @@ class ProgramEnv(gymnasium.Env[Observation, str]):
             "Write one Python script that learns from input/train.csv, predicts each row of input/test.csv, "
             "and writes submission.csv with the columns of input/sample_submission.csv. "
             f"Each prediction is a {task.form}. The metric is {task.metric}, and {better} is better."
-            f"{positive}\n\n{staging.preview(self.dataset, self._trial.splits[0])}{sides}\n\n"
+            f"{positive}\n\n{staging.preview(self.dataset, self._validation.splits[0])}{sides}\n\n"
             f"Limits: {self._limits.seconds:g} s, {self._limits.memory >> 20} MB, {machine.cores} CPU cores, "
             f"{machine.gpus} GPUs, no network.\nPython {machine.python} with {libraries}.\n"
             f"Pretrained models: {', '.join(machine.weights) or 'none'}."
         )
 
 
+def _save(scratch: str, name: str, content: bytes) -> str:
+    path = Path(tempfile.mkdtemp(dir=scratch), name)
+    path.write_bytes(content)
+    return str(path)
+
+
 def make_vector(num_envs: int, **options: Any) -> AsyncVectorEnv:
-    """One process for each copy. Text of any length cannot go through shared memory."""
+    """Run each copy in its own process, without shared memory, which cannot hold text of any length."""
     return AsyncVectorEnv(
         [partial(gymnasium.make, f"{__name__}:{ID}", **options)] * num_envs, shared_memory=False
     )

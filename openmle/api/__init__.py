@@ -1,1 +1,4 @@
-"""The Python API. The commands are thin over it."""
+"""The Python API, which the commands call.
+
+calls.py, run.py and training.py hold the public functions, and options.py declares their keywords.
+"""

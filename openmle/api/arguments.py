@@ -1,34 +1,22 @@
-"""From a call's arguments to sources and flags. Frames and functions become files, for a resume to read."""
+"""Split a call's arguments into task sources and flags, saving data frames and functions for a resume."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
-from openmle.api.notebook import frame_bytes, metric_source
+from openmle.api.notebook import metric_source
 from openmle_evo import output_folder
 from openmle_gym.errors import InputError
 from openmle_gym.source import Source
 from openmle_gym.system import atomic
-from openmle_gym.system.config import given, validated
+from openmle_gym.tables.frames import Table
+from openmle_gym.tables.task_keywords import source_of
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-Table: TypeAlias = "str | Path | pd.DataFrame"
-Tasks: TypeAlias = "Table | Sequence[Table]"
+Tasks: TypeAlias = Table | Sequence[Table]
 
 DATA = "data"
-TABLES = ("test", "sample", "answers", "leaderboard")
-REPEATABLE = ("model", "weights")
-
-
-def _flags(options: dict[str, Any]) -> dict[str, Any]:
-    """As a command has them: what may be repeated is a tuple, even if one was given."""
-    lists = {name: tuple(value) for name, value in options.items() if isinstance(value, list)}
-    lone = {name: (options[name],) for name in REPEATABLE if isinstance(options.get(name), str)}
-    return options | lists | lone
 
 
 def listed(task: Tasks) -> Sequence[Table]:
@@ -37,12 +25,15 @@ def listed(task: Tasks) -> Sequence[Table]:
 
 @contextmanager
 def described(
-    task: Tasks, options: dict[str, Any], out: Path
+    task: Tasks, options: Mapping[str, Any], out: Path
 ) -> Iterator[tuple[list[Source], dict[str, Any]]]:
-    """The tasks, and the options that are not about them. The files stay only if `out` then holds a run."""
+    """Yield the tasks' sources, and the options that are not about the tasks.
+
+    Data frames and a metric function are saved under `out`. They stay only if it then holds a run.
+    """
     made: list[Path] = []
 
-    def keep(name: str, content: bytes) -> str:
+    def save(name: str, content: bytes) -> str:
         path = out / DATA / hashlib.sha256(content).hexdigest()[:12] / name
         if not path.exists():
             made.extend(part for part in (path, *path.parents) if not part.exists())
@@ -50,19 +41,14 @@ def described(
             atomic.write(path, content)
         return str(path)
 
-    def named(table: Table, name: str) -> str:
-        return str(table) if isinstance(table, str | Path) else keep(f"{name}.parquet", frame_bytes(table))
-
     try:
-        flags = _flags(options)
-        about = {name: flags.pop(name, None) for name in Source.model_fields}
-        about |= {name: named(about[name], name) for name in TABLES if about[name] is not None}
-        if callable(metric := about["metric"]):
-            about["metric"] = f"{keep('metric.py', metric_source(metric).encode())}:{metric.__name__}"
-        about = given(about)
+        flags = dict(options)
+        about = {name: flags.pop(name) for name in Source.model_fields if name in flags}
+        if callable(metric := about.get("metric")):
+            about["metric"] = f"{save('metric.py', metric_source(metric).encode())}:{metric.__name__}"
         if not (tasks := listed(task)):
             raise InputError("Name at least one task.")
-        yield [validated(Source, about | {"task": named(one, "train")}) for one in tasks], flags
+        yield [source_of(one, about, save) for one in tasks], flags
     finally:
         if not output_folder.kind_of(out):
             for path in sorted(made, reverse=True):

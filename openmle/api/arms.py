@@ -1,4 +1,4 @@
-"""An ablation's arms, from a preset or from --arm, as changes to the command's other flags."""
+"""Build an ablation's arms, from a preset or from --arm, as changes to the command's other flags."""
 
 import shlex
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ Flags = dict[str, Any]
 def arms_of(
     name: str, given: Sequence[str], flags: Flags, config: Path | None
 ) -> tuple[dict[str, Settings], dict[str, Contrast] | None]:
-    """The arms, and the contrasts if they are not simply each arm against the first."""
+    """Return each arm's settings, and the contrasts unless they are each arm against the first."""
     if name == "custom":
         arms = dict(_custom(text, flags, config) for text in given)
         if len(arms) < max(2, len(given)):
@@ -31,7 +31,7 @@ def arms_of(
     if given:
         raise InputError(f"--arm goes with `openmle ablate custom`, not with {name}.")
     base = settings(flags, config)
-    preset = PRESETS[name](flags["model"] or [m.name for m in base.models] + ["recipes"] * base.recipes)
+    preset = PRESETS[name](flags.get("model") or [m.name for m in base.models] + ["recipes"] * base.recipes)
     for changes in preset.arms.values():
         for key, value in changes.items():
             if key != "model" and flags.get(key) not in (None, value):
@@ -60,7 +60,7 @@ def _custom(text: str, flags: Flags, config: Path | None) -> tuple[str, Settings
 
 
 def _changed(flags: Flags, config: Path | None, changes: Changes) -> Settings:
-    """A change may also name a setting of the models, such as temperature."""
+    """Apply an arm's changes, which may also name a setting of the models, such as temperature."""
     of_models = {
         key: value
         for key, value in changes.items()

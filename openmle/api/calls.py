@@ -1,24 +1,22 @@
-"""What the commands do, as functions. Keywords are the commands' flags, with underscores.
-
-Bad input raises `InputError`. Progress goes to `say`, a line at a time.
-"""
+"""The public functions that search, resume and measure. Each command calls the one of its name."""
 
 import os
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Unpack
 
-from openmle.api.arguments import Table, Tasks, described, listed
+from openmle.api.arguments import Tasks, described, listed
 from openmle.api.flags import settings
 from openmle.api.notebook import blocking
+from openmle.api.options import EvaluateOptions, Place, ResumeOptions, SearchOptions
 from openmle.api.run import Run
 from openmle.reports import terminal
 from openmle_evo import output_folder
 from openmle_evo.log_file import logging_to
-from openmle_evo.settings.search import Budgets, Compute, Script, Settings
+from openmle_evo.settings.search import Script, Settings
 from openmle_evo.storage import relocation
 from openmle_evo.storage.batch import Batch
 from openmle_evo.workers.cluster import Cluster
@@ -26,16 +24,24 @@ from openmle_gym.errors import InputError
 from openmle_gym.sandbox.base import Limits, Status
 from openmle_gym.system import atomic
 from openmle_gym.system.config import given, validated
+from openmle_gym.system.keywords import deferred, keywords, several
 from openmle_gym.system.logs import Say, logger, reporting
+from openmle_gym.tables.frames import Table
 
 if TYPE_CHECKING:
     from openmle_evo.experiments.ablation.report import Report
     from openmle_evo.experiments.harness_tuning.ledger import TuningPlan, TuningRecord
     from openmle_evo.prompts.render import Message
+else:
+    Report = deferred("openmle_evo.experiments.ablation.report", "Report")
+    TuningRecord = deferred("openmle_evo.experiments.harness_tuning.ledger", "TuningRecord")
+    Message = deferred("openmle_evo.prompts.render", "Message")
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """One program's result. `score` is in the metric's own units, and None unless `status` is "ok"."""
+
     status: Status
     metric: str
     score: float | None
@@ -43,34 +49,37 @@ class Evaluation:
     seconds: float
 
 
+@keywords
 def search(
     task: Tasks,
     *,
-    target: str | Sequence[str] = (),
-    test: "Table | None" = None,
-    metric: str | Callable[..., float] | None = None,
-    budget: str | float | None = None,
-    evals: int | None = None,
-    model: str | Sequence[str] = (),
-    out: str | Path | None = None,
-    config: str | Path | None = None,
+    out: Place | None = None,
+    config: Place | None = None,
     say: Say = terminal.say,
     started: float | None = None,
-    **options: Any,
+    **options: Unpack[SearchOptions],
 ) -> Run:
-    """Search a data frame, a table, a folder or a built-in task; or a list of them, as a batch.
+    """Search for the best programs for a task, and blend them into an ensemble.
 
-    The budget counts from `started`, on `time.monotonic`, or else from this call.
+    Args:
+        task: A data frame, a table, a folder or a built-in name. A list of them makes a batch.
+        out: The run's folder. By default, a new one under runs/.
+        config: A TOML file of settings, which the options override.
+        say: Called with each line of progress. By default, the lines go to stderr.
+        started: When the budget began, on `time.monotonic`. By default, now.
+
+    Returns:
+        The finished run.
+
+    Raises:
+        InputError: The data or an option is wrong.
+        InfrastructureError: Something around the programs failed, such as the sandbox.
+
+    Example:
+        >>> run = openmle.search(train, target="price", test=test, budget="5m", out="run")
+        >>> run.estimate
     """
     started, out = started or time.monotonic(), Path(out or new_folder())
-    options |= {
-        "target": target,
-        "test": test,
-        "metric": metric,
-        "budget": budget,
-        "evals": evals,
-        "model": model,
-    }
     output_folder.refuse_to_overwrite(out)
     with reporting(say), logging_to(out), described(task, options, out) as (sources, flags):
         batch = Batch.of(sources, settings(flags, _path(config)))
@@ -79,22 +88,35 @@ def search(
         return _launch(batch, out, started)
 
 
+@keywords
 def resume(
-    run: str | Path | Run,
+    run: Place,
     *,
-    data: str | Path | None = None,
+    data: Place | None = None,
     say: Say = terminal.say,
     started: float | None = None,
-    **options: Any,
+    **options: Unpack[ResumeOptions],
 ) -> Run:
-    """Carry on with a run, a batch, an ablation or a tuning. `options` are new budgets, or where to run.
+    """Continue an interrupted run, batch, ablation or tuning, or give a finished run a larger budget.
 
-    `data` is the folder that the task's files were moved to.
+    Only the budgets and where programs run can change. A budget is the new total, with what is used.
+
+    Args:
+        run: A `Run`, or its folder.
+        data: The folder that the task's files were moved to, if they were.
+        say: Called with each line of progress. By default, the lines go to stderr.
+        started: When this call's time began to count, on `time.monotonic`. By default, now.
+
+    Returns:
+        The finished run.
+
+    Example:
+        >>> run = openmle.resume("run", budget="1h")
     """
     started, folder, moved = started or time.monotonic(), Path(run), _path(data)
     changed = given(options)
-    if fixed := changed.keys() - {*Budgets.model_fields, *Compute.model_fields}:
-        raise InputError(f"A resume can change the budgets and where programs run, but not {min(fixed)}.")
+    if "python" in changed:
+        changed["python"] = Path(str(changed["python"])).absolute()
 
     def updated(before: Settings) -> dict[str, Settings]:
         return {"settings": validated(Settings, before.model_dump() | changed)}
@@ -111,16 +133,30 @@ def resume(
         if changed.keys() & {"max_tokens", "max_dollars"}:  # Format 1 gave each run the whole cap.
             batch = batch.sharing()
         if kind == "ablation":
-            _conduct(batch, folder, moved)
+            _run_ablation(batch, folder, moved)
             return Run(folder)
         batch = batch.model_copy(update={"settings": relocation.plugins(batch.settings, folder)})
         return _launch(batch, folder, started, moved)
 
 
+@keywords
 def first_prompt(
-    task: Tasks, *, config: str | Path | None = None, say: Say = terminal.say, **options: Any
-) -> list["Message"]:
-    """What `search` would send first. No model is contacted and no program runs."""
+    task: Tasks, *, config: Place | None = None, say: Say = terminal.say, **options: Unpack[SearchOptions]
+) -> list[Message]:
+    """Return the first prompt that `search` would send. No model is contacted and no program runs.
+
+    Args:
+        task: As for `search`. Of a list, the first task is shown.
+        config: A TOML file of settings, which the options override.
+        say: Called with each line of progress. By default, the lines go to stderr.
+
+    Returns:
+        The messages, each a dict with a "role" and a "content".
+
+    Example:
+        >>> for message in openmle.first_prompt(train, target="price", private=True):
+        ...     print(message["content"])
+    """
     with (
         reporting(say),
         tempfile.TemporaryDirectory() as scratch,
@@ -128,7 +164,7 @@ def first_prompt(
     ):
         chosen = settings(flags, _path(config))
 
-        def work() -> list["Message"]:
+        def work() -> list[Message]:
             with Cluster(chosen.ray_address) as cluster:
                 from openmle_evo.search.dry_run import rehearse  # Ray starts while this loads.
 
@@ -137,8 +173,23 @@ def first_prompt(
         return blocking(work)
 
 
-def evaluate(task: Table, program: str | Path, *, say: Say = terminal.say, **options: Any) -> Evaluation:
-    """Judge the script in the file `program` as a search would."""
+@keywords
+def evaluate(
+    task: Table, program: Place, *, say: Say = terminal.say, **options: Unpack[EvaluateOptions]
+) -> Evaluation:
+    """Run one script in a sandbox and score it on held-out rows, as a search would.
+
+    Args:
+        task: A data frame, a table, a folder or a built-in name.
+        program: The path of the Python script.
+        say: Called with each line of progress. By default, the lines go to stderr.
+
+    Returns:
+        Its `status`, `metric`, `score`, `log` and `seconds`. A script that fails raises nothing.
+
+    Example:
+        >>> openmle.evaluate(train, "run/best.py", target="price", timeout="5m").score
+    """
     from openmle.inference.local_worker import bench
     from openmle_evo import sizing
     from openmle_gym.evaluation.cross_validation import judge
@@ -151,6 +202,8 @@ def evaluate(task: Table, program: str | Path, *, say: Say = terminal.say, **opt
         tempfile.TemporaryDirectory() as scratch,
         described(task, options, Path(scratch)) as (sources, flags),
     ):
+        if len(sources) > 1:
+            raise InputError("evaluate takes one task. Call it once for each.")
         chosen, script = settings(flags), Script.read(Path(program))
         dataset = load(sources[0])
         folds = plan(dataset, chosen.folds or sizing.folds(dataset.task, None), chosen.seed)
@@ -158,21 +211,37 @@ def evaluate(task: Table, program: str | Path, *, say: Say = terminal.say, **opt
             logger.info(note)
         with bench(chosen, dataset, False) as (sandbox, memory):
             limits = Limits(seconds=chosen.timeout or sizing.LONGEST_UNBUDGETED, memory=memory)
-            verdict = judge(Evaluator(sandbox), dataset, folds, script.code, limits)
-    return Evaluation(verdict.status, dataset.task.metric, verdict.score, verdict.log, verdict.seconds)
+            result = judge(Evaluator(sandbox), dataset, folds, script.code, limits)
+    return Evaluation(result.status, dataset.task.metric, result.score, result.log, result.seconds)
 
 
+@keywords
 def ablate(
     preset: str,
     task: Tasks,
     *,
-    arms: Sequence[str] = (),
-    out: str | Path | None = None,
-    config: str | Path | None = None,
+    arms: str | Sequence[str] = (),
+    out: Place | None = None,
+    config: Place | None = None,
     say: Say = terminal.say,
-    **options: Any,
-) -> "Report":
-    """Measure what a part of the search is worth. The same call resumes."""
+    **options: Unpack[SearchOptions],
+) -> Report:
+    """Measure what a part of the search is worth, with paired runs. The same call resumes.
+
+    Args:
+        preset: "crossover", "memory", "priors", "ensemble", "strategies", "model-crossover" or "custom".
+        task: One task or a list, as for `search`.
+        arms: With "custom": each "NAME: SETTING=VALUE ..." or a TOML file. The first is the control.
+        out: The ablation's folder. By default, a new one under runs/.
+        config: A TOML file of settings, which the options override.
+        say: Called with each line of progress. By default, the lines go to stderr.
+
+    Returns:
+        The findings, which are also written to report.json and report.html in `out`.
+
+    Example:
+        >>> report = openmle.ablate("crossover", ["titanic", "wells"], seeds=5, evals=100, out="cross")
+    """
     from openmle.api.arms import arms_of
     from openmle_evo.experiments.ablation.design import design
 
@@ -180,10 +249,12 @@ def ablate(
     for name in (output_folder.FINDINGS, output_folder.REPORT):
         if (out / name).exists() and not output_folder.kind_of(out):
             raise InputError(f"{out / name} exists and would be overwritten. Choose another --out.")
-    with reporting(say), logging_to(out), described(task, {"model": ()} | options, out) as (sources, flags):
-        return _conduct(design(sources, *arms_of(preset, arms, flags, _path(config))), out)
+    with reporting(say), logging_to(out), described(task, options, out) as (sources, flags):
+        named = [str(arm) for arm in several(arms)]
+        return _run_ablation(design(sources, *arms_of(preset, named, flags, _path(config))), out)
 
 
+@keywords
 def tune(
     evolve: Tasks,
     holdout: Tasks,
@@ -191,12 +262,32 @@ def tune(
     rounds: int | None = None,
     repeats: int | None = None,
     gates: bool | None = None,
-    out: str | Path | None = None,
-    config: str | Path | None = None,
+    out: Place | None = None,
+    config: Place | None = None,
     say: Say = terminal.say,
-    **options: Any,
-) -> "TuningRecord":
-    """Improve the harness on some tasks, and score the result once on others. The same call resumes."""
+    **options: Unpack[SearchOptions],
+) -> TuningRecord:
+    """Edit the harness (settings and prompts) to search better, and score the result on other tasks.
+
+    Budgets apply to each search, and the caps to the whole tuning. The same call resumes.
+
+    Args:
+        evolve: The task or tasks on which edits are measured.
+        holdout: The task or tasks that are scored once, at the end.
+        rounds: Rounds of two candidates each. Default: 10.
+        repeats: Runs of the starting harness, from which the noise is measured. Default: 3.
+        gates: If False, any edit that scores higher is kept.
+        out: The tuning's folder, which gets harness.toml. By default, a new one under runs/.
+        config: A TOML file of settings, which the options override.
+        say: Called with each line of progress. By default, the lines go to stderr.
+
+    Returns:
+        Every candidate and what became of it, as in tuning.json.
+
+    Example:
+        >>> openmle.tune(["wells", "diabetes"], "titanic", rounds=10, evals=30, out="tuned")
+        >>> openmle.search("penguins", config="tuned/harness.toml")
+    """
     from openmle_evo.experiments.harness_tuning.ledger import TuningPlan
     from openmle_evo.experiments.harness_tuning.trials import resolved
 
@@ -211,10 +302,11 @@ def tune(
 
 
 def new_folder() -> Path:
+    """Name a default output folder, by the time and the process."""
     return Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
 
 
-def _path(path: str | Path | None) -> Path | None:
+def _path(path: Place | None) -> Path | None:
     return None if path is None else Path(path)
 
 
@@ -229,7 +321,7 @@ def _launch(batch: Batch, out: Path, started: float, data: Path | None = None) -
     return Run(out)
 
 
-def _conduct(batch: Batch, out: Path, data: Path | None = None) -> "Report":
+def _run_ablation(batch: Batch, out: Path, data: Path | None = None) -> Report:
     """Run or resume an ablation, and write its findings beside its cells."""
     from openmle_evo.experiments.ablation import runner
 
@@ -241,10 +333,10 @@ def _conduct(batch: Batch, out: Path, data: Path | None = None) -> "Report":
     return report
 
 
-def _tune(plan: "TuningPlan", out: Path, data: Path | None = None) -> "TuningRecord":
+def _tune(plan: "TuningPlan", out: Path, data: Path | None = None) -> TuningRecord:
     from openmle.reports.html import tuning
     from openmle_evo.experiments.harness_tuning.tune import tune
 
-    ledger = blocking(lambda: tune(plan, out, data))
-    atomic.write(out / output_folder.REPORT, tuning.page(ledger).encode())
-    return ledger
+    record = blocking(lambda: tune(plan, out, data))
+    atomic.write(out / output_folder.REPORT, tuning.page(record).encode())
+    return record

@@ -14,7 +14,7 @@ MODEL_FLAGS = ("base_url", "input_price", "output_price")
 
 
 def settings(flags: dict[str, Any], file: Path | None = None) -> Settings:
-    """`flags` are the command's options by name; those that were not given are None or empty."""
+    """Make a search's settings from a config file and flags. A flag not given is None or empty."""
     given = config.given(flags)
     values = _read(file) if file else {}
     shared = {name: given.pop(name) for name in MODEL_FLAGS if name in given}

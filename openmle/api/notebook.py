@@ -1,9 +1,8 @@
-"""What Python callers have that a command line lacks: data frames, functions and a running event loop."""
+"""Support for what only Python callers have: a running event loop, typed results and metric functions."""
 
 import ast
 import asyncio
 import inspect
-import json
 import sys
 import textwrap
 import threading
@@ -24,7 +23,7 @@ T = TypeVar("T")
 
 
 def blocking(work: Callable[[], T]) -> T:
-    """Do work that runs an event loop and Ray of its own, even from inside a loop, as in a notebook."""
+    """Run work that starts its own event loop and Ray, even from inside a loop, as in a notebook."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         raise InputError(
             "This process is connected to Ray already, and can be only once; call ray.shutdown()."
@@ -39,7 +38,7 @@ def blocking(work: Callable[[], T]) -> T:
 
 
 def _on_a_thread(work: Callable[[], T]) -> T:
-    """An interrupt reaches only the main thread, so it is passed on with the work's next news."""
+    """Run work on a thread. An interrupt reaches only the main one, so the next event passes it on."""
     interrupted = threading.Event()
 
     def pass_on(_: object) -> None:
@@ -55,36 +54,8 @@ def _on_a_thread(work: Callable[[], T]) -> T:
             raise
 
 
-def frame_bytes(frame: "pd.DataFrame") -> bytes:
-    """As Parquet. A named index becomes a column, and an unnamed one is left out."""
-    import pandas as pd
-
-    if not isinstance(frame, pd.DataFrame):
-        raise InputError(f"Expected a path or a pandas DataFrame, not {type(frame).__name__}.")
-    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    frame = (frame.reset_index(named) if named else frame).rename(columns=str)
-    if len(twice := frame.columns[frame.columns.duplicated()]):
-        raise InputError(f"The data frame has two columns named {twice[0]!r}; rename one.")
-    words = [name for name, kind in frame.dtypes.items() if kind.kind not in "biufM"]
-    for name in words:
-        if frame[name].dtype == object or "list" in str(frame[name].dtype):
-            frame[name] = pd.Series(list(map(_listed, frame[name])), frame.index, object)
-    return frame.astype(dict.fromkeys(words, "string")).to_parquet(index=False)
-
-
-def _listed(cell: Any) -> Any:
-    """A list, tuple, set or array as JSON. NumPy's own spelling rounds, and leaves out the middle."""
-    if isinstance(cell, set | frozenset):
-        cell = sorted(cell, key=str)
-    if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0:
-        return json.dumps(
-            cell, ensure_ascii=False, default=lambda item: getattr(item, "tolist", item.__str__)()
-        )
-    return cell
-
-
 def typed_frame(table: "pa.Table") -> "pd.DataFrame":
-    """Ids and labels are text to the Gym. They become whole numbers or booleans where that loses nothing."""
+    """Convert predictions to a data frame. Ids and labels become integers or booleans if nothing is lost."""
     frame: pd.DataFrame = table.to_pandas()
     for name in frame.select_dtypes(exclude="number").columns:
         present = frame[name].dropna()
@@ -97,7 +68,7 @@ def typed_frame(table: "pa.Table") -> "pd.DataFrame":
 
 
 def metric_source(function: Callable[..., float]) -> str:
-    """A file with the function and what it uses, and none of the code around them."""
+    """Return a script that holds the function and what it uses, and none of the code around them."""
     name = getattr(function, "__name__", "")
     if not name.isidentifier():
         raise InputError("A metric must be a function made with def, so that it can be kept with the run.")

@@ -1,11 +1,13 @@
 """A run's folder, as Python callers see it."""
 
+import os
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
-from openmle.api.arguments import Table
-from openmle.api.notebook import frame_bytes, typed_frame
+from openmle.api.notebook import typed_frame
+from openmle.api.options import Place, PredictOptions
 from openmle.reports import terminal
 from openmle.reports.text.run import account, summarise
 from openmle_evo import output_folder
@@ -13,10 +15,9 @@ from openmle_evo.journal import Journal
 from openmle_evo.storage.batch import one_run, runs_in
 from openmle_evo.storage.summary import of_node
 from openmle_gym.errors import InputError
+from openmle_gym.system.keywords import keywords
 from openmle_gym.system.logs import Say, reporting
-
-if TYPE_CHECKING:
-    import pandas as pd
+from openmle_gym.tables.frames import DataFrame, Table, as_frame, frame_bytes
 
 COLUMNS = "id operator parents proposer status score gain family plan seconds tokens finished"
 ROW = "openmle row"
@@ -33,9 +34,19 @@ def describe(folder: Path) -> str:
 
 
 class Run:
-    """Every call reads the folder anew, so it may be a run that is under way."""
+    """A run, batch, ablation or tuning, read from its folder.
 
-    def __init__(self, folder: "str | Path") -> None:
+    Every call reads the folder again, so the run may still be under way. Printing it shows a summary.
+
+    Args:
+        folder: What was given as `out`.
+
+    Example:
+        >>> run = openmle.Run("run")
+        >>> run.nodes().sort_values("score")
+    """
+
+    def __init__(self, folder: Place) -> None:
         self.folder = Path(folder).absolute()
         if not output_folder.kind_of(self.folder):
             raise InputError(f"{folder} holds no run: there is no {output_folder.JOURNAL} in it.")
@@ -48,7 +59,7 @@ class Run:
 
     @property
     def runs(self) -> list["Run"]:
-        """Of a batch, an ablation or a tuning, those that have begun; otherwise this one alone."""
+        """The runs of a batch, an ablation or a tuning that have begun. A single run gives itself."""
         return list(map(Run, runs_in([self.folder])))
 
     @property
@@ -59,15 +70,15 @@ class Run:
         return result.estimate if result else None
 
     def summary(self) -> dict[str, Any]:
-        """What `openmle show --json` prints."""
+        """Return the state, scores, ensemble and spending, as `openmle show --json` prints them."""
         if output_folder.kind_of(self.folder) == "tuning":
             from openmle_evo.experiments.harness_tuning.tune import read
 
             return read(self.folder).model_dump(mode="json")
         return summarise(self.folder)
 
-    def nodes(self) -> "pd.DataFrame":
-        """A row for each node. Those of several runs have their run's name in front."""
+    def nodes(self) -> DataFrame:
+        """Return a data frame with a row for each node. For several runs, it has a `run` column too."""
         import pandas as pd
 
         rows = []
@@ -79,42 +90,70 @@ class Run:
         return pd.DataFrame(rows, columns=columns).astype({"score": float, "gain": float})
 
     def node(self, id: int) -> dict[str, Any]:
-        """One node, with its `code` and `log`."""
+        """Return the node with this id as a dict, with its `code` and `log`."""
         return of_node(one_run(self.folder), id)
 
+    @keywords
     def predict(
         self,
-        new: Table,
-        out: str | Path | None = None,
+        new: Table | Mapping[str, Any] | Sequence[Mapping[str, Any]],
+        out: Place | None = None,
         *,
-        data: str | Path | None = None,
+        data: Place | None = None,
         say: Say = terminal.say,
-        **options: Any,
-    ) -> "pd.DataFrame":
-        """Refit the ensemble on all labelled rows, and predict `new`. A data frame's index is kept.
+        **options: Unpack[PredictOptions],
+    ) -> DataFrame:
+        """Refit the ensemble on all labelled rows, and predict new rows.
 
-        `out` also gets the predictions, as CSV. `data` is the folder that the task's files were moved to.
+        Each call refits, so pass many rows at once. Programs run in the search's sandbox unless the
+        options name another.
+
+        Args:
+            new: A data frame, a table's path, one row as a dict, or a list of dicts.
+            out: A CSV file that also gets the predictions.
+            data: The folder that the task's files were moved to, if they were.
+            say: Called with each line of progress. By default, the lines go to stderr.
+
+        Returns:
+            A row of predictions for each new row. A data frame's index is kept.
+
+        Example:
+            >>> run.predict(new_frame)
+            >>> run.predict({"rooms": 3, "district": "north"})
         """
         from openmle.inference.predictor import Predictor
         from openmle_gym.inference.new_rows import check_out, save
 
-        winner = Predictor.of(one_run(self.folder), Path(data) if data else None)
+        rows = Path(new) if isinstance(new, str | os.PathLike) else as_frame(new)
+        predictor = Predictor.of(one_run(self.folder), Path(data) if data else None)
         with tempfile.TemporaryDirectory() as scratch:
-            path = Path(new) if isinstance(new, str | Path) else Path(scratch, "new.parquet")
-            if not isinstance(new, str | Path):  # The reader would skip a row that is all gaps.
-                path.write_bytes(frame_bytes(new.assign(**{ROW: 1})))
+            path = rows if isinstance(rows, Path) else Path(scratch, "new.parquet")
+            if not isinstance(rows, Path):  # The reader would skip a row whose values are all missing.
+                path.write_bytes(frame_bytes(rows.assign(**{ROW: 1})))
             if out:
                 own = (self.folder / name for name in (output_folder.JOURNAL, output_folder.BEST))
-                check_out(Path(out), [path, *winner.dataset.hidden, *own])
+                check_out(Path(out), [path, *predictor.dataset.hidden, *own])
             with reporting(say):
-                table = winner.predict(path, options)
+                table = predictor.predict(path, options)
         if out:
             save(table, Path(out))
         frame = typed_frame(table)
-        return frame if isinstance(new, str | Path) else frame.set_axis(new.index)
+        return frame if isinstance(rows, Path) else frame.set_axis(rows.index)
 
-    def export(self, folder: str | Path, *, data: str | Path | None = None) -> Path:
-        """Write the ensemble, its training data and its requirements as a folder that needs no OpenMLE."""
+    @keywords
+    def export(self, folder: Place, *, data: Place | None = None) -> Path:
+        """Write the ensemble, its training data and its requirements as a folder that needs no OpenMLE.
+
+        Args:
+            folder: Where to write it.
+            data: The folder that the task's files were moved to, if they were.
+
+        Returns:
+            The folder. Its predict.py predicts new rows.
+
+        Example:
+            >>> run.export("model")
+        """
         from openmle.inference.export import export
         from openmle.inference.predictor import Predictor
 

@@ -3,51 +3,70 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal, Unpack
 
+from openmle.api.notebook import blocking
+from openmle.api.options import Place, TrainOptions
 from openmle.reports import terminal
 from openmle_gym.errors import InputError
+from openmle_gym.system.config import given, read
 from openmle_gym.system.environ import library_environment
+from openmle_gym.system.keywords import keywords, several
 from openmle_gym.system.logs import Say, logger, reporting
 
 if TYPE_CHECKING:
-    from openmle_evo.prompts.render import Templates
-    from openmle_rl.data.traces import Example, Traces
-    from openmle_rl.settings import GrpoSettings, SftSettings, TraceSettings
-
-Place = str | os.PathLike[str]
+    from openmle_rl.settings import GrpoSettings, SftSettings
 
 
+@keywords
 def train(
     method: Literal["sft", "grpo"],
     runs: Place | Sequence[Place],
     *,
-    out: str | Path,
-    model: str | Path | None = None,
+    out: Place,
+    model: Place | None = None,
     exclude: Place | Sequence[Place] = (),
-    config: str | Path | None = None,
+    config: Place | None = None,
     say: Say = terminal.say,
-    **options: Any,
+    **options: Unpack[TrainOptions],
 ) -> str:
-    """Returns what `search` takes as its `model`. Needs the rl extra. The same call resumes."""
-    from openmle.api.notebook import blocking
-    from openmle_gym.system.config import read
+    """Train a language model to make a search's moves. Needs the rl extra. The same call resumes.
+
+    Args:
+        method: "sft" imitates the good moves of runs. "grpo" reinforces moves that score well.
+        runs: Runs to learn from. SFT also takes files of traces, and GRPO also takes tasks.
+        out: The folder for checkpoints and the trained model.
+        model: The Hugging Face name or folder of the model to start from.
+        exclude: Tasks that are kept for evaluation, or runs on them.
+        config: A TOML file of settings, which the options override.
+        say: Called with each line of progress. By default, the lines go to stderr.
+
+    Returns:
+        The trained model's name, for `search(model=...)`.
+
+    Example:
+        >>> name = openmle.train("sft", "run", model="HuggingFaceTB/SmolLM2-135M-Instruct", out="sft")
+        >>> openmle.search("titanic", model=name)
+    """
     from openmle_rl.settings import GrpoSettings, SftSettings
 
     if method not in ("sft", "grpo"):
         raise InputError(f"The method is sft or grpo, not {method!r}.")
-    flags, file = options | {"model": model and str(model)}, Path(config) if config else None
-    given = _names(runs), _names(exclude), Path(out)
+    own = SftSettings if method == "sft" else GrpoSettings
+    if foreign := given(options).keys() - own.model_fields.keys():
+        raise InputError(f"{min(foreign)} is an option of the other method, not of {method}.")
+    flags, file = {**options, "model": model and os.fspath(model)}, Path(config) if config else None
+    places = _names(runs), _names(exclude), Path(out)
     with reporting(say if os.environ.get("RANK", "0") == "0" else None), library_environment():
         if method == "sft":
-            blocking(lambda: _sft(read(SftSettings, flags, file), *given))
+            blocking(lambda: _sft(read(SftSettings, flags, file), *places))
         else:
-            blocking(lambda: _grpo(read(GrpoSettings, flags, file), *given))
-    return f"local:{out}"
+            blocking(lambda: _grpo(read(GrpoSettings, flags, file), *places))
+    return f"local:{os.fspath(out)}"
 
 
 def _names(places: Place | Sequence[Place]) -> list[str]:
-    return [os.fspath(place) for place in ([places] if isinstance(places, str | os.PathLike) else places)]
+    return [os.fspath(place) for place in several(places)]
 
 
 def _sft(settings: "SftSettings", names: list[str], exclude: list[str], out: Path) -> None:
@@ -63,14 +82,14 @@ def _sft(settings: "SftSettings", names: list[str], exclude: list[str], out: Pat
         raise InputError("With several processes, train on a file: make it with `openmle traces`.")
     else:
         rows, found = [], Traces.gather(runs, excluded)  # Refuses useless runs before the slow imports.
+    from openmle_rl.trainers import sft
     from openmle_rl.trainers.session import TrainingSession
-    from openmle_rl.trainers.sft import train as fit
 
     with TrainingSession(settings, out) as student:
         if not rows:
-            rows = harvest(found, student.profile.templates, settings)
+            rows = found.examples(student.profile.templates, settings)
             logger.info(found.account())
-        fit(student, settings, rows)
+        sft.train(student, settings, rows)
         logger.info(f"Search with it: openmle search TASK --model local:{out}")
 
 
@@ -84,15 +103,9 @@ def _grpo(settings: "GrpoSettings", tasks: list[str], exclude: list[str], out: P
     ]
     if not found:
         raise InputError("Every task is excluded. Name others to train on.")
-    from openmle_rl.trainers.grpo import train as fit
+    from openmle_rl.trainers import grpo
     from openmle_rl.trainers.session import TrainingSession
 
     with TrainingSession(settings, out) as student:
-        fit(student, settings, found)
+        grpo.train(student, settings, found)
         logger.info(f"Search with it: openmle search TASK --model local:{out}")
-
-
-def harvest(found: "Traces", templates: "Templates", settings: "TraceSettings") -> list["Example"]:
-    if settings.inject:
-        found.inject(settings)
-    return found.rows(templates, settings.reasoning, settings.validation)

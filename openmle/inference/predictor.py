@@ -1,6 +1,7 @@
 """A run's ensemble with the data that it learns from, and its predictions for new rows."""
 
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from openmle_evo.journal import Journal
 from openmle_evo.records.node import Node
 from openmle_evo.records.result import Result
 from openmle_evo.search.clock import duration
-from openmle_evo.settings.search import Compute, Settings
+from openmle_evo.settings.search import Settings
 from openmle_evo.storage.reopening import reopen_training, stored_plan
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError
@@ -33,7 +34,6 @@ from openmle_gym.system.config import validated
 from openmle_gym.system.logs import logger
 
 READING = ("decimal", "dates", "sheet")
-OPTIONS = (*READING, "timeout", *Compute.model_fields)
 SET_UP_SECONDS = 2.0
 
 
@@ -107,11 +107,9 @@ class Predictor:
             for member in self.members
         )
 
-    def predict(self, new: Path, options: dict[str, Any]) -> pa.Table:
+    def predict(self, new: Path, options: Mapping[str, Any]) -> pa.Table:
         """`options` say how to read `new`, and where to run if not as the search did."""
         given = config.given(options)
-        if unknown := given.keys() - OPTIONS:
-            raise InputError(f"predict has no option {min(unknown)}; it has {', '.join(OPTIONS)}.")
         reading = {name: given.pop(name) for name in READING if name in given}
         rows = read_rows(self.intake.model_copy(update=reading), new)
         # What went with the search's sandbox may not go with another.

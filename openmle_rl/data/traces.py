@@ -20,7 +20,7 @@ from openmle_evo.storage.overlap import Sketch
 from openmle_gym.errors import InputError
 from openmle_gym.system.logs import logger
 from openmle_rl.rollouts.workers import RolloutWorkers
-from openmle_rl.settings import RolloutSettings
+from openmle_rl.settings import RolloutSettings, TraceSettings
 from openmle_rl.tasks import by_fingerprint, of_run, runs_named
 
 if TYPE_CHECKING:
@@ -82,6 +82,12 @@ class Traces:
                 "Search for longer, on tasks that are not excluded, or with a proposer whose programs work."
             )
         return traces
+
+    def examples(self, templates: Templates, settings: TraceSettings) -> list[Example]:
+        """Inject bugs if the settings ask for it, and then return the training examples."""
+        if settings.inject:
+            self.inject(settings)
+        return self.rows(templates, settings.reasoning, settings.validation)
 
     def inject(self, caps: RolloutSettings) -> None:
         """Bring Debug up to its share, by breaking working programs and really running them."""

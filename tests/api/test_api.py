@@ -69,6 +69,8 @@ def test_a_frame_is_searched_stopped_and_resumed_inside_a_running_loop(tmp_path)
     found = run.predict(frame[100:].drop(columns="tall"))
     assert found.index.equals(frame.index[100:]) and found.tall.dtype == bool
     assert (found.tall == frame.tall[100:]).mean() > 0.8
+    one = run.predict({"plant_id": "new", "height": 2.5, "7": None}, timeout="1m", memory="2GB")
+    assert one.to_dict("records") == [{"plant_id": "new", "tall": True}]
 
 
 def test_the_proposer_example_runs_and_a_resume_finds_it(tmp_path, monkeypatch):

@@ -4,7 +4,6 @@ from typing import Any
 
 import click
 
-from openmle.api.training import harvest
 from openmle.cli.options import Decorator, cluster_options, execution_options, options
 from openmle.reports.terminal import answer
 from openmle_gym.errors import InputError
@@ -22,7 +21,7 @@ def switches(*flags: tuple[str, str]) -> Decorator:
     return decorate
 
 
-def harvest_options(command: Any) -> Any:
+def trace_options(command: Any) -> Any:
     command = switches(
         ("reasoning", "Keep a teacher's reasoning. Dropped by default."),
         ("inject", "Where Debug examples are too few, break working programs and run them. On by default."),
@@ -37,7 +36,7 @@ def harvest_options(command: Any) -> Any:
 @click.argument("runs", metavar="RUN...", nargs=-1, required=True, type=Path)
 @click.option("--out", type=Path, required=True, metavar="FILE.jsonl", help="Where the examples go.")
 @click.option("--prompts", default="full", metavar="full|compact|DIR", help="Compact suits small models.")
-@harvest_options
+@trace_options
 def traces(runs: tuple[Path, ...], out: Path, prompts: str, exclude: tuple[str, ...], **flags: Any) -> None:
     """Turn runs into prompts and replies to train on.
 
@@ -55,7 +54,7 @@ def traces(runs: tuple[Path, ...], out: Path, prompts: str, exclude: tuple[str, 
         raise InputError(f"Cannot write traces to {out}: --out takes a .jsonl file in a folder that exists.")
     templates, settings = named(prompts).templates, read(TraceSettings, flags)
     found = Traces.gather(runs, sketches(exclude))
-    rows = harvest(found, templates, settings)
+    rows = found.examples(templates, settings)
     origin = prompts if prompts in ("full", "compact") else str(Path(prompts).absolute())
     atomic.write(out, "".join(f"{json.dumps(row | {'prompts': origin})}\n" for row in rows).encode())
     answer(found.account())

@@ -6,8 +6,7 @@ from typing import Any
 
 import click
 
-from openmle.api import training
-from openmle.cli.commands.traces import harvest_options, switches
+from openmle.cli.commands.traces import switches, trace_options
 from openmle.cli.live import watch
 from openmle.cli.options import cluster_options, execution_options, json_option, options
 from openmle.cli.task_options import source, source_options
@@ -70,7 +69,7 @@ def _stop(*_: object) -> None:
     ("--max-length", "TOKENS", "Leave out longer examples. None is ever cut."),
     ("--probe", "N", "Moves to sample and run, halfway and at the end: 16 by default."),
 )
-@harvest_options
+@trace_options
 @config_option
 def sft(
     runs: tuple[Path, ...], out: Path, exclude: tuple[str, ...], config: Path | None, **flags: Any
@@ -81,6 +80,8 @@ def sft(
     Example:
       openmle train sft runs/* --model HuggingFaceTB/SmolLM2-135M-Instruct --out sft
     """
+    from openmle.api import training
+
     with watch():
         training.train("sft", runs, out=out, exclude=exclude, config=config, **flags)
 
@@ -113,6 +114,8 @@ def grpo(
     Example:
       openmle train grpo runs/* --model sft --out grpo --steps 100
     """
+    from openmle.api import training
+
     with watch():
         training.train("grpo", tasks, out=out, exclude=exclude, config=config, **flags)
 

@@ -12,6 +12,7 @@ import psutil
 import pytest
 from gymnasium.utils.env_checker import check_env
 
+from openmle_gym.errors import InputError
 from tests.gym.sandbox.boxes import ROOT, require_engine
 
 ID = "openmle_gym.env:OpenMLE-v0"
@@ -53,6 +54,35 @@ def test_the_reward_is_skill_and_the_feedback_is_the_log(env):
     _, reward, terminated, truncated, info = env.step(LINEAR)
     assert 0.5 < reward < 0.8 and 0.7 < info["score"] < 1.3
     assert (terminated, truncated) == (False, True)
+
+
+def test_it_takes_a_data_frame_and_the_commands_forms(options):
+    frame = pd.read_csv(options["task"])
+    forms = {"task": frame, "test": frame[["x"]][:5] + 1, "timeout": "5m", "memory": "2GiB"}
+    with gymnasium.make(ID, **options | forms) as other:
+        assert "Limits: 300 s, 2048 MB" in other.reset()[0]["task"]
+        assert other.step(LINEAR)[1] > 0.5
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        ({"timeout": "soon"}, "Bad timeout"),
+        ({"memory": 0}, "Bad memory"),
+        ({"sandbox": "jail"}, "Bad backend"),
+        ({"taget": "y"}, "Did you mean target"),
+        ({"reading_version": 1}, "no option reading_version"),
+        ({"task": [1]}, "pandas DataFrame"),
+    ],
+)
+def test_bad_arguments_are_refused(options, bad, cause):
+    with pytest.raises(InputError, match=cause):
+        gymnasium.make(ID, **options | bad)
+
+
+def test_reset_refuses_options(env):
+    with pytest.raises(InputError, match="no options"):
+        env.unwrapped.reset(options={"task": "wells"})
 
 
 def test_a_new_episode_does_not_move_held_out_rows_into_training(env):

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from openmle.api.notebook import frame_bytes
 from openmle_gym.errors import InputError
 from openmle_gym.inference.new_rows import InputSchema, read_rows
 from openmle_gym.loading.load import load
 from openmle_gym.loading.scaffold import scaffold
 from openmle_gym.source import Source
+from openmle_gym.tables.frames import frame_bytes
 from tests.gym.inference.test_new_rows import learnt
 from tests.gym.samples import frame, load_table, save, staged, text_frame
 

@@ -1,0 +1,68 @@
+"""Save a caller's data frames as files, so that they are read exactly as any other table is."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from openmle_gym.errors import InputError
+from openmle_gym.system.keywords import deferred
+
+if TYPE_CHECKING:
+    from pandas import DataFrame as DataFrame
+else:
+    DataFrame = deferred("pandas", "DataFrame")
+
+Table: TypeAlias = str | os.PathLike[str] | DataFrame
+Save: TypeAlias = Callable[[str, bytes], str]
+"""Writes a file of this name and content, alone in a folder, and returns its path."""
+
+
+def path_of(table: Table, name: str, save: Save) -> str:
+    """Return the table's path. A data frame is first saved as NAME.parquet."""
+    if isinstance(table, str | os.PathLike):
+        return os.fspath(table)
+    return save(f"{name}.parquet", frame_bytes(table))
+
+
+def as_frame(rows: object) -> DataFrame:
+    """Make a data frame of one row given as a dict, or of a list of dicts. A data frame stays as it is."""
+    import pandas as pd
+
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    listed = rows if isinstance(rows, list | tuple) else [rows]
+    if not all(isinstance(row, Mapping) for row in listed):
+        raise InputError(
+            f"Expected a path, a pandas DataFrame, a dict or a list of dicts, not {type(rows).__name__}."
+        )
+    # As objects, so that a missing value does not turn a column of integers into floats.
+    return pd.DataFrame([dict(row) for row in listed], dtype=object)
+
+
+def frame_bytes(frame: DataFrame) -> bytes:
+    """Serialise a data frame as Parquet. A named index becomes a column, and an unnamed one is left out."""
+    import pandas as pd
+
+    if not isinstance(frame, pd.DataFrame):
+        raise InputError(f"Expected a path or a pandas DataFrame, not {type(frame).__name__}.")
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = (frame.reset_index(named) if named else frame).rename(columns=str)
+    if len(twice := frame.columns[frame.columns.duplicated()]):
+        raise InputError(f"The data frame has two columns named {twice[0]!r}; rename one.")
+    texts = [name for name, kind in frame.dtypes.items() if kind.kind not in "biufM"]
+    for name in texts:
+        if frame[name].dtype == object or "list" in str(frame[name].dtype):
+            frame[name] = pd.Series(list(map(_listed, frame[name])), frame.index, object)
+    return frame.astype(dict.fromkeys(texts, "string")).to_parquet(index=False)
+
+
+def _listed(cell: Any) -> Any:
+    """A list, tuple, set or array as JSON. NumPy's own spelling rounds, and leaves out the middle."""
+    if isinstance(cell, set | frozenset):
+        cell = sorted(cell, key=str)
+    if isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0:
+        return json.dumps(
+            cell, ensure_ascii=False, default=lambda item: getattr(item, "tolist", item.__str__)()
+        )
+    return cell
