@@ -37,7 +37,8 @@ class Neighbours:
             count = max(1, int(str(decisions["count"])) + rng.choice([-5, -2, 2, 5]))
         columns = [column.name for column in task.columns if column.type == "number"]
         code = PROGRAM.format(columns=columns, target=task.targets[0], id=task.id, count=count)
-        return openmle.Program(code=code, plan=f"Average {count} neighbours.", decisions={"count": count})
+        plan = f"Average {count} neighbours."
+        return openmle.Program(code=code, plan=plan, decisions={"count": count}, family="neighbours")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""The whole loop, round after round. Each stage is a command of its own, which frees the GPU as it ends."""
+"""Alternate search, SFT, GRPO and evaluation, round after round.
+
+Each stage is a command of its own, which frees the GPU as it ends.
+"""
 
 import json
 import subprocess
@@ -30,6 +33,8 @@ BEST = "best"
 
 
 class Cycle:
+    """Trains a model in rounds, and promotes it only if it does better on the development tasks."""
+
     def __init__(
         self,
         settings: CycleSettings,
@@ -41,7 +46,7 @@ class Cycle:
         self._tasks, self._dev = ([Source(task=task).task for task in given] for given in (tasks, dev))
 
     def run(self) -> str:
-        """Carries on where an earlier call stopped, and returns an account of the rounds."""
+        """Run the rounds, resuming any earlier call, and return a summary of them."""
         settings = self._settings
         # A mistake in a late stage's settings must not cost the hours before it.
         read(Settings, settings.search)
@@ -71,9 +76,9 @@ class Cycle:
 
     def _round(self, number: int, incumbent: str) -> tuple[Path, Effect]:
         folder, config = self._folder(number), partial(self._config, number)
-        runs, sft, grpo, verdict = (folder / name for name in ("runs", "sft", "grpo", "development.json"))
+        runs, sft, grpo, report = (folder / name for name in ("runs", "sft", "grpo", "development.json"))
         folder.mkdir(exist_ok=True)
-        if not verdict.exists():
+        if not report.exists():
             if not (sft / checkpoints.ORDER).exists():
                 self._search(number, incumbent)
             if not checkpoints.finished(sft):
@@ -81,8 +86,8 @@ class Cycle:
             if not checkpoints.finished(grpo):
                 self._openmle("train", "grpo", runs, "--model", sft, "--out", grpo, *config("grpo"))
             rivals = ["--model", LOCAL + incumbent, "--model", grpo, "--development", "--json"]
-            atomic.write(verdict, self._openmle("train", "eval", *self._dev, *rivals, *config("eval")))
-        return grpo, Effect.model_validate(json.loads(verdict.read_bytes())["overall"][0]["skill"])
+            atomic.write(report, self._openmle("train", "eval", *self._dev, *rivals, *config("eval")))
+        return grpo, Effect.model_validate(json.loads(report.read_bytes())["overall"][0]["skill"])
 
     def _folder(self, number: int) -> Path:
         return self._out / f"round-{number}"
@@ -94,7 +99,7 @@ class Cycle:
         return ["--config", path]
 
     def _search(self, number: int, incumbent: str) -> None:
-        """It may leave tasks with no working program, but not end in errors."""
+        """Run or resume a round's searches. A task may end with no working program, but not in errors."""
         settings, runs, own = self._settings, self._folder(number) / "runs", LOCAL + incumbent
         if output_folder.kind_of(runs):
             words: list[object] = ["resume", runs]
@@ -113,7 +118,7 @@ class Cycle:
                 raise
 
     def _caps(self, number: int) -> list[object]:
-        """As flags, an equal share of what the earlier rounds' searches left."""
+        """Return the flags that give this round an equal share of what earlier rounds left of the caps."""
         tokens, dollars = 0, 0.0
         for run in (
             run for earlier in range(1, number) for run in runs_named(self._folder(earlier) / "runs")

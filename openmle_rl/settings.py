@@ -1,4 +1,4 @@
-"""What training and evaluation are told. The names are the commands' flags and a config file's keys."""
+"""Settings of training and evaluation. The names are the commands' flags and a config file's keys."""
 
 from pathlib import Path
 from typing import Annotated
@@ -19,11 +19,11 @@ def _weights(name: str) -> str:
 
 
 class RolloutSettings(Compute):
-    """Where samples run, and the caps that keep one slow program from stalling the others."""
+    """Where rollouts run, and the limits that keep one slow program from stalling the others."""
 
     folds: PositiveInt = 3
     rows: int = Field(default=5000, ge=20)
-    """The most that a fold trains on, and the most that it predicts."""
+    """The most rows that a fold trains on, and the most that it predicts."""
     timeout: Duration = 60.0
     seed: NonNegativeInt = 0
 
@@ -38,7 +38,7 @@ class TraceSettings(RolloutSettings):
 
 
 class TrainingSettings(Record):
-    """What is None follows from the model, the data and the machine."""
+    """What SFT and GRPO share. A None is derived from the model, the data and the machine."""
 
     model: Annotated[str, AfterValidator(_weights)] = Field(min_length=1)
     prompts: str | None = None
@@ -71,21 +71,23 @@ class RewardSettings(Record):
 
 class GrpoSettings(TrainingSettings, RolloutSettings, RewardSettings):
     group: int = Field(default=16, ge=2)
-    """Samples of each move."""
+    """Rollouts of each move."""
     moves: PositiveInt = 1
-    """In a step."""
+    """Moves in a step."""
     entropic: bool = True
     sequence_ratio: bool = True
 
 
 class Caps(Record):
-    """On all that a command's models use."""
+    """Hard limits on the tokens and money that all of a command's models use."""
 
     max_tokens: PositiveInt | None = None
     max_dollars: float | None = Field(default=None, gt=0, allow_inf_nan=False)
 
 
 class EvalSettings(RolloutSettings, Caps):
+    """Settings of `openmle train eval`."""
+
     model: tuple[str, ...] = ()
     """Names, which `models` may describe. With none, all those described take part."""
     models: tuple[ModelSettings, ...] = ()
@@ -94,14 +96,15 @@ class EvalSettings(RolloutSettings, Caps):
     output_price: float | None = Field(default=None, ge=0)
     """These three are for the models that `models` does not describe."""
     drafts: PositiveInt = 16
-    """For each task and model."""
+    """Drafts for each task and model."""
     moves: NonNegativeInt = 4
-    """Likewise, of each other operator."""
+    """Moves of each other operator, for each task and model."""
     development: bool = False
     """The figures serve to choose a model, and will not be reported."""
 
     @property
     def candidates(self) -> list[ModelSettings]:
+        """The models to evaluate, in order."""
         known = {model.name: model for model in self.models}
         found, server = {}, self.model_dump(include={"base_url", "input_price", "output_price"})
         for name in self.model or known:
@@ -114,7 +117,7 @@ class EvalSettings(RolloutSettings, Caps):
 
 
 class CycleSettings(Caps):
-    """The four tables are the config files of the commands that a round runs."""
+    """Settings of `openmle train cycle`. The four tables are the config files of its stages."""
 
     model: Annotated[str, AfterValidator(_weights)] = Field(min_length=1)
     teacher: tuple[str, ...] = ("recipes",)

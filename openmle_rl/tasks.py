@@ -1,4 +1,4 @@
-"""The tasks that a command names, through their runs or directly."""
+"""Load the tasks that a training command names, through their runs or directly."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +17,8 @@ from openmle_gym.source import Source
 
 @dataclass
 class TrainingTask:
+    """A dataset to train or evaluate on, with the runs that were made on it."""
+
     source: Source
     dataset: Dataset
     runs: list[Path] = field(default_factory=list)
@@ -29,7 +31,7 @@ class TrainingTask:
 
 
 def runs_named(path: Path) -> list[Path]:
-    """Those of a run, a batch, an ablation or a tuning, or of a folder of such. A task names none."""
+    """List the runs in a run, batch, ablation or tuning, or in a folder of such. A task has none."""
     if output_folder.kind_of(path):
         return runs_in([path])
     return (
@@ -39,25 +41,27 @@ def runs_named(path: Path) -> list[Path]:
     )
 
 
-def subjects(given: Iterable[Source]) -> list[TrainingTask]:
-    """One for each distinct dataset. A source that names runs stands for their tasks."""
+def load_tasks(given: Iterable[Source]) -> list[TrainingTask]:
+    """Load one task for each distinct dataset. A source that names runs stands for their tasks."""
     found: dict[str, TrainingTask] = {}
     for source in given:
         runs = runs_named(Path(source.task))
-        for subject in map(of_run, runs) if runs else [TrainingTask(source, load(source))]:
-            known = found.setdefault(subject.dataset.fingerprint, subject)
-            known.runs = list(dict.fromkeys(known.runs + subject.runs))
-            known.private |= subject.private
+        for task in map(of_run, runs) if runs else [TrainingTask(source, load(source))]:
+            known = found.setdefault(task.dataset.fingerprint, task)
+            known.runs = list(dict.fromkeys(known.runs + task.runs))
+            known.private |= task.private
     return list(found.values())
 
 
 def of_run(run: Path) -> TrainingTask:
+    """Load the task that a run searched."""
     with Journal.read(run) as journal:
         found = reopen(journal)
         return TrainingTask(found.source, found.dataset, [run], journal.settings.private)
 
 
 def by_fingerprint(runs: Iterable[Path]) -> dict[str, list[Path]]:
+    """Group runs by the fingerprint of their data."""
     found: dict[str, list[Path]] = {}
     for run in runs:
         with Journal.read(run) as journal:
@@ -66,7 +70,7 @@ def by_fingerprint(runs: Iterable[Path]) -> dict[str, list[Path]]:
 
 
 def sketches(tasks: Sequence[str]) -> list[Sketch]:
-    """Of tasks or runs. A run's data need not be at hand."""
+    """Sketch the data of tasks or runs, to detect overlap. A run's data need not be at hand."""
     found = []
     for task in tasks:
         if runs := runs_named(Path(task)):

@@ -190,7 +190,7 @@ def evaluate(
     Example:
         >>> openmle.evaluate(train, "run/best.py", target="price", timeout="5m").score
     """
-    from openmle.inference.local_worker import bench
+    from openmle.inference.local_worker import local_sandbox
     from openmle_evo import sizing
     from openmle_gym.evaluation.cross_validation import judge
     from openmle_gym.evaluation.evaluator import Evaluator
@@ -209,7 +209,7 @@ def evaluate(
         folds = plan(dataset, chosen.folds or sizing.folds(dataset.task, None), chosen.seed)
         for note in dataset.notes:
             logger.info(note)
-        with bench(chosen, dataset, False) as (sandbox, memory):
+        with local_sandbox(chosen, dataset, False) as (sandbox, memory):
             limits = Limits(seconds=chosen.timeout or sizing.LONGEST_UNBUDGETED, memory=memory)
             result = judge(Evaluator(sandbox), dataset, folds, script.code, limits)
     return Evaluation(result.status, dataset.task.metric, result.score, result.log, result.seconds)

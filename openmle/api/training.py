@@ -85,27 +85,29 @@ def _sft(settings: "SftSettings", names: list[str], exclude: list[str], out: Pat
     from openmle_rl.trainers import sft
     from openmle_rl.trainers.session import TrainingSession
 
-    with TrainingSession(settings, out) as student:
+    with TrainingSession(settings, out) as session:
         if not rows:
-            rows = found.examples(student.profile.templates, settings)
+            rows = found.examples(session.profile.templates, settings)
             logger.info(found.account())
-        sft.train(student, settings, rows)
+        sft.train(session, settings, rows)
         logger.info(f"Search with it: openmle search TASK --model local:{out}")
 
 
-def _grpo(settings: "GrpoSettings", tasks: list[str], exclude: list[str], out: Path) -> None:
+def _grpo(settings: "GrpoSettings", names: list[str], exclude: list[str], out: Path) -> None:
     from openmle_gym.source import Source
-    from openmle_rl.tasks import sketches, subjects
+    from openmle_rl.tasks import load_tasks, sketches
 
     excluded = sketches(exclude)
     found = [
-        one for one in subjects(Source(task=task) for task in tasks) if not one.sketch.shares_data(*excluded)
+        one
+        for one in load_tasks(Source(task=name) for name in names)
+        if not one.sketch.shares_data(*excluded)
     ]
     if not found:
         raise InputError("Every task is excluded. Name others to train on.")
     from openmle_rl.trainers import grpo
     from openmle_rl.trainers.session import TrainingSession
 
-    with TrainingSession(settings, out) as student:
-        grpo.train(student, settings, found)
+    with TrainingSession(settings, out) as session:
+        grpo.train(session, settings, found)
         logger.info(f"Search with it: openmle search TASK --model local:{out}")

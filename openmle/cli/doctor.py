@@ -1,4 +1,4 @@
-"""Try what a search needs, for real. Only a server or a cluster that the user names is contacted."""
+"""Check what a search needs by trying it. Only a server or cluster that the user names is contacted."""
 
 import asyncio
 import os
@@ -30,7 +30,7 @@ GREETING = "Answer with the one word OK."
 
 
 class Diagnosis(Record):
-    """`note` is for what is missing but that these settings can do without."""
+    """The result of one check. A `note` is about something that these settings can do without."""
 
     state: Literal["ok", "note", "FAIL"]
     subject: str
@@ -38,8 +38,8 @@ class Diagnosis(Record):
     cure: str = ""
 
 
-def examine(settings: Settings, server: str | None = None) -> Iterator[Diagnosis]:
-    """`server` is one for which no model was named."""
+def diagnose(settings: Settings, server: str | None = None) -> Iterator[Diagnosis]:
+    """Run each check in turn. `server` is a URL to check for which no model was named."""
     sandboxes = {"local": _local(settings), "docker": _docker(settings)}
     implied = "docker" if settings.image else "local" if settings.python else "auto"
     wanted = implied if settings.sandbox == "auto" else settings.sandbox
@@ -52,18 +52,18 @@ def examine(settings: Settings, server: str | None = None) -> Iterator[Diagnosis
     if server:
         yield asyncio.run(_server(server))
     elif not settings.models:
-        cure = "To check one: openmle doctor --model NAME --base-url URL"
-        yield Diagnosis(state="note", subject="model", detail="none named; the recipes need none", cure=cure)
+        hint = "To check one: openmle doctor --model NAME --base-url URL"
+        yield Diagnosis(state="note", subject="model", detail="none named; the recipes need none", cure=hint)
     yield from map(_model, settings.language_models)
 
 
-def _failed(subject: str, error: Exception, cure: str) -> Diagnosis:
-    """An error's own hint goes before `cure`."""
+def _failed(subject: str, error: Exception, hint: str) -> Diagnosis:
+    """Report a failed check. An error's own hint is preferred to `hint`."""
     if isinstance(error, OpenMLEError) and error.hint:
         return Diagnosis(
-            state="FAIL", subject=subject, detail=error.problem, cure=f"To mend it, {error.hint}."
+            state="FAIL", subject=subject, detail=error.problem, cure=f"To fix it, {error.hint}."
         )
-    return Diagnosis(state="FAIL", subject=subject, detail=str(error) or "it did not answer", cure=cure)
+    return Diagnosis(state="FAIL", subject=subject, detail=str(error) or "it did not answer", cure=hint)
 
 
 def _local(settings: Settings) -> Diagnosis:
@@ -71,7 +71,7 @@ def _local(settings: Settings) -> Diagnosis:
 
 
 def _docker(settings: Settings) -> Diagnosis:
-    """Our own image is not built here, as that takes minutes."""
+    """Check Docker. OpenMLE's own image is not built here, as that takes minutes."""
     from openmle_gym.sandbox.image import engine
 
     subject = "docker sandbox"
@@ -84,8 +84,8 @@ def _docker(settings: Settings) -> Diagnosis:
         return _try(SandboxSettings(backend="docker", image=settings.image))
     detail = f"engine {info.get('ServerVersion')} answers; a search builds its image if need be"
     toolkit = not settings.gpus_per_run or "nvidia" in info.get("Runtimes", {})
-    cure = "" if toolkit else "It lists no nvidia runtime. For GPUs, install the NVIDIA Container Toolkit."
-    return Diagnosis(state="ok", subject=subject, detail=detail, cure=cure)
+    hint = "" if toolkit else "It lists no nvidia runtime. For GPUs, install the NVIDIA Container Toolkit."
+    return Diagnosis(state="ok", subject=subject, detail=detail, cure=hint)
 
 
 def _try(wanted: SandboxSettings) -> Diagnosis:
@@ -99,8 +99,8 @@ def _try(wanted: SandboxSettings) -> Diagnosis:
         return _failed(subject, error, "See docs/sandboxes.md.")
     if execution.status != "ok":
         detail = f"a first program failed: {last_line(execution.status, execution.log)}"
-        cure = "Install numpy, pandas and scikit-learn in its Python."
-        return Diagnosis(state="FAIL", subject=subject, detail=detail, cure=cure)
+        hint = "Install numpy, pandas and scikit-learn in its Python."
+        return Diagnosis(state="FAIL", subject=subject, detail=detail, cure=hint)
     environment = sandbox.environment
     detail = f"ran a program; Python {environment.python} with {', '.join(list(environment.libraries)[:8])}"
     return Diagnosis(state="ok", subject=subject, detail=detail)
@@ -116,14 +116,14 @@ def _gpus(settings: Settings) -> Diagnosis:
     except (OSError, subprocess.TimeoutExpired):
         names, detail = [], "none found: nvidia-smi is missing or does not answer"
     if len(names) >= max(needed, 1):
-        cure = "" if settings.gpus_per_run else "Programs get one only with --gpus-per-run 1."
-        return Diagnosis(state="ok", subject="GPUs", detail=detail, cure=cure)
-    cure = (
+        hint = "" if settings.gpus_per_run else "Programs get one only with --gpus-per-run 1."
+        return Diagnosis(state="ok", subject="GPUs", detail=detail, cure=hint)
+    hint = (
         "Lower --gpus-per-run."
         if names
         else "If this machine has one, install NVIDIA's driver. Tables need none."
     )
-    return Diagnosis(state="FAIL" if needed else "note", subject="GPUs", detail=detail, cure=cure)
+    return Diagnosis(state="FAIL" if needed else "note", subject="GPUs", detail=detail, cure=hint)
 
 
 def _ray(settings: Settings) -> Diagnosis:
@@ -133,10 +133,10 @@ def _ray(settings: Settings) -> Diagnosis:
             machines = cluster.machines()
         workers = divide(settings, machines).count(machines)
     except TROUBLE as error:
-        cure = "Ray needs to listen on 127.0.0.1, and room in /tmp and /dev/shm."
+        hint = "Ray needs to listen on 127.0.0.1, and room in /tmp and /dev/shm."
         if settings.ray_address:
-            cure = "Check the address, RAY_AUTH_TOKEN, and that the nodes have this Ray and Python."
-        return _failed("Ray", error, cure)
+            hint = "Check the address, RAY_AUTH_TOKEN, and that the nodes have this Ray and Python."
+        return _failed("Ray", error, hint)
     cores, gpus, _ = map(sum, zip(*machines, strict=True))
     detail = f"{len(machines)} machine(s), {cores} core(s), {gpus} GPU(s): room for {workers} worker(s)"
     return Diagnosis(state="ok", subject="Ray", detail=detail)
@@ -153,14 +153,14 @@ class _Unrecorded:
 def _model(model: ModelSettings) -> Diagnosis:
     if model.weights:
         if lacking := [name for name in ("torch", "transformers", "peft") if not find_spec(name)]:
-            cure = f"Install them: {sys.executable} -m pip install 'openmle[rl]'"
+            hint = f"Install them: {sys.executable} -m pip install 'openmle[rl]'"
             return Diagnosis(
-                state="FAIL", subject="model", detail=f"it needs {', '.join(lacking)}", cure=cure
+                state="FAIL", subject="model", detail=f"it needs {', '.join(lacking)}", cure=hint
             )
         return Diagnosis(state="ok", subject="model", detail=f"the libraries for {model.name} are installed")
     if not (model.base_url or os.environ.get("OPENAI_BASE_URL")):
-        cure = "To check it, name its server with --base-url."
-        return Diagnosis(state="note", subject="model", detail=f"{model.name} was not checked", cure=cure)
+        hint = "To check it, name its server with --base-url."
+        return Diagnosis(state="note", subject="model", detail=f"{model.name} was not checked", cure=hint)
     return asyncio.run(_ask(model))
 
 
@@ -184,9 +184,9 @@ async def _ask(model: ModelSettings) -> Diagnosis:
         finally:
             await chat.close()
     except TROUBLE as error:
-        cure = f"Check the server, its URL (most end in /v1), the model's name, and {model.key_variable}."
+        hint = f"Check the server, its URL (most end in /v1), the model's name, and {model.key_variable}."
         detail = str(error) or "; ".join(said) or f"{model.name} gave no answer in {SECONDS // 2} s"
-        return Diagnosis(state="FAIL", subject="model", detail=detail, cure=cure)
+        return Diagnosis(state="FAIL", subject="model", detail=detail, cure=hint)
     return Diagnosis(state="ok", subject="model", detail=f"{model.name} answers", cure=" ".join(said))
 
 
@@ -199,8 +199,8 @@ async def _server(url: str) -> Diagnosis:
     try:
         names = ", ".join(map(ascii, list(await client.models() or ())[:8]))
     except Failure as failure:
-        cure = f"Check that the server runs, its URL (most end in /v1), and {KEY_VARIABLE}."
-        return Diagnosis(state="FAIL", subject="model server", detail=str(failure), cure=cure)
+        hint = f"Check that the server runs, its URL (most end in /v1), and {KEY_VARIABLE}."
+        return Diagnosis(state="FAIL", subject="model server", detail=str(failure), cure=hint)
     finally:
         await client.close()
     detail = f"it serves {names or 'no models that it lists'}"

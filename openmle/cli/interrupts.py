@@ -1,4 +1,4 @@
-"""What Ctrl-C says."""
+"""On Ctrl-C, say how to resume."""
 
 import shlex
 from collections.abc import Iterator

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 @contextmanager
 def watch() -> Iterator[None]:
-    """Lines written to stderr meanwhile appear above the view, which vanishes at the end."""
+    """Show the live view, below any lines written to stderr meanwhile. It vanishes at the end."""
     from openmle.cli.live_reports import Refresher
     from openmle_evo.events import watching
 

@@ -44,22 +44,22 @@ class Refresher:
         finally:
             self._stop()
 
-    def hear(self, news: Event) -> None:
-        if not isinstance(news, RunSnapshot):
+    def hear(self, event: Event) -> None:
+        if not isinstance(event, RunSnapshot):
             return
-        now, left = time.monotonic(), news.budgets.get("budget", math.inf) - news.used["budget"]
+        now, left = time.monotonic(), event.budgets.get("budget", math.inf) - event.used["budget"]
         self._deadline = now + min(left - EXIT_SECONDS, LONGEST_WAIT)
         if self._writer and self._writer.poll() is not None:
             self._writer, (folder, began) = None, self._writing
             if folder in self._due:
                 self._due[folder] = now + max(self._every, REST * (now - began))
-        if news.ended:
-            self._due.pop(news.folder, None)
+        if event.ended:
+            self._due.pop(event.folder, None)
         elif self._writer is None:
-            if now >= self._due.setdefault(news.folder, now + self._every):
-                self._due[news.folder] = now + self._every
-                self._unfinished.add(news.folder)
-                self._write(news.folder)
+            if now >= self._due.setdefault(event.folder, now + self._every):
+                self._due[event.folder] = now + self._every
+                self._unfinished.add(event.folder)
+                self._write(event.folder)
             elif ended := self._unfinished - self._due.keys():
                 self._unfinished.remove(folder := ended.pop())
                 self._write(folder)

@@ -1,4 +1,4 @@
-"""Draw the news. All text goes in as `Text`, in which rich reads no markup."""
+"""Draw a command's progress from its events. All text goes in as `Text`, so rich reads no markup."""
 
 import math
 import time
@@ -38,7 +38,7 @@ ViewRow = tuple[str, RenderableType, Text]
 
 
 class LiveView:
-    """`hear` only stores what it is told. Drawing happens on rich's thread, and reads copies."""
+    """The live view. `hear` only stores events; drawing happens on rich's thread, and reads copies."""
 
     def __init__(self) -> None:
         self._began = time.monotonic()
@@ -48,19 +48,19 @@ class LiveView:
         self._ended = 0
         self._steps: list[tuple[float, TrainingStep]] = []
 
-    def hear(self, news: Event) -> None:
-        match news:
+    def hear(self, event: Event) -> None:
+        match event:
             case RunSnapshot(ended=True):
-                self._runs.pop(news.folder, None)
+                self._runs.pop(event.folder, None)
                 self._ended += 1
             case RunSnapshot():
-                self._runs[news.folder] = news
+                self._runs[event.folder] = event
             case WorkersSnapshot():
-                self._workers = news
+                self._workers = event
             case BatchStarted():
-                self._agenda, self._ended = (time.monotonic(), news), 0
+                self._agenda, self._ended = (time.monotonic(), event), 0
             case TrainingStep():
-                self._steps.append((time.monotonic(), news))
+                self._steps.append((time.monotonic(), event))
 
     @contextmanager
     def shown(self) -> Iterator[None]:

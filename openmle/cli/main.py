@@ -59,7 +59,7 @@ def openmle() -> None:
 
 
 def main() -> None:
-    """Exits with 2 for bad input, and with 1 for any other failure."""
+    """Run the command. Exits with 2 for bad input, and with 1 for any other failure."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names in the data may be beyond the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGINT, signal.default_int_handler)

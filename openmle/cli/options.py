@@ -12,7 +12,7 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 def options(*flags: tuple[str, str, str]) -> Decorator:
-    """Each flag is its name, its value's name (ending in ... if it may be repeated) and its help."""
+    """Add flags, each given as its name, its value's name (ending in ... if repeatable) and its help."""
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         for name, value, help in reversed(flags):
@@ -25,8 +25,8 @@ def options(*flags: tuple[str, str, str]) -> Decorator:
 
 budget_options = options(
     ("--budget", "TIME", "Wall-clock time for a run, such as 90s or 12h. With no budget of any kind: 10m."),
-    ("--evals", "N", "Nodes, failed ones too."),
-    ("--sandbox-budget", "TIME", "Execution time, summed over the workers."),
+    ("--evals", "N", "A budget of nodes, failed ones too."),
+    ("--sandbox-budget", "TIME", "A budget of execution time, summed over the workers."),
     ("--max-tokens", "N", "Prompt and completion tokens. A hard cap on the whole command."),
     ("--max-dollars", "N", "Money. A hard cap on the whole command; it needs the model's prices."),
 )
@@ -35,8 +35,8 @@ _MACHINE = (
     ("--image", "NAME", "Your own image for the docker sandbox."),
     ("--python", "PATH", "Your own Python environment for the local sandbox."),
     ("--weights", "NAME...", "A Hugging Face model that programs may load. Repeatable."),
-    ("--timeout", "TIME", "The limit on one execution."),
-    ("--memory", "SIZE", "The limit on one execution, such as 8GB."),
+    ("--timeout", "TIME", "The time limit of one execution, such as 5m."),
+    ("--memory", "SIZE", "The memory limit of one execution, such as 8GB."),
     ("--cpus-per-run", "N", "Cores for one execution."),
     ("--gpus-per-run", "N", "GPUs for one execution."),
 )
@@ -89,10 +89,14 @@ _SEARCH: list[Decorator] = [
     ),
     click.option("--private", is_flag=True, default=None, help="Send the model no cell of the data."),
     click.option(
-        "--proposer", "proposers", metavar="FILE.py:NAME", multiple=True, help="Your own. Repeatable."
+        "--proposer",
+        "proposers",
+        metavar="FILE.py:NAME",
+        multiple=True,
+        help="Your own proposer. Repeatable.",
     ),
     _switch("crossover", "Combine pairs of programs."),
-    _switch("tuning", "Tune programs' hyperparameters, for no tokens."),
+    _switch("tuning", "Make hyperparameter moves, which cost no tokens."),
     _switch("early-stop", "Stop candidates that are clearly behind."),
     _switch("priors", "Start from what worked on other data."),
     _switch("forecast", "Have each Improve state its chance of beating its parent."),

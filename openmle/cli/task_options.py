@@ -19,7 +19,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "NAME",
         "help": "auc, logloss, accuracy, f1, qwk, rmse, rmsle, mae, r2, ... or your own as FILE.py:FUNCTION.",
     },
-    "positive": {"metavar": "CLASS", "help": "Of two classes, the one that f1 and probabilities are about."},
+    "positive": {"metavar": "CLASS", "help": "The positive class, which f1 and probabilities are about."},
     "direction": {
         "type": click.Choice(["maximize", "minimize"]),
         "help": "Which way your own metric improves.",
@@ -36,11 +36,11 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "time": {"metavar": "COL", "help": "Train only on earlier rows by this column; `none` for never."},
     "weight": {
         "metavar": "COL",
-        "help": "The column that says how much each row counts, in fits and scores.",
+        "help": "The column of sample weights, for fits and scores.",
     },
     "drop": {"metavar": "COL", "multiple": True, "help": "Keep a column from the programs. Repeatable."},
     "sample": FILE | {"help": "A sample submission to follow."},
-    "answers": FILE | {"help": "The test rows' answers, scored only after a search has ended."},
+    "answers": FILE | {"help": "The test rows' labels, scored only after a search has ended."},
     "leaderboard": FILE | {"help": "A table with a score column, for rank and medal."},
     "decimal": {"type": click.Choice([".", ","]), "help": "The decimal mark, where 1,234 is ambiguous."},
     "dates": {
@@ -58,7 +58,7 @@ def source_options(command: Command) -> Command:
 
 
 def source(task: str, options: dict[str, Any]) -> "Source":
-    """Removes from `options` those that `source_options` added."""
+    """Describe a task, and remove from `options` those that `source_options` added."""
     from openmle_gym.source import Source
     from openmle_gym.system.config import read
 

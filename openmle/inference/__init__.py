@@ -1,1 +1,1 @@
-"""`predict` and `export`."""
+"""Use a run's ensemble: predict new rows, or export it as a folder."""

@@ -50,8 +50,8 @@ To run one program by itself, `python predict.py NEW.csv --stage DIR` writes the
 {weights}"""
 
 
-def export(winner: Predictor, out: Path) -> None:
-    """The folder appears whole or not at all."""
+def export(predictor: Predictor, out: Path) -> None:
+    """Write the export to `out`. The folder appears whole or not at all."""
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} exists and would be overwritten. Choose another folder.")
     with atomic.replacing(out.resolve()) as draft:
@@ -59,37 +59,37 @@ def export(winner: Predictor, out: Path) -> None:
             (draft / "input").mkdir(parents=True)
         except OSError as error:
             raise InputError(f"Cannot write to {out}: {error.strerror}.") from error
-        stage_training(winner.dataset, draft / "input")
+        stage_training(predictor.dataset, draft / "input")
         for name in ("test.csv", "sample_submission.csv"):
             (draft / "input" / name).unlink()
-        winner.validation.save(draft / "validation.npz")
-        for name, text in _texts(winner).items():
+        predictor.validation.save(draft / "validation.npz")
+        for name, text in _texts(predictor).items():
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).write_text(text, "utf-8")
 
 
-def _texts(winner: Predictor) -> dict[str, str]:
-    members = {f"members/node_{member.node}.py": member for member in winner.members}
-    code = _runtime() | {name: winner.programs[member.node] for name, member in members.items()}
+def _texts(predictor: Predictor) -> dict[str, str]:
+    members = {f"members/node_{member.node}.py": member for member in predictor.members}
+    code = _runtime() | {name: predictor.programs[member.node] for name, member in members.items()}
     model = {
         "members": {name: member.weight for name, member in members.items()},
         "checks": {name: member.model_dump(exclude={"weight"}) for name, member in members.items()},
-        "calibration": winner.result.model_dump()["calibration"],
-        "intake": winner.intake.model_dump(mode="json"),
+        "calibration": predictor.result.model_dump()["calibration"],
+        "intake": predictor.schema.model_dump(mode="json"),
     }
-    estimate, weights = winner.result.estimate, ", ".join(winner.environment.weights)
+    estimate, weights = predictor.result.estimate, ", ".join(predictor.environment.weights)
     readme = README.format(
-        python=winner.environment.python,
+        python=predictor.environment.python,
         package=PACKAGE,
         estimate=""
         if estimate is None
-        else f"On unseen rows, its {winner.intake.task.metric} was {estimate:.4g}.",
+        else f"On unseen rows, its {predictor.schema.task.metric} was {estimate:.4g}.",
         weights=weights
         and f"\nPrograms may download these pretrained models from Hugging Face: {weights}.\n",
     )
     return code | {
         "ensemble.json": json.dumps(model, indent=1),
-        "requirements.txt": _requirements(_modules(code, winner), winner.environment.libraries),
+        "requirements.txt": _requirements(_modules(code, predictor), predictor.environment.libraries),
         "README.md": readme,
     }
 
@@ -128,10 +128,10 @@ def _imports(code: str) -> list[list[str]]:
     return found
 
 
-def _modules(code: dict[str, str], winner: Predictor) -> set[str]:
+def _modules(code: dict[str, str], predictor: Predictor) -> set[str]:
     """Those that the export imports. It loads a decoder only for a column of that type."""
     imported = {name: {path[0] for path in _imports(text)} for name, text in code.items()}
-    types = {column.type for column in winner.intake.task.columns}
+    types = {column.type for column in predictor.schema.task.columns}
     imported[f"{PACKAGE}/tables/media.py"] -= {
         module for kind, module in DECODERS.items() if kind not in types
     }

@@ -16,8 +16,8 @@ from openmle_gym.sandbox.weights import for_task
 
 
 @contextmanager
-def bench(compute: Compute, dataset: Dataset, trusted: bool) -> Iterator[tuple[Sandbox, int]]:
-    """The sandbox, and the bytes of memory that an execution may use."""
+def local_sandbox(compute: Compute, dataset: Dataset, trusted: bool) -> Iterator[tuple[Sandbox, int]]:
+    """Open a sandbox here. Yield it, and the bytes of memory that an execution may use."""
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(compute.gpus_per_run)))).split(",")
     machine = (os.cpu_count() or 1, len(gpus), psutil.virtual_memory().total)
     shape = divide(compute.model_copy(update={"workers": 1}), [machine])

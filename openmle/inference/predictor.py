@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from openmle.inference.local_worker import bench
+from openmle.inference.local_worker import local_sandbox
 from openmle_evo import sizing
 from openmle_evo.journal import Journal
 from openmle_evo.records.node import Node
@@ -39,8 +39,10 @@ SET_UP_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class Predictor:
+    """All that refitting a run's ensemble needs: its programs, its data and its input schema."""
+
     dataset: Dataset
-    intake: InputSchema
+    schema: InputSchema
     settings: Settings
     environment: Environment
     result: Result
@@ -54,7 +56,7 @@ class Predictor:
 
     @classmethod
     def of(cls, folder: Path, data: Path | None = None) -> "Predictor":
-        """`data` is where the task's files are now."""
+        """Load a run's ensemble. `data` is where the task's files are now, if they were moved."""
         with Journal.read(folder) as journal:
             if not (result := journal.result):
                 raise InputError(f"{folder} has no working program yet.")
@@ -68,11 +70,9 @@ class Predictor:
             faulty = {id for id, (_, fault) in journal.refits().items() if fault}
         dataset = found.dataset
         held_out, places = _last_fold(dataset, plan)
-        answers = perfect(dataset.task, dataset.truth[held_out])
+        y_true = perfect(dataset.task, dataset.truth[held_out])
         errors = {
-            id: distances(dataset.task, unpack(kept[id])[places], answers).mean()
-            for id in nodes
-            if id in kept
+            id: distances(dataset.task, unpack(kept[id])[places], y_true).mean() for id in nodes if id in kept
         }
         members = tuple(
             Member(node=id, weight=weight, error=errors.get(id), checked=not trusted or id in faulty)
@@ -80,12 +80,12 @@ class Predictor:
         )
         lines = dataset.places[: dataset.task.rows].argsort().argsort()
         validation = FoldReplay(
-            np.sort(lines[plan.folds[-1].train]), lines[held_out], answers, dataset.times is not None
+            np.sort(lines[plan.folds[-1].train]), lines[held_out], y_true, dataset.times is not None
         )
-        intake = learn(found.material, dataset)
+        schema = learn(found.material, dataset)
         return cls(
             dataset,
-            intake,
+            schema,
             settings,
             environment,
             result,
@@ -108,10 +108,10 @@ class Predictor:
         )
 
     def predict(self, new: Path, options: Mapping[str, Any]) -> pa.Table:
-        """`options` say how to read `new`, and where to run if not as the search did."""
+        """Refit and predict. `options` say how to read `new`, and where to run if not as the search did."""
         given = config.given(options)
         reading = {name: given.pop(name) for name in READING if name in given}
-        rows = read_rows(self.intake.model_copy(update=reading), new)
+        rows = read_rows(self.schema.model_copy(update=reading), new)
         # What went with the search's sandbox may not go with another.
         reset = dict.fromkeys(("image", "python") if given.keys() & {"sandbox", "image", "python"} else ())
         settings = validated(Settings, self.settings.model_dump() | reset | {"timeout": None} | given)
@@ -122,7 +122,7 @@ class Predictor:
         )
         for note in (*self.notes, *rows.notes):
             logger.info(note)
-        with bench(settings, self.dataset, settings.trusted) as (sandbox, memory):
+        with local_sandbox(settings, self.dataset, settings.trusted) as (sandbox, memory):
             limits = Limits(
                 seconds=settings.timeout or max(sizing.LONGEST_UNBUDGETED, 10 * seconds), memory=memory
             )
@@ -145,7 +145,7 @@ class Predictor:
 
 
 def _last_fold(dataset: Dataset, plan: SplitPlan) -> tuple[Rows, Rows]:
-    """The labelled rows that it predicted, in order of any time, and their places in a node's predictions."""
+    """Return the labelled rows that the last fold predicted, by time, and their places in predictions."""
     rows = np.concatenate([plan.folds[-1].query, plan.sealed])
     order = np.arange(len(rows)) if dataset.times is None else np.argsort(dataset.times[rows], kind="stable")
     return rows[order], order + sum(len(fold.query) for fold in plan.folds[:-1])

@@ -10,12 +10,13 @@ CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def say(line: str) -> None:
-    """Progress. A run outlives whatever was reading it."""
+    """Write a line of progress to stderr. A run outlives whatever was reading it."""
     with contextlib.suppress(OSError):
         print(CONTROL.sub("?", line), file=sys.stderr, flush=True)
 
 
 def answer(text: str) -> None:
+    """Write a command's result to stdout."""
     print(CONTROL.sub("?", text))
 
 
@@ -24,5 +25,6 @@ def answer_json(value: object) -> None:
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:
+    """Align rows of cells in columns."""
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, map(str, row), widths)).rstrip() for row in rows)

@@ -34,7 +34,7 @@ class _Example(BaseModel):
 
 
 def read(files: Sequence[Path], excluded: Sequence[Sketch], prompts: str | None) -> list[Example]:
-    """All of one profile, which must be `prompts` if that is given."""
+    """Read examples, leaving out `excluded` tasks. All need the same prompts: `prompts`, if given."""
     rows = []
     for file in files:
         if not file.is_file():
@@ -61,12 +61,12 @@ def read(files: Sequence[Path], excluded: Sequence[Sketch], prompts: str | None)
 
 
 def sketches(rows: Sequence[Example]) -> list[Sketch]:
-    """One for each task."""
+    """Return a sketch of each task that the examples come from."""
     return [_sketch(row) for row in {row["fingerprint"]: row for row in rows}.values()]
 
 
 def _sketch(row: Example) -> Sketch:
-    """The earliest files hold only a fingerprint, but name a run that may still be there."""
+    """Find an example's sketch. The earliest files have none, but name a run that may still be there."""
     if row["sketch"]:
         return Sketch.model_validate(row["sketch"])
     with suppress(InputError):
@@ -76,6 +76,6 @@ def _sketch(row: Example) -> Sketch:
 
 
 def identity(rows: Sequence[Example]) -> str:
-    """The same whenever the same runs are harvested. Injected faults are not: they hold run times."""
+    """Hash the examples, equally for equal runs. Injected bugs are left out: they hold run times."""
     texts = [(row["prompt"], row["completion"]) for row in rows if not row["injected"]]
     return blake2b(json.dumps(texts).encode(), digest_size=16).hexdigest()

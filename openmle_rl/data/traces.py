@@ -1,4 +1,4 @@
-"""From runs to training examples: the moves worth imitating, as the prompts and replies of a search."""
+"""Turn runs into training examples: the moves worth imitating, as a search's prompts and replies."""
 
 import statistics
 import tempfile
@@ -37,6 +37,8 @@ Example = dict[str, Any]
 
 @dataclass(frozen=True)
 class Trace:
+    """One move worth imitating: its context, and the reply that gives its program."""
+
     run: Path
     fingerprint: str
     context: Context
@@ -54,6 +56,8 @@ class Trace:
 
 @dataclass
 class Traces:
+    """The traces kept from some runs, and counts of the nodes that were dropped."""
+
     kept: list[Trace] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
     """Nodes, by reason."""
@@ -62,7 +66,7 @@ class Traces:
 
     @classmethod
     def gather(cls, folders: Sequence[Path], excluded: Sequence[Sketch] = ()) -> "Traces":
-        """`excluded` are the tasks that are kept for evaluation."""
+        """Collect the good moves of runs, but not of `excluded` tasks, which are kept for evaluation."""
         traces = cls()
         by_task = []
         named = (run for folder in folders for run in runs_named(folder) or runs_in([folder]))
@@ -89,32 +93,32 @@ class Traces:
             self.inject(settings)
         return self.rows(templates, settings.reasoning, settings.validation)
 
-    def inject(self, caps: RolloutSettings) -> None:
-        """Bring Debug up to its share, by breaking working programs and really running them."""
+    def inject(self, settings: RolloutSettings) -> None:
+        """Bring Debug up to its share, by injecting bugs into working programs and running them."""
         others = [trace for trace in self.kept if trace.context.operator != "debug"]
         wanted = round(len(others) * DEBUG_SHARE / (1 - DEBUG_SHARE)) - (len(self.kept) - len(others))
         working = [trace for trace in others if trace.node.score is not None]
-        victims: dict[Path, list[Trace]] = defaultdict(list)
-        for trace in Random(caps.seed).sample(working, max(0, min(wanted, len(working)))):
-            victims[trace.run].append(trace)
-        if not victims:
+        to_break: dict[Path, list[Trace]] = defaultdict(list)
+        for trace in Random(settings.seed).sample(working, max(0, min(wanted, len(working)))):
+            to_break[trace.run].append(trace)
+        if not to_break:
             return
         try:
-            subjects = [of_run(run) for run in victims]
+            tasks = [of_run(run) for run in to_break]
             with (
                 tempfile.TemporaryDirectory() as folder,
-                RolloutWorkers(subjects, Path(folder), caps) as grounds,
+                RolloutWorkers(tasks, Path(folder), settings) as workers,
             ):
-                for subject, traces in zip(subjects, victims.values(), strict=True):
-                    with grounds.arena(subject) as arena:
+                for task, traces in zip(tasks, to_break.values(), strict=True):
+                    with workers.task_pool(task) as pool:
                         self.kept += filter(
-                            None, grounds.together([_repair(arena, trace, caps.seed) for trace in traces])
+                            None, workers.together([_repair(pool, trace, settings.seed) for trace in traces])
                         )
         except InputError as error:
             logger.info(f"No faults were injected, since they cannot be run: {error}")
 
     def rows(self, templates: Templates, reasoning: bool, validation: float) -> list[Example]:
-        """In TRL's conversational prompt-completion form. Tasks that share data lie in one split."""
+        """Render the traces in TRL's prompt-completion form. Tasks that share data lie in one split."""
         held_out = self._held_out(validation)
         return [
             {
@@ -137,6 +141,7 @@ class Traces:
         ]
 
     def account(self) -> str:
+        """Say how many traces were kept, by operator, and why nodes were dropped."""
         counts = Counter(f"{trace.context.operator}{' (injected)' * trace.injected}" for trace in self.kept)
         kept = ", ".join(f"{count} {name}" for name, count in sorted(counts.items()))
         return f"Kept {len(self.kept)}: {kept}.\nDropped {self.dropped.total()}: {self._reasons() or 'none'}."
@@ -157,7 +162,7 @@ class Traces:
         return ", ".join(f"{count} {reason}" for reason, count in (+self.dropped).most_common())
 
     def _of_task(self, fingerprint: str, runs: Sequence[Path]) -> list[Trace]:
-        """A move counts together with its Debug chain, by what the chain's end was worth."""
+        """Select one task's traces. A move and its Debug chain count together, by the chain's end."""
         chains = {}
         for run in runs:
             with Journal.read(run) as journal:
@@ -192,7 +197,7 @@ class Traces:
         return list(traces.values())
 
     def _balance(self, traces: Sequence[Trace]) -> None:
-        """No operator keeps more than twice as many as the median one."""
+        """Keep no operator's traces beyond twice as many as the median operator has."""
         counts = Counter(trace.context.operator for trace in traces)
         room = dict.fromkeys(counts, max(FEW, 2 * statistics.median_high(counts.values() or [0])))
         for trace in traces:
@@ -203,17 +208,17 @@ class Traces:
                 self.dropped["over its operator's share"] += 1
 
 
-async def _repair(arena: "TaskPool", trace: Trace, seed: int) -> Trace | None:
+async def _repair(pool: "TaskPool", trace: Trace, seed: int) -> Trace | None:
     """The Debug move that turns a broken copy of the trace's program back into it."""
-    found = await arena.sabotage(
+    found = await pool.inject_bug(
         Program(code=trace.code, plan=trace.node.plan), Random(f"{seed} {trace.identity}")
     )
     if not found:
         return None
     node, repair = found
-    # A slip adds no data to a program, so a private run's prompt may show what the reply repairs.
+    # An injected bug adds no data to a program, so a private run's prompt may show what the reply repairs.
     shown = node.model_copy(update={"shareable": trace.node.shareable})
-    parent = Parent(node=shown, code=arena.journal.code(node.id), log=arena.journal.log(node.id))
+    parent = Parent(node=shown, code=pool.journal.code(node.id), log=pool.journal.log(node.id))
     context = Context(id=node.id + 1, brief=trace.context.brief, operator="debug", parents=(parent,))
     reply = compose(repair, context)
     return replace(trace, context=context, reply=reply, reasoning="", injected=True) if reply else None
@@ -234,12 +239,12 @@ def _why_not(node: Node) -> str:
 
 
 def _trace(journal: Journal, fingerprint: str, node: Node) -> Trace | None:
-    """A model's reply as it gave it, or else one written from the program."""
-    ticket, program = journal.move(node.id), journal.program(node.id)
-    context = journal.context(ticket)
+    """Make a node's trace, with the model's own reply or else one written from the program."""
+    record, program = journal.move(node.id), journal.program(node.id)
+    context = journal.context(record)
     if context.brief.private and not node.shareable:  # Its prompt would withhold the parents that it edits.
         return None
-    calls = reversed(journal.calls(ticket.redo or node.id))
+    calls = reversed(journal.calls(record.redo or node.id))
     call = next((call for call in calls if gives(call.reply, context, program.code)), None)
     reply = call.reply.strip() if call else compose(program, context)
     reasoning = call.reasoning.strip() if call else ""

@@ -31,7 +31,7 @@ MEASURES = ("valid", "beats_parent", "skill", "tokens")
 
 
 class EvalMove(Record):
-    """The same whichever models sit it, if its task was given as a run. `task` is a fingerprint."""
+    """A move put to every model. `task` is a fingerprint. Given as a run, a task always gets the same."""
 
     task: str
     move: Move
@@ -39,59 +39,64 @@ class EvalMove(Record):
 
 
 class MoveResult(Record):
+    """One model's measures on one move."""
+
     model: str
     question: EvalMove
     measures: dict[str, float]
 
 
-def examine(subjects: Sequence[TrainingTask], settings: EvalSettings) -> list[MoveResult]:
-    """Parents come from a task's runs. Without runs they are the models' drafts, which takes two sittings."""
+def evaluate_models(tasks: Sequence[TrainingTask], settings: EvalSettings) -> list[MoveResult]:
+    """Put the same moves to each model, and run their programs.
+
+    Parents come from a task's runs. Without runs they are the models' drafts, which takes a second pass.
+    """
     profiles = [(model, for_model(model)) for model in settings.candidates]
     for model, profile in profiles:
-        _refuse_known(model, profile, subjects, settings.development)
+        _refuse_known(model, profile, tasks, settings.development)
         if not model.name.startswith(LOCAL):
-            _refuse_private(model, subjects)
+            _refuse_private(model, tasks)
     candidates = [EvaluatedModel(model, profile, _share(model, settings)) for model, profile in profiles]
-    marks: list[MoveResult] = []
+    results: list[MoveResult] = []
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        grounds = stack.enter_context(RolloutWorkers(subjects, folder, settings))
-        stack.callback(lambda: grounds.together([candidate.close() for candidate in candidates]))
+        workers = stack.enter_context(RolloutWorkers(tasks, folder, settings))
+        stack.callback(lambda: workers.together([candidate.close() for candidate in candidates]))
         for first in (True, False):
-            papers = [(subject, _paper(grounds, subject, first, settings)) for subject in subjects]
+            move_sets = [(task, _choose_moves(workers, task, first, settings)) for task in tasks]
             for candidate in candidates:
-                for subject, paper in filter(lambda pair: pair[1], papers):
-                    with grounds.arena(subject) as arena:
-                        found = grounds.run(_sit(candidate, arena, paper))
-                    marks += found
-                    name, valid = candidate.model.name, sum(mark.measures["valid"] for mark in found)
-                    logger.info(f"{name}, {subject.dataset.task.name}: {valid:.0f} of {len(found)} valid")
+                for task, questions in filter(lambda pair: pair[1], move_sets):
+                    with workers.task_pool(task) as pool:
+                        found = workers.run(_ask(candidate, pool, questions))
+                    results += found
+                    name, valid = candidate.model.name, sum(result.measures["valid"] for result in found)
+                    logger.info(f"{name}, {task.dataset.task.name}: {valid:.0f} of {len(found)} valid")
                 if candidate.model.weights:  # Large models do not fit side by side.
                     from openmle_evo.llm.local.engine import engine
 
-                    grounds.run(candidate.close())
+                    workers.run(candidate.close())
                     engine.cache_clear()
-    if silent := {candidate.model.name for candidate in candidates} - {mark.model for mark in marks}:
+    if silent := {candidate.model.name for candidate in candidates} - {result.model for result in results}:
         raise InfrastructureError(f"No move could be judged for {min(silent)}, for the reasons above.")
-    return marks
+    return results
 
 
-def summarise(marks: Sequence[MoveResult]) -> dict[str, Any]:
-    """Each model's means over tasks, and its effects against the one before, on moves that all made."""
-    sheets: dict[str, dict[EvalMove, dict[str, float]]] = defaultdict(dict)
-    for mark in marks:
-        sheets[mark.model][mark.question] = mark.measures
-    names = list(sheets)
-    asked = dict.fromkeys(mark.question for mark in marks)
-    shared = [question for question in asked if all(question in sheet for sheet in sheets.values())]
+def summarise(results: Sequence[MoveResult]) -> dict[str, Any]:
+    """Average each model over tasks, and compare it with the one before on the moves that all made."""
+    by_model: dict[str, dict[EvalMove, dict[str, float]]] = defaultdict(dict)
+    for result in results:
+        by_model[result.model][result.question] = result.measures
+    names = list(by_model)
+    asked = dict.fromkeys(result.question for result in results)
+    shared = [question for question in asked if all(question in made for made in by_model.values())]
     if not shared:
         raise InfrastructureError("No move could be judged for every model, for the reasons above.")
 
     def by_task(name: str, operator: str, measure: str) -> dict[str, list[float]]:
         found = defaultdict(list)
         for question in shared:
-            if question.move.operator == operator and measure in sheets[name][question]:
-                found[question.task].append(sheets[name][question][measure])
+            if question.move.operator == operator and measure in by_model[name][question]:
+                found[question.task].append(by_model[name][question][measure])
         return found
 
     rows, overall = [], []
@@ -112,64 +117,66 @@ def summarise(marks: Sequence[MoveResult]) -> dict[str, Any]:
             rows.append(row)
     for name, before in zip(names[1:], names, strict=False):
         # With moves as the pairs, this speaks of these tasks alone, which is enough to choose a model by.
-        treated, control = ({"": [sheets[who][one]["skill"] for one in shared]} for who in (name, before))
+        treated, control = ({"": [by_model[who][one]["skill"] for one in shared]} for who in (name, before))
         overall.append({"model": name, "against": before, "skill": paired(treated, control).model_dump()})
-    return {"operators": rows, "overall": overall, "marks": [mark.model_dump() for mark in marks]}
+    return {"operators": rows, "overall": overall, "marks": [result.model_dump() for result in results]}
 
 
 def _share(model: ModelSettings, settings: EvalSettings) -> Spend:
-    """An equal part of the caps, so that no model leaves the next without. Local ones cost no money."""
+    """Give a model an equal share of the caps, so that each gets its turn. Local ones cost no money."""
     models, tokens, dollars = settings.candidates, settings.max_tokens, settings.max_dollars
     money = dollars / sum(not one.weights for one in models) if dollars and not model.weights else None
     return Spend(tokens and tokens // len(models), money)
 
 
 def _refuse_known(
-    model: ModelSettings, profile: PromptProfile, subjects: Sequence[TrainingTask], development: bool
+    model: ModelSettings, profile: PromptProfile, tasks: Sequence[TrainingTask], development: bool
 ) -> None:
-    for subject in subjects:
-        dataset = subject.dataset
-        if subject.sketch.shares_data(*profile.data(profile.trained_on)):
+    for task in tasks:
+        dataset = task.dataset
+        if task.sketch.shares_data(*profile.data(profile.trained_on)):
             raise InputError(f"{model.name} was trained on {dataset.task.name}. Evaluate it on other tasks.")
-        if not development and subject.sketch.shares_data(*profile.data(profile.chosen_on)):
+        if not development and task.sketch.shares_data(*profile.data(profile.chosen_on)):
             raise InputError(
                 f"{model.name} was chosen on {dataset.task.name}, which flatters it. Use other tasks."
             )
 
 
-def _refuse_private(model: ModelSettings, subjects: Sequence[TrainingTask]) -> None:
-    for subject in subjects:
-        if subject.private:
+def _refuse_private(model: ModelSettings, tasks: Sequence[TrainingTask]) -> None:
+    for task in tasks:
+        if task.private:
             raise InputError(
-                f"A run on {subject.dataset.task.name} is private, and {model.name} would see its cells. "
+                f"A run on {task.dataset.task.name} is private, and {model.name} would see its cells. "
                 "Use a local: model."
             )
 
 
-def _paper(
-    grounds: RolloutWorkers, subject: TrainingTask, first: bool, settings: EvalSettings
+def _choose_moves(
+    workers: RolloutWorkers, task: TrainingTask, first: bool, settings: EvalSettings
 ) -> list[EvalMove]:
-    task = subject.dataset.fingerprint
-    random = Random(f"{settings.seed} {task} {first}")
+    fingerprint = task.dataset.fingerprint
+    random = Random(f"{settings.seed} {fingerprint} {first}")
     moves: list[Move | None] = [Move(operator="draft")] * settings.drafts if first else []
-    if settings.moves and first == bool(subject.runs):
-        with grounds.arena(subject) as arena:
-            grounds.run(arena.adopt(subject.runs))
-            if (best := arena.population.incumbent) and not arena.population.errors:
-                grounds.run(arena.sabotage(arena.journal.program(best.id), random))
+    if settings.moves and first == bool(task.runs):
+        with workers.task_pool(task) as pool:
+            workers.run(pool.adopt(task.runs))
+            if (best := pool.population.incumbent) and not pool.population.errors:
+                workers.run(pool.inject_bug(pool.journal.program(best.id), random))
             for operator in ("improve", "debug", "crossover"):
-                moves += [curriculum.draw(arena, operator, random) for _ in range(settings.moves)]
-    return [EvalMove(task=task, move=move, seed=random.getrandbits(31)) for move in moves if move]
+                moves += [curriculum.draw(pool, operator, random) for _ in range(settings.moves)]
+    return [EvalMove(task=fingerprint, move=move, seed=random.getrandbits(31)) for move in moves if move]
 
 
-async def _sit(candidate: EvaluatedModel, arena: "TaskPool", paper: Sequence[EvalMove]) -> list[MoveResult]:
-    """A move that the model cannot afford or answer gets no mark. Raises if its server fails for most."""
+async def _ask(
+    candidate: EvaluatedModel, pool: "TaskPool", questions: Sequence[EvalMove]
+) -> list[MoveResult]:
+    """Put moves to a model. Those that it cannot afford or answer are left out; raises if most fail."""
     model = candidate.model
     unaffordable: list[Exception] = []
     failures: list[Exception] = []
 
     async def answer(question: EvalMove) -> dict[str, float] | None:
-        context = arena.pose(question.move, model.name, question.seed, recall=False)
+        context = pool.pose(question.move, model.name, question.seed, recall=False)
         try:
             program = await candidate.propose(context)
         except CapReached as error:
@@ -180,32 +187,34 @@ async def _sit(candidate: EvaluatedModel, arena: "TaskPool", paper: Sequence[Eva
         except InfrastructureError as error:
             failures.append(error)
             return None
-        if (node := await arena.judge(context, program)) is None:
+        if (node := await pool.judge(context, program)) is None:
             return None
-        mark = {
+        measures = {
             "valid": float(node.score is not None),
-            "skill": arena.skill(node),
-            "tokens": arena.journal.spent(context.id)[1],
+            "skill": pool.skill(node),
+            "tokens": pool.journal.spent(context.id)[1],
         }
         if context.parents:
-            mark["beats_parent"] = float(all(_beats(arena, node, parent.node) for parent in context.parents))
-        return mark
+            measures["beats_parent"] = float(
+                all(_beats(pool, node, parent.node) for parent in context.parents)
+            )
+        return measures
 
-    await candidate.begin(arena.journal)
-    marks = await gather(map(answer, paper))
-    if 2 * len(failures) > len(paper):
+    await candidate.begin(pool.journal)
+    results = await gather(map(answer, questions))
+    if 2 * len(failures) > len(questions):
         raise failures[-1]
     for errors in (found for found in (unaffordable, failures) if found):
         logger.info(
-            f"Left out {len(errors)} move(s) on {arena.dataset.task.name}, for every model: {errors[-1]}"
+            f"Left out {len(errors)} move(s) on {pool.dataset.task.name}, for every model: {errors[-1]}"
         )
     return [
-        MoveResult(model=model.name, question=question, measures=mark)
-        for question, mark in zip(paper, marks, strict=True)
-        if mark
+        MoveResult(model=model.name, question=question, measures=measures)
+        for question, measures in zip(questions, results, strict=True)
+        if measures
     ]
 
 
-def _beats(arena: "TaskPool", node: Node, parent: Node) -> bool:
-    fitness = arena.population.fitness
+def _beats(pool: "TaskPool", node: Node, parent: Node) -> bool:
+    fitness = pool.population.fitness
     return node.score is not None and (parent.score is None or fitness(node) > fitness(parent))

@@ -17,7 +17,7 @@ PAUSES = (1, 4, 15)
 
 
 class EvaluatedModel:
-    """It is its proposer's call log, and passes each call on to the journal of the task at hand."""
+    """Wraps a model's proposer, and logs its calls in the journal of the current task."""
 
     _journal: Journal
 
@@ -27,7 +27,7 @@ class EvaluatedModel:
         self._proposer: ModelProposer | None = None
 
     async def begin(self, journal: Journal) -> None:
-        """Turn to a task. The server is checked only once: a later outage is no mistake of the user's."""
+        """Switch to a task. The server is checked only once: a later outage is not the user's mistake."""
         self._journal = journal
         if not self._proposer:
             model, templates = self._profile.applied(self.model), self._profile.templates
@@ -35,6 +35,7 @@ class EvaluatedModel:
             await self._proposer.check()
 
     async def propose(self, context: Context) -> Program:
+        """Ask for a program, retrying after each of `PAUSES` while the server fails."""
         assert self._proposer
         for pause in PAUSES:
             try:
@@ -46,7 +47,7 @@ class EvaluatedModel:
         return await self._proposer.propose(context)
 
     async def close(self) -> None:
-        """Lets go of the connection or the weights, until the next `begin`."""
+        """Release the connection or the weights, until the next `begin`."""
         if proposer := self._proposer:
             self._proposer = None
             await proposer.close()

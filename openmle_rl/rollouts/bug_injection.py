@@ -1,4 +1,4 @@
-"""Slips put into working programs, to give Debug examples where real failures are too few."""
+"""Inject bugs into working programs, to give Debug examples where real failures are too few."""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from random import Random
 
 from openmle_evo.records.node import Program
 
-SLIPS = (
+BUGS = (
     (r"(?<=[\"'])input/", "", "Read the data from the input folder."),
     (r"submission(?=\.csv)", "predictions", "Write the predictions to submission.csv."),
     (r"(?m)^(from \S+ )?import .*\n", "", "Add the missing import."),
@@ -17,15 +17,15 @@ SLIPS = (
     (r", index=False", "", "Leave the index out of the submission."),
     (r"(?m)\)$", "", "Close the bracket."),
 )
-"""What to find, what to make of it, and the plan that mends it."""
+"""What to find, what to replace it with, and the plan that fixes it."""
 
 
-def faults(code: str, random: Random) -> Iterator[tuple[str, Program]]:
-    """One broken version for each kind of slip, with its repair. Only running it shows whether it fails."""
-    for pattern, slip, plan in random.sample(SLIPS, len(SLIPS)):
+def broken_versions(code: str, random: Random) -> Iterator[tuple[str, Program]]:
+    """Yield a broken version for each kind of bug, with its repair. Only running it shows if it fails."""
+    for pattern, bug, plan in random.sample(BUGS, len(BUGS)):
         if places := list(re.finditer(pattern, code)):
             place = random.choice(places)
             yield (
-                code[: place.start()] + place.expand(slip) + code[place.end() :],
+                code[: place.start()] + place.expand(bug) + code[place.end() :],
                 Program(code=code, plan=plan),
             )

@@ -1,4 +1,4 @@
-"""Which move to learn from next, and the scale on which an arena's programs are rewarded."""
+"""Choose the next move to learn from, and the scale on which a task's programs are rewarded."""
 
 import statistics
 from collections.abc import Sequence
@@ -16,26 +16,26 @@ MIX: dict[Operator, float] = {"draft": 0.50, "improve": 0.17, "debug": 0.17, "cr
 PARENTS: dict[Operator, int] = {"draft": 0, "improve": 1, "debug": 1, "crossover": 2}
 
 
-def scale(arena: "TaskPool", adaptive: bool = True) -> Scale:
-    """Between the bounds of all that the arena holds now; or else fixed, by skill."""
+def scale(pool: "TaskPool", adaptive: bool = True) -> Scale:
+    """Return the reward scale: between the pool's current bounds if `adaptive`, or else by skill."""
     if not adaptive:
-        return lambda node: (arena.skill(node) + 1) / 2
-    population = arena.population
+        return lambda node: (pool.skill(node) + 1) / 2
+    population = pool.population
     bounds = Bounds.of(
         population.fitness(node) for node in population.nodes.values() if node.score is not None
     )
     return lambda node: bounds.place(population.fitness(node))
 
 
-def draw(arena: "TaskPool", operator: Operator, random: Random) -> Move | None:
-    """None if the arena has no parents for this operator yet."""
-    nodes = [node for _, node in sorted(arena.population.nodes.items())]
-    fit = [
+def draw(pool: "TaskPool", operator: Operator, random: Random) -> Move | None:
+    """Sample parents for a move. None if the pool has too few for this operator."""
+    nodes = [node for _, node in sorted(pool.population.nodes.items())]
+    eligible = [
         node for node in nodes if (node.status in FAILURES if operator == "debug" else node.score is not None)
     ]
-    if len(fit) < PARENTS[operator]:
+    if len(eligible) < PARENTS[operator]:
         return None
-    weights = dict(zip((node.id for node in fit), _promise(arena, fit), strict=True))
+    weights = dict(zip((node.id for node in eligible), _sample_values(pool, eligible), strict=True))
     parents = []
     for _ in range(PARENTS[operator]):
         parents += random.choices(list(weights), list(weights.values()))
@@ -43,12 +43,12 @@ def draw(arena: "TaskPool", operator: Operator, random: Random) -> Move | None:
     return Move(operator=operator, parents=tuple(parents))
 
 
-def _promise(arena: "TaskPool", nodes: Sequence[Node]) -> list[float]:
-    """Reward, plus the variance of the children's rewards, plus fewness of visits, each from 0 to 1."""
-    place, population = scale(arena), arena.population
+def _sample_values(pool: "TaskPool", nodes: Sequence[Node]) -> list[float]:
+    """Weigh parents by reward, variance of their children's rewards and few visits, each from 0 to 1."""
+    place, population = scale(pool), pool.population
     children = [population.children[node.id] for node in nodes]
     spreads = [
-        statistics.pvariance([reward(arena.original(child), [node], place) for child in own] or [0.0])
+        statistics.pvariance([reward(pool.original(child), [node], place) for child in own] or [0.0])
         for node, own in zip(nodes, children, strict=True)
     ]
     widest, busiest = max(spreads, default=0) or 1, max(map(len, children), default=0) + 1

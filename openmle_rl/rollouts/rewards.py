@@ -1,4 +1,4 @@
-"""What a sample earns, and how a group's earnings become advantages. Pure functions."""
+"""Compute a rollout's reward, and a group's advantages. Pure functions."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -21,12 +21,14 @@ Scale = Callable[[Node], float]
 
 @dataclass(frozen=True)
 class Bounds:
+    """The range of fitness that is mapped to rewards from 0 to 1."""
+
     worst: float
     best: float
 
     @classmethod
     def of(cls, fitnesses: Iterable[float]) -> "Bounds":
-        """From the best so far to a quarter of the range below the sixteenth best."""
+        """Span from the best so far to a quarter of the range below the sixteenth best."""
         leaders = sorted(fitnesses, reverse=True)[:LEADERS] or [0.0]
         return cls(leaders[-1] - (leaders[0] - leaders[-1]) / 4, leaders[0])
 
@@ -37,7 +39,7 @@ class Bounds:
 
 
 def reward(node: Node, parents: Sequence[Node], scale: Scale, bonus: bool = True) -> float:
-    """`node` ran the sample's program. A copy of a failed parent is a failure, and a repair gains from 0."""
+    """Reward the node of a rollout. A copy of a failed parent is a failure, and a repair gains from 0."""
     if node.status == "no_program":
         return NO_CODE
     if node.score is None:
@@ -60,13 +62,13 @@ def entropic(rewards: Sequence[float | None]) -> list[float]:
     known = np.array([value for value in rewards if value is not None])
     if len(set(known)) < 2:
         return [0.0] * len(rewards)
-    gaps = (known - known.max()) / np.ptp(known)
-    winners = np.count_nonzero(gaps == 0)
-    target = DIVERGENCE if 2 * winners < len(known) else math.log(len(known) / winners) / 2
+    behind = (known - known.max()) / np.ptp(known)
+    at_best = np.count_nonzero(behind == 0)
+    target = DIVERGENCE if 2 * at_best < len(known) else math.log(len(known) / at_best) / 2
 
     def divergence(tilt: float) -> float:
-        weights = np.exp(tilt * gaps)
-        return float(tilt * (weights @ gaps) / weights.sum() - math.log(weights.mean()))
+        weights = np.exp(tilt * behind)
+        return float(tilt * (weights @ behind) / weights.sum() - math.log(weights.mean()))
 
     low, high = 0.0, 1.0
     while divergence(high) < target:
@@ -74,6 +76,6 @@ def entropic(rewards: Sequence[float | None]) -> list[float]:
     for _ in range(50):
         middle = (low + high) / 2
         low, high = (middle, high) if divergence(middle) < target else (low, middle)
-    weights = np.exp(high * gaps)
+    weights = np.exp(high * behind)
     advantages = iter(weights / ((weights.sum() - weights) / (len(known) - 1)) - 1)
     return [0.0 if value is None else float(next(advantages)) for value in rewards]

@@ -24,7 +24,7 @@ from openmle_gym.evaluation.cross_validation import CrossValidation
 from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.splits import SplitPlan, plan, subsample
-from openmle_rl.rollouts.bug_injection import faults
+from openmle_rl.rollouts.bug_injection import broken_versions
 from openmle_rl.rollouts.rewards import CONSTANT
 from openmle_rl.settings import RolloutSettings
 
@@ -34,23 +34,33 @@ ADOPTED_FAILING = 2
 
 
 class TaskPool:
+    """The programs tried on one task during training, from which later moves draw their parents."""
+
     def __init__(
-        self, journal: Journal, dataset: Dataset, pool: Pool, environment: Environment, caps: RolloutSettings
+        self,
+        journal: Journal,
+        dataset: Dataset,
+        workers: Pool,
+        environment: Environment,
+        settings: RolloutSettings,
     ) -> None:
         self.journal, self.dataset = journal, dataset
         self._state = SearchState(journal, dataset.task)
         self.population = self._state.population
         folds = [
-            Split(*(subsample(dataset, rows, caps.rows, caps.seed) for rows in (fold.train, fold.query)))
-            for fold in plan(dataset, caps.folds, caps.seed).folds
+            Split(
+                *(subsample(dataset, rows, settings.rows, settings.seed) for rows in (fold.train, fold.query))
+            )
+            for fold in plan(dataset, settings.folds, settings.seed).folds
         ]
-        self._trial = CrossValidation(dataset, SplitPlan(np.arange(0), tuple(folds)))
-        self._trial.splits = folds  # Nothing is submitted, so the test rows need no predictions.
-        limits = Limits(seconds=caps.timeout, memory=pool.shape.memory)
+        self._validation = CrossValidation(dataset, SplitPlan(np.arange(0), tuple(folds)))
+        self._validation.splits = folds  # Nothing is submitted, so the test rows need no predictions.
+        limits = Limits(seconds=settings.timeout, memory=workers.shape.memory)
         self._judge = Judge(
-            self._state, FoldRunner(pool, self._trial, limits, self.population, {}, Policy(early_stop=False))
+            self._state,
+            FoldRunner(workers, self._validation, limits, self.population, {}, Policy(early_stop=False)),
         )
-        task = dataset.task.model_copy(update={"rows": min(dataset.task.rows, caps.rows)})
+        task = dataset.task.model_copy(update={"rows": min(dataset.task.rows, settings.rows)})
         preview = staging.preview(dataset, folds[0])
         self._brief = journal.add_brief(
             Brief(task=task, preview=preview, environment=environment, limits=limits, folds=len(folds))
@@ -62,20 +72,22 @@ class TaskPool:
         return self.journal.context(freeze(self._state, move, proposer, self._brief, drafts=seed, seed=seed))
 
     async def judge(self, context: Context, program: Program) -> Node | None:
-        """The node that ran this program, which runs only once. None if the infrastructure failed."""
-        if entry := admit(context.id, program, may_have_typos=False):
-            await self._judge.wait_for_original(entry)
+        """Run a program unless it ran before, and return its node. None if the infrastructure failed."""
+        if candidate := admit(context.id, program, may_have_typos=False):
+            await self._judge.wait_for_original(candidate)
         try:
-            finish = await self._judge.run(program, entry)
+            result = await self._judge.run(program, candidate)
         except PoolError:
             raise
         except InfrastructureError:
             self.journal.drop_move(context.id)
             return None
-        if entry and self._is_constant(finish):
-            entry.syntax = replace(entry.syntax, family=CONSTANT)
-        ticket = self.journal.move(context.id)
-        return self.original(self._state.conclude(ticket, program, entry, replace(finish, predictions=None)))
+        if candidate and self._is_constant(result):
+            candidate.syntax = replace(candidate.syntax, family=CONSTANT)
+        record = self.journal.move(context.id)
+        return self.original(
+            self._state.conclude(record, program, candidate, replace(result, predictions=None))
+        )
 
     async def add(self, programs: Iterable[Program]) -> list[Node | None]:
         """Judge programs that came from elsewhere."""
@@ -83,7 +95,7 @@ class TaskPool:
         return await asyncio.gather(*(self.judge(self.pose(draft, ADOPTED), program) for program in programs))
 
     async def adopt(self, runs: Iterable[Path]) -> None:
-        """Some of each run's best programs and failures. They run again, so that scores share a split."""
+        """Add some of each run's best programs and failures. They run again, so scores share a split."""
         for run in runs:
             with Journal.read(run) as journal:
                 nodes = list(journal.nodes())
@@ -95,23 +107,24 @@ class TaskPool:
                 ]
             await self.add(programs)
 
-    async def sabotage(self, program: Program, random: Random) -> tuple[Node, Program] | None:
-        """Put slips into a working program until one makes it fail. Gives that failure and its repair."""
-        for broken, repair in faults(program.code, random):
+    async def inject_bug(self, program: Program, random: Random) -> tuple[Node, Program] | None:
+        """Inject bugs into a working program until one makes it fail. Return that failure and its repair."""
+        for broken, repair in broken_versions(program.code, random):
             (node,) = await self.add([Program(code=broken, plan=program.plan)])
             if node and node.status in FAILURES and node.status != "timeout":
                 return node, repair
         return None
 
     def original(self, node: Node) -> Node:
+        """Return the node that a duplicate repeats, or else the node itself."""
         return self.population.nodes[self._state.digests[node.digest]] if node.status == "duplicate" else node
 
     def skill(self, node: Node) -> float:
-        return self.dataset.skill(self._trial.held_out, node.score)
+        return self.dataset.skill(self._validation.held_out, node.score)
 
-    def _is_constant(self, finish: CandidateResult) -> bool:
-        """Within each fold, since a guess such as the mean differs between them."""
-        if finish.predictions is None:
+    def _is_constant(self, result: CandidateResult) -> bool:
+        """Whether predictions are constant within each fold; a guess such as the mean varies by fold."""
+        if result.predictions is None:
             return False
-        ends = np.cumsum([len(split.query) for split in self._trial.splits])
-        return all((part == part[0]).all() for part in np.split(finish.predictions, ends[:-1]))
+        ends = np.cumsum([len(split.query) for split in self._validation.splits])
+        return all((part == part[0]).all() for part in np.split(result.predictions, ends[:-1]))

@@ -1,4 +1,4 @@
-"""The workers that judge samples, lent to code that is not asynchronous, such as a trainer."""
+"""Run rollouts on Ray workers, for code that is not asynchronous, such as a trainer."""
 
 import asyncio
 from collections.abc import Coroutine, Iterable, Iterator, Sequence
@@ -33,24 +33,24 @@ async def gather(works: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
 
 
 class RolloutWorkers:
-    """Each subject's arena is kept as a run in `folder`. Use it from one thread."""
+    """Holds the workers, and keeps each task's pool as a run in `folder`. Use it from one thread."""
 
-    def __init__(self, subjects: Sequence[TrainingTask], folder: Path, caps: RolloutSettings) -> None:
-        self.subjects, self._folder, self._caps = subjects, folder, caps
+    def __init__(self, tasks: Sequence[TrainingTask], folder: Path, settings: RolloutSettings) -> None:
+        self.tasks, self._folder, self._settings = tasks, folder, settings
 
     def __enter__(self) -> Self:
-        datasets = [subject.dataset for subject in self.subjects]
+        datasets = [task.dataset for task in self.tasks]
         weights = tuple(dict.fromkeys(name for dataset in datasets for name in for_task(dataset.task)))
-        hidden = [self._folder, *(run for subject in self.subjects for run in subject.runs)]
+        hidden = [self._folder, *(run for task in self.tasks for run in task.runs)]
         hidden += [path for dataset in datasets for path in dataset.hidden]
-        confinement = self._caps.confinement(weights, tuple(path.absolute() for path in hidden))
+        confinement = self._settings.confinement(weights, tuple(path.absolute() for path in hidden))
         with ExitStack() as stack:
-            cluster = stack.enter_context(Cluster(self._caps.ray_address))
+            cluster = stack.enter_context(Cluster(self._settings.ray_address))
             from openmle_evo.workers.pool import Pool  # Ray must be imported after the cluster has set it up.
 
             sandbox = prepare(confinement, trusted=False)
             self._runner = stack.enter_context(asyncio.Runner())
-            self._pool = self.run(Pool(cluster, self._caps, sandbox).__aenter__())
+            self._pool = self.run(Pool(cluster, self._settings, sandbox).__aenter__())
             stack.callback(lambda: self.run(self._pool.__aexit__()))
             self._environment = self.run(self._pool.ready())
             self._stack = stack.pop_all()
@@ -63,17 +63,19 @@ class RolloutWorkers:
         return self._runner.run(work)
 
     def together(self, works: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
+        """Run coroutines concurrently, and return their results in order."""
         return self.run(gather(works))
 
     @contextmanager
-    def arena(self, subject: TrainingTask) -> Iterator["TaskPool"]:
+    def task_pool(self, task: TrainingTask) -> Iterator["TaskPool"]:
+        """Open a task's pool, creating its journal on first use."""
         from openmle_rl.rollouts.task_pool import TaskPool
 
-        dataset = subject.dataset
+        dataset = task.dataset
         folder = self._folder / dataset.fingerprint[:16]
         if not output_folder.kind_of(folder):
-            settings = Settings(private=subject.private)
-            Journal.create(folder, subject.source, settings, dataset.task, dataset.fingerprint)
+            settings = Settings(private=task.private)
+            Journal.create(folder, task.source, settings, dataset.task, dataset.fingerprint)
         with Journal.drive(folder) as journal:
-            yield TaskPool(journal, dataset, self._pool, self._environment, self._caps)
+            yield TaskPool(journal, dataset, self._pool, self._environment, self._settings)
         self._pool.release(dataset)

@@ -1,4 +1,4 @@
-"""A training's output folder: what it was told, its checkpoints, and at last the model."""
+"""Manage a training's output folder: its settings, its checkpoints and the trained model."""
 
 import json
 import shutil
@@ -18,30 +18,35 @@ TENSORBOARD = "tensorboard"
 
 
 def claim(out: Path, order: Mapping[str, object], free: Collection[str] = ()) -> IO[str]:
-    """Lock `out` for this order. The same order may carry on, and any may replace one that got nowhere."""
+    """Lock `out` for the training that `order` describes. The keys in `free` may differ from before.
+
+    The same training resumes. Another may replace one that saved nothing.
+    """
     text, path = json.dumps(order, indent=2, sort_keys=True), out / ORDER
     if not path.exists() and (out.is_file() or any(out.glob("[!.]*"))):
         raise InputError(f"{out} is not an empty folder. Choose another --out.")
     lock = output_folder.lock(out)
     before, now = json.loads(path.read_text() if path.exists() else text), json.loads(text)
     if changed := sorted(name for name in {*before, *now} - {*free} if before.get(name) != now.get(name)):
-        leftovers = [entry for entry in out.glob("[!.]*") if entry != path]
-        if latest(out) or any(entry.name not in (CHECKPOINTS, POOL, TENSORBOARD) for entry in leftovers):
+        leftovers = [leftover for leftover in out.glob("[!.]*") if leftover != path]
+        if latest(out) or any(
+            leftover.name not in (CHECKPOINTS, POOL, TENSORBOARD) for leftover in leftovers
+        ):
             lock.close()
             raise InputError(f"{out} holds a training with other {', '.join(changed)}. Choose another --out.")
-        for entry in leftovers:
-            shutil.rmtree(entry)
+        for leftover in leftovers:
+            shutil.rmtree(leftover)
     atomic.write(path, text.encode())
     return lock
 
 
 def finished(out: Path) -> bool:
-    """The profile is written last."""
+    """Whether the training has ended. Its prompt profile is written last."""
     return (out / FILE).exists()
 
 
 def latest(out: Path) -> str | None:
-    """The last whole checkpoint. A kill may have cut off a later one, whose state is written last."""
+    """Find the last complete checkpoint. A kill may have cut off a later one before its state."""
     found = sorted(
         (out / CHECKPOINTS).glob("checkpoint-*"), key=lambda path: int(path.name.rpartition("-")[2])
     )

@@ -1,4 +1,4 @@
-"""Reinforcement learning on the four operators, rewarded by what their programs really score."""
+"""Train with GRPO on the four operators, rewarded by what the model's programs score."""
 
 import os
 from collections.abc import Sequence
@@ -14,46 +14,47 @@ from openmle_rl.trainers import checkpoints
 from openmle_rl.trainers.grpo_trainer import Trainer
 from openmle_rl.trainers.session import MAIN, TrainingSession
 
-import datasets  # isort: skip  (`student` explains a missing library)
+import datasets  # isort: skip  (session.py explains a missing library)
 import trl  # isort: skip
 
 STEPS = 100
 OUTPUT_LIMIT = 8192
 
 
-def train(student: TrainingSession, settings: GrpoSettings, subjects: Sequence[TrainingTask]) -> None:
-    config, tasks = configure(student, settings), [subject.sketch for subject in subjects]
-    if not student.begin([task.key for task in tasks], open_ended=True):
+def train(session: TrainingSession, settings: GrpoSettings, tasks: Sequence[TrainingTask]) -> None:
+    config, sketches = configure(session, settings), [task.sketch for task in tasks]
+    if not session.begin([sketch.key for sketch in sketches], open_ended=True):
         return
 
-    fits = student.leaves_room(config.max_completion_length)
+    fits = session.leaves_room(config.max_completion_length)
     with ExitStack() as stack:
-        coach = None
+        manager = None
         if MAIN:
-            grounds = stack.enter_context(RolloutWorkers(subjects, student.out / checkpoints.POOL, settings))
-            coach = stack.enter_context(
-                closing(RolloutManager(grounds, settings, student.profile.templates, fits))
+            workers = stack.enter_context(RolloutWorkers(tasks, session.out / checkpoints.POOL, settings))
+            manager = stack.enter_context(
+                closing(RolloutManager(workers, settings, session.profile.templates, fits))
             )
-        trainer = build(student, settings, config, coach)
-        student.train(trainer)
-    student.save(trainer, "GRPO", tasks, config.max_completion_length)
+        trainer = build(session, settings, config, manager)
+        session.train(trainer)
+    session.save(trainer, "GRPO", sketches, config.max_completion_length)
 
 
-def configure(student: TrainingSession, settings: GrpoSettings) -> Any:
+def configure(session: TrainingSession, settings: GrpoSettings) -> Any:
+    """Make TRL's config for these settings."""
     samples, processes = settings.moves * settings.group, int(os.environ.get("WORLD_SIZE", 1))
     at_once = processes * int(str(settings.trl.get("per_device_train_batch_size", 1)))
     if samples % at_once:
         raise InputError(
             f"A step's {samples} samples cannot be taken {at_once} at a time; change --group or --moves."
         )
-    return student.config(
+    return session.config(
         trl.GRPOConfig,
         max_steps=settings.steps or STEPS,
         learning_rate=settings.learning_rate or (5e-5 if settings.lora else 1e-6),
         num_generations=settings.group,
         per_device_train_batch_size=1,
         gradient_accumulation_steps=samples // at_once,
-        max_completion_length=min(student.profile.output_limit or OUTPUT_LIMIT, student.context_size // 2),
+        max_completion_length=min(session.profile.output_limit or OUTPUT_LIMIT, session.context_size // 2),
         importance_sampling_level="sequence" if settings.sequence_ratio else "token",
         loss_type="grpo",
         lr_scheduler_type="constant",
@@ -61,7 +62,10 @@ def configure(student: TrainingSession, settings: GrpoSettings) -> Any:
     )
 
 
-def build(student: TrainingSession, settings: GrpoSettings, config: Any, coach: RolloutManager | None) -> Any:
+def build(
+    session: TrainingSession, settings: GrpoSettings, config: Any, manager: RolloutManager | None
+) -> Any:
+    """Make the trainer, on a placeholder dataset that only counts the steps."""
     count = config.max_steps * config.generation_batch_size // config.num_generations
     steps = datasets.Dataset.from_dict({"prompt": [""] * count})
-    return student.trainer(Trainer, config, coach=coach, tilted=settings.entropic, train_dataset=steps)
+    return session.trainer(Trainer, config, manager=manager, tilted=settings.entropic, train_dataset=steps)

@@ -1,4 +1,4 @@
-"""TRL's GRPO trainer, with moves and rewards from a coach, and entropic advantages."""
+"""TRL's GRPO trainer, with moves and rewards from a rollout manager, and entropic advantages."""
 
 import time
 from collections.abc import Callable
@@ -15,15 +15,17 @@ T = TypeVar("T")
 
 
 class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
-    """Only the main process has a `coach`. It sees whole groups, however they are spread over processes.
+    """Takes its prompts and rewards from `manager`.
+
+    Only the main process has one. It sees whole groups, however they are spread over processes.
 
     TRL has no hook for advantages, and its data loader reads ahead of the pool that moves are drawn from.
     So the dataset only counts the steps, and one private method is overridden.
     """
 
-    def __init__(self, coach: RolloutManager | None, tilted: bool, **options: Any) -> None:
+    def __init__(self, manager: RolloutManager | None, tilted: bool, **options: Any) -> None:
         super().__init__(reward_funcs=self.gym, **options)
-        self._coach, self._tilted = coach, tilted
+        self._manager, self._tilted = manager, tilted
         self._rewards: list[float | None] = []
         self._in_the_gym = 0.0
 
@@ -37,7 +39,7 @@ class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
                 for messages, ids in zip(completions, completion_ids, strict=True)
             ]
         )
-        self._rewards, figures = self._ask(lambda coach: coach.judge(replies))
+        self._rewards, figures = self._ask(lambda manager: manager.judge(replies))
         for name, value in figures.items():
             log_metric(name, value)
         return self._own(self._rewards)
@@ -45,7 +47,7 @@ class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
     def _generate_and_score_completions(self, inputs: list[Any]) -> dict[str, Any]:
         began, self._in_the_gym = time.monotonic(), 0.0
         samples, size = len(inputs) * self.accelerator.num_processes, self.num_generations
-        prompts = self._ask(lambda coach: coach.pose(f"{self.args.seed} {self._step}", samples, size))
+        prompts = self._ask(lambda manager: manager.pose(f"{self.args.seed} {self._step}", samples, size))
         batch: dict[str, Any] = super()._generate_and_score_completions(
             [{"prompt": p} for p in self._own(prompts)]
         )
@@ -63,7 +65,7 @@ class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
 
     def _ask(self, question: Callable[[RolloutManager], T]) -> T:
         began = time.monotonic()
-        answer: T = broadcast_object_list([self._coach and question(self._coach)])[0]
+        answer: T = broadcast_object_list([self._manager and question(self._manager)])[0]
         self._in_the_gym += time.monotonic() - began
         return answer
 

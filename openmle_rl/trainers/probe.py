@@ -1,4 +1,4 @@
-"""During SFT, what the model's own programs are worth: a low loss does not say that they run."""
+"""Sample and run the model's programs during SFT: a low loss does not say that they work."""
 
 import tempfile
 from collections.abc import Sequence
@@ -17,17 +17,17 @@ from openmle_rl.settings import RewardSettings, SftSettings
 from openmle_rl.tasks import of_run
 from openmle_rl.trainers.session import TrainingSession
 
-import transformers  # isort: skip  (`student` explains a missing library)
+import transformers  # isort: skip  (session.py explains a missing library)
 
 
 class Probe(transformers.TrainerCallback):  # type: ignore[misc]
     """Halfway and at the end, samples moves on the tasks of `runs`, and logs each operator's figures."""
 
     def __init__(
-        self, student: TrainingSession, trainer: Any, settings: SftSettings, runs: Sequence[Path], limit: int
+        self, session: TrainingSession, trainer: Any, settings: SftSettings, runs: Sequence[Path], limit: int
     ) -> None:
-        self._student, self._trainer, self._settings, self._runs = student, trainer, settings, runs
-        self._limit = min(limit, student.context_size // 2)
+        self._student, self._trainer, self._settings, self._runs = session, trainer, settings, runs
+        self._limit = min(limit, session.context_size // 2)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if state.global_step not in (state.max_steps // 2, state.max_steps):
@@ -40,25 +40,25 @@ class Probe(transformers.TrainerCallback):  # type: ignore[misc]
         control.should_log = due  # Logging cancels the step's own entry.
 
     def _figures(self) -> dict[str, float]:
-        student, subjects = self._student, [of_run(run) for run in self._runs]
+        session, tasks = self._student, [of_run(run) for run in self._runs]
         with (
             tempfile.TemporaryDirectory() as folder,
             reporting(None),
-            RolloutWorkers(subjects, Path(folder), self._settings) as grounds,
+            RolloutWorkers(tasks, Path(folder), self._settings) as workers,
             closing(
                 RolloutManager(
-                    grounds, RewardSettings(), student.profile.templates, student.leaves_room(self._limit)
+                    workers, RewardSettings(), session.profile.templates, session.leaves_room(self._limit)
                 )
-            ) as coach,
+            ) as manager,
         ):
-            prompts = coach.pose(self._settings.seed, self._settings.probe, group=1)
+            prompts = manager.pose(self._settings.seed, self._settings.probe, group=1)
             requests = [
                 Request(
-                    weights.tokens(student.tokenizer, prompt), self._limit, TEMPERATURE, top_p=1, seed=seed
+                    weights.tokens(session.tokenizer, prompt), self._limit, TEMPERATURE, top_p=1, seed=seed
                 )
                 for seed, prompt in enumerate(prompts)
             ]
-            engine = Engine(self._trainer.model.eval(), student.tokenizer, student.context_size)
+            engine = Engine(self._trainer.model.eval(), session.tokenizer, session.context_size)
             try:
                 for request in requests:
                     engine.submit(request)
@@ -67,5 +67,5 @@ class Probe(transformers.TrainerCallback):  # type: ignore[misc]
                 for request in requests:  # After an interrupt, the engine's thread would write them all.
                     request.abandoned = True
             self._trainer.model.train()
-            texts = student.tokenizer.batch_decode([one.tokens for one in requests], skip_special_tokens=True)
-            return coach.judge(list(map(Rollout, texts, (len(one.tokens) for one in requests), cut)))[1]
+            texts = session.tokenizer.batch_decode([one.tokens for one in requests], skip_special_tokens=True)
+            return manager.judge(list(map(Rollout, texts, (len(one.tokens) for one in requests), cut)))[1]

@@ -1,4 +1,4 @@
-"""The model under training: how it is loaded, configured, run and saved. Both trainers share this."""
+"""Load, configure, train and save a model. SFT and GRPO share this."""
 
 import os
 import shutil
@@ -56,7 +56,7 @@ measures its worth on other tasks.
 
 
 class TrainingSession:
-    """Holds the output folder from `begin` until the `with` block ends."""
+    """A model under training. It locks the output folder from `begin` until the `with` block ends."""
 
     def __init__(self, settings: TrainingSettings, out: Path) -> None:
         self.settings, self.out = settings, out
@@ -75,9 +75,10 @@ class TrainingSession:
         self._held.close()
 
     def begin(self, data: object, open_ended: bool = False) -> bool:
-        """False if this very training has already ended. `data` identifies what it learns from.
+        """Claim the output folder. Return False if this same training has already ended.
 
-        An `open_ended` one has no schedule, so its number of steps may change until it ends.
+        `data` identifies what it learns from. An `open_ended` training has no schedule, so its number of
+        steps may change until it ends.
         """
         if MAIN:
             order = self.settings.model_dump(mode="json", exclude=FREE_TO_CHANGE) | {"data": data}
@@ -115,7 +116,7 @@ class TrainingSession:
             raise InputError(f"TRL refuses these settings: {error}") from error
 
     def trainer(self, kind: Any, config: Any, **options: Any) -> Any:
-        """An adapter is float32 over a base in the machine's precision; full weights are float32."""
+        """Load the model into a TRL trainer. Trained weights are float32; an adapter's base need not be."""
         rank, name = self.settings.lora, self.settings.model
         if (Path(name) / "adapter_config.json").exists():
             raise InputError(f"{name} is an adapter. Merge it into its base model, and train that.")
@@ -144,7 +145,7 @@ class TrainingSession:
         trainer.train(resume_from_checkpoint=checkpoint)
 
     def save(self, trainer: Any, method: str, tasks: Sequence[Sketch], output_limit: int) -> None:
-        """Whole weights, with any adapter merged in. `tasks` are those that it learnt from."""
+        """Save whole weights, with any adapter merged in. `tasks` are those that it learnt from."""
         last = self.out / checkpoints.CHECKPOINTS / "last"
         trainer.save_model(str(last))
         trainer.accelerator.wait_for_everyone()
@@ -189,7 +190,7 @@ def _merged(base: str, adapter: Path) -> Any:
 
 
 def rounded(exact: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """Up or down at random, without bias. Rounding to nearest would undo updates as small as GRPO's."""
+    """Round stochastically, without bias. Rounding to nearest would undo updates as small as GRPO's."""
     if dtype != torch.bfloat16:
         return exact
     bits = exact.view(torch.int32)

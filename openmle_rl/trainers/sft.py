@@ -14,23 +14,23 @@ from openmle_rl.settings import SftSettings
 from openmle_rl.trainers.probe import Probe
 from openmle_rl.trainers.session import TrainingSession
 
-import datasets  # isort: skip  (`student` explains a missing library)
+import datasets  # isort: skip  (session.py explains a missing library)
 import trl  # isort: skip
 
 EPOCHS = 2
 SHORTEST_LIMIT = 512
 
 
-def train(student: TrainingSession, settings: SftSettings, rows: Sequence[Example]) -> None:
+def train(session: TrainingSession, settings: SftSettings, rows: Sequence[Example]) -> None:
     splits: dict[str, list[Example]] = defaultdict(list)
     for row in _fitting(
-        [row | tokenised(student.tokenizer, row) for row in rows], student, settings.max_length
+        [row | tokenised(session.tokenizer, row) for row in rows], session, settings.max_length
     ):
         splits["train" if row["split"] == "train" else row["operator"]].append(row)
     examples = splits.pop("train", None)
     if not examples:
         raise InputError("No example is left to train on. Raise --max-length, or give more runs.")
-    config = student.config(
+    config = session.config(
         trl.SFTConfig,
         max_steps=settings.steps or -1,
         num_train_epochs=EPOCHS,
@@ -45,23 +45,23 @@ def train(student: TrainingSession, settings: SftSettings, rows: Sequence[Exampl
         eval_steps=0.5,
         eval_on_start=bool(splits),
     )
-    if not student.begin(identity(rows)):
+    if not session.begin(identity(rows)):
         return
     held_out = {operator: _dataset(found) for operator, found in splits.items()}
-    trainer = student.trainer(
+    trainer = session.trainer(
         trl.SFTTrainer, config, train_dataset=_dataset(examples), eval_dataset=held_out or None
     )
     limit = max(SHORTEST_LIMIT, 2 * max(sum(row["completion_mask"]) for row in examples))
     if settings.probe and trainer.accelerator.num_processes == 1:
         unseen = [row for found in splits.values() for row in found]
         runs = {row["fingerprint"]: Path(row["run"]) for row in unseen or examples}
-        trainer.add_callback(Probe(student, trainer, settings, list(runs.values())[: settings.probe], limit))
-    student.train(trainer)
-    student.save(trainer, "SFT", sketches(examples), limit)
+        trainer.add_callback(Probe(session, trainer, settings, list(runs.values())[: settings.probe], limit))
+    session.train(trainer)
+    session.save(trainer, "SFT", sketches(examples), limit)
 
 
 def tokenised(tokenizer: Any, row: Example) -> Example:
-    """Reasoning goes where the chat template has a place for it, and else between think tags."""
+    """Tokenise an example. Reasoning goes where the chat template has a place, or between think tags."""
     (reply,) = row["completion"]
     thought, plain = reply.get("reasoning_content") or "", {"role": "assistant", "content": reply["content"]}
     forms = [plain]
@@ -82,17 +82,17 @@ def tokenised(tokenizer: Any, row: Example) -> Example:
     )
 
 
-def _fitting(rows: list[Example], student: TrainingSession, most: int | None) -> list[Example]:
-    """No example is ever cut short."""
+def _fitting(rows: list[Example], session: TrainingSession, most: int | None) -> list[Example]:
+    """Leave out examples of more than `most` tokens. None is ever cut short."""
     kept = [row for row in rows if not most or len(row["input_ids"]) <= most]
     if len(kept) < len(rows):
         logger.info(
             f"Left out {len(rows) - len(kept)} of {len(rows)} examples, which have more than {most} tokens."
         )
-    if over := [len(row["input_ids"]) for row in kept if len(row["input_ids"]) > student.context_size]:
+    if over := [len(row["input_ids"]) for row in kept if len(row["input_ids"]) > session.context_size]:
         raise InputError(
-            f"{len(over)} of {len(kept)} examples exceed the model's context of {student.context_size} "
-            f"tokens (up to {max(over)}). Leave them out with --max-length {student.context_size}, "
+            f"{len(over)} of {len(kept)} examples exceed the model's context of {session.context_size} "
+            f"tokens (up to {max(over)}). Leave them out with --max-length {session.context_size}, "
             "use --prompts compact, or train a model with a longer context."
         )
     return kept

@@ -60,7 +60,15 @@ def test_a_data_frame_is_among_the_hints():
 @pytest.mark.parametrize(("function", "command"), COMMANDS.items())
 def test_the_keywords_are_the_commands_flags(function, command):
     flags = flags_of(root.commands[command]) - {"tasks", "task", "run", "as_json", "dry_run"}
-    without_flag = {"task", "run", "say", "started", "method", "trl", *options.AdvancedOptions.__annotations__}
+    without_flag = {
+        "task",
+        "run",
+        "say",
+        "started",
+        "method",
+        "trl",
+        *options.AdvancedOptions.__annotations__,
+    }
     assert keywords_of(function) - without_flag == flags ^ {
         openmle.first_prompt: {"out"},
         openmle.resume: set(options.SandboxOptions.__annotations__),

@@ -15,7 +15,7 @@ from openmle_gym.source import Source
 from openmle_rl.cycle import Cycle
 from openmle_rl.evaluation import compare
 from openmle_rl.settings import CycleSettings, EvalSettings
-from openmle_rl.tasks import subjects
+from openmle_rl.tasks import load_tasks
 from tests.command import openmle
 from tests.rl.tiny import GOOD, QUICK, Record, make_task, needs_extra, reply
 from tests.scripted import Scripted, error
@@ -70,7 +70,7 @@ def test_one_cap_covers_every_model_and_task_of_an_evaluation(runs):
 def test_a_money_cap_without_prices_is_refused_at_once(runs):
     settings = EvalSettings(model=("one",), base_url="http://127.0.0.1:1/v1", max_dollars=1)
     with pytest.raises(InputError, match="needs the prices"):
-        compare.examine(subjects([Source(task=str(runs / "0"))]), settings)
+        compare.evaluate_models(load_tasks([Source(task=str(runs / "0"))]), settings)
 
 
 @pytest.mark.slow
@@ -85,12 +85,12 @@ def test_an_evaluation_outlasts_a_passing_failure_and_ends_at_a_lasting_one(runs
     with Scripted(script) as server:
         model = {"name": "scripted", "base_url": server.url, "concurrency": 1}
         settings = EvalSettings(models=[model], drafts=2, moves=0, sandbox="local", workers=1, folds=1)
-        found = subjects(Source(task=str(runs / name)) for name in "01")
+        found = load_tasks(Source(task=str(runs / name)) for name in "01")
         if lasting:
             with pytest.raises(InfrastructureError, match="No"):
-                compare.examine(found, settings)
+                compare.evaluate_models(found, settings)
         else:
-            assert len(compare.examine(found, settings)) == 4
+            assert len(compare.evaluate_models(found, settings)) == 4
 
 
 @pytest.fixture

@@ -16,9 +16,9 @@ def note(*values):
         notes.write(f"{json.dumps(values)}\n")
 
 
-def dictate(coach, replies):
+def dictate(manager, replies):
     note("replies", [reply.text for reply in replies])
-    return json.loads(os.environ["REWARDS"]), judge(coach, replies)[1]
+    return json.loads(os.environ["REWARDS"]), judge(manager, replies)[1]
 
 
 def watch(trainer, model, inputs):

@@ -22,7 +22,7 @@ from openmle.reports.terminal import answer, answer_json
 )
 @json_option
 def doctor(config: Path | None, as_json: bool, **flags: Any) -> int:
-    """Check the sandboxes, GPUs, Ray and the model server, and say how to mend each.
+    """Check the sandboxes, GPUs, Ray and the model server, and say how to fix each.
 
     Exits with 1 if a search with these settings could not start.
 
@@ -32,11 +32,11 @@ def doctor(config: Path | None, as_json: bool, **flags: Any) -> int:
       openmle doctor --model NAME --base-url http://localhost:8000/v1
     """
     from openmle.api.flags import settings
-    from openmle.cli.doctor import examine
+    from openmle.cli.doctor import diagnose
 
     server = None if flags["model"] or config else flags.pop("base_url")
     findings = []
-    for finding in examine(settings(flags, config), server):
+    for finding in diagnose(settings(flags, config), server):
         findings.append(finding)
         if not as_json:
             answer(f"{finding.state:6}{finding.subject:16}{finding.detail}")

@@ -10,12 +10,12 @@ from openmle.reports.terminal import answer, answer_json
 
 @click.command("eval")
 @click.argument("task")
-@click.option("--program", type=Path, required=True, metavar="FILE", help="The Python script to judge.")
+@click.option("--program", type=Path, required=True, metavar="FILE", help="The Python script to score.")
 @source_options
 @execution_options
 @json_option
 def evaluate(task: str, program: Path, as_json: bool, **flags: Any) -> None:
-    """Judge one program as a search would.
+    """Run one program in a sandbox and score it, as a search would.
 
     \b
     Example:
@@ -23,9 +23,9 @@ def evaluate(task: str, program: Path, as_json: bool, **flags: Any) -> None:
     """
     from openmle.api import calls
 
-    verdict = calls.evaluate(task, program, **flags)
+    result = calls.evaluate(task, program, **flags)
     if as_json:
-        answer_json({name: getattr(verdict, name) for name in ("status", "score", "log", "seconds")})
+        answer_json({name: getattr(result, name) for name in ("status", "score", "log", "seconds")})
     else:
-        score = "" if verdict.score is None else f": {verdict.metric} {verdict.score:.5g}"
-        answer(f"{verdict.log}\n{verdict.status}{score} ({verdict.seconds:.1f} s)".lstrip())
+        score = "" if result.score is None else f": {result.metric} {result.score:.5g}"
+        answer(f"{result.log}\n{result.status}{score} ({result.seconds:.1f} s)".lstrip())

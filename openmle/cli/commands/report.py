@@ -11,7 +11,7 @@ from openmle.reports.terminal import answer
     "--node", "nodes", type=int, metavar="ID", multiple=True, help="Open at this node, with all its details."
 )
 def report(run: Path, nodes: tuple[int, ...]) -> None:
-    """Write RUN/report.html: the story of a run, as one page that works offline.
+    """Write RUN/report.html: a run's progress and programs, as one page that works offline.
 
     It works while the run is under way. A batch gets a page for each run, and an index. An ablation and
     a tuning have pages of their own.

@@ -27,7 +27,7 @@ CUTS_SHOWN = 10
 )
 @json_option
 def revisions(runs: tuple[Path, ...], final: tuple[Path, ...], max_risk: float, as_json: bool) -> None:
-    """Count what each operator mended and broke, and score the chances that Improve stated.
+    """Count what each operator fixed and broke, and score the chances that Improve stated.
 
     RUN is a run, a batch, an ablation or a tuning. Where its search had --forecast, this also chooses a
     value for --skip-below, and tries it on the --final runs, which must be on other data.

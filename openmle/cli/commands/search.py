@@ -46,7 +46,7 @@ def search(tasks: tuple[str, ...], out: Path | None, dry_run: bool, **flags: Any
 @cluster_options
 @data_option
 def resume(run: Path, **flags: Any) -> int:
-    """Carry on with an interrupted run or batch, or give a finished one more.
+    """Continue an interrupted run or batch, or give a finished one a larger budget.
 
     A budget is the new total, what was already used included.
 

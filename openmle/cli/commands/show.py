@@ -11,7 +11,7 @@ from openmle.reports.terminal import answer, answer_json
 @click.option("--node", type=int, metavar="ID", help="Print one node's plan, code and log.")
 @json_option
 def show(run: Path, node: int | None, as_json: bool) -> None:
-    """Say how a run, a batch, an ablation or a tuning stands, while it runs or after.
+    """Summarise a run, a batch, an ablation or a tuning, while it runs or after.
 
     \b
     Example:

@@ -38,7 +38,7 @@ def list_tasks() -> None:
 @click.argument("name", metavar="TASK")
 @source_options
 def check(name: str, **options: Any) -> None:
-    """Show how a task is read, and prove it sound. Exits with 1 if it is not.
+    """Show how a task is read, and check it for faults. Exits with 1 if it has any.
 
     \b
     Example:

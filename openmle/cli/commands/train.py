@@ -31,7 +31,7 @@ training_options = options(
     ("--steps", "N", "Optimiser steps."),
     ("--prompts", "full|compact|DIR", "By default, those that the model was trained on, or that fit it."),
     ("--lora", "RANK", "16 by default; 0 trains all the weights."),
-    ("--learning-rate", "RATE", "At its peak."),
+    ("--learning-rate", "RATE", "The peak learning rate."),
     ("--save-every", "N", "Steps between checkpoints."),
     ("--report-to", "NAME...", "tensorboard (the default), wandb or none. Repeatable."),
 )
@@ -91,14 +91,14 @@ def sft(
 @out_option
 @training_options
 @options(
-    ("--group", "N", "Samples of each move: 16 by default."),
+    ("--group", "N", "Rollouts of each move: 16 by default."),
     ("--moves", "N", "Moves in a step."),
     ("--exclude", "TASK...", "A task kept for evaluation, or a run on it. Repeatable."),
 )
 @switches(
     ("adaptive-bounds", "Place a score among the task's best so far, rather than by its skill."),
     ("gain-bonus", "Reward a gain over the parent."),
-    ("entropic", "Favour a group's best samples, rather than standardise its rewards."),
+    ("entropic", "Favour a group's best rollouts, rather than standardise its rewards."),
     ("sequence-ratio", "One importance ratio for each reply, rather than for each token."),
 )
 @rows_option
@@ -129,8 +129,8 @@ def grpo(
         "A folder, local:NAME, or a name on --base-url. Each is compared with the one before.",
     ),
     ("--base-url", "URL", "The server of the models that are not local."),
-    ("--drafts", "N", "For each task and model: 16 by default."),
-    ("--moves", "N", "Likewise, of each other operator: 4 by default."),
+    ("--drafts", "N", "Drafts for each task and model: 16 by default."),
+    ("--moves", "N", "Moves of each other operator: 4 by default."),
     ("--input-price", "DOLLARS", "For a million prompt tokens on --base-url."),
     ("--output-price", "DOLLARS", "For a million completion tokens."),
 )
@@ -150,17 +150,17 @@ def evaluate(tasks: tuple[str, ...], config: Path | None, as_json: bool, **flags
       openmle train eval titanic wells penguins --model sft --model grpo
     """
     from openmle_gym.system.config import read
-    from openmle_rl.evaluation.compare import examine, summarise
+    from openmle_rl.evaluation.compare import evaluate_models, summarise
     from openmle_rl.settings import EvalSettings
-    from openmle_rl.tasks import subjects
+    from openmle_rl.tasks import load_tasks
 
     described = source(tasks[0], flags)
     settings = read(EvalSettings, flags, config)
-    found = subjects(
+    found = load_tasks(
         type(described).model_validate(described.model_dump() | {"task": task}) for task in tasks
     )
     with watch():
-        report = summarise(examine(found, settings))
+        report = summarise(evaluate_models(found, settings))
     if as_json:
         answer_json(report)
     else:
@@ -176,7 +176,7 @@ def evaluate(tasks: tuple[str, ...], config: Path | None, as_json: bool, **flags
     ("--teacher", "NAME...", "Searches beside it: recipes (the default), primer or a model. Repeatable."),
     ("--rounds", "N", "3 by default."),
     ("--evals", "N", "Nodes in each search: 40 by default."),
-    ("--seed", "N", "The first round's."),
+    ("--seed", "N", "The first round's seed."),
 )
 @cap_options
 @config_option
@@ -195,6 +195,7 @@ def cycle(tasks: tuple[str, ...], dev: tuple[str, ...], out: Path, config: Path 
 
 
 def comparison(report: dict[str, Any]) -> str:
+    """Format `train eval`'s report as a table."""
     forms = {"valid": ".0%", "beats_parent": ".0%", "skill": ".3f", "tokens": ".0f"}
     lines: list[list[object]] = [["operator", "model", "moves", *forms]]
     for row in report["operators"]:

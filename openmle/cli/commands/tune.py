@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @options(
     ("--evolve", "TASK...", "A task on which edits are measured. Repeatable."),
     ("--holdout", "TASK...", "A task that is scored once, at the end. Repeatable."),
-    ("--rounds", "N", "Of two candidates each. By default, 10."),
+    ("--rounds", "N", "Rounds of two candidates each. By default, 10."),
     ("--repeats", "N", "Runs of the starting harness, from which the noise is measured. By default, 3."),
 )
 @click.option("--gates/--no-gates", default=None, help="Off, any edit that scores higher is kept.")
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @json_option
 @search_options
 def tune(out: Path | None, as_json: bool, **flags: Any) -> None:
-    """Improve the search's settings and prompts, and keep only the edits that prove their worth.
+    """Edit the harness (settings and prompts), and keep only the edits that measure better.
 
     DIR gets harness.toml, for `openmle search --config`. The first --model proposes the edits; with none,
     they are drawn at random. Budgets are each search's, by default 50 nodes, but the caps on tokens and
@@ -38,15 +38,15 @@ def tune(out: Path | None, as_json: bool, **flags: Any) -> None:
 
     out = out or calls.new_folder()
     with resumable(out), watch():
-        ledger = calls.tune(out=out, **flags)
-    conclude(ledger, out, as_json)
+        record = calls.tune(out=out, **flags)
+    conclude(record, out, as_json)
 
 
-def conclude(ledger: "TuningRecord", out: Path, as_json: bool) -> None:
+def conclude(record: "TuningRecord", out: Path, as_json: bool) -> None:
     from openmle.reports.text import tuning
     from openmle_evo.output_folder import HARNESS, REPORT
 
     if as_json:
-        answer_json(ledger.model_dump(mode="json"))
+        answer_json(record.model_dump(mode="json"))
     else:
-        answer(f"{tuning.account(ledger)}\n\nHarness: {out / HARNESS}\nPlot: {out / REPORT}")
+        answer(f"{tuning.account(record)}\n\nHarness: {out / HARNESS}\nPlot: {out / REPORT}")

@@ -21,6 +21,7 @@ VERDICTS = {"better": "#009e73", "worse": "#d55e00"}
 
 
 def page(report: Report) -> str:
+    """Render an ablation's page."""
     cells: ablation.TextTable = [
         ("folder", "best", "ensemble", "unseen rows", "nodes", "tokens", "sandbox s")
     ]

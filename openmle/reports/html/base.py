@@ -21,17 +21,17 @@ _TEMPLATES = Environment(
 
 
 def render(template: str, title: str, **values: Any) -> str:
-    """`template` extends base.html. Every value is escaped, but for what `plot` returns."""
+    """Render a template that extends base.html. Every value is escaped, but for what `plot` returns."""
     return _TEMPLATES.get_template(template).render(title=title, plotly=Markup(get_plotlyjs()), **values)
 
 
 def label(text: str) -> str:
-    """For any text that goes into a figure: Plotly reads tags in it, links among them."""
+    """Escape text that goes into a figure: Plotly reads tags in it, links among them."""
     return html.escape(text, quote=False)
 
 
 def plot(figure: Figure, name: str, height: int) -> Markup:
-    """`name` is the element's id."""
+    """Style a figure, and return it as HTML for a template. `name` is the element's id."""
     figure.update_layout(
         template="plotly_white",
         height=height,

@@ -16,10 +16,10 @@ LONGEST_NAME = 24
 
 
 def best_so_far(
-    task: Task, name: str, unit: str, records: Sequence[Node], amounts: Sequence[float], total: float
+    task: Task, name: str, unit: str, incumbents: Sequence[Node], amounts: Sequence[float], total: float
 ) -> Markup:
-    """`amounts` are what had been spent when each of `records` finished."""
-    scores = [node.score for node in records]
+    """Plot the best score against spending. `amounts` are what was spent when each incumbent finished."""
+    scores = [node.score for node in incumbents]
     line = {"shape": "hv", "color": COLOURS[0], "width": 1.5}
     figure = Figure(
         Scatter(x=[*amounts, total], y=[*scores, scores[-1]], mode="lines", line=line, hoverinfo="skip")
@@ -28,10 +28,10 @@ def best_so_far(
         x=amounts,
         y=scores,
         mode="markers",
-        marker={"color": [OPERATORS[node.operator] for node in records], "size": 9},
+        marker={"color": [OPERATORS[node.operator] for node in incumbents], "size": 9},
         cliponaxis=False,
-        customdata=[node.id for node in records],
-        hovertext=[label(f"node {n.id}: {n.operator}, {n.family}, {n.score:.5g}") for n in records],
+        customdata=[node.id for node in incumbents],
+        hovertext=[label(f"node {n.id}: {n.operator}, {n.family}, {n.score:.5g}") for n in incumbents],
         hoverinfo="text",
     )
     figure.update_layout(
@@ -42,6 +42,7 @@ def best_so_far(
 
 
 def diagnostics(found: Diagnostics) -> list[Markup]:
+    """Plot the residuals, confusion matrix and calibration curve, whichever the task has."""
     figures = {f"residuals-{at}": _residuals(one) for at, one in enumerate(found.residuals)}
     if len(found.residuals) == 1:
         figures["agreement"] = _agreement(found.residuals[0])

@@ -58,10 +58,10 @@ class _Exchanges:
 
     def _prompt(self, move: int, sent: int | None) -> list[Message] | None:
         """Rendered in each way that the run could have, until one is what was sent."""
-        ticket = self._journal.move(move)
-        if ticket.brief not in self._briefs:
-            self._briefs[ticket.brief] = self._journal.brief(ticket.brief)
-        context = self._journal.context(ticket, self._briefs[ticket.brief])
+        record = self._journal.move(move)
+        if record.brief not in self._briefs:
+            self._briefs[record.brief] = self._journal.brief(record.brief)
+        context = self._journal.context(record, self._briefs[record.brief])
         for way in self._ways:
             detail, templates, edits = way
             try:

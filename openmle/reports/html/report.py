@@ -5,7 +5,7 @@ from pathlib import Path
 
 from openmle.reports.html import run
 from openmle.reports.html.base import render
-from openmle.reports.text import run as account
+from openmle.reports.text.run import batch_rows, medal_rate
 from openmle_evo import output_folder
 from openmle_evo.journal import Journal
 from openmle_evo.storage import summary
@@ -15,18 +15,13 @@ from openmle_gym.system import atomic
 
 
 def write(folder: Path, nodes: Collection[int] = ()) -> Path:
-    """Returns the page's path. See `run.page` for `nodes`."""
-    if nodes or (kind := output_folder.kind_of(folder)) in ("run", None):
+    """Write the folder's report.html, and return its path. See `run.page` for `nodes`."""
+    kind = output_folder.kind_of(folder)
+    if nodes or kind is None or kind == "run":
         with Journal.read(one_run(folder)) as journal:
             page = run.page(journal, nodes)
     else:
-        page = (
-            _tuning(folder)
-            if kind == "tuning"
-            else _ablation(folder)
-            if kind == "ablation"
-            else _batch(folder)
-        )
+        page = {"tuning": _tuning, "ablation": _ablation, "batch": _batch}[kind](folder)
     atomic.write(folder / output_folder.REPORT, page.encode())
     return folder / output_folder.REPORT
 
@@ -36,24 +31,22 @@ def _batch(folder: Path) -> str:
     begun = [one["folder"] for one in found["runs"] if output_folder.kind_of(folder / one["folder"])]
     for name in begun:
         write(folder / name)
-    rows, medals = account.batch_rows(found), account.medal_rate(found)
+    rows, medals = batch_rows(found), medal_rate(found)
     return render("batch.html", folder.resolve().name, rows=rows, begun=begun, medals=medals)
 
 
 def _tuning(folder: Path) -> str:
     from openmle.reports.html import tuning
-    from openmle.reports.text import tuning as verdicts
+    from openmle.reports.text.tuning import UNMEASURED
     from openmle_evo.experiments.harness_tuning.tune import read
 
-    if not (ledger := read(folder)).repeats:
-        raise InputError(
-            f"{verdicts.UNMEASURED} Until then, name a folder under {folder / output_folder.RUNS}."
-        )
-    return tuning.page(ledger)
+    if not (record := read(folder)).repeats:
+        raise InputError(f"{UNMEASURED} Until then, name a folder under {folder / output_folder.RUNS}.")
+    return tuning.page(record)
 
 
 def _ablation(folder: Path) -> str:
-    """Until it has findings, an index of its runs."""
+    """Render an ablation's findings or, until it has any, an index of its runs."""
     from openmle.reports.html import ablation
     from openmle_evo.experiments.ablation.report import Report
 

@@ -23,7 +23,7 @@ UNITS = {"hours": 3600, "minutes": 60}
 
 
 def page(journal: Journal, wanted: Collection[int] = ()) -> str:
-    """The `wanted` nodes are sure to have their prompts and replies, and the page opens at the first."""
+    """Render a run's page. It opens at the first `wanted` node; each has its prompts and replies."""
     # The result is read before the nodes, so that a run under way names no member that is not among them.
     state, task, result = journal.state, journal.task, journal.result
     diagnostics = journal.record("diagnostics", Diagnostics)
@@ -31,9 +31,9 @@ def page(journal: Journal, wanted: Collection[int] = ()) -> str:
     by_id = {node.id: node for node in nodes}
     if missing := [id for id in wanted if id not in by_id]:
         raise InputError(f"{journal.folder} has no node {missing[0]}.")
-    records = _records(task, nodes)
+    incumbents = _incumbents(task, nodes)
     members = sorted(result.members, key=result.members.__getitem__, reverse=True) if result else []
-    featured = [*wanted, *(node.id for node in records[-1:]), *members]
+    featured = [*wanted, *(node.id for node in incumbents[-1:]), *members]
     ordered = [by_id[id] for id in dict.fromkeys([*_with_ancestors(featured, by_id), *reversed(by_id)])]
     return render(
         "run.html",
@@ -42,9 +42,9 @@ def page(journal: Journal, wanted: Collection[int] = ()) -> str:
         state=state,
         reason=journal.reason,
         elapsed=duration(journal.elapsed),
-        tiles=_tiles(journal, task, result, nodes, records),
-        curves=_curves(journal, task, nodes, records) if records else [],
-        yields=[_yields(field, by_id, records) for field in ("operator", "proposer")],
+        tiles=_tiles(journal, task, result, nodes, incumbents),
+        curves=_curves(journal, task, nodes, incumbents) if incumbents else [],
+        yields=[_yields(field, by_id, incumbents) for field in ("operator", "proposer")],
         result=result,
         members=[by_id[id] for id in members],
         provenance=provenance(result.model_dump() if result else None),
@@ -58,20 +58,20 @@ def page(journal: Journal, wanted: Collection[int] = ()) -> str:
             "colours": list(charts.OPERATORS.items()),
             "chunk": details.CHUNK,
             "featured": featured,
-            "best": records[-1].id if records else None,
+            "best": incumbents[-1].id if incumbents else None,
             "columns": {name: [getattr(node, name) for node in ordered] for name in COLUMNS},
         },
     )
 
 
-def _records(task: Task, nodes: Iterable[Node]) -> list[Node]:
-    """Those that were the best when they finished."""
-    records, record = [], -float("inf")
+def _incumbents(task: Task, nodes: Iterable[Node]) -> list[Node]:
+    """List the nodes that were the best when they finished."""
+    incumbents, best = [], -float("inf")
     for node in nodes:
-        if node.score is not None and task.fitness(node.score) > record:
-            record = task.fitness(node.score)
-            records.append(node)
-    return records
+        if node.score is not None and task.fitness(node.score) > best:
+            best = task.fitness(node.score)
+            incumbents.append(node)
+    return incumbents
 
 
 def _with_ancestors(ids: Iterable[int], nodes: Mapping[int, Node]) -> list[int]:
@@ -84,7 +84,7 @@ def _with_ancestors(ids: Iterable[int], nodes: Mapping[int, Node]) -> list[int]:
 
 
 def _tiles(
-    journal: Journal, task: Task, result: Result | None, nodes: Sequence[Node], records: Sequence[Node]
+    journal: Journal, task: Task, result: Result | None, nodes: Sequence[Node], incumbents: Sequence[Node]
 ) -> list[tuple[str, str, str]]:
     tiles = []
     if result and result.estimate is not None:
@@ -93,12 +93,12 @@ def _tiles(
     if result and result.test_score is not None:
         place = f"; rank {result.rank}, {result.medal or 'no'} medal" if result.rank else ""
         tiles.append((f"Test {task.metric}", f"{result.test_score:.4g}", f"on the task's own answers{place}"))
-    if records:
+    if incumbents:
         tiles.append(
             (
                 "Best program",
-                f"{records[-1].score:.4g}",
-                f"node {records[-1].id}, out of fold, which flatters",
+                f"{incumbents[-1].score:.4g}",
+                f"node {incumbents[-1].id}, out of fold, which flatters",
             )
         )
     statuses = Counter(node.status for node in nodes).most_common(3)
@@ -112,7 +112,7 @@ def _tiles(
     return tiles
 
 
-def _curves(journal: Journal, task: Task, nodes: Sequence[Node], records: Sequence[Node]) -> list[Markup]:
+def _curves(journal: Journal, task: Task, nodes: Sequence[Node], incumbents: Sequence[Node]) -> list[Markup]:
     unit, size = next(((u, s) for u, s in UNITS.items() if nodes[-1].finished > 3 * s), ("seconds", 1))
     consulted: Counter[int] = Counter()
     for answer in journal.answers():
@@ -124,7 +124,9 @@ def _curves(journal: Journal, task: Task, nodes: Sequence[Node], records: Sequen
     }
     place = {node.id: at for at, node in enumerate(nodes)}
     return [
-        charts.best_so_far(task, name, title, records, [spent[place[node.id]] for node in records], spent[-1])
+        charts.best_so_far(
+            task, name, title, incumbents, [spent[place[node.id]] for node in incumbents], spent[-1]
+        )
         for name, (title, spent) in axes.items()
         if spent[-1]
     ]
@@ -139,11 +141,11 @@ def _has_baseline(node: Node, nodes: Mapping[int, Node]) -> bool:
     return False
 
 
-def _yields(field: str, nodes: Mapping[int, Node], records: Sequence[Node]) -> list[tuple[Any, ...]]:
+def _yields(field: str, nodes: Mapping[int, Node], incumbents: Sequence[Node]) -> list[tuple[Any, ...]]:
     groups: dict[str, list[Node]] = defaultdict(list)
     for node in nodes.values():
         groups[getattr(node, field)].append(node)
-    bests = Counter(getattr(node, field) for node in records)
+    bests = Counter(getattr(node, field) for node in incumbents)
     rows: list[tuple[Any, ...]] = [
         (field, "nodes", "scored", "failed", "beat parent", "new bests", "sandbox", "tokens")
     ]

@@ -16,36 +16,37 @@ MARKERS = {
 }
 
 
-def page(ledger: TuningRecord) -> str:
+def page(record: TuningRecord) -> str:
+    """Render a tuning's page."""
     edits: ablation.TextTable = [("candidate", "component", "edit", "hypothesis")]
-    edits += [(one.name, e.component, str(e), e.hypothesis) for one in ledger.candidates for e in one.edits]
+    edits += [(one.name, e.component, str(e), e.hypothesis) for one in record.candidates for e in one.edits]
     return render(
         "tuning.html",
         "Tuning the harness",
-        scope=tuning.scope(ledger),
-        outcome=tuning.outcome(ledger),
-        plots=[_course(ledger, "skill", "mean skill"), _course(ledger, "cost", tuning.unit(ledger))],
-        candidates=[(*row[:-2], row[-1]) for row in tuning.candidates(ledger)],
+        scope=tuning.scope(record),
+        outcome=tuning.outcome(record),
+        plots=[_course(record, "skill", "mean skill"), _course(record, "cost", tuning.unit(record))],
+        candidates=[(*row[:-2], row[-1]) for row in tuning.candidates(record)],
         edits=edits,
     )
 
 
-def _course(ledger: TuningRecord, measure: str, title: str) -> Markup:
+def _course(record: TuningRecord, measure: str, title: str) -> Markup:
     figure, grey = Figure(), COLOURS[0]
-    values = [getattr(score, measure) for score in ledger.standings(ledger.plan.rounds)]
+    values = [getattr(score, measure) for score in record.standings(record.plan.rounds)]
     figure.add_trace(
         Scatter(y=values, name="incumbent", mode="lines", line={"color": "#111827", "shape": "hv"})
     )
-    if measure == "skill" and ledger.plan.gates:
-        floor = [best - ledger.tolerance for best in accumulate(values, max)]
+    if measure == "skill" and record.plan.gates:
+        floor = [best - record.tolerance for best in accumulate(values, max)]
         line = {"color": grey, "shape": "hv", "dash": "dot"}
         figure.add_trace(Scatter(y=floor, name="floor", mode="lines", line=line))
-    repeats = [getattr(score, measure) for score in ledger.repeats]
+    repeats = [getattr(score, measure) for score in record.repeats]
     figure.add_trace(
         Scatter(x=[0] * len(repeats), y=repeats, name="repeats", mode="markers", marker_color=grey)
     )
     for verdict, (colour, symbol) in MARKERS.items():
-        if found := [one for one in ledger.candidates if one.verdict == verdict]:
+        if found := [one for one in record.candidates if one.verdict == verdict]:
             figure.add_trace(
                 Scatter(
                     x=[one.round for one in found],
@@ -56,6 +57,6 @@ def _course(ledger: TuningRecord, measure: str, title: str) -> Markup:
                     marker={"color": colour, "symbol": symbol, "size": 10},
                 )
             )
-    figure.update_xaxes(title="round", dtick=1 + ledger.plan.rounds // 20, zeroline=False)
+    figure.update_xaxes(title="round", dtick=1 + record.plan.rounds // 20, zeroline=False)
     figure.update_yaxes(title=title)
     return plot(figure, measure, 360)

@@ -6,7 +6,7 @@ from openmle_evo.experiments.ablation.sampling import Sampling
 from openmle_evo.experiments.statistics import Effect
 
 TextTable = list[tuple[str, ...]]
-"""The first is the heading."""
+"""Rows of cells. The first is the heading."""
 
 MEASURES = {
     "best": "best program",
@@ -24,11 +24,13 @@ SHOWN_MISSING = 5
 
 
 def account(report: Report) -> str:
+    """Format the whole report for the terminal."""
     parts = [scope(report), table(comparisons(report)), table(arms(report)), "\n".join(notes(report))]
     return "\n\n".join(parts)
 
 
 def scope(report: Report) -> str:
+    """Say what was measured, and on how many tasks and runs."""
     tasks = report.tasks[0] if len(report.tasks) == 1 else f"{len(report.tasks)} tasks"
     return (
         f"Skill on rows that no search saw (0 is a constant guess, 1 is perfect): {tasks}, "
@@ -41,6 +43,7 @@ def measure(comparison: Comparison) -> str:
 
 
 def comparisons(report: Report) -> TextTable:
+    """Tabulate each contrast's effect, interval and verdict."""
     rows: TextTable = [
         ("contrast", "measure", "effect", "95% interval", "p", "Holm", "win/tie/loss", "verdict")
     ]
@@ -54,6 +57,7 @@ def comparisons(report: Report) -> TextTable:
 
 
 def arms(report: Report) -> TextTable:
+    """Tabulate each arm's skill and cost."""
     rows: TextTable = [("arm", "best", "ensemble", "failed", "nodes", "tokens", "sandbox s", "fired, in all")]
     for arm in report.arms:
         fired = ", ".join(f"{name} {count:,}" for name, count in arm.fired.items()) or "-"
@@ -71,6 +75,7 @@ def tally(effect: Effect) -> str:
 
 
 def notes(report: Report) -> list[str]:
+    """List the statistical method and the caveats."""
     lines = []
     if effect := next((one.effect for one in report.comparisons if one.effect), None):
         method = {

@@ -14,12 +14,14 @@ Summary = dict[str, Any]
 
 
 def summarise(folder: Path) -> Summary:
+    """Read a run or a batch into the dict that `openmle show --json` prints."""
     return (
         summary.of_run(folder) if output_folder.kind_of(folder) in ("run", None) else summary.of_batch(folder)
     )
 
 
 def account(folder: Path, found: Summary) -> str:
+    """Format a summary as `openmle show` prints it."""
     return _batch(folder, found) if "runs" in found else _run(folder, found)
 
 
@@ -74,6 +76,7 @@ def _expectation(metric: str, result: Summary) -> str:
 
 
 def provenance(result: Summary | None) -> str:
+    """Say how the submission was made: refitted, as validated, or a constant guess."""
     if result is None:
         return "a constant guess"
     refitted, members = len(result["refitted"]), len(result["members"])
@@ -92,6 +95,7 @@ def _batch(folder: Path, batch: Summary) -> str:
 
 
 def batch_rows(batch: Summary) -> list[tuple[str, ...]]:
+    """Tabulate a batch, with a heading and then a row for each run."""
     rows: list[tuple[str, ...]] = [("run", "state", "nodes", "metric", "estimate", "test", "medal")]
     for run in batch["runs"]:
         result = run["result"] or {}

@@ -1,4 +1,4 @@
-"""A tuning's ledger in words, which the terminal and the page share."""
+"""A tuning's record in words, which the terminal and the page share."""
 
 import shlex
 import textwrap
@@ -14,36 +14,40 @@ WIDEST = 70
 UNMEASURED = "The tuning has not yet measured the starting harness."
 
 
-def standing(ledger: TuningRecord, folder: Path) -> str:
-    """The account of a tuning that may not have ended."""
-    parts = [account(ledger) if ledger.repeats else UNMEASURED]
-    if not ledger.holdout:
+def standing(record: TuningRecord, folder: Path) -> str:
+    """Format a tuning that may not have ended, and say whether it is under way."""
+    parts = [account(record) if record.repeats else UNMEASURED]
+    if not record.holdout:
         carry_on = f"It was interrupted. To carry on: openmle resume {shlex.quote(str(folder))}"
         parts.append("It is under way." if output_folder.is_locked(folder) else carry_on)
     return "\n\n".join(parts)
 
 
-def account(ledger: TuningRecord) -> str:
-    rows = [(*row[:-2], textwrap.shorten(row[-2], WIDEST), row[-1]) for row in candidates(ledger)]
-    return "\n\n".join([scope(ledger), table(rows), "\n".join(outcome(ledger))])
+def account(record: TuningRecord) -> str:
+    """Format the whole tuning for the terminal."""
+    rows = [(*row[:-2], textwrap.shorten(row[-2], WIDEST), row[-1]) for row in candidates(record)]
+    return "\n\n".join([scope(record), table(rows), "\n".join(outcome(record))])
 
 
-def unit(ledger: TuningRecord) -> str:
-    return UNITS[currency([ledger.plan.settings])]
+def unit(record: TuningRecord) -> str:
+    """Name the unit in which the tuning measures cost."""
+    return UNITS[currency([record.plan.settings])]
 
 
-def scope(ledger: TuningRecord) -> str:
-    start = ledger.baseline
+def scope(record: TuningRecord) -> str:
+    """Describe the starting harness and the noise."""
+    start = record.baseline
     return (
-        f"On {len(ledger.plan.evolve)} task(s), the starting harness has a skill of {start.skill:.4f} for "
-        f"{start.cost:,.1f} {unit(ledger)} a search. Its {len(ledger.repeats)} repeats put the noise at "
-        f"{ledger.tolerance:.4f} in skill and {ledger.cost_tolerance:.0%} in cost."
+        f"On {len(record.plan.evolve)} task(s), the starting harness has a skill of {start.skill:.4f} for "
+        f"{start.cost:,.1f} {unit(record)} a search. Its {len(record.repeats)} repeats put the noise at "
+        f"{record.tolerance:.4f} in skill and {record.cost_tolerance:.0%} in cost."
     )
 
 
-def candidates(ledger: TuningRecord) -> TextTable:
+def candidates(record: TuningRecord) -> TextTable:
+    """Tabulate each candidate's edits, score and verdict."""
     rows: TextTable = [("candidate", "purpose", "skill", "gain", "cost", "verdict", "edits", "reason")]
-    for one in ledger.candidates:
+    for one in record.candidates:
         figures = ("-",) * 3
         if one.score:
             figures = f"{one.score.skill:.4f}", f"{one.gain:+.4f}", f"{one.score.cost:,.1f}"
@@ -52,17 +56,18 @@ def candidates(ledger: TuningRecord) -> TextTable:
     return rows
 
 
-def outcome(ledger: TuningRecord) -> list[str]:
-    kept = [f"{one.name} ({', '.join(sorted(one.components))})" for one in ledger.accepted]
+def outcome(record: TuningRecord) -> list[str]:
+    """List the edits that were kept, and the held-out scores."""
+    kept = [f"{one.name} ({', '.join(sorted(one.components))})" for one in record.accepted]
     none = (
-        "No edit earned its place: the starting harness stays." if ledger.holdout else "No edit is kept yet."
+        "No edit earned its place: the starting harness stays." if record.holdout else "No edit is kept yet."
     )
     lines = [f"Kept: {', '.join(kept)}." if kept else none]
-    if tokens := sum(one.tokens for one in ledger.candidates):
+    if tokens := sum(one.tokens for one in record.candidates):
         lines.append(f"Proposing edits took {tokens:,} tokens.")
-    if held := ledger.holdout:
+    if held := record.holdout:
         lines += [
-            f"Held out, {name}: a skill of {score.skill:.4f} for {score.cost:,.1f} {unit(ledger)} a search."
+            f"Held out, {name}: a skill of {score.skill:.4f} for {score.cost:,.1f} {unit(record)} a search."
             for name, score in (("the starting harness", held.start), ("the tuned one", held.tuned))
             if score
         ]

@@ -13,7 +13,7 @@ from openmle_rl.rollouts import curriculum
 from openmle_rl.rollouts.manager import Rollout, RolloutManager
 from openmle_rl.rollouts.workers import RolloutWorkers
 from openmle_rl.settings import GrpoSettings
-from openmle_rl.tasks import subjects
+from openmle_rl.tasks import load_tasks
 from tests.command import predicting
 from tests.rl.tiny import GOOD, POOR, Record, make_task, reply
 
@@ -23,14 +23,14 @@ SETTINGS = GrpoSettings(model="any", sandbox="local", workers=1, folds=2, rows=3
 
 
 @pytest.fixture(scope="module")
-def grounds(runs, tmp_path_factory):
-    found = subjects([Source(task=str(runs))])
-    with RolloutWorkers(found, tmp_path_factory.mktemp("pool"), SETTINGS) as grounds:
-        yield grounds
+def workers(runs, tmp_path_factory):
+    found = load_tasks([Source(task=str(runs))])
+    with RolloutWorkers(found, tmp_path_factory.mktemp("pool"), SETTINGS) as workers:
+        yield workers
 
 
 @pytest.fixture
-def executed(grounds, monkeypatch):
+def executed(workers, monkeypatch):
     """The programs that reach the pool, which loses those that ask it to."""
     from openmle_evo.workers.pool import Pool  # Not before the cluster has set Ray up.
 
@@ -46,15 +46,15 @@ def executed(grounds, monkeypatch):
     return programs
 
 
-def drafted(grounds, replies, monkeypatch, settings=SETTINGS):
+def drafted(workers, replies, monkeypatch, settings=SETTINGS):
     monkeypatch.setattr(curriculum, "MIX", {"draft": 1})
-    coach = RolloutManager(grounds, settings, Templates(), lambda prompt: True)
-    prompts = coach.pose(0, len(replies), len(replies))
+    manager = RolloutManager(workers, settings, Templates(), lambda prompt: True)
+    prompts = manager.pose(0, len(replies), len(replies))
     assert prompts == prompts[:1] * len(replies)
-    return coach.judge([Rollout(text, 3, truncated=False) for text in replies])
+    return manager.judge([Rollout(text, 3, truncated=False) for text in replies])
 
 
-def test_a_group_is_really_run_and_each_program_only_once(grounds, executed, monkeypatch):
+def test_a_group_is_really_run_and_each_program_only_once(workers, executed, monkeypatch):
     programs = [
         GOOD,
         f"({GOOD})",
@@ -64,7 +64,7 @@ def test_a_group_is_really_run_and_each_program_only_once(grounds, executed, mon
         "test.a + len('outage')",
         "test.a + len('outage')",
     ]
-    rewards, figures = drafted(grounds, [*map(reply, programs), "No code."], monkeypatch)
+    rewards, figures = drafted(workers, [*map(reply, programs), "No code."], monkeypatch)
     assert rewards[:2] == [1, 1] and 0.05 < rewards[2] < 1
     assert rewards[3:] == [0, -0.5, None, None, -1]
     assert sum(GOOD in program for program in executed) == SETTINGS.folds
@@ -72,7 +72,7 @@ def test_a_group_is_really_run_and_each_program_only_once(grounds, executed, mon
 
     executed.clear()
     fixed, _ = drafted(
-        grounds,
+        workers,
         [reply(GOOD), reply(POOR)],
         monkeypatch,
         SETTINGS.model_copy(update={"adaptive_bounds": False}),
@@ -81,63 +81,61 @@ def test_a_group_is_really_run_and_each_program_only_once(grounds, executed, mon
     assert 0.95 < fixed[0] < 1 and 0.5 < fixed[1] < 0.7
 
 
-def test_programs_get_no_more_rows_than_the_cap(grounds):
+def test_programs_get_no_more_rows_than_the_cap(workers):
     code = predicting("test.b", "assert len(train) == len(test) == 30")
-    with grounds.arena(grounds.subjects[0]) as arena:
-        assert grounds.run(arena.add([Program(code=code)]))[0].status == "ok"
+    with workers.task_pool(workers.tasks[0]) as pool:
+        assert workers.run(pool.add([Program(code=code)]))[0].status == "ok"
 
 
-def test_moves_follow_the_mix_and_take_parents_from_the_runs_and_from_training(grounds):
-    for subject in grounds.subjects:
-        with grounds.arena(subject) as arena:
-            grounds.run(arena.add([Program(code="raise Slip")]))
-    coach = RolloutManager(grounds, SETTINGS, Templates(), lambda prompt: True)
-    prompts = [prompt[1]["content"] for prompt in coach.pose(1, 400, 1)]
-    coach.close()
+def test_moves_follow_the_mix_and_take_parents_from_the_runs_and_from_training(workers):
+    for task in workers.tasks:
+        with workers.task_pool(task) as pool:
+            workers.run(pool.add([Program(code="raise Slip")]))
+    manager = RolloutManager(workers, SETTINGS, Templates(), lambda prompt: True)
+    prompts = [prompt[1]["content"] for prompt in manager.pose(1, 400, 1)]
+    manager.close()
     shares = Counter(prompt.split()[3].lower() for prompt in prompts)
     assert {name: count / 400 for name, count in shares.items()} == pytest.approx(curriculum.MIX, abs=0.06)
     assert any(GOOD in prompt and POOR in prompt for prompt in prompts)
     assert any("raise Slip" in prompt for prompt in prompts)
 
 
-def test_better_and_less_visited_parents_are_drawn_more_often(grounds):
-    with grounds.arena(grounds.subjects[1]) as arena:
-        good, poor = grounds.run(arena.add([Program(code=predicting(one)) for one in (GOOD, POOR)]))
+def test_better_and_less_visited_parents_are_drawn_more_often(workers):
+    with workers.task_pool(workers.tasks[1]) as pool:
+        good, poor = workers.run(pool.add([Program(code=predicting(one)) for one in (GOOD, POOR)]))
 
         def drawn():
-            return Counter(curriculum.draw(arena, "improve", Random(seed)).parents[0] for seed in range(300))
+            return Counter(curriculum.draw(pool, "improve", Random(seed)).parents[0] for seed in range(300))
 
         before = drawn()
         for _ in range(5):
             move = curriculum.Move(operator="improve", parents=(good.id,))
-            grounds.run(arena.judge(arena.pose(move, "policy"), Program(code="")))
+            workers.run(pool.judge(pool.pose(move, "policy"), Program(code="")))
         assert before[poor.id] < before[good.id] > drawn()[good.id]
 
 
-def test_a_prompt_that_cannot_fit_is_refused_rather_than_cut(grounds):
-    coach = RolloutManager(grounds, SETTINGS, Templates(), lambda prompt: False)
+def test_a_prompt_that_cannot_fit_is_refused_rather_than_cut(workers):
+    manager = RolloutManager(workers, SETTINGS, Templates(), lambda prompt: False)
     with pytest.raises(InputError, match="longer than the model's context"):
-        coach.pose(0, 2, 2)
-    coach.close()
+        manager.pose(0, 2, 2)
+    manager.close()
 
 
-def test_a_sample_of_rows_keeps_every_class_and_the_order_of_time(grounds, tmp_path):
+def test_a_sample_of_rows_keeps_every_class_and_the_order_of_time(workers, tmp_path):
     days = pd.date_range("2020-01-01", periods=600)
     labels = ["rare", *["up", "down"] * 299, "up"]
     table = pd.DataFrame({"day": days, "a": np.sin(np.arange(600)), "y": labels})
     table.sample(frac=1, random_state=0).to_csv(tmp_path / "days.csv", index=False)
-    (subject,) = subjects(
-        [Source(task=str(tmp_path / "days.csv"), target="y", time="day", metric="accuracy")]
-    )
+    (task,) = load_tasks([Source(task=str(tmp_path / "days.csv"), target="y", time="day", metric="accuracy")])
     checks = "assert len(train) == 30 and train.y.nunique() == 3 and train.day.max() < test.day.min()"
     code = predicting("'up'", checks)
-    with grounds.arena(subject) as arena:
-        (node,) = grounds.run(arena.add([Program(code=code.replace('"id"', repr(subject.dataset.task.id)))]))
-        assert node.status == "ok", arena.journal.log(node.id)
+    with workers.task_pool(task) as pool:
+        (node,) = workers.run(pool.add([Program(code=code.replace('"id"', repr(task.dataset.task.id)))]))
+        assert node.status == "ok", pool.journal.log(node.id)
 
 
-def test_the_pool_of_a_private_run_is_private(grounds, tmp_path):
+def test_the_pool_of_a_private_run_is_private(workers, tmp_path):
     with Record(tmp_path / "run", make_task(tmp_path / "task", 130), private=True) as run:
-        (subject,) = subjects([Source(task=str(run.folder))])
-    with grounds.arena(subject) as arena:
-        assert arena.journal.settings.private
+        (task,) = load_tasks([Source(task=str(run.folder))])
+    with workers.task_pool(task) as pool:
+        assert pool.journal.settings.private
