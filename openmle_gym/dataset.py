@@ -25,7 +25,7 @@ from openmle_gym.task import Task
 class Dataset:
     """A loaded task, which reads submissions and scores predictions.
 
-    `ids`, `places` and `features` cover the labelled rows and then the test rows. `truth`, `training_only`,
+    `ids`, `places` and `features` cover the labelled rows and then the test rows. `y_true`, `training_only`,
     `units`, `times` and `sample_weight` cover the labelled rows only.
     """
 
@@ -52,7 +52,7 @@ class Dataset:
     file_columns: tuple[str, ...]
     extras: tuple[str, ...]
     """The names of the files that every program gets, such as side tables."""
-    truth: NDArray[Any]
+    y_true: NDArray[Any]
     """The labels (y_true). Classes are indices into `task.classes`."""
     units: Rows | None
     """A group number for each row. A group stays on one side of every split."""
@@ -78,13 +78,13 @@ class Dataset:
 
     def score(self, rows: Rows, predictions: Predictions) -> float:
         """Score predictions in the metric's own units. Raises `Unscorable` if there is no finite score."""
-        return self._score(self.truth[rows], predictions, self.weights(rows))
+        return self._score(self.y_true[rows], predictions, self.weights(rows))
 
     def skill(self, rows: Rows, score: float | None) -> float:
         """Rescale a score: 1 is perfect, 0 is the best constant guess on these rows, and -1 the floor."""
         if score is None:
             return -1.0
-        best = self.score(rows, perfect(self.task, self.truth[rows]))
+        best = self.score(rows, perfect(self.task, self.y_true[rows]))
         error = self.task.fitness(best - score)
         baseline = self.task.fitness(best - self.score(rows, self.constant(Split(rows, rows))))
         if baseline <= 0:
@@ -93,7 +93,7 @@ class Dataset:
 
     def constant(self, split: Split) -> Predictions:
         """The best constant guess on `split.train`, for each row of `split.query`."""
-        y_true, weights = self.truth[split.train], self.weights(split.train)
+        y_true, weights = self.y_true[split.train], self.weights(split.train)
 
         def fitness(guess: Predictions) -> float:
             try:
@@ -116,7 +116,7 @@ class Dataset:
         """Score predictions for `test` against the test answers; None if the task has none."""
         if self.answers is None:
             return None
-        score = self._score(self.answers.truth, predictions[self.answers.places], self.answers.sample_weight)
+        score = self._score(self.answers.y_true, predictions[self.answers.places], self.answers.sample_weight)
         return place(self.task, score, self.answers.leaderboard)
 
     def _score(self, y_true: NDArray[Any], predictions: Predictions, weights: Weights) -> float:

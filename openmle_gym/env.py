@@ -15,7 +15,7 @@ from pydantic import ByteSize, Field, NonNegativeInt, PositiveInt
 
 from openmle_gym.errors import InputError, SandboxError
 from openmle_gym.evaluation import staging
-from openmle_gym.evaluation.cross_validation import CrossValidation, CVResult, judge
+from openmle_gym.evaluation.cross_validation import CrossValidation, CVResult, cross_validate
 from openmle_gym.evaluation.evaluator import Evaluator
 from openmle_gym.loading.load import load
 from openmle_gym.record import Record
@@ -176,7 +176,7 @@ class ProgramEnv(gymnasium.Env[Observation, str]):
 
     def _judge(self, program: str) -> CVResult:
         try:
-            return judge(self._open(), self.dataset, self._validation.plan, program, self._limits)
+            return cross_validate(self._open(), self.dataset, self._validation.plan, program, self._limits)
         except BaseException:
             self.close()
             raise

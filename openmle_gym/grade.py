@@ -30,14 +30,14 @@ class Grade(Record):
 
 @dataclass(frozen=True)
 class Answers:
-    """The labels of the test rows. `truth` is for the rows at `places`, counted from the first test row."""
+    """The labels of the test rows. `y_true` is for the rows at `places`, counted from the first test row."""
 
     places: NDArray[np.int64]
-    truth: NDArray[Any]
+    y_true: NDArray[Any]
     leaderboard: tuple[float, ...] = ()
     sample_weight: NDArray[np.float64] | None = None
     unseen: tuple[str, ...] = ()
-    """The classes that no training row has. In `truth` they are all one more class, after the task's."""
+    """The classes that no training row has. In `y_true` they are all one more class, after the task's."""
 
 
 def place(task: Task, score: float, leaderboard: Sequence[float]) -> Grade:

@@ -135,12 +135,12 @@ def _stratified(dataset: Dataset, folds: int, random: np.random.Generator) -> Sp
 
 def _classes(dataset: Dataset) -> list[Rows]:
     """Each row's class, for each target that has classes."""
-    return list(dataset.truth.reshape(dataset.task.rows, -1).T) if dataset.task.classes else []
+    return list(dataset.y_true.reshape(dataset.task.rows, -1).T) if dataset.task.classes else []
 
 
 def _strata(dataset: Dataset) -> Rows:
     """Each row's stratum: its rarest class, numbered from the rarest, or its target's decile."""
-    y_true = dataset.truth.reshape(dataset.task.rows, -1)
+    y_true = dataset.y_true.reshape(dataset.task.rows, -1)
     if dataset.task.kind == "string":
         return np.zeros(len(y_true), np.int64)
     if dataset.task.kind == "regression":

@@ -49,7 +49,7 @@ class TaskConfig(TaskOptions):
 class RawTask:
     """A task's tables as they were saved: every cell is text, or null where it was empty."""
 
-    definition: TaskConfig
+    config: TaskConfig
     folder: Path
     train: pa.Table
     test: pa.Table | None = None

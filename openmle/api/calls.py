@@ -30,11 +30,11 @@ from openmle_gym.tables.frames import Table
 
 if TYPE_CHECKING:
     from openmle_evo.experiments.ablation.report import Report
-    from openmle_evo.experiments.harness_tuning.ledger import TuningPlan, TuningRecord
+    from openmle_evo.experiments.harness_tuning.record import TuningPlan, TuningRecord
     from openmle_evo.prompts.render import Message
 else:
     Report = deferred("openmle_evo.experiments.ablation.report", "Report")
-    TuningRecord = deferred("openmle_evo.experiments.harness_tuning.ledger", "TuningRecord")
+    TuningRecord = deferred("openmle_evo.experiments.harness_tuning.record", "TuningRecord")
     Message = deferred("openmle_evo.prompts.render", "Message")
 
 
@@ -166,9 +166,9 @@ def first_prompt(
 
         def work() -> list[Message]:
             with Cluster(chosen.ray_address) as cluster:
-                from openmle_evo.search.dry_run import rehearse  # Ray starts while this loads.
+                from openmle_evo.search.dry_run import first_messages  # Ray starts while this loads.
 
-                return rehearse(sources[0], chosen, cluster)
+                return first_messages(sources[0], chosen, cluster)
 
         return blocking(work)
 
@@ -192,7 +192,7 @@ def evaluate(
     """
     from openmle.inference.local_worker import local_sandbox
     from openmle_evo import sizing
-    from openmle_gym.evaluation.cross_validation import judge
+    from openmle_gym.evaluation.cross_validation import cross_validate
     from openmle_gym.evaluation.evaluator import Evaluator
     from openmle_gym.loading.load import load
     from openmle_gym.splits import plan
@@ -211,7 +211,7 @@ def evaluate(
             logger.info(note)
         with local_sandbox(chosen, dataset, False) as (sandbox, memory):
             limits = Limits(seconds=chosen.timeout or sizing.LONGEST_UNBUDGETED, memory=memory)
-            result = judge(Evaluator(sandbox), dataset, folds, script.code, limits)
+            result = cross_validate(Evaluator(sandbox), dataset, folds, script.code, limits)
     return Evaluation(result.status, dataset.task.metric, result.score, result.log, result.seconds)
 
 
@@ -288,8 +288,8 @@ def tune(
         >>> openmle.tune(["wells", "diabetes"], "titanic", rounds=10, evals=30, out="tuned")
         >>> openmle.search("penguins", config="tuned/harness.toml")
     """
-    from openmle_evo.experiments.harness_tuning.ledger import TuningPlan
-    from openmle_evo.experiments.harness_tuning.trials import resolved
+    from openmle_evo.experiments.harness_tuning.record import TuningPlan
+    from openmle_evo.experiments.harness_tuning.scorer import resolved
 
     out, own = Path(out or new_folder()), {"rounds": rounds, "repeats": repeats, "gates": gates}
     evolve, holdout = listed(evolve), listed(holdout)

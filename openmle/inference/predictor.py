@@ -23,7 +23,7 @@ from openmle_gym.evaluation.evaluator import with_room
 from openmle_gym.inference.fold_replay import FoldReplay
 from openmle_gym.inference.new_rows import InputSchema, read_rows
 from openmle_gym.inference.refitting import Member, MemberError, Refitting
-from openmle_gym.inference.schema import learn, stage_training
+from openmle_gym.inference.schema import infer_schema, stage_training
 from openmle_gym.predictions.agreement import distances
 from openmle_gym.predictions.arrays import perfect, unpack
 from openmle_gym.rows import Rows
@@ -70,7 +70,7 @@ class Predictor:
             faulty = {id for id, (_, fault) in journal.refits().items() if fault}
         dataset = found.dataset
         held_out, places = _last_fold(dataset, plan)
-        y_true = perfect(dataset.task, dataset.truth[held_out])
+        y_true = perfect(dataset.task, dataset.y_true[held_out])
         errors = {
             id: distances(dataset.task, unpack(kept[id])[places], y_true).mean() for id in nodes if id in kept
         }
@@ -82,7 +82,7 @@ class Predictor:
         validation = FoldReplay(
             np.sort(lines[plan.folds[-1].train]), lines[held_out], y_true, dataset.times is not None
         )
-        schema = learn(found.material, dataset)
+        schema = infer_schema(found.material, dataset)
         return cls(
             dataset,
             schema,

@@ -5,7 +5,7 @@ import numpy as np
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import Unscorable
 from openmle_gym.metrics.builtin import Array, Weights
-from openmle_gym.predictions.arrays import Predictions, calibrated, logarithms
+from openmle_gym.predictions.arrays import Predictions, calibrated, log_probabilities
 from openmle_gym.predictions.calibration import Calibration
 from openmle_gym.rows import Rows
 
@@ -15,7 +15,7 @@ STEPS = 30
 
 def calibrate(dataset: Dataset, rows: Rows, predictions: Predictions) -> Calibration | None:
     """Fit a calibration for squared error or log loss, if one fitted on each half helps on the other half."""
-    task, y_true = dataset.task, dataset.truth[rows]
+    task, y_true = dataset.task, dataset.y_true[rows]
     fit = {"rmse": _fit_linear, "mse": _fit_linear, "r2": _fit_linear, "logloss": _fit_temperature}.get(
         task.metric
     )
@@ -46,7 +46,7 @@ def _fit_temperature(y_true: Array, probabilities: Array, weights: Weights) -> C
     from scipy.optimize import minimize  # A fifth of a second, which other metrics need not wait for.
     from scipy.special import log_softmax
 
-    logs = logarithms(probabilities)
+    logs = log_probabilities(probabilities)
     outcomes, unchanged = np.eye(logs.shape[1])[y_true], np.eye(1 + logs.shape[1])[0]
     counts = 1 if weights is None else weights[:, None] / weights.mean()
 

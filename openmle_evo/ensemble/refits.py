@@ -36,12 +36,10 @@ class Refits:
     That fit stands to them as the refit does to the test rows, so it gives the estimate and the reference.
     """
 
-    def __init__(
-        self, journal: Journal, trial: CrossValidation, predictions: Mapping[int, Predictions]
-    ) -> None:
-        self._journal, self._trial, self._predictions = journal, trial, predictions
-        self._dataset = dataset = trial.dataset
-        labelled, sealed = np.arange(dataset.task.rows), trial.plan.sealed
+    def __init__(self, journal: Journal, cv: CrossValidation, predictions: Mapping[int, Predictions]) -> None:
+        self._journal, self._cv, self._predictions = journal, cv, predictions
+        self._dataset = dataset = cv.dataset
+        labelled, sealed = np.arange(dataset.task.rows), cv.plan.sealed
         self.forward = dataset.times is not None
         self._splits: dict[str, Split] = {}
         if self.forward:
@@ -58,12 +56,12 @@ class Refits:
 
     def seconds(self, node: Node) -> float:
         """About how long its executions take."""
-        folds = self._trial.plan.folds
+        folds = self._cv.plan.folds
         times = self._dataset.task.rows * len(folds) / sum(len(fold.train) for fold in folds)
         return sizing.refit_seconds(node, len(folds), times) * len(self._splits)
 
     async def run(self, node: int, pool: Pool, limits: Limits) -> None:
-        """What a longer limit or a mended machine could change is left for a resume to try again."""
+        """What a longer limit or a repaired machine could change is left for a resume to try again."""
         code, folded = self._journal.code(node), self._predictions[node]
         longer = limits.model_copy(update={"seconds": 3 * limits.seconds})
         jobs = {
@@ -75,7 +73,7 @@ class Refits:
         try:
             outcomes = {name: await job for name, job in jobs.items()}
         except InfrastructureError as error:
-            self.done[node] = Refit(folded[self._trial.oof.stop :], f"it could not be run: {error}")
+            self.done[node] = Refit(folded[self._cv.oof.stop :], f"it could not be run: {error}")
             return
         finally:
             for job in jobs.values():
@@ -86,19 +84,19 @@ class Refits:
         self.done = {id: found for id, found in self.done.items() if id in self._predictions}
 
     def _checked(self, folded: Predictions, past: FoldResult | None, whole: FoldResult | None) -> Refit:
-        dataset, trial, sealed = self._dataset, self._trial, self._trial.plan.sealed
-        reference = folded[trial.oof.stop :] if past is None or past.predictions is None else past.predictions
+        dataset, cv, sealed = self._dataset, self._cv, self._cv.plan.sealed
+        reference = folded[cv.oof.stop :] if past is None or past.predictions is None else past.predictions
         if (last := whole or past) and last.predictions is None:
             return Refit(reference, f"it failed: {last_line(last.status, last.log)}")
         if whole is None or whole.predictions is None:
             return Refit(reference)
         if dataset.times is None:
-            rows, validated = trial.held_out, folded[trial.oof]
+            rows, validated = cv.held_out, folded[cv.oof]
         else:
             by_time = np.argsort(dataset.times[sealed], kind="stable")
             rows, validated = sealed[by_time], reference[by_time]
         task = dataset.task
-        tolerance = agreement.tolerance(task, validated, perfect(task, dataset.truth[rows]), self.forward)
+        tolerance = agreement.tolerance(task, validated, perfect(task, dataset.y_true[rows]), self.forward)
         if not agreement.agrees(task, whole.predictions, reference[len(sealed) :], tolerance):
-            return Refit(reference, agreement.STRAYS)
+            return Refit(reference, agreement.DISAGREES)
         return Refit(np.concatenate([reference[: len(sealed)], whole.predictions]))

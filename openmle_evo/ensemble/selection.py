@@ -120,7 +120,7 @@ def error(dataset: Dataset, rows: Rows, score: float) -> float:
 
 
 def _perfect_score(dataset: Dataset, rows: Rows) -> float:
-    return dataset.score(rows, perfect(dataset.task, dataset.truth[rows]))
+    return dataset.score(rows, perfect(dataset.task, dataset.y_true[rows]))
 
 
 def _clusters(dataset: Dataset, rows: Rows) -> Rows:

@@ -236,7 +236,7 @@ class SubmissionBuilder:
             estimate = dataset.score(rows, sealed)
         except Unscorable:
             estimate = None
-        diagnostics = diagnose(dataset.task, dataset.truth[cv.held_out], blended)
+        diagnostics = diagnose(dataset.task, dataset.y_true[cv.held_out], blended)
         refits = {node: blend.refits.get(node) for node in blend.weights}
         warnings = (
             *cautions.of_best(cv, blend.best, self._unseen_by(blend.best.id, blend)[: len(rows)]),

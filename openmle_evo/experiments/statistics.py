@@ -62,10 +62,12 @@ def paired(treated: Outcomes, control: Outcomes) -> Effect:
     """
     if not treated or treated.keys() != control.keys():
         raise ValueError("paired outcomes must cover the same tasks, and at least one")
-    gaps = [[a - b for a, b in zip(treated[task], control[task], strict=True)] for task in sorted(treated)]
-    if len(gaps) == 1:
-        return _effect(np.array(gaps[0]), "seeds")
-    return _effect(np.array([np.mean(seeds) for seeds in gaps]), "tasks")
+    differences = [
+        [a - b for a, b in zip(treated[task], control[task], strict=True)] for task in sorted(treated)
+    ]
+    if len(differences) == 1:
+        return _effect(np.array(differences[0]), "seeds")
+    return _effect(np.array([np.mean(seeds) for seeds in differences]), "tasks")
 
 
 def holm(family: Sequence[Effect]) -> list[Effect]:
@@ -79,45 +81,53 @@ def holm(family: Sequence[Effect]) -> list[Effect]:
     return effects
 
 
-def _effect(gaps: NDArray[np.float64], over: Literal["tasks", "seeds"]) -> Effect:
-    if not len(gaps) or not np.isfinite(gaps).all():
+def _effect(differences: NDArray[np.float64], over: Literal["tasks", "seeds"]) -> Effect:
+    if not len(differences) or not np.isfinite(differences).all():
         raise ValueError("every pair needs a finite outcome in both arms")
-    gaps = np.where(np.abs(gaps) < TIE, 0.0, gaps)
-    wins, losses = int((gaps > 0).sum()), int((gaps < 0).sum())
+    differences = np.where(np.abs(differences) < TIE, 0.0, differences)
+    wins, losses = int((differences > 0).sum()), int((differences < 0).sum())
     counted = Effect(
-        difference=float(gaps.mean()), over=over, wins=wins, ties=len(gaps) - wins - losses, losses=losses
+        difference=float(differences.mean()),
+        over=over,
+        wins=wins,
+        ties=len(differences) - wins - losses,
+        losses=losses,
     )
-    if len(gaps) < FEWEST:
-        return counted.model_copy(update={"needed": FEWEST - len(gaps)})
-    method, test = ("t", _student) if len(gaps) < MANY else ("bootstrap", _bootstrap)
-    low, high, p = map(float, test(gaps) if np.ptp(gaps) > TIE else _signs(gaps))
+    if len(differences) < FEWEST:
+        return counted.model_copy(update={"needed": FEWEST - len(differences)})
+    method, test = ("t", _student) if len(differences) < MANY else ("bootstrap", _bootstrap)
+    low, high, p = map(float, test(differences) if np.ptp(differences) > TIE else _signs(differences))
     return _concluded(counted.model_copy(update={"method": method, "low": low, "high": high, "p": p}), 1)
 
 
-def _student(gaps: NDArray[np.float64]) -> tuple[float, float, float]:
-    test = stats.ttest_1samp(gaps, 0.0)
+def _student(differences: NDArray[np.float64]) -> tuple[float, float, float]:
+    test = stats.ttest_1samp(differences, 0.0)
     low, high = test.confidence_interval(1 - ALPHA)
     return low, high, test.pvalue
 
 
-def _bootstrap(gaps: NDArray[np.float64]) -> tuple[float, float, float]:
+def _bootstrap(differences: NDArray[np.float64]) -> tuple[float, float, float]:
     """The percentile interval, with its tails moved out by as much as the t interval exceeds the normal one.
 
     Without that (Hesterberg's expansion) it calls equal arms different too often, even at 50 pairs.
     """
-    student, shrinkage = stats.t(len(gaps) - 1), math.sqrt(1 - 1 / len(gaps))
+    student, shrinkage = stats.t(len(differences) - 1), math.sqrt(1 - 1 / len(differences))
     level = 1 - 2 * stats.norm.sf(student.isf(ALPHA / 2) / shrinkage)
     test = stats.bootstrap(
-        (gaps,), np.mean, n_resamples=RESAMPLES, confidence_level=level, method="percentile", rng=0
+        (differences,), np.mean, n_resamples=RESAMPLES, confidence_level=level, method="percentile", rng=0
     )
     low, high = test.confidence_interval
     tail = min((test.bootstrap_distribution <= 0).mean(), (test.bootstrap_distribution >= 0).mean())
     return low, high, np.clip(2 * student.sf(stats.norm.isf(tail) * shrinkage), 1 / RESAMPLES, 1)
 
 
-def _signs(gaps: NDArray[np.float64]) -> tuple[float, float, float]:
-    """Equal gaps have no spread to test against, and a few of them are no proof: their signs are tested."""
-    return gaps[0], gaps[0], stats.binomtest(len(gaps), len(gaps)).pvalue if gaps[0] else 1.0
+def _signs(differences: NDArray[np.float64]) -> tuple[float, float, float]:
+    """A sign test, for differences that are all equal and so have no spread to test against."""
+    return (
+        differences[0],
+        differences[0],
+        stats.binomtest(len(differences), len(differences)).pvalue if differences[0] else 1.0,
+    )
 
 
 def _concluded(effect: Effect, questions: int) -> Effect:

@@ -128,7 +128,7 @@ class Driver:
         settings, dataset = self._settings, self._dataset
         folds = len(cv.plan.folds)
         timeout = settings.timeout or sizing.timeout(dataset.task, folds, self._seconds_per_worker())
-        limits = Limits(seconds=timeout, memory=self._pool.shape.memory)
+        limits = Limits(seconds=timeout, memory=self._pool.resources.memory)
         preview = staging.preview(dataset, cv.splits[0])
         return Brief(
             task=dataset.task,
@@ -186,7 +186,7 @@ class Driver:
         journal, task = self._journal, self._dataset.task
         if journal.split is None:
             seconds = self._seconds_per_worker()
-            core_seconds = seconds and seconds * self._workers() * self._pool.shape.cores
+            core_seconds = seconds and seconds * self._workers() * self._pool.resources.cores
             made = plan(
                 self._dataset, self._settings.folds or sizing.folds(task, core_seconds), self._settings.seed
             )

@@ -21,7 +21,7 @@ from openmle_gym.source import Source
 from openmle_gym.system.logs import logger
 
 
-def rehearse(source: Source, settings: Settings, cluster: Cluster) -> list[Message]:
+def first_messages(source: Source, settings: Settings, cluster: Cluster) -> list[Message]:
     """Render the first prompt for the first model or, if none is named, with the full templates."""
     if not settings.models:
         logger.info("No --model is named, so this search would send nothing. A model would get this:")

@@ -90,7 +90,7 @@ class FoldRunner:
             results += await self._execute_all(
                 candidate, splits[done : done + 1 if done < CHECKED_FOLDS else None]
             )
-        judged = self._cv.verdict(results)
+        judged = self._cv.result(results)
         return CandidateResult(judged.status, judged.log, judged.score, judged.predictions)
 
     async def _execute(self, candidate: Candidate, split: Split, limits: Limits) -> FoldResult:

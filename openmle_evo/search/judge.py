@@ -39,7 +39,7 @@ def freeze(
     return state.issue(frozen)
 
 
-def admit(id: int, program: Program, may_have_typos: bool) -> Candidate | None:
+def to_candidate(id: int, program: Program, may_have_typos: bool) -> Candidate | None:
     """Make a candidate of a program, unless it has no code."""
     if not program.code.strip():
         return None

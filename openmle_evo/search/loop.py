@@ -16,7 +16,7 @@ from openmle_evo.records.node import Node, Program
 from openmle_evo.search.backoff import PATIENCE, Backoff
 from openmle_evo.search.clock import Clock
 from openmle_evo.search.fold_runner import CandidateResult, FoldRunner
-from openmle_evo.search.judge import Judge, admit
+from openmle_evo.search.judge import Judge, to_candidate
 from openmle_evo.search.scheduler import PendingMove, Scheduler
 from openmle_evo.search.state import SearchState
 from openmle_evo.workers.pool import PoolError
@@ -118,7 +118,9 @@ class Loop:
                 await self._consult(move)
                 return
             pending.program = await self._propose(move)
-            pending.candidate = admit(move.id, pending.program, may_have_typos=not pending.traits.instant)
+            pending.candidate = to_candidate(
+                move.id, pending.program, may_have_typos=not pending.traits.instant
+            )
             result = await self._judge.run(pending.program, pending.candidate)
         except CapReached as cap:  # The move stays unfinished, for a resume with a higher cap.
             self._cap_reached = str(cap)

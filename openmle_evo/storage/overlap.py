@@ -142,7 +142,7 @@ def _targets(dataset: Dataset, rows: NDArray[np.int64]) -> Iterator[pa.Array]:
     classes = pa.array(dataset.task.classes, pa.string())
     with suppress(pa.ArrowInvalid):
         classes = classes.cast(pa.float64())
-    for y_true in dataset.truth[rows].reshape(len(rows), -1).T:
+    for y_true in dataset.y_true[rows].reshape(len(rows), -1).T:
         yield classes.take(y_true) if len(classes) else pa.array(y_true)
 
 

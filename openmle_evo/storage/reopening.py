@@ -13,8 +13,8 @@ from openmle_evo.storage import relocation
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.loading.build import assemble
-from openmle_gym.loading.load import gather
-from openmle_gym.loading.output_spec import ask
+from openmle_gym.loading.load import read_raw
+from openmle_gym.loading.output_spec import infer_output_spec
 from openmle_gym.predictions.arrays import unpack
 from openmle_gym.rows import Rows, Split
 from openmle_gym.source import Source, TrainingSource
@@ -96,7 +96,7 @@ def _same_training_rows(journal: Journal, source: Source) -> Reopened | None:
         dataset,
         task=task,
         features={column.name: dataset.features[column.name] for column in task.columns},
-        times=dataset.times if found.material.definition.time else _times(dataset, plan),
+        times=dataset.times if found.material.config.time else _times(dataset, plan),
     )
     id, packed = next(iter(journal.predictions().items()))
     held_out = np.concatenate([fold.query for fold in plan.folds])
@@ -109,12 +109,12 @@ def _same_training_rows(journal: Journal, source: Source) -> Reopened | None:
 
 def _assembled(source: Source, task: Task) -> Reopened:
     """Load a source, without the training rows that were appended after the run began."""
-    raw = gather(source)
-    known = np.flatnonzero(ask(raw).targets.known) if len(raw.train) > task.rows else ()
+    raw = read_raw(source)
+    known = np.flatnonzero(infer_output_spec(raw).targets.known) if len(raw.train) > task.rows else ()
     notes = []
     if (added := len(known) - task.rows) > 0:
         notes.append(f"Left out the {added:,} training row(s) that were added after the run began.")
-        raw = gather(source, int(known[task.rows]))
+        raw = read_raw(source, int(known[task.rows]))
         raw = replace(raw, notes=(*raw.notes, *notes))
     return Reopened(source, raw, assemble(raw), tuple(notes))
 

@@ -54,7 +54,7 @@ class Pool:
     A job whose worker dies is run again. Entering starts the workers; `ready` waits for the first.
     """
 
-    shape: WorkerResources
+    resources: WorkerResources
 
     def __init__(self, cluster: Cluster, compute: Compute, sandbox: SandboxSettings) -> None:
         self._cluster, self._compute, self._sandbox = cluster, compute, sandbox
@@ -114,8 +114,8 @@ class Pool:
         """Connect, keep the number of workers right, and restart the private node if it dies."""
         await self._cluster.connect()
         machines = await asyncio.to_thread(self._cluster.machines)
-        self.shape = divide(self._compute, machines)
-        self.size = self.shape.count(machines)
+        self.resources = divide(self._compute, machines)
+        self.size = self.resources.count(machines)
         while True:
             self._workers |= {
                 asyncio.create_task(self._work()) for _ in range(self.size - len(self._workers))
@@ -129,7 +129,7 @@ class Pool:
                 self._dataset_refs.clear()
                 await self._cluster.connect()
             elif not self._cluster.private:
-                self.size = self.shape.count(await asyncio.to_thread(self._cluster.machines))
+                self.size = self.resources.count(await asyncio.to_thread(self._cluster.machines))
 
     async def _stop_workers(self) -> None:
         for worker in self._workers:
@@ -140,12 +140,16 @@ class Pool:
     async def _work(self) -> None:
         """Keep one actor alive and fed. One for which the cluster has no room waits until there is."""
         pause = 0.1
-        options = {"num_cpus": self.shape.cpus, "num_gpus": self.shape.gpus, "memory": self.shape.memory}
+        options = {
+            "num_cpus": self.resources.cpus,
+            "num_gpus": self.resources.gpus,
+            "memory": self.resources.memory,
+        }
         while True:
             actor: Any = ray.remote(Worker).options(max_concurrency=2, **options).remote()
             started = False
             try:
-                node, environment = await actor.start.remote(self._sandbox, self.shape.cores)
+                node, environment = await actor.start.remote(self._sandbox, self.resources.cores)
                 started = True
                 if not self._environment.done():
                     self._environment.set_result(environment)

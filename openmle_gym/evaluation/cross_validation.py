@@ -51,7 +51,7 @@ class CrossValidation:
         """Join the out-of-fold predictions of the folds run so far. They cover the start of `held_out`."""
         return np.concatenate([own for own, _ in self._parts(results)])
 
-    def verdict(self, results: Sequence[FoldResult]) -> CVResult:
+    def result(self, results: Sequence[FoldResult]) -> CVResult:
         """Combine the folds' results, which must hold a failure or else cover every fold in order."""
         seconds = sum(result.seconds for result in results)
         for result in results:
@@ -78,7 +78,9 @@ class CrossValidation:
         ]
 
 
-def judge(evaluator: Evaluator, dataset: Dataset, plan: SplitPlan, program: str, limits: Limits) -> CVResult:
+def cross_validate(
+    evaluator: Evaluator, dataset: Dataset, plan: SplitPlan, program: str, limits: Limits
+) -> CVResult:
     """Cross-validate a program, one fold after another, and stop at the first failure."""
     cv = CrossValidation(dataset, plan)
     results = []
@@ -86,4 +88,4 @@ def judge(evaluator: Evaluator, dataset: Dataset, plan: SplitPlan, program: str,
         results.append(evaluator.run(program, dataset, split, limits))
         if results[-1].status != "ok":
             break
-    return cv.verdict(results)
+    return cv.result(results)

@@ -24,7 +24,7 @@ def stage(dataset: Dataset, split: Split, folder: Path) -> None:
     """Write train.csv, test.csv, sample_submission.csv, description.md and side files to an empty folder."""
     train, query = _shuffled(dataset, split.train), _shuffled(dataset, split.query)
     task = dataset.task
-    guess = next(constants(task, dataset.truth[train], dataset.weights(train))).repeat(len(query), axis=0)
+    guess = next(constants(task, dataset.y_true[train], dataset.weights(train))).repeat(len(query), axis=0)
     tables = {
         "train": _table(dataset, train, "train"),
         "test": _table(dataset, query, "test"),
@@ -92,7 +92,7 @@ def _table(dataset: Dataset, rows: Rows, part: str) -> pa.Table:
     if part == "train":
         if task.sample_weight:
             columns[task.sample_weight] = pa.array(dataset.weights(rows))
-        for name, y_true in zip(task.targets, dataset.truth[rows].reshape(len(rows), -1).T, strict=True):
+        for name, y_true in zip(task.targets, dataset.y_true[rows].reshape(len(rows), -1).T, strict=True):
             strings = TEXT if task.kind == "string" else None
             columns[name] = (
                 pa.array(task.classes, TEXT).take(y_true) if task.classes else pa.array(y_true, strings)

@@ -69,7 +69,7 @@ def _scores(dataset: Dataset, split: Split) -> list[CheckResult]:
     task, rows = dataset.task, split.query
     claims = "the true answers score best", "a constant guess scores finitely"
     table = pa.table(
-        [dataset.ids.take(rows), *as_columns(task, perfect(task, dataset.truth[rows]))],
+        [dataset.ids.take(rows), *as_columns(task, perfect(task, dataset.y_true[rows]))],
         [task.id, *task.outputs],
     )
     try:
@@ -112,5 +112,5 @@ def _same_cells(dataset: Dataset, column: pa.ChunkedArray) -> bool:
     except pa.ArrowInvalid:
         return False
     return any(
-        np.array_equal(np.sort(cells), np.sort(target)) for target in dataset.truth.reshape(task.rows, -1).T
+        np.array_equal(np.sort(cells), np.sort(target)) for target in dataset.y_true.reshape(task.rows, -1).T
     )

@@ -82,7 +82,7 @@ class Refitting:
             refit = self.rows.read(self.run(member, self._everything))
             if not member.checked:
                 return refit
-            fault = agreement.STRAYS
+            fault = agreement.DISAGREES
         except (MemberError, InvalidSubmission) as error:
             fault = f"it failed: {error}"
         inputs, ids, places = self._fold

@@ -12,7 +12,7 @@ from openmle_gym.evaluation import staging
 from openmle_gym.inference.file_lookup import FilePattern
 from openmle_gym.inference.new_rows import InputSchema
 from openmle_gym.loading.ids.id_column import id_name
-from openmle_gym.loading.output_spec import ask
+from openmle_gym.loading.output_spec import infer_output_spec
 from openmle_gym.loading.reshaping import expansions
 from openmle_gym.loading.side_files import SideFileCopies, suffix
 from openmle_gym.predictions.arrays import as_columns, constants
@@ -23,9 +23,9 @@ from openmle_gym.task_config import RawTask
 ORDERS: tuple[Literal["dmy", "mdy"], ...] = ("dmy", "mdy")
 
 
-def learn(raw: RawTask, dataset: Dataset) -> InputSchema:
+def infer_schema(raw: RawTask, dataset: Dataset) -> InputSchema:
     """Derive the input schema. `dataset` must have been assembled from `raw`."""
-    task, config, spec = dataset.task, raw.definition, ask(raw)
+    task, config, spec = dataset.task, raw.config, infer_output_spec(raw)
     numbers, dates = ([c.name for c in task.columns if c.type == kind] for kind in ("number", "date"))
     tables = [table for table in (raw.train, raw.test) if table is not None]
     strays = {}
@@ -39,7 +39,7 @@ def learn(raw: RawTask, dataset: Dataset) -> InputSchema:
         header=spec.asked,
         guess=tuple(
             column[0].as_py()
-            for column in as_columns(task, next(constants(task, dataset.truth, dataset.sample_weight)))
+            for column in as_columns(task, next(constants(task, dataset.y_true, dataset.sample_weight)))
         ),
         last_id=pc.max(dataset.ids).as_py() if pa.types.is_integer(dataset.ids.type) else None,
         files=tuple(name for name in dataset.file_columns if name in dataset.features),

@@ -19,7 +19,7 @@ from openmle_gym.loading.ids.id_parts import with_id_parts
 from openmle_gym.loading.ids.joins import with_side_tables
 from openmle_gym.loading.ids.side_tables import read_extras
 from openmle_gym.loading.leaks import warnings
-from openmle_gym.loading.output_spec import OutputSpec, ask, read_answers
+from openmle_gym.loading.output_spec import OutputSpec, infer_output_spec, read_answers
 from openmle_gym.loading.sample_weights import likely_weights, read_weights, weight_name
 from openmle_gym.metrics.builtin import Weights
 from openmle_gym.metrics.custom import MetricFailure, MetricFunction
@@ -38,8 +38,8 @@ MAX_METRIC_SHOWN = 4000
 
 def assemble(raw: RawTask) -> Dataset:
     """Infer the target, metric, id, features and groups. The side files must be attached already."""
-    config = raw.definition
-    spec = ask(raw)
+    config = raw.config
+    spec = infer_output_spec(raw)
     notes = [*raw.notes, *spec.notes]
     known = spec.targets.known
     if not known.all():
@@ -67,7 +67,7 @@ def assemble(raw: RawTask) -> Dataset:
         answers = replace(answers, leaderboard=read_leaderboard(raw.folder / config.leaderboard))
     if answers and answers.unseen:
         notes.append(
-            f"Warning: {np.count_nonzero(answers.truth == len(task.classes)):,} of the test answers are "
+            f"Warning: {np.count_nonzero(answers.y_true == len(task.classes)):,} of the test answers are "
             f"{listing(answers.unseen)}, which no training row has. No program can predict that, so the test "
             "score will be worse for it."
         )
@@ -86,7 +86,7 @@ def assemble(raw: RawTask) -> Dataset:
         training_only=features.training_only,
         file_columns=tuple(name for name in config.files if name in features.values | features.training_only),
         extras=config.extras,
-        truth=spec.targets.truth,
+        y_true=spec.targets.y_true,
         units=grouping.units,
         times=grouping.times,
         template=make_template(raw, id, spec.asked, by_class=task.outputs != task.targets),
@@ -108,7 +108,7 @@ def assemble(raw: RawTask) -> Dataset:
 
 
 def _task(raw: RawTask, spec: OutputSpec, features: Features, id: str | None) -> Task:
-    config, metric, targets = raw.definition, spec.metric, spec.targets
+    config, metric, targets = raw.config, spec.metric, spec.targets
     weight = weight_name(raw)
     taken = {weight, *features.values, *features.training_only, *spec.names, *spec.outputs}
     if id in features.values and _can_name_rows(features.values[id]):
@@ -179,7 +179,7 @@ def _fingerprint(dataset: Dataset, shown: str, read: Container[str]) -> str:
     # The name is left out, since a renamed file should keep its fingerprint. Side tables count as files.
     stated = dataset.task.model_dump_json(exclude={"name", "side_tables"}, exclude_none=True)
     extras = {name: dataset.files[name].name for name in dataset.extras}
-    numbers = (dataset.truth, dataset.units, dataset.times, dataset.sample_weight)
+    numbers = (dataset.y_true, dataset.units, dataset.times, dataset.sample_weight)
     arrays = [
         dataset.ids,
         *dataset.training_only.values(),
@@ -194,7 +194,7 @@ def _try_metric(dataset: Dataset) -> None:
     task = dataset.task
     rows = subsample(dataset, np.arange(task.rows), 1000, seed=0)
     try:
-        best = dataset.score(rows, perfect(task, dataset.truth[rows]))
+        best = dataset.score(rows, perfect(task, dataset.y_true[rows]))
         guess = dataset.score(rows, dataset.constant(Split(rows, rows)))
     except Unscorable as error:
         cause = " ".join(error.detail.split())[:200] if isinstance(error, MetricFailure) else error

@@ -34,7 +34,7 @@ def read_features(raw: RawTask, targets: tuple[str, ...], id: str | None) -> Fea
 
     The id is left out unless it is a time, and so is any other column that only names the rows.
     """
-    config, train, test = raw.definition, raw.train, raw.test
+    config, train, test = raw.config, raw.train, raw.test
     features = Features()
     names = train.column_names
     time, group = (match(name or "", names) for name in (config.time, config.group))
@@ -78,7 +78,7 @@ def with_categories(dataset: Dataset, values: dict[str, pa.Array]) -> Dataset:
 
 
 def _clean(raw: RawTask, name: str, tables: list[pa.Table]) -> column_types.Cleaned:
-    config = raw.definition
+    config = raw.config
     column = pa.chunked_array([chunk for table in tables for chunk in table[name].chunks], TEXT)
     if name in config.files:
         return column_types.Cleaned(

@@ -31,7 +31,7 @@ class Grouping:
 
 def read_grouping(raw: RawTask, features: Features, id: str | None, extras: Extras) -> Grouping:
     """Use the given group or time column, or else infer one. Without a time, duplicates share a group."""
-    config, train = raw.definition, raw.train
+    config, train = raw.config, raw.train
     if config.time not in (None, "none"):
         if config.group:
             raise InputError("give --group or --time, not both: a group's rows lie on both sides of a date")
@@ -56,7 +56,7 @@ def read_grouping(raw: RawTask, features: Features, id: str | None, extras: Extr
 
 
 def _times(raw: RawTask, name: str) -> Rows:
-    cleaned = column_types.clean(name, raw.train[name], raw.definition)
+    cleaned = column_types.clean(name, raw.train[name], raw.config)
     values, kind = cleaned.values, cleaned.type
     # Periods such as 2024-01 and 2024Q1 sort as text.
     if (

@@ -55,7 +55,7 @@ def leaking_columns(
     rows = sample(dataset, among)
     if task.kind == "string" or len(rows) < 20:
         return []
-    y_true = dataset.truth[rows].reshape(len(rows), -1)[:, :MAX_TARGETS]
+    y_true = dataset.y_true[rows].reshape(len(rows), -1)[:, :MAX_TARGETS]
     if not task.classes:
         y_true = np.column_stack([np.sort(target).searchsorted(target) for target in y_true.T]).astype(float)
 
@@ -131,6 +131,6 @@ def sample(dataset: Dataset, among: NDArray[np.bool_] | None) -> Rows:
         rows = rows[firsts] if len(firsts) >= 20 else rows
     if dataset.task.kind not in ("binary", "multiclass"):
         return rows[:SAMPLE]
-    classes = dataset.truth[rows]
+    classes = dataset.y_true[rows]
     share = np.maximum(20, SAMPLE / len(dataset.task.classes)) / np.bincount(classes)[classes]
     return np.asarray(rows[np.random.default_rng(0).random(len(rows)) < share])

@@ -24,31 +24,31 @@ from openmle_gym.task_config import RawTask, TaskConfig
 
 def load(source: Source) -> Dataset:
     """Load a task. Raises `InputError` for whatever is wrong with the user's files or options."""
-    dataset = assemble(gather(source))
+    dataset = assemble(read_raw(source))
     pa.default_memory_pool().release_unused()  # Arrow would hold on to more than the table's size again.
     return dataset
 
 
-def gather(source: Source, rows: int | None = None) -> RawTask:
+def read_raw(source: Source, rows: int | None = None) -> RawTask:
     """Import and reshape the task's tables, attach its side files, and read any custom metric.
 
     With `rows`, only that many training rows are kept.
     """
     try:
         raw = _import(source)
-        if reshaped := raw.definition.reading_version > 1:
+        if reshaped := raw.config.reading_version > 1:
             raw = without_totals(raw, _decimal(raw))
         raw = replace(raw, train=raw.train[:rows])
         raw = attach(with_one_spelling(raw) if reshaped else raw, source)
     except OSError as error:
         raise InputError(f"cannot read {error.filename or source.task}: {error.strerror or error}") from error
-    config = raw.definition
+    config = raw.config
     if ".py" in (config.metric or ""):
         raw = replace(raw, grader=own_metric(config, raw.folder, confined=not source.metric))
     named = (Path(source.task), source.test, source.sample, source.answers)
     raw = replace(
         raw,
-        definition=config.model_copy(update={"decimal": _decimal(raw)}),
+        config=config.model_copy(update={"decimal": _decimal(raw)}),
         originals=(*raw.originals, *(path for path in named if path and path.is_absolute())),
     )
     return with_expansions(raw)
@@ -73,7 +73,7 @@ def restore(dataset: Dataset) -> None:
 
 
 def _decimal(raw: RawTask) -> str | None:
-    return raw.definition.decimal or parsing.decimal_mark(raw.train)
+    return raw.config.decimal or parsing.decimal_mark(raw.train)
 
 
 def _import(source: Source) -> RawTask:

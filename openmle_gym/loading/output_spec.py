@@ -44,9 +44,9 @@ class OutputSpec:
     notes: tuple[str, ...]
 
 
-def ask(raw: RawTask) -> OutputSpec:
+def infer_output_spec(raw: RawTask) -> OutputSpec:
     """Infer the `OutputSpec` from the user's options, the target's values and the sample submission."""
-    config, sample = raw.definition, raw.sample
+    config, sample = raw.config, raw.sample
     columns = names = target_names(raw)
     metric = raw.grader or (builtin.named(config.metric) if config.metric else None)
     targets = read_targets(raw.train.select(names), config, metric)
@@ -54,10 +54,13 @@ def ask(raw: RawTask) -> OutputSpec:
         metric
         and metric.name == "logloss"
         and targets.kind == "multilabel"
-        and (targets.truth.sum(1) == 1).all()
+        and (targets.y_true.sum(1) == 1).all()
     ):
         # One column for each class is one multiclass target, whose probabilities must sum to 1.
-        names, targets = ("class",), Targets("multiclass", names, targets.truth.argmax(axis=1), targets.known)
+        names, targets = (
+            ("class",),
+            Targets("multiclass", names, targets.y_true.argmax(axis=1), targets.known),
+        )
     by_class = class_columns(sample, targets.classes) if len(names) == 1 else None
     if by_class or (config.kind == "multiclass" and targets.kind == "binary"):
         targets = replace(targets, kind="multiclass")
@@ -112,12 +115,12 @@ def read_answers(raw: RawTask, spec: OutputSpec, id: str | None) -> Answers | No
         others = set(raw.sample.column_names[1:]) - {*names, *test.column_names}
         names = (*names, *(name for name in table.column_names if name in others))
     table, unseen = table.select(names), []
-    if unscored := raw.definition.unscored:
+    if unscored := raw.config.unscored:
         scored = pc.not_equal(table.column(0), unscored).fill_null(True).to_numpy()
         table, places = table.filter(scored), places[scored]
         weights = None if weights is None else weights.filter(scored)
     if len(names) > len(spec.names):
-        probabilities, known = encode(table, "regression", (), raw.definition)
+        probabilities, known = encode(table, "regression", (), raw.config)
         y_true = np.where(probabilities.max(axis=1) > 0, probabilities.argmax(axis=1), len(names))
         unseen = [
             names[index] for index in np.unique(y_true[known]) if len(targets.classes) <= index < len(names)
@@ -135,10 +138,10 @@ def read_answers(raw: RawTask, spec: OutputSpec, id: str | None) -> Answers | No
             )
         # A class that training lacks is one more class, which is always missed.
         y_true = np.where(y_true < 0, len(targets.classes), y_true).reshape(
-            len(table), *targets.truth.shape[1:]
+            len(table), *targets.y_true.shape[1:]
         )
     else:
-        y_true, known = encode(table, targets.kind, (), raw.definition)
+        y_true, known = encode(table, targets.kind, (), raw.config)
     answers = Answers(places[known], y_true[known], unseen=tuple(unseen))
     if weights is None or weights.null_count == len(weights):
         return answers
@@ -157,7 +160,7 @@ def _check_metric(metric: Metric, targets: Targets, names: tuple[str, ...]) -> N
     if targets.kind not in metric.kinds:
         suited = [name for name, other in builtin.METRICS.items() if targets.kind in other.kinds]
         raise InputError(f"{metric.name} cannot score a {targets.kind} task; choose from {', '.join(suited)}")
-    if metric.name == "rmsle" and targets.truth.min() < 0:
+    if metric.name == "rmsle" and targets.y_true.min() < 0:
         raise InputError(f"rmsle needs a target that is never negative, but {listing(names)} is; use rmse")
 
 

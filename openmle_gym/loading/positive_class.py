@@ -23,7 +23,7 @@ CONVENTIONAL = (
 
 def with_positive(raw: RawTask, targets: Targets, metric: str, form: Form) -> tuple[Targets, list[str]]:
     """The targets with the positive class last, and a note that names it."""
-    config, classes = raw.definition, targets.classes
+    config, classes = raw.config, targets.classes
     if targets.kind not in ("binary", "multilabel"):
         if config.positive is not None:
             raise InputError(f"--positive is for a task with two classes, but this one is {targets.kind}")
@@ -40,7 +40,7 @@ def with_positive(raw: RawTask, targets: Targets, metric: str, form: Form) -> tu
         share = _share_of_last(raw, targets)
         positive, why = int(share <= 0.5), f", the rarer at {100 * min(share, 1 - share):.3g}%"
     if not positive:
-        targets = replace(targets, classes=classes[::-1], truth=1 - targets.truth)
+        targets = replace(targets, classes=classes[::-1], y_true=1 - targets.y_true)
     if not (matters or form == "probability" or config.positive is not None):
         return targets, []
     inferred = " (--positive changes it)" if config.positive is None else ""
@@ -59,4 +59,4 @@ def _share_of_last(raw: RawTask, targets: Targets) -> float:
     name, weights = weight_name(raw), None
     if name:
         weights = read_weights(raw, raw.train[name].filter(targets.known), "the training table")
-    return float(np.average(targets.truth, 0, weights).mean())
+    return float(np.average(targets.y_true, 0, weights).mean())

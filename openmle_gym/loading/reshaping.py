@@ -40,7 +40,7 @@ def without_totals(raw: RawTask, decimal: str | None) -> RawTask:
 
 def with_one_spelling(raw: RawTask) -> RawTask:
     """Spell the test table's categories as the training table does; another program may have saved it."""
-    config, train, test = raw.definition, raw.train, raw.test
+    config, train, test = raw.config, raw.train, raw.test
     if test is None or config.kind == "string":
         return raw
     sampled = () if raw.sample is None else raw.sample.column_names
@@ -63,7 +63,7 @@ def with_expansions(raw: RawTask) -> RawTask:
     The original column stays in the table. It is dropped from the features if the new ones say all that it
     does.
     """
-    config, names = raw.definition, raw.train.column_names
+    config, names = raw.config, raw.train.column_names
     features, drop, notes = config.features, config.drop, []
     tables = _tables(raw)
     for expansion, added in expansions(raw, {match(name, names) for name in drop}):
@@ -76,7 +76,7 @@ def with_expansions(raw: RawTask) -> RawTask:
             notes.append(_note(expansion))
     return replace(
         raw,
-        definition=config.model_copy(update={"features": features, "drop": drop}),
+        config=config.model_copy(update={"features": features, "drop": drop}),
         train=tables[0],
         test=tables[1] if raw.test is not None else None,
         notes=(*raw.notes, *notes),
@@ -85,7 +85,7 @@ def with_expansions(raw: RawTask) -> RawTask:
 
 def expansions(raw: RawTask, skipped: Collection[str | None] = ()) -> list[Expanded]:
     """Plan and compute the expansions. Tables that are already expanded give the same result again."""
-    config, tables = raw.definition, _tables(raw)
+    config, tables = raw.config, _tables(raw)
     if config.reading_version < 2 or config.kind == "string":
         return []
     names = raw.train.column_names

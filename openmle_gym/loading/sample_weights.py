@@ -17,15 +17,15 @@ POSSIBLE = re.compile(r"weights?|wg?t|w")
 
 
 def weight_name(raw: RawTask) -> str | None:
-    name = raw.definition.weight
+    name = raw.config.weight
     return None if name is None else find(name, raw.train.column_names, "weight column")
 
 
 def read_weights(raw: RawTask, column: pa.ChunkedArray, where: str) -> NDArray[np.float64]:
     """Parse and validate a column of sample weights. `where` names the table in errors."""
-    name, text = raw.definition.weight or "", parsing.trimmed(column)
+    name, text = raw.config.weight or "", parsing.trimmed(column)
     what = f"the weight column {name!r} of {where}"
-    numbers = parsing.numbers(text, raw.definition.decimal, name)
+    numbers = parsing.numbers(text, raw.config.decimal, name)
     if numbers is None:
         strays = parsing.strays(text) if len(parsing.strays(text)) else text.drop_null()
         raise InputError(f"{what} must hold numbers, but holds {listing(strays[:1].to_pylist())}")
@@ -42,7 +42,7 @@ def read_weights(raw: RawTask, column: pa.ChunkedArray, where: str) -> NDArray[n
 def likely_weights(raw: RawTask, targets: tuple[str, ...]) -> list[str]:
     """Columns that are named as sample weights and could be read as such."""
     train, test = raw.train, raw.test
-    dropped = {*map(normalized, (*targets, *raw.definition.drop))}
+    dropped = {*map(normalized, (*targets, *raw.config.drop))}
     names = []
     for name in train.column_names:
         lacking = test is not None and name not in test.column_names

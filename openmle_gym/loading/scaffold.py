@@ -9,7 +9,7 @@ import tomli_w
 from openmle_gym.errors import InputError
 from openmle_gym.loading.build import assemble
 from openmle_gym.loading.ids.id_column import id_name
-from openmle_gym.loading.load import gather
+from openmle_gym.loading.load import read_raw
 from openmle_gym.loading.targets import target_names
 from openmle_gym.metrics.custom import MetricFunction, PackageGrader
 from openmle_gym.source import Source
@@ -29,9 +29,9 @@ def scaffold(source: Source, out: Path) -> None:
     """Write the task to `out`, atomically. The folder must be new or empty."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already holds something; name a new folder")
-    raw = gather(source)
+    raw = read_raw(source)
     dataset = assemble(raw)
-    config, task, metric = raw.definition, dataset.task, dataset.metric
+    config, task, metric = raw.config, dataset.task, dataset.metric
     if isinstance(metric.function, PackageGrader):
         raise InputError("a task.toml cannot name a package's grader; choose a metric with --metric")
     targets = target_names(raw)

@@ -55,7 +55,7 @@ def column_type(paths: Sequence[str]) -> ColumnType:
 
 def attach(raw: RawTask, source: Source) -> RawTask:
     """Copy the side files, and fill each file column with the copies' names or, for text files, the text."""
-    config = raw.definition
+    config = raw.config
     files, notes = SideFileCopies(source, config.files), []
     tables = {"train": raw.train, **({} if raw.test is None else {"test": raw.test})}
     filled, stored = dict(tables), {}
@@ -89,7 +89,7 @@ def attach(raw: RawTask, source: Source) -> RawTask:
     config = config.model_copy(update={"files": stored, "extras": tuple(extras)})
     return replace(
         raw,
-        definition=config,
+        config=config,
         train=filled["train"],
         test=filled.get("test"),
         files=files,
@@ -125,7 +125,7 @@ def _check_inside(path: str) -> None:
 
 def _extras(raw: RawTask) -> dict[str, Path]:
     extras: dict[str, Path] = {}
-    for pattern in raw.definition.extras:
+    for pattern in raw.config.extras:
         _check_inside(pattern)
         found = [path for path in sorted(raw.folder.glob(pattern)) if path.is_file()]
         if not found:

@@ -27,21 +27,19 @@ FEW = 10
 
 @dataclass(frozen=True)
 class Targets:
-    """The encoded labels. `truth` covers the rows where `known` is true, as class indices or values."""
+    """The encoded labels. `y_true` covers the rows where `known` is true, as class indices or values."""
 
     kind: Kind
     classes: tuple[str, ...]
-    truth: NDArray[Any]
+    y_true: NDArray[Any]
     known: NDArray[np.bool_]
 
 
 def target_names(raw: RawTask) -> tuple[str, ...]:
     """Find the targets: those given, those that the sample asks for, or the column that test rows lack."""
     train, test, sample = raw.train, raw.test, raw.sample
-    if raw.definition.target:
-        return tuple(
-            dict.fromkeys(find(name, train.column_names, "target") for name in raw.definition.target)
-        )
+    if raw.config.target:
+        return tuple(dict.fromkeys(find(name, train.column_names, "target") for name in raw.config.target))
     lacking = [name for name in train.column_names if test is not None and name not in test.column_names]
     lacking = [name for name in lacking if name != weight_name(raw)]
     if sample is not None:

@@ -36,7 +36,7 @@ def notes(
         return []
     roots = re.escape(f"{cache('archives')}/") + r"\w+/|" + re.escape(f"{raw.folder}/")
     shown = listing(re.sub(f"^({roots})", "", path)[-60:] for path in paths)
-    if len(paths) == len(copies) and raw.definition.reading_version > 1:
+    if len(paths) == len(copies) and raw.config.reading_version > 1:
         raise InputError(
             f"none of the files in {column!r} can be read as {kind}: {shown}; repair or convert them"
         )

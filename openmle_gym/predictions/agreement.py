@@ -13,7 +13,7 @@ from openmle_gym.task import Task
 LATEST = 0.2
 """The share of the held-out rows that shows how far a fit has fallen behind."""
 ROUNDING = 1e-9
-STRAYS = (
+DISAGREES = (
     "its predictions lay too far from the validated ones, as when they depend on which rows are asked for"
 )
 

@@ -46,13 +46,13 @@ def calibrated(predictions: Predictions, calibration: Calibration) -> Prediction
     """Apply a linear rescale to numbers, or temperature and bias to probabilities."""
     if len(calibration.shifts) == 1:
         return calibration.scale * predictions + calibration.shifts[0]
-    scores = calibration.scale * logarithms(predictions) + calibration.shifts
+    scores = calibration.scale * log_probabilities(predictions) + calibration.shifts
     probabilities: Predictions = np.exp(scores - scores.max(axis=1, keepdims=True))
     probabilities /= probabilities.sum(axis=1, keepdims=True)
     return probabilities if predictions.ndim == 2 else probabilities[:, 1]
 
 
-def logarithms(probabilities: Predictions) -> Predictions:
+def log_probabilities(probabilities: Predictions) -> Predictions:
     """Return log-probabilities with a column for each class, also for a binary task."""
     return np.log(
         (probabilities if probabilities.ndim == 2 else np.column_stack([1 - probabilities, probabilities]))

@@ -36,7 +36,7 @@ def keywords(function: F) -> F:
             name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind | None
         )
         lines.append(textwrap.fill(f"{name}: {meaning}", 100, subsequent_indent="    "))
-        if Sequence in map(get_origin, get_args(kind)):
+        if any(get_origin(option) is Sequence for option in get_args(kind)):
             repeatable.add(name)
 
     @functools.wraps(function)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from openmle_gym.errors import InputError
@@ -31,7 +31,7 @@ def as_frame(rows: object) -> DataFrame:
 
     if isinstance(rows, pd.DataFrame):
         return rows
-    listed = rows if isinstance(rows, list | tuple) else [rows]
+    listed: Sequence[Any] = rows if isinstance(rows, list | tuple) else [rows]
     if not all(isinstance(row, Mapping) for row in listed):
         raise InputError(
             f"Expected a path, a pandas DataFrame, a dict or a list of dicts, not {type(rows).__name__}."

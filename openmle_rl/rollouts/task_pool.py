@@ -13,7 +13,7 @@ from openmle_evo.records.context import Brief, Context
 from openmle_evo.records.move import Move
 from openmle_evo.records.node import FAILURES, Node, Program
 from openmle_evo.search.fold_runner import CandidateResult, FoldRunner
-from openmle_evo.search.judge import Judge, admit, freeze
+from openmle_evo.search.judge import Judge, freeze, to_candidate
 from openmle_evo.search.state import SearchState
 from openmle_evo.settings.policy import Policy
 from openmle_evo.workers.pool import Pool, PoolError
@@ -55,7 +55,7 @@ class TaskPool:
         ]
         self._validation = CrossValidation(dataset, SplitPlan(np.arange(0), tuple(folds)))
         self._validation.splits = folds  # Nothing is submitted, so the test rows need no predictions.
-        limits = Limits(seconds=settings.timeout, memory=workers.shape.memory)
+        limits = Limits(seconds=settings.timeout, memory=workers.resources.memory)
         self._judge = Judge(
             self._state,
             FoldRunner(workers, self._validation, limits, self.population, {}, Policy(early_stop=False)),
@@ -73,7 +73,7 @@ class TaskPool:
 
     async def judge(self, context: Context, program: Program) -> Node | None:
         """Run a program unless it ran before, and return its node. None if the infrastructure failed."""
-        if candidate := admit(context.id, program, may_have_typos=False):
+        if candidate := to_candidate(context.id, program, may_have_typos=False):
             await self._judge.wait_for_original(candidate)
         try:
             result = await self._judge.run(program, candidate)

@@ -97,6 +97,6 @@ def test_flags_override_a_config_file_and_pick_among_its_models(tmp_path):
 
 
 def test_importing_is_quiet_and_light():
-    code = "import sys, openmle.cli, openmle.account, openmle_evo, openmle_gym; print({'ray', 'torch', 'numpy'} & set(sys.modules))"
+    code = "import sys, openmle.cli, openmle.reports.text.run, openmle_evo, openmle_gym; print({'ray', 'torch', 'numpy'} & set(sys.modules))"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert (done.stdout, done.stderr) == ("set()\n", "")

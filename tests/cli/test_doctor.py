@@ -4,7 +4,7 @@ import json
 import click
 import pytest
 
-from openmle.cli import doctor as checkup
+from openmle.cli.doctor import _model, _server
 from openmle.cli.main import openmle as group
 from openmle_evo.settings.model import ModelSettings
 from tests.command import openmle
@@ -40,14 +40,14 @@ def test_each_failure_comes_with_its_cure(tmp_path):
 def test_the_real_reply_limit_is_sent_and_a_lower_one_is_named():
     refusal = error(400, "`max_tokens` must be less than or equal to `16384`")
     with Scripted(lambda request: refusal if request.body["max_tokens"] > 16384 else "OK") as server:
-        found = checkup._model(ModelSettings(name="scripted", base_url=server.url))
+        found = _model(ModelSettings(name="scripted", base_url=server.url))
     assert [request.body["max_tokens"] for request in server.requests] == [32768, 16384]
     assert found.state == "ok" and "16384" in found.cure
 
 
 def test_a_server_whose_listing_refuses_the_key_is_sound():
     with Scripted(lambda _: "OK", models=error(401, "Invalid bearer token")) as server:
-        assert asyncio.run(checkup._server(server.url)).state == "ok"
+        assert asyncio.run(_server(server.url)).state == "ok"
 
 
 def commands(command, path):

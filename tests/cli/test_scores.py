@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pandas as pd
 
-from openmle_evo import output_folder as folders
+from openmle_evo import output_folder
 from openmle_evo.journal import Journal
 from openmle_evo.settings.search import Settings
 from openmle_gym.source import Source
@@ -78,7 +78,7 @@ def test_a_run_that_fills_its_disk_resumes_elsewhere(tmp_path):
 
 
 def test_on_a_network_file_system_each_commit_is_in_the_one_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(folders, "on_network", lambda _: True)
+    monkeypatch.setattr(output_folder, "on_network", lambda _: True)
     Journal.create(tmp_path / "run", Source(task="toy"), Settings(), TASK, "fingerprint")
     (tmp_path / "copy").mkdir()
     with Journal.drive(tmp_path / "run") as journal:

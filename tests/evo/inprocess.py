@@ -41,7 +41,7 @@ class Pool:
     """Stands in for `openmle_evo.workers.pool.Pool`. `before` is awaited with each job, and may hold it up or raise."""
 
     trouble = ""
-    shape = WorkerResources(cpus=1, gpus=0, memory=1 << 30, most=None)
+    resources = WorkerResources(cpus=1, gpus=0, memory=1 << 30, most=None)
 
     def __init__(self, size=1, before=None):
         self.size, self.before, self.jobs = size, before, []
@@ -56,12 +56,12 @@ class Pool:
             pd.DataFrame({name: np.asarray(column)[rows] for name, column in dataset.features.items()})
             for rows in (split.train, split.query)
         )
-        train["y"] = dataset.truth[split.train]
+        train["y"] = dataset.y_true[split.train]
         try:
             value = eval(program, {"np": np, "pd": pd, "train": train, "test": test})
         except Exception as error:
             return FoldResult("error", f"{type(error).__name__}: {error}", 0.001)
-        kind = dataset.truth.dtype if dataset.task.form == "label" else float
+        kind = dataset.y_true.dtype if dataset.task.form == "label" else float
         return FoldResult("ok", "", 0.001, np.broadcast_to(np.asarray(value, kind), len(test)).copy())
 
     def release(self, dataset):

@@ -20,7 +20,9 @@ def test_folds_are_stratified_and_cover_what_is_not_sealed(tmp_path):
     dataset = load_table(tmp_path, frame(500, x=np.arange(500) / 7, y=["rare"] * 50 + ["usual"] * 450))
     planned = plan(dataset, 5, seed=1)
     assert sorted(np.concatenate(parts(planned))) == list(range(500))
-    assert [np.bincount(dataset.truth[part]).tolist() for part in parts(planned)] == [[5, 45]] + [[9, 81]] * 5
+    assert [np.bincount(dataset.y_true[part]).tolist() for part in parts(planned)] == [[5, 45]] + [
+        [9, 81]
+    ] * 5
     assert all(len(fold.train) == 360 for fold in planned.folds)
     assert np.array_equal(plan(dataset, 5, seed=1).sealed, planned.sealed)
     assert not np.array_equal(plan(dataset, 5, seed=2).sealed, planned.sealed)
@@ -41,7 +43,7 @@ def test_every_training_part_has_every_class_and_no_held_out_unit(counts, group_
         rows=len(y_true), classes=counts, kind="binary" if len(counts) == 2 else "multiclass"
     )
     dataset = SimpleNamespace(
-        task=task, truth=y_true, units=units, times=None, score=lambda *_: 0, constant=lambda _: None
+        task=task, y_true=y_true, units=units, times=None, score=lambda *_: 0, constant=lambda _: None
     )
     try:
         planned = plan(dataset, folds, seed)
@@ -141,5 +143,5 @@ def test_a_subsample_keeps_every_class(tmp_path):
     rows = subsample(dataset, np.arange(250), 10, seed=0)
     assert len(set(rows)) == 10
     assert rows.max() < 250
-    assert set(dataset.truth[rows]) == {0, 1, 2}
+    assert set(dataset.y_true[rows]) == {0, 1, 2}
     assert dataset.constant(Split(rows, rows[:1])).tolist() == [[0.1, 0.1, 0.8]]

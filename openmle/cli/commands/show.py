@@ -24,5 +24,10 @@ def show(run: Path, node: int | None, as_json: bool) -> None:
     elif node is None:
         answer(describe(run))
     else:
-        heading = "Node {id}: {operator} by {proposer}, parents {parents}, {status}, score {score}"
-        answer((heading + "\n\n{plan}\n\n{code}\n{log}").format_map(Run(run).node(node)))
+        found = Run(run).node(node)
+        parents = f" from node {' and '.join(map(str, found['parents']))}" * bool(found["parents"])
+        score = "" if found["score"] is None else f", score {found['score']:.5g}"
+        heading = (
+            f"Node {node}: {found['operator']} by {found['proposer']}{parents}, {found['status']}{score}"
+        )
+        answer(heading + "\n\n{plan}\n\n{code}\n{log}".format_map(found))

@@ -29,7 +29,7 @@ def list_tasks() -> None:
     from openmle_gym.loading.importers import builtin
 
     width = max(map(len, builtin.names())) + 2
-    for definition in map(builtin.definition, builtin.names()):
+    for definition in map(builtin.task_config, builtin.names()):
         click.echo(f"{definition.name:{width}}{definition.description.splitlines()[0]}")
         click.echo(f"{'':{width}}Scored by {definition.metric}. Data: {definition.credit}.")
 

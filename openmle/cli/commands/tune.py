@@ -8,7 +8,7 @@ from openmle.cli.options import json_option, options, search_options
 from openmle.reports.terminal import answer, answer_json
 
 if TYPE_CHECKING:
-    from openmle_evo.experiments.harness_tuning.ledger import TuningRecord
+    from openmle_evo.experiments.harness_tuning.record import TuningRecord
 
 
 @click.command()

@@ -7,7 +7,7 @@ from plotly.graph_objects import Figure, Scatter
 
 from openmle.reports.html.base import COLOURS, label, plot, render
 from openmle.reports.text import ablation, tuning
-from openmle_evo.experiments.harness_tuning.ledger import TuningRecord
+from openmle_evo.experiments.harness_tuning.record import TuningRecord
 
 MARKERS = {
     "refused": ("#d55e00", "x"),

@@ -7,8 +7,8 @@ from pathlib import Path
 from openmle.reports.terminal import table
 from openmle.reports.text.ablation import UNITS, TextTable
 from openmle_evo import output_folder
-from openmle_evo.experiments.ablation.pairs import currency
-from openmle_evo.experiments.harness_tuning.ledger import TuningRecord
+from openmle_evo.experiments.ablation.pairs import cost_unit
+from openmle_evo.experiments.harness_tuning.record import TuningRecord
 
 WIDEST = 70
 UNMEASURED = "The tuning has not yet measured the starting harness."
@@ -31,7 +31,7 @@ def account(record: TuningRecord) -> str:
 
 def unit(record: TuningRecord) -> str:
     """Name the unit in which the tuning measures cost."""
-    return UNITS[currency([record.plan.settings])]
+    return UNITS[cost_unit([record.plan.settings])]
 
 
 def scope(record: TuningRecord) -> str:

@@ -76,15 +76,15 @@ class UnseenRows:
 
     def __init__(self, dataset: Dataset, sealed: Rows) -> None:
         # Stored predictions end with those for the sealed rows and then the test rows.
-        places, y_true, weights = np.arange(len(sealed)), dataset.truth[sealed], dataset.weights(sealed)
+        places, y_true, weights = np.arange(len(sealed)), dataset.y_true[sealed], dataset.weights(sealed)
         answers = dataset.answers
         if answers and (weights is None or answers.sample_weight is not None):
             places = np.concatenate([places, len(sealed) + answers.places])
-            y_true = np.concatenate([y_true, answers.truth])
+            y_true = np.concatenate([y_true, answers.y_true])
             if weights is not None and answers.sample_weight is not None:
                 weights = np.concatenate([weights, answers.sample_weight])
         self._places = places - len(sealed) - dataset.task.test_rows
-        self._dataset = dataclasses.replace(dataset, truth=y_true, sample_weight=weights)
+        self._dataset = dataclasses.replace(dataset, y_true=y_true, sample_weight=weights)
         self.rows = np.arange(len(y_true))
 
     def check(self) -> None:

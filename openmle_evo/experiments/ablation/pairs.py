@@ -44,6 +44,6 @@ def task_of(pair: Pair) -> str:
     return next(iter(pair.values())).task
 
 
-def currency(arms: Iterable[Settings]) -> Axis:
+def cost_unit(arms: Iterable[Settings]) -> Axis:
     """Choose the unit in which these arms' costs are compared. Only language models spend tokens."""
     return "sandbox_seconds" if any(arm.recipes or not arm.language_models for arm in arms) else "tokens"

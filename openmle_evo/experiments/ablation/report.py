@@ -9,7 +9,7 @@ from typing import Literal
 from openmle_evo.experiments.ablation import mechanisms, sampling
 from openmle_evo.experiments.ablation.cells import Axis, Cell
 from openmle_evo.experiments.ablation.design import against
-from openmle_evo.experiments.ablation.pairs import Pair, currency, effect, mean_over_tasks, task_of
+from openmle_evo.experiments.ablation.pairs import Pair, cost_unit, effect, mean_over_tasks, task_of
 from openmle_evo.experiments.ablation.sampling import ExtendedCells, Sampling
 from openmle_evo.experiments.statistics import Effect, holm
 from openmle_evo.storage.batch import Batch, Contrast
@@ -78,7 +78,7 @@ def report(batch: Batch, pairs: Sequence[Pair], longer: ExtendedCells, missing: 
             Comparison(
                 contrast=name,
                 measure=measure,
-                unit=currency(batch.arms[arm] for arm in contrast) if costed else None,
+                unit=cost_unit(batch.arms[arm] for arm in contrast) if costed else None,
                 effect=effect(pairs, contrast, outcome) if informative else None,
                 by_task={task: effect(own, contrast, outcome) for task, own in tasks.items() if informative},
             )
@@ -92,7 +92,7 @@ def report(batch: Batch, pairs: Sequence[Pair], longer: ExtendedCells, missing: 
             one.model_copy(update={"effect": one.effect and next(corrected)}) for one in comparisons
         ),
         sampling=tuple(
-            sampling.summarise(pairs, arm, baseline, longer, currency([batch.arms[arm]]))
+            sampling.summarise(pairs, arm, baseline, longer, cost_unit([batch.arms[arm]]))
             for arm, baseline in sampling.baselines(batch).items()
             if arm not in degenerate
         ),
@@ -109,11 +109,11 @@ def _questions(batch: Batch, longer: ExtendedCells) -> Iterator[tuple[str, Contr
             yield name, contrast, "ensemble", lambda pair, arm: pair[arm].ensemble
         if name in matched:
             method, baseline = matched[name]
-            unit = currency([batch.arms[method]])
+            unit = cost_unit([batch.arms[method]])
             outcome = partial(_matched, method, baseline, longer, unit)
             yield name, against(method, baseline), "matched_sampling", outcome
         elif contrast:
-            unit = currency(batch.arms[arm] for arm in contrast)
+            unit = cost_unit(batch.arms[arm] for arm in contrast)
             yield name, contrast, "equal_cost", partial(_at_equal_cost, contrast, unit)
 
 

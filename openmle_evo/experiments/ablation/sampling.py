@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from openmle_evo.experiments.ablation.cells import Axis, Cell
-from openmle_evo.experiments.ablation.pairs import Pair, currency, mean_over_tasks
+from openmle_evo.experiments.ablation.pairs import Pair, cost_unit, mean_over_tasks
 from openmle_evo.storage.batch import Batch
 from openmle_gym.record import Record
 
@@ -59,7 +59,7 @@ def shortfalls(batch: Batch, pairs: Sequence[Pair]) -> dict[str, int]:
     for arm, baseline in baselines(batch).items():
         for pair in pairs:
             sample = pair[baseline]
-            drafts = drafts_bought(pair[arm], sample, currency([batch.arms[arm]]))
+            drafts = drafts_bought(pair[arm], sample, cost_unit([batch.arms[arm]]))
             if drafts > needed.get(sample.folder, sample.cost.nodes):
                 needed[sample.folder] = drafts
     return needed

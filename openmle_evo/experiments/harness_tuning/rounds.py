@@ -6,7 +6,7 @@ from dataclasses import replace
 from openmle_evo.experiments.harness_tuning import gates, harness
 from openmle_evo.experiments.harness_tuning.editors import Editor, Proposal
 from openmle_evo.experiments.harness_tuning.harness import STRUCTURES, Deletion
-from openmle_evo.experiments.harness_tuning.ledger import SLOTS, HarnessScore, HarnessTrial, TuningRecord
+from openmle_evo.experiments.harness_tuning.record import SLOTS, HarnessScore, HarnessTrial, TuningRecord
 from openmle_evo.experiments.harness_tuning.screen import EditRequest
 from openmle_evo.settings.policy import Policy
 from openmle_gym.errors import InputError

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from openmle_evo.experiments.harness_tuning import gates, harness, wording
 from openmle_evo.experiments.harness_tuning.harness import HarnessEdit, TemplateEdit
-from openmle_evo.experiments.harness_tuning.ledger import START, TuningRecord
+from openmle_evo.experiments.harness_tuning.record import START, TuningRecord
 from openmle_evo.settings.policy import Policy
 from openmle_gym.errors import InputError
 from openmle_gym.task import Task

@@ -9,12 +9,12 @@ from pydantic import ValidationError
 
 from openmle_evo import output_folder
 from openmle_evo.experiments.ablation.design import refuse_repeats
-from openmle_evo.experiments.ablation.pairs import currency
+from openmle_evo.experiments.ablation.pairs import cost_unit
 from openmle_evo.experiments.harness_tuning import harness
 from openmle_evo.experiments.harness_tuning.editors import ByModel, at_random
-from openmle_evo.experiments.harness_tuning.ledger import TuningPlan, TuningRecord
+from openmle_evo.experiments.harness_tuning.record import TuningPlan, TuningRecord
 from openmle_evo.experiments.harness_tuning.rounds import evolve
-from openmle_evo.experiments.harness_tuning.trials import HarnessScorer
+from openmle_evo.experiments.harness_tuning.scorer import HarnessScorer
 from openmle_evo.journal import Journal
 from openmle_evo.output_folder import RUNS
 from openmle_evo.settings.search import Compute
@@ -86,7 +86,7 @@ def _resumed(plan: TuningPlan, out: Path) -> TuningRecord:
     Candidates are judged against earlier scores, so the machines may change only if time plays no part.
     """
     record = read(out)
-    by_time = plan.settings.timed or currency([plan.settings]) != "tokens"
+    by_time = plan.settings.timed or cost_unit([plan.settings]) != "tokens"
     free = () if by_time else (*Compute.model_fields, "parallel")
     before, now = (
         one.model_dump(exclude={"settings", "shares", *TASKS}) | one.settings.model_dump()

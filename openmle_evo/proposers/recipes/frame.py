@@ -152,20 +152,21 @@ prediction = np.where(prediction > {{ decisions.threshold }}, {{ task.classes[-1
 prediction = prediction.clip(1e-5, 1 - 1e-5)
 % endif
 % else
-chances = fit_predict(y) if len(classes) > 1 else np.ones(len(test))
-chances = pd.DataFrame(chances, columns=classes, dtype=float)
+probabilities = fit_predict(y) if len(classes) > 1 else np.ones(len(test))
+probabilities = pd.DataFrame(probabilities, columns=classes, dtype=float)
 % if task.form == "probability"
 # A class that these training rows lack keeps a small chance.
-chances = chances.reindex(columns=CLASSES, fill_value=0.5 / n) + 1e-6
+probabilities = probabilities.reindex(columns=CLASSES, fill_value=0.5 / n) + 1e-6
 % if task.kind == "binary"
-prediction = (chances[CLASSES[-1]] / chances.sum(axis=1)).to_numpy()
+prediction = (probabilities[CLASSES[-1]] / probabilities.sum(axis=1)).to_numpy()
 % else
-prediction = chances.div(chances.sum(axis=1), axis=0).to_numpy()
+prediction = probabilities.div(probabilities.sum(axis=1), axis=0).to_numpy()
 % endif
 % elif decisions.get("balance")
-prediction = (chances / np.bincount(y{{ and_weights }}) ** {{ decisions.balance }}).idxmax(axis=1).to_numpy()
+class_sizes = np.bincount(y{{ and_weights }})
+prediction = (probabilities / class_sizes ** {{ decisions.balance }}).idxmax(axis=1).to_numpy()
 % else
-prediction = chances.idxmax(axis=1).to_numpy()
+prediction = probabilities.idxmax(axis=1).to_numpy()
 % endif
 % endif
 submission = pd.DataFrame(prediction, columns={{ outputs | code }})

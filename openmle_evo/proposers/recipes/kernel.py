@@ -31,7 +31,7 @@ refit_rows = {{ rows }}
 random = np.random.default_rng(SEED)
 
 def matern(rows, others):
-    """How alike each pair of rows is, and how fast that fades."""
+    """Matern-3/2 kernel, and the term used in its gradient."""
     rows, others = rows.astype(float), others.astype(float)
     squares = rows @ (-2 * others.T) + (rows**2).sum(axis=1)[:, None] + (others**2).sum(axis=1)
     distance = np.sqrt(squares.astype(np.float32).clip(0, 400))
@@ -40,7 +40,7 @@ def matern(rows, others):
 
 % set of_rows = (", rows" if task.sample_weight else "") | code
 def with_noise(covariance, settings{{ of_rows }}):
-    """Each kernel's settings are its height, its noise, and then a scale for each column."""
+    """A kernel's hyperparameters are its variance, its noise, and a length scale for each column."""
     height, noise = settings[:, :2].sum(axis=0)
     % if task.sample_weight
     noise = noise * noisiness[rows]
@@ -49,7 +49,7 @@ def with_noise(covariance, settings{{ of_rows }}):
     return covariance
 
 def gradient(settings, rows):
-    """Of these rows' log likelihood, by the logarithms of the settings."""
+    """Gradient of the log marginal likelihood with respect to the log hyperparameters."""
     views = [X[rows] * own[2:] for own in settings]
     alikes, fadings = zip(*(matern(view, view) for view in views))
     covariance = with_noise(np.tensordot(settings[:, 0], alikes, 1), settings{{ of_rows }})
@@ -64,7 +64,7 @@ def gradient(settings, rows):
     return np.array(found)
 
 def some_rows(distances, count):
-    """The nearest show the fine detail, and a sample of the rest shows the trends."""
+    """Training rows for a region: the nearest for detail, and a sample of the rest for trends."""
     order, near = np.argsort(distances), int(count * nearby)
     return np.concatenate([order[:near], random.permutation(order[near:])[: count - near]])
 

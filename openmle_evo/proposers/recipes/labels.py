@@ -27,7 +27,7 @@ def score(truth, guess, weight):
 
 
 def best(candidates, scores):
-    """Smoothed, since a lone peak is luck. Of equals, the middle one."""
+    """Find the peak after smoothing, since a lone one is luck. Of ties, take the middle."""
     scores = gaussian_filter1d(scores, 3, mode="nearest")
     return np.median(candidates[scores > scores.max() - 1e-9])
 
@@ -46,34 +46,34 @@ def best_threshold(truth, held_out, weight):
 % endif
 weight = {{ ("sample_weight" if task.sample_weight else "np.ones(n)") | code }}
 % if task.kind == "multilabel"
-chances, held_out = np.tile(y[0], (len(test), 1)).astype(float), y.astype(float)
+probabilities, held_out = np.tile(y[0], (len(test), 1)).astype(float), y.astype(float)
 for label in np.flatnonzero(y.std(axis=0)):
-    chances[:, label], held_out[:, label] = (both[:, 1] for both in fit_predict(y[:, label]))
+    probabilities[:, label], held_out[:, label] = (both[:, 1] for both in fit_predict(y[:, label]))
 % if task.metric == "f1_micro"
 threshold = best_threshold(y, held_out, np.broadcast_to(weight[:, None], y.shape))
 % else
 threshold = [best_threshold(truth, column, weight) for truth, column in zip(y.T, held_out.T)]
 % endif
-prediction = np.where(chances >= threshold, {{ task.classes[-1] }}, {{ task.classes[0] }})
+prediction = np.where(probabilities >= threshold, {{ task.classes[-1] }}, {{ task.classes[0] }})
 % else
 if len(classes) == 1:
     guess = np.zeros(len(test), int)
 else:
-    chances, held_out = fit_predict(y)
+    probabilities, held_out = fit_predict(y)
     % if decisions.get("ordered")
     # The classes are grades: cut the expected grade so that held-out rows get the shares seen in training.
     grades, known = classes.map(CLASSES.index).to_numpy(float), ~np.isnan(held_out[:, 0])
     shares = (np.bincount(y, weight).cumsum() / weight.sum())[:-1].clip(0, 1)
     cuts = np.quantile(held_out[known] @ grades, shares, weights=weight[known], method="inverted_cdf")
-    guess = np.searchsorted(cuts + 1e-6, chances @ grades)
+    guess = np.searchsorted(cuts + 1e-6, probabilities @ grades)
     % elif task.kind == "binary"
-    guess = (chances[:, 1] >= best_threshold(y, held_out[:, 1], weight)).astype(int)
+    guess = (probabilities[:, 1] >= best_threshold(y, held_out[:, 1], weight)).astype(int)
     % else
     # Favour the rare classes as much as pays on the held-out rows.
     counts, known, powers = np.bincount(y, weight), ~np.isnan(held_out[:, 0]), np.linspace(-0.25, 1.5, 36)
     truth, held_out, weight = y[known], held_out[known], weight[known]
     scores = [score(truth, (held_out / counts**power).argmax(axis=1), weight) for power in powers]
-    guess = (chances / counts ** best(powers, scores)).argmax(axis=1)
+    guess = (probabilities / counts ** best(powers, scores)).argmax(axis=1)
     % endif
 prediction = classes[guess].to_numpy()
 % endif

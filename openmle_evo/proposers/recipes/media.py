@@ -175,7 +175,7 @@ def decode(path, rate=None):
 
 
 def listen(path, rate, bands={{ choice }}):
-    """How loud each band of pitch is over time."""
+    """A spectrogram: the loudness of each frequency band over time."""
     wave, _ = decode(path, rate)
     if wave is None:
         return np.full(5 * bands, np.nan)

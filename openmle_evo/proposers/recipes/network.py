@@ -40,7 +40,7 @@ def gradients(net, rows):
 % if decisions.optimiser == "muon"
 
 def orthogonal(step):
-    """Muon: even out a step's singular values."""
+    """Orthogonalise an update, as the Muon optimiser does."""
     step = step / (np.linalg.norm(step) + 1e-12)
     for _ in range(3):
         square = step.T @ step
@@ -49,7 +49,7 @@ def orthogonal(step):
 % endif
 
 def train_network(fit, check):
-    """Keeps a running average of the weights, as it was when it did best on the held-out rows."""
+    """Train with early stopping, and return the best running average of the weights."""
     net = [np.ones(X.shape[1])]
     for inward in [X.shape[1]{{ (", hidden_units" * (decisions.layers - 1)) | code }}]:
         net += [random.normal(0, inward**-0.5, (inward, hidden_units)), np.zeros(hidden_units)]

@@ -25,7 +25,7 @@ TIME_NAME = re.compile(r"(?i)(.*[\W_])?(year|date|time|timestamp|month|week|day|
 
 def id_name(raw: RawTask, targets: tuple[str, ...]) -> str | None:
     """Find the id column: the one given, the sample's first, or one that looks like an id."""
-    train, test, config = raw.train, raw.test, raw.definition
+    train, test, config = raw.train, raw.test, raw.config
     taken = (*targets, weight_name(raw))
     shared = [name for name in (train if test is None else test).column_names if name not in taken]
     if config.id is not None:

@@ -31,7 +31,7 @@ def with_id_parts(dataset: Dataset, raw: RawTask, id: str) -> Dataset:
 
     Ids that name files are left alone, as are those of a task that lists its features.
     """
-    config, rows = raw.definition, dataset.task.rows
+    config, rows = raw.config, dataset.task.rows
     ids = whole_column(raw, id)
     if config.files or config.features or config.hook or id in dataset.features:
         return dataset

@@ -62,7 +62,7 @@ class Extras:
 
 def read_extras(raw: RawTask, id: str | None) -> Extras:
     """Read the extra files that are tables, and find the key that joins them to the rows."""
-    config = raw.definition
+    config = raw.config
     if config.reading_version == 1 or not config.extras:
         return Extras()
     return _keyed(raw, id, _read_tables(raw, config.extras))
@@ -82,7 +82,7 @@ def _read_tables(raw: RawTask, names: Iterable[str]) -> dict[str, pa.Table]:
 def _keyed(raw: RawTask, id: str | None, tables: dict[str, pa.Table]) -> Extras:
     """Find the key and the tables that have it. It is the id, or else another unique id-like column."""
     train, first = raw.train, None
-    kept = (name for name in train.column_names if not match(name, raw.definition.drop))
+    kept = (name for name in train.column_names if not match(name, raw.config.drop))
     others = (n for n in kept if ID_NAME.fullmatch(n) and len(train[n].unique()) == len(train))
     for name in dict.fromkeys(filter(None, (id, *others))):
         if (values := whole_column(raw, name)) is not None:

@@ -37,13 +37,13 @@ def read(
 ) -> RawTask | None:
     """Import a folder; None if it has no training table. `metric` is the competition's, if known."""
     raw = gather(folder, source, name, answers)
-    if raw is None or raw.definition.metric:
+    if raw is None or raw.config.metric:
         return raw
     if metric is None and raw.sample is not None:
         raise InputError(
             f"{name} does not say how it is scored; give --metric, such as auc, accuracy or rmse"
         )
-    return replace(raw, definition=raw.definition.model_copy(update={"metric": metric}))
+    return replace(raw, config=raw.config.model_copy(update={"metric": metric}))
 
 
 def gather(folder: Path, source: Source, name: str, answers: Path | None = None) -> RawTask | None:
@@ -99,7 +99,7 @@ def _with_others(raw: RawTask, others: list[Path]) -> tuple[RawTask, list[str]]:
 
 def _with_keyed(raw: RawTask, names: list[str]) -> RawTask:
     """Tables keyed by the rows' ids are passed on, and the rest are withheld."""
-    keyed = joinable_tables(raw, names) if raw.definition.reading_version > 1 else []
+    keyed = joinable_tables(raw, names) if raw.config.reading_version > 1 else []
     if withheld := [name for name in names if name not in keyed]:
         note = (
             f"Withheld {listing(withheld)}, which may repeat labels; `extras` in a task.toml passes files on."
@@ -109,8 +109,8 @@ def _with_keyed(raw: RawTask, names: list[str]) -> RawTask:
 
 
 def _with_extras(raw: RawTask, names: list[str]) -> RawTask:
-    extras = (*raw.definition.extras, *names)
-    return replace(raw, definition=raw.definition.model_copy(update={"extras": extras}))
+    extras = (*raw.config.extras, *names)
+    return replace(raw, config=raw.config.model_copy(update={"extras": extras}))
 
 
 def _peek(path: Path, train: pa.Table) -> pa.Table | None:
@@ -124,7 +124,7 @@ def _peek(path: Path, train: pa.Table) -> pa.Table | None:
 
 def _with_labels(raw: RawTask, table: pa.Table) -> pa.Table | None:
     train, (id, *names) = raw.train, table.column_names
-    asked = raw.definition.target or (() if raw.sample is None else raw.sample.column_names[1:])
+    asked = raw.config.target or (() if raw.sample is None else raw.sample.column_names[1:])
     if not asked or any(match(name, train.column_names) or not match(name, names) for name in asked):
         return None
     if id not in train.column_names or len(table[id].unique()) < len(table):
@@ -142,6 +142,6 @@ def _is_lookup(raw: RawTask, table: pa.Table) -> bool:
     if raw.test is None:
         return False
     shared = set(table.column_names) & set(raw.train.column_names)
-    features = set(raw.test.column_names) - set(raw.definition.target)
+    features = set(raw.test.column_names) - set(raw.config.target)
     repeated = all(len(raw.train[name].unique()) <= len(raw.train) / 2 for name in shared)
     return bool(shared) and shared <= features and repeated and len(table) <= len(raw.train) / 2

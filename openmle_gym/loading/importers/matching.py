@@ -67,7 +67,7 @@ def find_files(raw: RawTask, *, by_id: bool) -> RawTask:
     Cells that end in a side file's suffix are looked up; with `by_id`, so are ids. A column that is also the
     id stays, and its files get a new column named for their type.
     """
-    config, index = raw.definition, FileIndex(raw.folder)
+    config, index = raw.config, FileIndex(raw.folder)
     tables = {"train": raw.train, **({} if raw.test is None else {"test": raw.test})}
     names = raw.train.column_names
     targets = {match(name, names) for name in (*config.target, *config.drop)}
@@ -98,7 +98,7 @@ def find_files(raw: RawTask, *, by_id: bool) -> RawTask:
     update = {"files": files, "id": config.id or id} if files else {}
     return replace(
         raw,
-        definition=config.model_copy(update=update),
+        config=config.model_copy(update=update),
         train=tables["train"],
         test=tables.get("test"),
         notes=(*raw.notes, *notes),

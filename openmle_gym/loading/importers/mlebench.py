@@ -42,10 +42,10 @@ def read(root: Path, source: Source, name: str) -> RawTask:
         raise InputError(
             f"{id} is not in MLE-bench Lite and has no training table; describe it in a task.toml"
         )
-    leaderboard = raw.definition.leaderboard or _leaderboard(root, id)
+    leaderboard = raw.config.leaderboard or _leaderboard(root, id)
     return replace(
         raw,
-        definition=raw.definition.model_copy(update={"leaderboard": leaderboard}),
+        config=raw.config.model_copy(update={"leaderboard": leaderboard}),
         competition=id,
         originals=(root,),
     )

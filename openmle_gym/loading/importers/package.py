@@ -7,7 +7,7 @@ import numpy as np
 
 from openmle_gym.errors import InputError
 from openmle_gym.loading.importers import kaggle
-from openmle_gym.loading.output_spec import ask
+from openmle_gym.loading.output_spec import infer_output_spec
 from openmle_gym.metrics.builtin import Metric
 from openmle_gym.metrics.custom import KINDS, MetricFailure, PackageGrader, read_code
 from openmle_gym.source import Source
@@ -32,7 +32,7 @@ def read(folder: Path, source: Source, name: str) -> RawTask:
             return _graded(raw, read_code(grader))
         except MetricFailure as error:
             raise InputError(f"{grader} fails ({error.detail[:200]}); name a metric with --metric") from error
-    if ask(raw).form != "label":
+    if infer_output_spec(raw).form != "label":
         raise InputError(f"{name} has no utils/metric.py; give --metric, such as auc or rmse")
     return raw
 
@@ -44,17 +44,17 @@ def _graded(raw: RawTask, code: str) -> RawTask:
     """
     if raw.sample is None:
         raise InputError(f"{raw.folder} has no sample submission")
-    if raw.definition.weight or raw.definition.positive:
+    if raw.config.weight or raw.config.positive:
         raise InputError(
             "the package's grader takes neither --weight nor --positive; give a --metric with them"
         )
-    spec = ask(raw)
+    spec = infer_output_spec(raw)
     id = next((name for name in raw.sample.column_names if name not in spec.asked), "id")
     own_names = raw.answers is not None and set(spec.names) <= set(raw.answers.column_names)
     grader = PackageGrader(code, id, spec.names if own_names else spec.asked, spec.asked)
-    form = raw.definition.form
+    form = raw.config.form
     if len(spec.asked) > len(spec.names):
-        known = spec.targets.truth[:PROBE_ROWS]
+        known = spec.targets.y_true[:PROBE_ROWS]
         one_hot = list(np.eye(len(spec.asked))[known].T)
         y_true = [np.array(spec.targets.classes)[known]] if own_names else one_hot
         exact = grader.ask(y_true, one_hot)
@@ -63,7 +63,7 @@ def _graded(raw: RawTask, code: str) -> RawTask:
         rows = rows.take(np.random.default_rng(0).permutation(len(rows))[: 20 * PROBE_ROWS])
         y_true = [parsing.trimmed(column) for column in rows.columns]
         exact = grader.ask(y_true, y_true)
-    direction = raw.definition.direction
+    direction = raw.config.direction
     higher = exact.higher_is_better if direction is None else direction == "maximize"
     if higher is None:
         raise InputError(
@@ -73,7 +73,7 @@ def _graded(raw: RawTask, code: str) -> RawTask:
         form = form or _form(grader, y_true, spec.targets.classes, higher)
     return replace(
         raw,
-        definition=raw.definition.model_copy(update={"form": form}),
+        config=raw.config.model_copy(update={"form": form}),
         grader=Metric("package", grader, higher, None, KINDS, code),
     )
 

@@ -21,7 +21,7 @@ def dataset(folder, target, metric):
 def test_independent_errors_are_averaged_and_a_bad_member_left_out(tmp_path):
     rng = np.random.default_rng(0)
     data = dataset(tmp_path, rng.normal(size=1000), "rmse")
-    candidates = {id: data.truth + rng.normal(size=1000) for id in (1, 2, 3)} | {4: data.truth + 50}
+    candidates = {id: data.y_true + rng.normal(size=1000) for id in (1, 2, 3)} | {4: data.y_true + 50}
     assert selection.select(data, ROWS, candidates, 60) == pytest.approx(
         dict.fromkeys((1, 2, 3), 1 / 3), abs=0.1
     )
@@ -29,14 +29,14 @@ def test_independent_errors_are_averaged_and_a_bad_member_left_out(tmp_path):
 
 def test_votes_get_past_the_tie_of_two(tmp_path):
     data = dataset(tmp_path, ROWS % 2, "accuracy")
-    candidates = {id: np.where(id == ROWS % 5, 1 - data.truth, data.truth) for id in (1, 2, 3)}
+    candidates = {id: np.where(id == ROWS % 5, 1 - data.y_true, data.y_true) for id in (1, 2, 3)}
     weights = selection.select(data, ROWS, candidates, 60)
     assert data.score(ROWS, selection.combine(data, weights, candidates)) == 1.0
 
 
 def test_with_no_time_the_best_stands_alone(tmp_path):
     data = dataset(tmp_path, ROWS / 7, "rmse")
-    assert selection.select(data, ROWS, {7: data.truth + 1, 8: data.truth - 2}, 0) == {7: 1.0}
+    assert selection.select(data, ROWS, {7: data.y_true + 1, 8: data.y_true - 2}, 0) == {7: 1.0}
 
 
 @pytest.mark.parametrize("rows", [1000, 20_000])
@@ -44,7 +44,7 @@ def test_the_interval_has_the_binomial_width(tmp_path, rows):
     everything = np.arange(rows)
     data = dataset(tmp_path, everything % 2, "accuracy")
     low, high = selection.interval(
-        data, everything, np.where(everything % 5 == 0, 1 - data.truth, data.truth), 60
+        data, everything, np.where(everything % 5 == 0, 1 - data.y_true, data.y_true), 60
     )
     assert low < 0.8 < high
     assert high - low == pytest.approx(2 * 1.96 * np.sqrt(0.8 * 0.2 / rows), rel=0.2)
@@ -53,7 +53,10 @@ def test_the_interval_has_the_binomial_width(tmp_path, rows):
 def test_a_blend_of_timid_numbers_is_stretched_back(tmp_path):
     rng = np.random.default_rng(0)
     data = dataset(tmp_path, rng.normal(size=1000), "rmse")
-    timid, weights = {id: data.truth / 2 + 1 + rng.normal(size=1000) / 100 for id in (1, 2)}, {1: 0.5, 2: 0.5}
+    timid, weights = (
+        {id: data.y_true / 2 + 1 + rng.normal(size=1000) / 100 for id in (1, 2)},
+        {1: 0.5, 2: 0.5},
+    )
     calibration = selection.calibration_for(data, ROWS, weights, timid)
     assert (calibration.scale, *calibration.shifts) == pytest.approx((2, -2), abs=0.01)
     assert data.score(ROWS, selection.combine(data, weights, timid, calibration)) < 0.02

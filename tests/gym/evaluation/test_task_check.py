@@ -19,7 +19,7 @@ def run(*arguments):
 @pytest.mark.parametrize("name", builtin.names())
 @pytest.mark.slow
 def test_built_in_tasks_are_listed_with_credit_and_are_sound(name):
-    credit = builtin.definition(name).credit
+    credit = builtin.task_config(name).credit
     assert credit
     assert credit in run("list").output
     result = run("check", name)

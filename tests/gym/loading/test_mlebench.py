@@ -67,7 +67,7 @@ def test_a_competition_is_sound_and_submits_in_its_own_form(id, tmp_path, confin
     assert np.isfinite(dataset.grade(outcome.predictions).score)
 
     predictions = outcome.predictions.copy()
-    predictions[dataset.answers.places] = perfect(dataset.task, dataset.answers.truth)
+    predictions[dataset.answers.places] = perfect(dataset.task, dataset.answers.y_true)
     submission = text_frame(dataset.submission(predictions))
     sample = open_table(next((root / "prepared/public").glob("*ample*"))).to_pandas().fillna("")
     key = "Comment" if "Comment" in sample else sample.columns[0]
@@ -91,7 +91,7 @@ def test_a_competition_is_sound_and_submits_in_its_own_form(id, tmp_path, confin
 def test_all_that_a_program_can_read_is_the_same_whatever_the_held_out_labels(id, tmp_path, cache, confined):
     first, second = (load(Source(task=str(build(id, tmp_path / str(each), each)))) for each in (False, True))
     orders = rows_by_features(first), rows_by_features(second)
-    changed = (first.truth[orders[0]] != second.truth[orders[1]]).reshape(first.task.rows, -1).any(axis=1)
+    changed = (first.y_true[orders[0]] != second.y_true[orders[1]]).reshape(first.task.rows, -1).any(axis=1)
     assert 0 < changed.sum() < first.task.rows / 2
 
     def view(dataset, order, held):

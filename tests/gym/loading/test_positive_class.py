@@ -48,7 +48,7 @@ def test_the_positive_class_is_last_and_named(rare, common, options, positive, t
     assert dataset.task.classes[-1] == positive
     assert any(f"positive class is {positive!r}" in note for note in dataset.notes)
     if dataset.task.form == "label":
-        assert list(text_frame(dataset.submission(dataset.truth)).y) == list(table.y.astype(str))
+        assert list(text_frame(dataset.submission(dataset.y_true)).y) == list(table.y.astype(str))
 
 
 def test_several_targets_share_their_rarer_class(tmp_path):

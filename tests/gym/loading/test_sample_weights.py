@@ -32,13 +32,13 @@ def test_every_metric_and_its_constant_guess_are_weighted(metric, kind, tmp_path
     table, options = frame(**TARGETS[kind], w=WEIGHTS), {"target": tuple(TARGETS[kind]), "metric": metric}
     dataset = load_table(tmp_path, table, weight="w", **options)
     predictions = guesses(dataset)
-    assert dataset.score(ROWS, predictions) == pytest.approx(reference(metric, dataset.truth, predictions))
+    assert dataset.score(ROWS, predictions) == pytest.approx(reference(metric, dataset.y_true, predictions))
     repeated = load_table(tmp_path, table.loc[ROWS.repeat((2 * WEIGHTS).astype(int))], **options)
     rows = np.arange(repeated.task.rows)
     assert dataset.score(ROWS, dataset.constant(Split(ROWS, ROWS))) == pytest.approx(
         repeated.score(rows, repeated.constant(Split(rows, rows)))
     )
-    assert dataset.skill(ROWS, dataset.score(ROWS, perfect(dataset.task, dataset.truth))) == 1
+    assert dataset.skill(ROWS, dataset.score(ROWS, perfect(dataset.task, dataset.y_true))) == 1
 
 
 def test_programs_get_the_weights_with_their_training_rows_and_are_told(tmp_path):
@@ -72,7 +72,7 @@ def test_answers_are_weighted_where_they_or_the_test_rows_have_the_column(holder
     assert dataset.grade(np.zeros(2)).score == error
     assert any("their score is not" in note for note in dataset.notes) == (holder is None)
     assert len(UnseenRows(dataset, ROWS[:10]).rows) == (12 if holder else 10)
-    assert UnseenRows(dataset, ROWS[:10]).skill(np.array([*dataset.truth[:10], 0, 4])) == 1
+    assert UnseenRows(dataset, ROWS[:10]).skill(np.array([*dataset.y_true[:10], 0, 4])) == 1
 
 
 def test_calibration_follows_the_rows_that_count(tmp_path):

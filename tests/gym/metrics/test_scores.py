@@ -58,7 +58,7 @@ def load_kind(folder, kind, **options):
 
 def guesses(dataset):
     """Noisy, and rounded so that some tie."""
-    random, y_true = np.random.default_rng(1), dataset.truth
+    random, y_true = np.random.default_rng(1), dataset.y_true
     if dataset.task.form != "probability":
         return np.where(random.random(y_true.shape) < 0.5, y_true, random.permutation(y_true))
     answers = perfect(dataset.task, y_true)
@@ -78,8 +78,8 @@ def guesses(dataset):
 def test_scores_are_scikit_learns_and_skill_runs_from_constant_to_perfect(metric, kind, tmp_path):
     dataset = load_kind(tmp_path, kind, metric=metric)
     predictions = guesses(dataset)
-    assert dataset.score(ROWS, predictions) == pytest.approx(REFERENCES[metric](dataset.truth, predictions))
-    assert dataset.skill(ROWS, dataset.score(ROWS, perfect(dataset.task, dataset.truth))) == 1
+    assert dataset.score(ROWS, predictions) == pytest.approx(REFERENCES[metric](dataset.y_true, predictions))
+    assert dataset.skill(ROWS, dataset.score(ROWS, perfect(dataset.task, dataset.y_true))) == 1
     assert dataset.skill(ROWS, dataset.score(ROWS, dataset.constant(Split(ROWS, ROWS)))) == 0
     assert dataset.skill(ROWS, None) == -1
 
@@ -127,7 +127,7 @@ def test_ones_own_metric_scores_and_travels_without_its_file(tmp_path):
 def test_ones_own_metric_gets_labels_as_the_table_has_them(tmp_path):
     code = "def score(y_true, y_pred):\n    return ((y_true == 'yes') == (y_pred == 'yes')).mean()\n"
     dataset = load_table(tmp_path, frame(), metric=str(save(tmp_path / "own.py", code)), direction="maximize")
-    assert dataset.score(ROWS, 1 - dataset.truth) == 0
+    assert dataset.score(ROWS, 1 - dataset.y_true) == 0
 
 
 @pytest.mark.parametrize(
@@ -169,4 +169,4 @@ def test_a_class_that_only_the_answers_have_is_named(by_class, tmp_path):
         tables["answers"] = tables["sample"] = test[["id"]].assign(**probabilities)
     dataset = load_table(tmp_path, frame(id=ROWS + 9), target="colour", **tables)
     assert any("1 of the test answers are 'mauve'" in note for note in dataset.notes)
-    assert dataset.answers.truth.tolist() == [2, 3, 0]
+    assert dataset.answers.y_true.tolist() == [2, 3, 0]

@@ -88,7 +88,7 @@ def test_labels_that_pandas_respells_are_understood(labels, tmp_path):
         def copy_label(sample, test, train, row=row):
             return sample.assign(y=train.set_index("id").y[dataset.ids[row].as_py()])
 
-        assert set(submit(dataset, copy_label)) == {dataset.truth[row]}
+        assert set(submit(dataset, copy_label)) == {dataset.y_true[row]}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Tunings in which no search runs."""
 
 from openmle_evo.experiments.harness_tuning import harness
-from openmle_evo.experiments.harness_tuning.ledger import HarnessScore, TuningPlan, TuningRecord
+from openmle_evo.experiments.harness_tuning.record import HarnessScore, TuningPlan, TuningRecord
 from openmle_evo.experiments.harness_tuning.screen import EditRequest
 from openmle_evo.settings.search import Settings
 from openmle_gym.task import Column

@@ -8,7 +8,7 @@ import pytest
 
 from openmle_evo.experiments.harness_tuning.editors import ByModel, Proposal, at_random
 from openmle_evo.experiments.harness_tuning.harness import SettingEdit, TemplateEdit
-from openmle_evo.experiments.harness_tuning.ledger import HarnessScore, TuningRecord
+from openmle_evo.experiments.harness_tuning.record import HarnessScore, TuningRecord
 from openmle_evo.experiments.harness_tuning.rounds import evolve
 from openmle_evo.settings.model import ModelSettings
 from tests.evo.experiments.harness_tuning.examples import TASKS, ledger, score

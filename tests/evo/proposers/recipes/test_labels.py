@@ -52,6 +52,6 @@ def test_the_positive_class_need_not_sort_last(tmp_path, metric):
 def test_threshold_fitting_survives_classes_with_hardly_any_rows(tmp_path, metric, counts):
     frame, y = noisy((0.4, 0.3, 0.3), gap=2, rows=100)
     data = dataset(tmp_path, frame.assign(y=y), metric=metric)
-    train = np.concatenate([np.flatnonzero(data.truth[:80] == c)[:count] for c, count in enumerate(counts)])
+    train = np.concatenate([np.flatnonzero(data.y_true[:80] == c)[:count] for c, count in enumerate(counts)])
     for family in FAMILIES:
         assert np.isfinite(skill(data, {"family": family, "effort": 0.1}, Split(train, np.arange(80, 100))))

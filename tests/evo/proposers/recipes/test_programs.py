@@ -62,7 +62,7 @@ def test_classes_missing_from_the_training_rows_are_survived(tmp_path, family):
     data = made(tmp_path, "multiclass")
     rows = np.arange(data.task.rows)
     for kept in ([0, 2], [1]):
-        train = rows[np.isin(data.truth, kept) & (rows >= 30)]
+        train = rows[np.isin(data.y_true, kept) & (rows >= 30)]
         wanted = {"family": family, "effort": 0.1, "words": "scores and odds"}
         assert np.isfinite(skill(data, wanted, Split(train, rows[:30])))
 

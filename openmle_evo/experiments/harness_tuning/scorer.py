@@ -7,7 +7,7 @@ from pathlib import Path
 
 from openmle_evo.experiments.ablation import cells, pairs, runner
 from openmle_evo.experiments.ablation.design import against, design
-from openmle_evo.experiments.harness_tuning.ledger import START, HarnessScore, Holdout, TuningPlan
+from openmle_evo.experiments.harness_tuning.record import START, HarnessScore, Holdout, TuningPlan
 from openmle_evo.experiments.statistics import FEWEST, paired
 from openmle_evo.journal import Journal
 from openmle_evo.output_folder import RUNS
@@ -76,7 +76,7 @@ class HarnessScorer:
             raise InfrastructureError(
                 f"{folder / name} has no result ({reason}). Resume, and should this recur, delete it first."
             )
-        complete, unit = pairs.complete(found, arms), pairs.currency(arms.values())
+        complete, unit = pairs.complete(found, arms), pairs.cost_unit(arms.values())
         scores = {
             arm: HarnessScore(
                 skills=tuple(pair[arm].ensemble for pair in complete),
