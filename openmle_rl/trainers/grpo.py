@@ -11,11 +11,11 @@ from openmle_rl.rollouts.workers import RolloutWorkers
 from openmle_rl.settings import GrpoSettings
 from openmle_rl.tasks import TrainingTask
 from openmle_rl.trainers import checkpoints
-from openmle_rl.trainers.grpo_trainer import Trainer
 from openmle_rl.trainers.session import MAIN, TrainingSession
 
 import datasets  # isort: skip  (session.py explains a missing library)
 import trl  # isort: skip
+from openmle_rl.trainers.grpo_trainer import Trainer  # isort: skip
 
 STEPS = 100
 OUTPUT_LIMIT = 8192

@@ -32,6 +32,7 @@ TASKS = ("evolve", "holdout")
 
 def tune(plan: TuningPlan, out: Path, data: Path | None = None) -> TuningRecord:
     """Run a tuning to its end. After every step, its record and the incumbent harness are saved in `out`."""
+    had_log = (out / output_folder.LOG).exists()
     record = _resumed(plan, out) if output_folder.kind_of(out) == "tuning" else _begun(plan, out)
     if record.holdout:
         return record
@@ -49,7 +50,7 @@ def tune(plan: TuningPlan, out: Path, data: Path | None = None) -> TuningRecord:
             try:
                 record = save(record.model_copy(update={"repeats": scorer.calibrate(record.start)}))
             except InputError:
-                _undo_if_idle(out)
+                _undo_if_idle(out, keep_log=had_log)
                 raise
         for state in evolve(record, tasks, ByModel(models[0]) if models else at_random, scorer.measure):
             for one in (one for one in state.candidates if one not in record.candidates):
@@ -129,7 +130,7 @@ def _loaded(record: TuningRecord, out: Path, moved: Path | None) -> tuple[Tuning
     return record, [data[one].task for one in plan.evolve]
 
 
-def _undo_if_idle(out: Path) -> None:
+def _undo_if_idle(out: Path, *, keep_log: bool) -> None:
     """Remove a tuning in which no search made a move, so that the corrected command can use the folder."""
     for path in (out / RUNS).rglob(output_folder.JOURNAL):
         with Journal.read(path.parent) as journal:
@@ -138,3 +139,5 @@ def _undo_if_idle(out: Path) -> None:
     shutil.rmtree(out / RUNS, ignore_errors=True)
     for name in (output_folder.TUNING, output_folder.HARNESS):
         (out / name).unlink()
+    if not keep_log:
+        (out / output_folder.LOG).unlink(missing_ok=True)
