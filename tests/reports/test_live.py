@@ -46,6 +46,7 @@ def test_a_search_in_a_terminal_is_drawn_and_the_cursor_given_back(searched):
     assert searched.drawn.rindex("\x1b[?25h") > searched.drawn.rindex("\x1b[?25l")
 
 
+@pytest.mark.slow
 def test_the_last_lines_say_what_was_found_how_sure_where_and_what_next(searched):
     for words in ("Best ", "95% interval", f"{searched.run}/best.py", f"openmle report {searched.run}"):
         assert words in searched.out
@@ -109,6 +110,7 @@ def test_a_long_run_gets_a_report_and_a_last_one_if_time_is_left(searched, tmp_p
     assert ("A snapshot" in (run / "report.html").read_text()) == spent
 
 
+@pytest.mark.slow
 def test_a_short_run_gets_no_report(searched, tmp_path):
     run = shutil.copytree(searched.run, tmp_path / "run", ignore=shutil.ignore_patterns("*.html"))
     with Refresher() as refresher:

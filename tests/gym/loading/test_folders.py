@@ -233,6 +233,7 @@ def test_a_packages_grader_runs_confined_and_decides_what_is_predicted(
     assert not (tmp_path / "trace").exists()
 
 
+@pytest.mark.slow
 def test_a_package_may_want_a_column_for_each_class(tmp_path):
     package(tmp_path, np.array(["a", "b", "c"])[ROWS % 3], "log_loss", higher=False)
     one_hot = pd.DataFrame(
