@@ -20,6 +20,8 @@ from openmle_gym.submission_template import SubmissionTemplate
 from openmle_gym.tables.aliases import Aliases
 from openmle_gym.task import Task
 
+ROWS_FOR_A_CONSTANT = 2_000_000
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
@@ -68,6 +70,12 @@ class Dataset:
         """The numbers of the test rows, which follow the labelled rows."""
         return np.arange(self.task.rows, self.task.rows + self.task.test_rows)
 
+    def first_staged(self, rows: Rows, count: int) -> Rows:
+        """The first `count` of these rows in staged order, which is random. It does not sort them all."""
+        if len(rows) > count:
+            rows = rows[np.argpartition(self.places[rows], count)[:count]]
+        return rows[np.argsort(self.places[rows])]
+
     def weights(self, rows: Rows) -> Weights:
         """The sample weights of these labelled rows."""
         return None if self.sample_weight is None else self.sample_weight[rows]
@@ -92,8 +100,11 @@ class Dataset:
         return min(1.0, max(-1.0, 1 - error / baseline))
 
     def constant(self, split: Split) -> Predictions:
-        """The best constant guess on `split.train`, for each row of `split.query`."""
-        y_true, weights = self.y_true[split.train], self.weights(split.train)
+        """The best constant guess on `split.train` (or a sample, if huge), for each row of `split.query`."""
+        rows = split.train
+        if len(rows) > ROWS_FOR_A_CONSTANT:
+            rows = np.random.default_rng(0).choice(rows, ROWS_FOR_A_CONSTANT)
+        y_true, weights = self.y_true[rows], self.weights(rows)
 
         def fitness(guess: Predictions) -> float:
             try:

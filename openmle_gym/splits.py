@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,11 +10,18 @@ from numpy.typing import NDArray
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.rows import Rows, Split
+from openmle_gym.task import Task
 
 SEALED = 0.1
 """The share of the labelled rows that is sealed."""
 HELD_OUT = 0.2
 """The share of the other rows that is held out when there is only one fold."""
+ENOUGH_ROWS = 1_000_000
+"""Only about this many rows are split; the rest always train. More would add time, and little precision."""
+ENOUGH_OF_A_CLASS = 5_000
+MOST_FOR_RARE_CLASSES = 5_000_000
+ENOUGH_GROUPS = 10_000
+ENOUGH_TIMES = 300
 
 
 @dataclass(frozen=True)
@@ -31,14 +39,23 @@ def plan(dataset: Dataset, folds: int, seed: int) -> SplitPlan:
     """Seal a tenth of the labelled rows, and split the rest into at most `folds` folds.
 
     Folds go forward in time if the task has times, and are otherwise stratified and keep groups together.
-    `folds=1` gives a single holdout split.
+    `folds=1` gives a single holdout split. In a large table only a share of the rows is split in this way,
+    and the others are added to every fold's training rows.
     """
     if folds < 1:
         raise InputError(f"--folds must be at least 1, not {folds}")
-    if dataset.times is not None:
-        result = _forward(dataset.times, folds)
-    else:
-        result = _stratified(dataset, folds, np.random.default_rng(seed))
+    random = np.random.default_rng(seed)
+    y_true, units, times = dataset.y_true, dataset.units, dataset.times
+    rows = _rows_to_split(dataset, random)
+    if rows is not None:
+        y_true = y_true[rows]
+        units = None if units is None else np.unique(units[rows], return_inverse=True)[1]
+        times = None if times is None else times[rows]
+    result = (
+        _stratified(dataset.task, y_true, units, folds, random) if times is None else _forward(times, folds)
+    )
+    if rows is not None:
+        result = _with_the_rest(result, rows, dataset.task.rows)
     if not len(result.sealed) or not result.folds:
         what = (
             "distinct times" if dataset.times is not None else "rows" if dataset.units is None else "groups"
@@ -56,11 +73,60 @@ def subsample(dataset: Dataset, rows: Rows, size: int, seed: int) -> Rows:
     """Draw `size` of the rows at random, or more if that is needed to keep every class."""
     if size >= len(rows):
         return rows
-    shuffled = np.random.default_rng(seed).permutation(rows)
+    random, columns = np.random.default_rng(seed), _classes(dataset.task, dataset.y_true)
+    if len(rows) > ENOUGH_ROWS:  # Shuffling them all would take long.
+        drawn = np.zeros(len(rows), bool)
+        drawn[random.choice(len(rows), size, replace=False, shuffle=False)] = True
+        for classes in (column[rows] for column in columns):
+            drawn |= (np.bincount(classes[drawn], minlength=classes.max() + 1) == 0)[classes]
+        rows = rows[drawn]
+    shuffled = random.permutation(rows)
     first = np.zeros(len(rows), bool)
-    for classes in _classes(dataset):
+    for classes in columns:
         first[np.unique(classes[shuffled], return_index=True)[1]] = True
     return np.sort(shuffled[np.argsort(~first, kind="stable")[: max(size, int(first.sum()))]])
+
+
+def _rows_to_split(dataset: Dataset, random: np.random.Generator) -> Rows | None:
+    """Choose enough rows for precise scores: the latest, whole groups, or any. None stands for all."""
+    task, units, times = dataset.task, dataset.units, dataset.times
+    share = ENOUGH_ROWS / task.rows
+    if share < 1 and task.classes:
+        share = max(share, _share_for_classes(task, dataset.y_true))
+    if share >= 1:
+        return None
+    if times is not None:
+        # The sealed rows should reach as far ahead as the test rows do.
+        earlier = max(0, task.rows - int(max(share * task.rows, task.test_rows / SEALED)))
+        start = min(np.partition(times, earlier)[earlier], times.max() - ENOUGH_TIMES + 1)
+        return np.flatnonzero(times >= start)
+    if units is None:
+        return np.flatnonzero(random.random(task.rows, np.float32) < share)
+    groups = units.max() + 1
+    return np.flatnonzero((random.random(groups, np.float32) < max(share, ENOUGH_GROUPS / groups))[units])
+
+
+def _share_for_classes(task: Task, y_true: NDArray[Any]) -> float:
+    """The share of the rows that has enough of the rarest class, within a limit, and of two in any case.
+
+    Taking more of the rare classes alone would change the scores.
+    """
+    counts = [np.sort(np.bincount(column)) for column in _classes(task, y_true)]
+    rarest = min(each[each > 0][0] for each in counts)
+    runner_up = max(each[:-1].max(initial=1) for each in counts)
+    return float(
+        max(min(ENOUGH_OF_A_CLASS / rarest, MOST_FOR_RARE_CLASSES / task.rows), ENOUGH_OF_A_CLASS / runner_up)
+    )
+
+
+def _with_the_rest(part: SplitPlan, rows: Rows, count: int) -> SplitPlan:
+    """Turn a plan for `rows` into one for all `count` rows, in which the others always train."""
+    folds = []
+    for fold in part.folds:
+        trains = np.ones(count, bool)
+        trains[np.delete(rows, fold.train)] = False
+        folds.append(Split(np.flatnonzero(trains), rows[fold.query]))
+    return SplitPlan(rows[part.sealed], tuple(folds))
 
 
 def _forward(times: NDArray[np.int64], folds: int) -> SplitPlan:
@@ -77,13 +143,15 @@ def _forward(times: NDArray[np.int64], folds: int) -> SplitPlan:
     return SplitPlan(np.flatnonzero(times >= end), tuple(Split(*map(np.flatnonzero, part)) for part in parts))
 
 
-def _stratified(dataset: Dataset, folds: int, random: np.random.Generator) -> SplitPlan:
+def _stratified(
+    task: Task, y_true: NDArray[Any], groups: Rows | None, folds: int, random: np.random.Generator
+) -> SplitPlan:
     """Split by stratified, grouped k-fold: sort the units by stratum, then assign them to folds in turn."""
-    units = np.arange(dataset.task.rows) if dataset.units is None else dataset.units
+    units = np.arange(len(y_true)) if groups is None else groups
     sizes = np.bincount(units)
-    classes = _classes(dataset)
+    classes = _classes(task, y_true)
     strata = np.full(len(sizes), np.iinfo(np.int64).max)
-    np.minimum.at(strata, units, _strata(dataset))
+    np.minimum.at(strata, units, _strata(task, y_true))
     line = np.lexsort((random.random(len(sizes)), np.log2(sizes).astype(int), strata))
 
     def rows(chosen: Rows) -> NDArray[np.bool_]:
@@ -133,19 +201,19 @@ def _stratified(dataset: Dataset, folds: int, random: np.random.Generator) -> Sp
     return SplitPlan(np.flatnonzero(sealed), tuple(splits))
 
 
-def _classes(dataset: Dataset) -> list[Rows]:
+def _classes(task: Task, y_true: NDArray[Any]) -> list[Rows]:
     """Each row's class, for each target that has classes."""
-    return list(dataset.y_true.reshape(dataset.task.rows, -1).T) if dataset.task.classes else []
+    return list(y_true.reshape(len(y_true), -1).T) if task.classes else []
 
 
-def _strata(dataset: Dataset) -> Rows:
+def _strata(task: Task, y_true: NDArray[Any]) -> Rows:
     """Each row's stratum: its rarest class, numbered from the rarest, or its target's decile."""
-    y_true = dataset.y_true.reshape(dataset.task.rows, -1)
-    if dataset.task.kind == "string":
+    y_true = y_true.reshape(len(y_true), -1)
+    if task.kind == "string":
         return np.zeros(len(y_true), np.int64)
-    if dataset.task.kind == "regression":
+    if task.kind == "regression":
         return np.digitize(y_true[:, 0], np.quantile(y_true[:, 0], np.linspace(0.1, 0.9, 9)))
-    if dataset.task.kind == "multilabel":
+    if task.kind == "multilabel":
         by_rarity = y_true[:, y_true.sum(axis=0).argsort()]
         return np.where(by_rarity.any(axis=1), by_rarity.argmax(axis=1), y_true.shape[1])
     return np.asarray(np.bincount(y_true[:, 0]).argsort(kind="stable").argsort()[y_true[:, 0]])

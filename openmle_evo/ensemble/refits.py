@@ -43,7 +43,7 @@ class Refits:
         self.forward = dataset.times is not None
         self._splits: dict[str, Split] = {}
         if self.forward:
-            past = np.setdiff1d(labelled, sealed)
+            past = np.delete(labelled, sealed)
             self._splits["the past"] = Split(past, np.concatenate([sealed, dataset.test]))
         if len(dataset.test):
             self._splits["all rows"] = Split(labelled, dataset.test)

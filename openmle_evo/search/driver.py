@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
-import numpy as np
-
 from openmle_evo import sizing
 from openmle_evo.ensemble.submission import SubmissionBuilder, submit_constant
 from openmle_evo.journal import Facts, Journal
@@ -22,13 +20,12 @@ from openmle_evo.search.progress import Progress
 from openmle_evo.search.state import SearchState
 from openmle_evo.settings.search import Settings
 from openmle_evo.storage.overlap import Sketch
-from openmle_evo.storage.reopening import stored_plan
+from openmle_evo.storage.reopening import store_plan, stored_plan
 from openmle_evo.workers.pool import Pool
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError
 from openmle_gym.evaluation import staging
 from openmle_gym.evaluation.cross_validation import CrossValidation
-from openmle_gym.predictions.arrays import pack
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.splits import plan
 
@@ -190,10 +187,7 @@ class Driver:
             made = plan(
                 self._dataset, self._settings.folds or sizing.folds(task, core_seconds), self._settings.seed
             )
-            roles = np.zeros((len(made.folds), task.rows), np.int8)
-            for role, fold in zip(roles, made.folds, strict=True):
-                role[fold.train], role[fold.query] = 1, 2
-            journal.set(sealed=pack(made.sealed), folds=pack(roles))
+            store_plan(journal, made)
         return CrossValidation(self._dataset, stored_plan(journal))
 
     def _priors(self) -> tuple[Sequence[Decisions], tuple[str, ...]]:

@@ -1,6 +1,7 @@
 """Load the same data that a run began with, even if its files have moved or gained rows."""
 
 import math
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,12 +16,15 @@ from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.loading.build import assemble
 from openmle_gym.loading.load import read_raw
 from openmle_gym.loading.output_spec import infer_output_spec
-from openmle_gym.predictions.arrays import unpack
+from openmle_gym.predictions.arrays import pack, unpack
 from openmle_gym.rows import Rows, Split
 from openmle_gym.source import Source, TrainingSource
 from openmle_gym.splits import SplitPlan
 from openmle_gym.task import Task
 from openmle_gym.task_config import RawTask
+
+COMPRESSED_FROM_BYTES = 8 << 20
+NPY = b"\x93NUMPY"
 
 
 @dataclass(frozen=True)
@@ -46,10 +50,23 @@ def reopen_training(journal: Journal, data: Path | None = None) -> Reopened:
         return _first_match(journal, data, _same_training_rows)
 
 
+def store_plan(journal: Journal, plan: SplitPlan) -> None:
+    """Journal the sealed rows, and each row's role in each fold: 1 if it trains, and 2 if it is held out."""
+    roles = np.zeros((len(plan.folds), journal.task.rows), np.int8)
+    for role, fold in zip(roles, plan.folds, strict=True):
+        role[fold.train], role[fold.query] = 1, 2
+    packed = pack(roles)
+    journal.set(
+        sealed=pack(plan.sealed),
+        folds=packed if len(packed) < COMPRESSED_FROM_BYTES else zlib.compress(packed, 1),
+    )
+
+
 def stored_plan(journal: Journal) -> SplitPlan:
     """Read the run's sealed rows and folds from its journal."""
-    assert journal.split
-    sealed, roles = map(unpack, journal.split)
+    split = journal.split
+    assert split
+    sealed, roles = (unpack(part if part.startswith(NPY) else zlib.decompress(part)) for part in split)
     folds = (Split(np.flatnonzero(role == 1), np.flatnonzero(role == 2)) for role in roles)
     return SplitPlan(sealed, tuple(folds))
 

@@ -53,7 +53,7 @@ def stage(dataset: Dataset, split: Split, folder: Path) -> None:
 def preview(dataset: Dataset, split: Split) -> str:
     """Describe what `stage` writes, in bounded length."""
     task = dataset.task
-    head = _table(dataset, _shuffled(dataset, split.train)[:SHOWN_ROWS], "train")
+    head = _table(dataset, dataset.first_staged(split.train, SHOWN_ROWS), "train")
 
     def examples(name: str) -> str:
         values = head[name].to_pylist()

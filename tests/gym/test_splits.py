@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from openmle_gym import splits
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.rows import Split
 from openmle_gym.splits import plan, subsample
@@ -145,3 +146,72 @@ def test_a_subsample_keeps_every_class(tmp_path):
     assert rows.max() < 250
     assert set(dataset.y_true[rows]) == {0, 1, 2}
     assert dataset.constant(Split(rows, rows[:1])).tolist() == [[0.1, 0.1, 0.8]]
+
+
+@pytest.fixture
+def enough_is_little(monkeypatch):
+    """A table of 20,000 rows counts as large."""
+    limits = {"ROWS": 1000, "OF_A_CLASS": 50, "GROUPS": 100, "TIMES": 30}
+    for name, limit in limits.items():
+        monkeypatch.setattr(splits, f"ENOUGH_{name}", limit)
+    monkeypatch.setattr(splits, "MOST_FOR_RARE_CLASSES", 5000)
+
+
+def large(counts=(10_000, 10_000), units=None, times=None, test_rows=0):
+    y_true = np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
+    task = SimpleNamespace(rows=len(y_true), test_rows=test_rows, classes=counts, kind="multiclass")
+    return SimpleNamespace(
+        task=task, y_true=y_true, units=units, times=times, score=lambda *_: 0, constant=lambda _: None
+    )
+
+
+@pytest.mark.usefixtures("enough_is_little")
+class TestALargeTable:
+    @pytest.mark.parametrize("folds", [1, 5])
+    def test_holds_out_enough_rows_and_trains_on_all_others(self, folds):
+        planned = plan(large(), folds, seed=0)
+        assert len(planned.folds) == folds
+        assert len(planned.sealed) == pytest.approx(100, rel=0.15)
+        for fold in planned.folds:
+            assert len(fold.query) == pytest.approx(180, rel=0.15)
+            assert sorted([*fold.train, *fold.query, *planned.sealed]) == list(range(20_000))
+
+    @pytest.mark.parametrize(
+        ("counts", "sealed"), [((19_600, 400), 250), ((19_980, 20), 2000), ((10_000, 9_999, 1), 500)]
+    )
+    def test_holds_out_more_for_a_rare_class_and_keeps_its_share(self, counts, sealed):
+        dataset = large(counts)
+        planned = plan(dataset, 1, seed=0)
+        assert len(planned.sealed) == pytest.approx(sealed, rel=0.15)
+        rare = np.mean(dataset.y_true[planned.folds[0].query] == 1)
+        assert rare == pytest.approx(counts[1] / 20_000, rel=0.35)
+        assert set(dataset.y_true[planned.folds[0].train]) == set(dataset.y_true)
+
+    @pytest.mark.parametrize(("groups", "sealed"), [(5000, 25), (400, 10), (40, 4)])
+    def test_holds_out_enough_whole_groups(self, groups, sealed):
+        units = np.arange(20_000) % groups
+        planned = plan(large(units=units), 1, seed=0)
+        sides = [
+            set(units[rows]) for rows in (planned.sealed, planned.folds[0].query, planned.folds[0].train)
+        ]
+        assert sum(map(len, sides)) == groups
+        assert len(sides[0]) == pytest.approx(sealed, rel=0.3)
+
+    @pytest.mark.parametrize(
+        ("periods", "test_rows", "sealed"), [(20_000, 0, 100), (100, 0, 600), (20_000, 700, 700)]
+    )
+    @pytest.mark.parametrize("folds", [1, 3])
+    def test_holds_out_enough_of_the_latest_rows(self, periods, test_rows, sealed, folds):
+        times = np.random.default_rng(0).permutation(20_000) % periods
+        planned = plan(large(times=times, test_rows=test_rows), folds, seed=0)
+        assert len(planned.sealed) == sealed
+        assert times[planned.sealed].min() == times[planned.folds[-1].query].max() + 1
+        for fold in planned.folds:
+            assert np.array_equal(fold.train, np.flatnonzero(times < times[fold.query].min()))
+
+    def test_gives_a_subsample_with_every_class(self):
+        dataset, rows = large((19_996, 3, 1)), np.arange(20_000)
+        drawn = subsample(dataset, rows, 200, seed=0)
+        assert len(set(drawn)) == len(drawn) == 200
+        assert set(dataset.y_true[drawn]) == {0, 1, 2}
+        assert 8000 < drawn.mean() < 12_000
