@@ -12,7 +12,7 @@ from openmle_evo.records.node import Node
 from openmle_evo.workers.pool import Pool
 from openmle_gym.errors import InfrastructureError
 from openmle_gym.evaluation.cross_validation import CrossValidation
-from openmle_gym.evaluation.evaluator import FoldResult
+from openmle_gym.evaluation.results import FoldResult
 from openmle_gym.predictions import agreement
 from openmle_gym.predictions.arrays import Predictions, pack, perfect, unpack
 from openmle_gym.rows import Split

@@ -14,7 +14,7 @@ from openmle_evo.settings.policy import Policy
 from openmle_evo.workers.pool import Pool
 from openmle_gym.errors import Unscorable
 from openmle_gym.evaluation.cross_validation import CrossValidation
-from openmle_gym.evaluation.evaluator import FoldResult
+from openmle_gym.evaluation.results import FoldResult
 from openmle_gym.predictions.arrays import Predictions
 from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Limits

@@ -20,7 +20,7 @@ from openmle_evo.workers.resources import WorkerResources, divide
 from openmle_evo.workers.worker import Worker
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError, InputError
-from openmle_gym.evaluation.evaluator import FoldResult
+from openmle_gym.evaluation.results import FoldResult
 from openmle_gym.loading.load import restore
 from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Environment, Limits, SandboxSettings

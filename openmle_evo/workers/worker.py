@@ -6,7 +6,8 @@ import ray
 
 from openmle_evo.workers import data_transfer
 from openmle_gym.dataset import Dataset
-from openmle_gym.evaluation.evaluator import Evaluator, FoldResult
+from openmle_gym.evaluation.evaluator import Evaluator
+from openmle_gym.evaluation.results import FoldResult
 from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Environment, Limits, SandboxSettings
 from openmle_gym.sandbox.choose import open_sandbox

@@ -7,7 +7,8 @@ import numpy as np
 
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import Unscorable
-from openmle_gym.evaluation.evaluator import Evaluator, FoldResult
+from openmle_gym.evaluation.evaluator import Evaluator
+from openmle_gym.evaluation.results import FoldResult
 from openmle_gym.predictions.arrays import Predictions, blend
 from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Limits, Status

@@ -1,22 +1,29 @@
 """Run a program on one split, and get its predictions for the split's query rows."""
 
-import os
-import shutil
-import tempfile
-from dataclasses import dataclass
+from contextlib import closing, suppress
+from functools import partial
 from hashlib import blake2b
-from pathlib import Path
+from typing import Literal
 
 from openmle_gym.dataset import Dataset
-from openmle_gym.errors import InvalidSubmission, SandboxError
+from openmle_gym.errors import InvalidSubmission
 from openmle_gym.evaluation import staging
-from openmle_gym.predictions.arrays import Predictions
-from openmle_gym.rows import Split
-from openmle_gym.sandbox.base import Execution, Limits, Sandbox, Status
+from openmle_gym.evaluation.input_folders import InputFolders
+from openmle_gym.evaluation.results import FoldResult
+from openmle_gym.evaluation.staged_run import StagedRun, StageFailed
+from openmle_gym.rows import Rows, Split
+from openmle_gym.sandbox.base import Limits, Sandbox
+from openmle_gym.staged.source import parse
+from openmle_gym.staged.times import StageTimes
 from openmle_gym.task import Task
 
-MAX_STAGED_SPLITS = 24
 BYTES_PER_CELL = 40
+NOT_STAGED = (
+    "A staged program defines fit(rows, features, seconds) and predict(model, rows, features), so named."
+)
+
+Purpose = Literal["first_try", "fold", "promotion", "refit"]
+"""Why a program is run. A plain script is told."""
 
 
 def with_room(limits: Limits, task: Task, rows: int) -> Limits:
@@ -25,83 +32,80 @@ def with_room(limits: Limits, task: Task, rows: int) -> Limits:
     return limits.model_copy(update={"submission": max(limits.submission, ample)})
 
 
-@dataclass(frozen=True)
-class FoldResult:
-    """A program's result on one split.
-
-    `predictions` are in the order of the split's query rows, and are set only if the status is ok.
-    """
-
-    status: Status
-    log: str
-    seconds: float
-    predictions: Predictions | None = None
+def variables(limits: Limits, purpose: Purpose) -> dict[str, str]:
+    """Make the environment variables that tell a plain script its time and purpose."""
+    return {
+        "OPENMLE_SECONDS": f"{limits.aim:g}",
+        "OPENMLE_TIME_LIMIT": f"{limits.seconds:g}",
+        "OPENMLE_PURPOSE": purpose,
+    }
 
 
 class Evaluator:
-    """Runs programs on splits in one sandbox.
-
-    The most recently used splits stay staged on disk, so only a split's first execution pays for staging.
-    """
+    """Runs plain scripts and staged programs on splits, in one sandbox."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
-        self._staged: dict[tuple[str, int, bytes], tuple[Path, int]] = {}
-        """Each folder, and how many files it had."""
+        self._inputs = InputFolders(sandbox.scratch)
 
-    def run(self, program: str, dataset: Dataset, split: Split, limits: Limits) -> FoldResult:
+    def run(
+        self,
+        program: str,
+        dataset: Dataset,
+        split: Split,
+        limits: Limits,
+        purpose: Purpose = "fold",
+        model: bytes | None = None,
+    ) -> FoldResult:
+        """Fit on the split's training rows, and predict its query rows.
+
+        Given the `model` that a staged program has fitted on these training rows, it only predicts.
+        """
         limits = with_room(limits, dataset.task, len(split.query))
-        execution = self._execute(program, dataset, split, limits)
-        if execution.submission is None:
-            return FoldResult(execution.status, execution.log, execution.seconds)
-        try:
-            predictions = dataset.read(split, execution.submission)
-        except InvalidSubmission as error:
-            log = f"{execution.log}\nInvalid submission: {error}".lstrip()
-            return FoldResult("invalid_submission", log, execution.seconds)
-        return FoldResult("ok", execution.log, execution.seconds, predictions)
-
-    def _execute(self, program: str, dataset: Dataset, split: Split, limits: Limits) -> Execution:
-        """Run the program, and again if its input was deleted meanwhile, which voids the first result."""
-        folder, files = self._staged_for(dataset, split)
-        execution = self.sandbox.run(program, folder, limits)
-        if _count(folder) < files:
-            return self.sandbox.run(program, self._staged_for(dataset, split)[0], limits)
-        return execution
-
-    def _staged_for(self, dataset: Dataset, split: Split) -> tuple[Path, int]:
-        rows = blake2b(split.train.tobytes() + split.query.tobytes()).digest()
-        key = (dataset.fingerprint, len(split.train), rows)
-        staged = self._staged.pop(key, None)
-        if staged and _count(staged[0]) < staged[1]:
-            shutil.rmtree(staged[0], ignore_errors=True)
-            staged = None
-        if staged is None:
-            if len(self._staged) == MAX_STAGED_SPLITS:
-                shutil.rmtree(self._staged.pop(next(iter(self._staged)))[0], ignore_errors=True)
+        if (staged := parse(program)) is None:
+            return self._run_script(program, dataset, split, limits, purpose)
+        with closing(StagedRun(self.sandbox, self._inputs, dataset, staged, limits)) as run:
             try:
-                folder = self._stage(dataset, split)
-            except OSError as error:
-                raise SandboxError(f"the program's input could not be written: {error}") from error
-            staged = folder, _count(folder)
-        self._staged[key] = staged
-        return staged
+                if model is None:
+                    run.fit(split.train)
+                else:
+                    run.model.write_bytes(model)
+                    run.model.chmod(0o644)
+                submission = run.predict(split.query, checked=model is None)
+            except StageFailed:
+                return FoldResult(run.status, run.log, run.times)
+            fitted = run.model.read_bytes() if model is None else None
+            return _read(dataset, split, submission, run.log, run.times, fitted)
 
-    def _stage(self, dataset: Dataset, split: Split) -> Path:
-        folder = Path(tempfile.mkdtemp(dir=self.sandbox.scratch))
-        folder.chmod(0o755)
-        try:
-            staging.stage(dataset, split, folder)
-        except FileNotFoundError:
-            from openmle_gym.loading.load import restore  # A worker seldom needs the importers.
+    def prepare(self, program: str, name: str, dataset: Dataset, rows: Rows, limits: Limits) -> FoldResult:
+        """Add one feature of these rows to the cache, ahead of the `run` that needs it."""
+        staged = parse(program)
+        assert staged
+        with closing(StagedRun(self.sandbox, self._inputs, dataset, staged, limits)) as run:
+            with suppress(StageFailed):
+                run.prepare(name, rows)
+            return FoldResult(run.status, run.log, run.times)
 
-            restore(dataset)
-            shutil.rmtree(folder)
-            folder.mkdir()
-            folder.chmod(0o755)
-            staging.stage(dataset, split, folder)
-        return folder
+    def _run_script(
+        self, program: str, dataset: Dataset, split: Split, limits: Limits, purpose: Purpose
+    ) -> FoldResult:
+        execution = self._inputs.run(
+            dataset,
+            (len(split.train), blake2b(split.train.tobytes() + split.query.tobytes()).digest()),
+            partial(staging.stage, dataset, split),
+            lambda inputs: self.sandbox.run(program, inputs, limits, variables(limits, purpose)),
+        )
+        log, times = execution.log, StageTimes(fit=execution.seconds)
+        if execution.submission is None:
+            meant = execution.status == "no_submission" and "def fit(" in program
+            return FoldResult(execution.status, f"{log} {NOT_STAGED}" if meant else log, times)
+        return _read(dataset, split, execution.submission, log, times)
 
 
-def _count(folder: Path) -> int:
-    return sum(len(names) for _, _, names in os.walk(folder))
+def _read(
+    dataset: Dataset, split: Split, submission: bytes, log: str, times: StageTimes, model: bytes | None = None
+) -> FoldResult:
+    try:
+        return FoldResult("ok", log, times, dataset.read(split, submission), model)
+    except InvalidSubmission as error:
+        return FoldResult("invalid_submission", f"{log}\nInvalid submission: {error}".lstrip(), times)

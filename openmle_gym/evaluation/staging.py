@@ -1,7 +1,10 @@
 """Staging: write a split into a program's input/ folder, and describe that folder for prompts."""
 
+import math
 import os
 import shutil
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +18,8 @@ from openmle_gym.tables.column_names import listing
 from openmle_gym.tables.io import TEXT, to_csv
 from openmle_gym.task import Column, Task
 
+FOLDER, VARIABLE = ".stage", "OPENMLE_STAGE"
+"""As in staged/stages.py, which only a sandbox imports."""
 SHOWN_COLUMNS = 60
 SHOWN_ROWS = 3
 SHOWN_FILES = 20
@@ -22,7 +27,7 @@ SHOWN_FILES = 20
 
 def stage(dataset: Dataset, split: Split, folder: Path) -> None:
     """Write train.csv, test.csv, sample_submission.csv, description.md and side files to an empty folder."""
-    train, query = _shuffled(dataset, split.train), _shuffled(dataset, split.query)
+    train, query = shuffled(dataset, split.train), shuffled(dataset, split.query)
     task = dataset.task
     guess = next(constants(task, dataset.y_true[train], dataset.weights(train))).repeat(len(query), axis=0)
     tables = {
@@ -41,13 +46,41 @@ def stage(dataset: Dataset, split: Split, folder: Path) -> None:
     (folder / "description.md").write_text(text, "utf-8")
     for path in folder.iterdir():
         path.chmod(0o644)
-    links = {name: name for name in dataset.extras}
-    for table in tables.values():
-        for column in set(dataset.file_columns) & set(table.column_names):
-            links |= {path: path.partition("/")[2] for path in table[column].unique().drop_null().to_pylist()}
-    _link(dataset, links, folder)
+    _link(dataset, tables.values(), folder)
     del tables
     pa.default_memory_pool().release_unused()
+
+
+def stage_rows(dataset: Dataset, rows: Rows, folder: Path, *, labelled: bool, arrow: bool) -> None:
+    """Write what one stage of a staged program finds: these rows, their files and the side files."""
+    task = dataset.task
+    table = _table(dataset, shuffled(dataset, rows), "train" if labelled else "test", typed=True)
+    stage_nothing(folder)
+    path = folder / FOLDER / ("rows.arrow" if arrow else "rows.csv")
+    with path.open("wb") as file:
+        if arrow:
+            with pa.ipc.new_file(file, table.schema) as writer:
+                writer.write_table(table)
+        else:
+            to_csv(table, file)
+    with (sample := folder / "sample_submission.csv").open("wb") as file:
+        to_csv(pa.table([pa.array([], TEXT)] * (1 + len(task.outputs)), [task.id, *task.outputs]), file)
+    for written in (path, sample):
+        written.chmod(0o644)
+    _link(dataset, [table], folder)
+    del table
+    pa.default_memory_pool().release_unused()
+
+
+def stage_nothing(folder: Path) -> None:
+    (folder / FOLDER).mkdir()
+    (folder / FOLDER).chmod(0o755)
+
+
+def text_columns(dataset: Dataset) -> list[str]:
+    """Name the columns that a staged program gets as strings."""
+    schema = _table(dataset, np.arange(1), "train", typed=True).schema
+    return [column.name for column in schema if not pa.types.is_primitive(column.type)]
 
 
 def preview(dataset: Dataset, split: Split) -> str:
@@ -77,31 +110,50 @@ def preview(dataset: Dataset, split: Split) -> str:
     return "\n".join(lines)
 
 
-def _shuffled(dataset: Dataset, rows: Rows) -> Rows:
+def shuffled(dataset: Dataset, rows: Rows) -> Rows:
+    """Put rows in the order in which programs get them."""
     return rows[np.argsort(dataset.places[rows])]
 
 
-def _table(dataset: Dataset, rows: Rows, part: str) -> pa.Table:
+def _table(dataset: Dataset, rows: Rows, part: str, typed: bool = False) -> pa.Table:
+    """Make train.csv or test.csv. With `typed`, a column's type in pandas is the same for any rows."""
     task, indices = dataset.task, pa.array(rows)
     sources = {task.id: dataset.ids, **dataset.features, **(dataset.training_only if part == "train" else {})}
     columns = {name: column.take(indices) for name, column in sources.items()}
+    for name, column in sources.items() if typed else ():
+        if pa.types.is_integer(column.type) and column.null_count:
+            columns[name] = columns[name].cast(pa.float64(), safe=False)
     for name in set(dataset.file_columns) & set(columns):
         columns[name] = pc.binary_join_element_wise(
             pa.scalar(part, TEXT), columns[name], pa.scalar("/", TEXT)
         )
     if part == "train":
+        classes = _typed(task.classes) if typed else pa.array(task.classes, TEXT)
         if task.sample_weight:
             columns[task.sample_weight] = pa.array(dataset.weights(rows))
         for name, y_true in zip(task.targets, dataset.y_true[rows].reshape(len(rows), -1).T, strict=True):
             strings = TEXT if task.kind == "string" else None
-            columns[name] = (
-                pa.array(task.classes, TEXT).take(y_true) if task.classes else pa.array(y_true, strings)
-            )
+            columns[name] = classes.take(y_true) if task.classes else pa.array(y_true, strings)
     return pa.table(columns)
 
 
-def _link(dataset: Dataset, links: dict[str, str], folder: Path) -> None:
+def _typed(classes: tuple[str, ...]) -> pa.Array:
+    """Give classes as booleans or numbers, as pandas would read them, if that loses nothing."""
+    if set(classes) == {"False", "True"}:
+        return pa.array([label == "True" for label in classes])
+    for kind in (int, float):
+        with suppress(ValueError, OverflowError):
+            if all(str(kind(label)) == label and math.isfinite(kind(label)) for label in classes):
+                return pa.array([kind(label) for label in classes])
+    return pa.array(classes, TEXT)
+
+
+def _link(dataset: Dataset, tables: Iterable[pa.Table], folder: Path) -> None:
     """Hard-link the side files in order of name, so that the order of a folder's listing leaks nothing."""
+    links = {name: name for name in dataset.extras}
+    for table in tables:
+        for column in set(dataset.file_columns) & set(table.column_names):
+            links |= {path: path.partition("/")[2] for path in table[column].unique().drop_null().to_pylist()}
     for parent in sorted(
         {each for head in set(map(os.path.dirname, links)) for each in Path(head, "_").parents}
     ):

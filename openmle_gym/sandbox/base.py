@@ -1,11 +1,13 @@
 """The `Sandbox` interface, with its settings, limits and results."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, Protocol
 
 from openmle_gym.record import Record
 
 Status = Literal["ok", "error", "timeout", "out_of_memory", "no_submission", "invalid_submission"]
+DISK = 64 << 30
 
 
 class SandboxSettings(Record):
@@ -26,6 +28,22 @@ class Limits(Record):
     seconds: float
     memory: int
     submission: int = 256 << 20
+    disk: int = DISK
+    """For the files that it writes. It also gets no more than half of what the disk has free."""
+    fit_seconds: float | None = None
+    """How long fitting should take, which a program is told. None: a quarter of `seconds`."""
+    prepare_seconds: float | None = None
+    """The time limit of a `prepare_NAME`. None: `seconds`."""
+
+    @property
+    def aim(self) -> float:
+        """`fit_seconds`, with the default worked out."""
+        return self.fit_seconds or self.seconds / 4
+
+    def allowing(self, fit_seconds: float) -> "Limits":
+        """Give a fit these seconds, and move the time limit so that it leaves at least as much to spare."""
+        most = max(self.seconds, 1.5 * fit_seconds + self.seconds - self.aim)
+        return self.model_copy(update={"fit_seconds": round(fit_seconds, 1), "seconds": round(most)})
 
 
 class Environment(Record):
@@ -36,6 +54,7 @@ class Environment(Record):
     cores: int
     gpus: int = 0
     weights: tuple[str, ...] = ()
+    confined: bool = True
 
 
 class Execution(Record):
@@ -54,8 +73,18 @@ class Sandbox(Protocol):
     scratch: Path
     """A private folder, removed with the sandbox, in which the caller makes the folders given to `run`."""
 
-    def run(self, program: str, inputs: Path, limits: Limits) -> Execution:
-        """Run the program with `inputs` as its read-only `input/`."""
+    def run(
+        self,
+        program: str,
+        inputs: Path,
+        limits: Limits,
+        variables: Mapping[str, str] | None = None,
+        output: Path | None = None,
+    ) -> Execution:
+        """Run the program with `inputs` as its read-only `input/`, and these environment variables added.
+
+        With `output`, the program leaves the file `output` in place of submission.csv. It is saved there.
+        """
 
     def interrupt(self) -> None:
         """From another thread: end the program that is running, if any, so that `run` returns soon."""

@@ -62,7 +62,7 @@ def open_sandbox(settings: SandboxSettings, cores: Sequence[int], gpus: Sequence
             weights.fetch(name)
         scratch = Scratch()
         try:
-            return WarmSandbox(_start(settings, scratch, layout), scratch, layout)
+            return WarmSandbox(_start(settings, scratch, layout), scratch, layout, settings.backend != "none")
         except BaseException:
             scratch.close()
             raise

@@ -16,7 +16,7 @@ from docker.types import DeviceRequest, LogConfig, Mount
 from openmle_gym.errors import SandboxError
 from openmle_gym.sandbox import image, weights
 from openmle_gym.sandbox.base import Limits, SandboxSettings
-from openmle_gym.sandbox.layout import Layout
+from openmle_gym.sandbox.layout import IN_MEMORY, ON_DISK, Layout
 from openmle_gym.sandbox.scratch import Scratch, publish
 
 FRAME, STDOUT = struct.Struct(">BxxxL"), 1
@@ -123,6 +123,10 @@ def _options(
     # The image's volumes and the message queues would be writable, and would outlast a program.
     covered = [*(chosen.attrs["Config"].get("Volumes") or ()), "/dev/mqueue"]
     covered += [path for path, is_folder in withheld.items() if is_folder]
+    binds = [Mount(inside, outside, "bind", read_only=True) for inside, outside in mounts.items()]
+    binds += [
+        Mount(inside, str(path), "bind") for inside, path in zip(ON_DISK, scratch.writable, strict=True)
+    ]
     writable = f"rw,exec,mode=1777,size={machine['MemTotal']}"
     host = client.api.create_host_config(
         auto_remove=True,
@@ -132,14 +136,14 @@ def _options(
         init=False,
         ipc_mode="private",
         log_config=LogConfig(type="none"),
-        mounts=[Mount(inside, outside, "bind", read_only=True) for inside, outside in mounts.items()],
+        mounts=binds,
         network_mode="none",
         oom_score_adj=1000,
         pids_limit=2 * layout.threads,
         read_only=True,
         security_opt=["no-new-privileges"],
         sysctls={"net.ipv4.tcp_max_tw_buckets": "0"},
-        tmpfs=dict.fromkeys(covered, "ro") | dict.fromkeys(layout.writable, writable),
+        tmpfs=dict.fromkeys(covered, "ro") | {IN_MEMORY: writable},
     )
     return {
         "image": chosen.id,

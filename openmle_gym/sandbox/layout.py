@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 SHARED = "/openmle"
 WEIGHTS = "/weights"
-WRITABLE = ("/sandbox", "/tmp", "/dev/shm")
+ON_DISK, IN_MEMORY = ("/sandbox", "/tmp"), "/dev/shm"
 THREAD_VARIABLES = (
     "LOKY_MAX_CPU_COUNT",
     "MKL_NUM_THREADS",
@@ -37,7 +37,7 @@ class Layout:
     confined: bool = True
     shared: str = SHARED
     weights: str = WEIGHTS
-    writable: Sequence[str] = WRITABLE
+    writable: Sequence[str] = (*ON_DISK, IN_MEMORY)
 
     @property
     def threads(self) -> int:

@@ -14,7 +14,7 @@ from pathlib import Path
 from openmle_gym.errors import SandboxError
 from openmle_gym.sandbox import weights
 from openmle_gym.sandbox.base import Limits, SandboxSettings
-from openmle_gym.sandbox.layout import Layout
+from openmle_gym.sandbox.layout import IN_MEMORY, ON_DISK, Layout
 from openmle_gym.sandbox.scratch import Scratch
 from openmle_gym.sandbox.survey import COMMAND, Survey
 from openmle_gym.system.paths import cache
@@ -82,7 +82,7 @@ def start_confined(
     plan = {
         "root": str(scratch.make("root")),
         "mounts": {layout.shared: str(scratch.shared)} | weights.mounts(layout),
-        "writable": list(layout.writable),
+        "writable": dict(zip(ON_DISK, map(str, scratch.writable), strict=True)) | {IN_MEMORY: None},
         "hidden": [str(path.absolute()) for path in (*settings.hidden, cache("scratch").parent)],
         "gpus": bool(layout.gpus),
         "folder": layout.shared,
@@ -96,7 +96,7 @@ def start_bare(settings: SandboxSettings, scratch: Scratch, layout: Layout) -> P
         layout,
         confined=False,
         weights=str(cache("weights")),
-        writable=[str(scratch.make("work")), str(scratch.make("t"))],
+        writable=list(map(str, scratch.writable)),
     )
     return Process(interpreter(settings), layout.arguments(), scratch, layout)
 

@@ -14,8 +14,9 @@ CAUSES: dict[str, tuple[Status, str]] = {
     "timeout": ("timeout", "Timeout: the program was stopped at its time limit of {seconds:g} s."),
     "memory": (
         "out_of_memory",
-        "Out of memory: the limit is {memory:,} MB, for all the program's processes and the files it writes.",
+        "Out of memory: the limit is {memory:,} MB, for all the program's processes and /dev/shm.",
     ),
+    "disk": ("error", "Out of disk: the limit is {disk:,} MB, for all the files that the program writes."),
     "machine_memory": ("out_of_memory", "Out of memory: the machine had no more to give the program."),
     "gpu_memory": ("out_of_memory", "Out of memory on the GPU: use smaller batches or a smaller model."),
     "missing": ("no_submission", "The program ended without writing submission.csv in its working folder."),
@@ -28,16 +29,16 @@ REFUSALS = {
         r"CUDA out of memory|CUDA error: out of memory|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY"
         r"|CU(BLAS|DNN)_STATUS_ALLOC_FAILED|cupy\.cuda\.memory\.OutOfMemoryError|ResourceExhaustedError"
     ),
-    "memory": re.compile(
-        r"^[\w.]*MemoryError\b|std::bad_alloc|can't allocate memory|\[Errno (12|28)\]", re.M
-    ),
+    "memory": re.compile(r"^[\w.]*MemoryError\b|std::bad_alloc|can't allocate memory|\[Errno 12\]", re.M),
+    "disk": re.compile(r"\[Errno 28\]"),
 }
 
 
 class RunnerReply(Record):
     """The line of JSON that the runner sends after each execution.
 
-    `log` is the sizes of the log's head, of what was left out, and of its tail. `submission` is a size too.
+    `log` is the sizes of the log's head, of what was left out, and of its tail. `submission` is a size too,
+    and `disk` the limit that applied.
     """
 
     cause: str
@@ -45,6 +46,7 @@ class RunnerReply(Record):
     seconds: float
     log: tuple[int, int, int]
     submission: int
+    disk: int
 
     def execution(self, head: bytes, tail: bytes, submission: bytes, limits: Limits) -> Execution:
         gap = f"\n[... {self.log[1]:,} bytes left out ...]\n".encode() if self.log[1] else b""
@@ -62,7 +64,10 @@ class RunnerReply(Record):
         if remark:
             log += "\n" if log and not log.endswith("\n") else ""
             log += remark.format(
-                seconds=limits.seconds, memory=limits.memory >> 20, submission=limits.submission
+                seconds=limits.seconds,
+                memory=limits.memory >> 20,
+                submission=limits.submission,
+                disk=self.disk >> 20,
             )
         kept = submission if status == "ok" else None
         return Execution(status=status, log=log, seconds=self.seconds, submission=kept)

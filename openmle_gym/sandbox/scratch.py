@@ -12,13 +12,15 @@ from filelock import FileLock
 
 from openmle_gym.system.paths import bundled, cache
 
+STAGES = Path(__file__).parents[1] / "staged" / "stages.py"
+
 
 class Scratch:
     """A locked folder in the cache. Making one removes those whose owners have died.
 
-    It lies in the cache so that inputs can be hard links to cached files. `inputs` is the caller's. `shared`
-    is all that the sandbox sees: a copy of the runner, and `slot`, which holds the running program and its
-    input.
+    It lies in the cache so that inputs can be hard links to cached files. `inputs` is the caller's. The
+    sandbox sees only `writable`, its working and temporary folders, and `shared`: a copy of the runner, and
+    `slot`, which holds the running program and its input.
     """
 
     def __init__(self) -> None:
@@ -37,7 +39,11 @@ class Scratch:
         self._locks.append(_claim(self.shared))  # The runner watches this one.
         self.slot = self.make("shared/slot")
         shutil.copytree(bundled("sandboxes") / "runner", self.shared / "runner")
+        shutil.copyfile(STAGES, self.shared / "openmle_stages.py")
         publish(self.shared)
+        self.writable = self.make("work"), self.make("t")
+        for folder in self.writable:
+            folder.chmod(0o777)  # For a container's user.
 
     def make(self, name: str) -> Path:
         (self.folder / name).mkdir()

@@ -7,7 +7,7 @@ import json
 import selectors
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
@@ -18,8 +18,9 @@ from openmle_gym.sandbox.layout import Layout
 from openmle_gym.sandbox.reply import RunnerReply
 from openmle_gym.sandbox.scratch import Scratch
 
-REQUEST = struct.Struct("!qdqq")
-INTERRUPT, QUIT = REQUEST.pack(0, 0, 0, 0), REQUEST.pack(-1, 0, 0, 0)
+REQUEST = struct.Struct("!qdqqq?")
+INTERRUPT, QUIT = (REQUEST.pack(serial, 0, 0, 0, 0, False) for serial in (0, -1))
+BLOCK = 1 << 20
 SECONDS_TO_START, SECONDS_TO_ANSWER = 300, 60
 
 
@@ -46,7 +47,7 @@ class Runner(Protocol):
 class WarmSandbox:
     """A `Sandbox` on top of any `Runner`. It owns the runner and the scratch folder that it is given."""
 
-    def __init__(self, runner: Runner, scratch: Scratch, layout: Layout) -> None:
+    def __init__(self, runner: Runner, scratch: Scratch, layout: Layout, confined: bool) -> None:
         self._runner, self._scratch = runner, scratch
         self.scratch = scratch.inputs
         self._received = bytearray()
@@ -61,15 +62,29 @@ class WarmSandbox:
                 cores=len(layout.cores),
                 gpus=len(layout.gpus),
                 weights=tuple(layout.models),
+                confined=confined,
             )
 
-    def run(self, program: str, inputs: Path, limits: Limits) -> Execution:
+    def run(
+        self,
+        program: str,
+        inputs: Path,
+        limits: Limits,
+        variables: Mapping[str, str] | None = None,
+        output: Path | None = None,
+    ) -> Execution:
         if self._closed:
             raise SandboxError("the sandbox is closed")
-        with self._ending_on_failure(), self._in_slot(program, inputs, limits):
-            self._send(REQUEST.pack(self._serial, limits.seconds, limits.memory, limits.submission))
+        most = limits.disk if output else limits.submission
+        with self._ending_on_failure(), self._in_slot(program, inputs, limits, variables or {}):
+            self._send(
+                REQUEST.pack(self._serial, limits.seconds, limits.memory, most, limits.disk, bool(output))
+            )
             reply = RunnerReply.model_validate_json(self._line(limits.seconds + SECONDS_TO_ANSWER))
-            head, tail, submission = map(self._take, (reply.log[0], reply.log[2], reply.submission))
+            head, tail = self._take(reply.log[0]), self._take(reply.log[2])
+            if output and reply.cause == "ok":
+                self._save(reply.submission, output)
+            submission = b"" if output else self._take(reply.submission)
         return reply.execution(head, tail, submission, limits)
 
     def interrupt(self) -> None:
@@ -99,21 +114,25 @@ class WarmSandbox:
             raise
 
     @contextmanager
-    def _in_slot(self, program: str, inputs: Path, limits: Limits) -> Iterator[None]:
+    def _in_slot(
+        self, program: str, inputs: Path, limits: Limits, variables: Mapping[str, str]
+    ) -> Iterator[None]:
         """Put the program and its inputs where the runner sees them, for the length of the block."""
         # No name is used twice, since a file system shared with a virtual machine remembers names.
         self._serial += 1
         place = self._scratch.slot / str(self._serial)
-        script = place.with_suffix(".py")
+        texts = {place.with_suffix(".py"): program, place.with_suffix(".json"): json.dumps(dict(variables))}
         self._runner.expect(inputs, limits)
-        script.write_bytes(program.encode(errors="replace"))
-        script.chmod(0o644)
+        for path, text in texts.items():
+            path.write_bytes(text.encode(errors="replace"))
+            path.chmod(0o644)
         inputs.rename(place)
         try:
             yield
         finally:
             place.rename(inputs)
-            script.unlink()
+            for path in texts:
+                path.unlink()
 
     def _send(self, request: bytes) -> None:
         with self._sending:
@@ -133,6 +152,12 @@ class WarmSandbox:
         while b"\n" not in self._received:
             self._wait(seconds)
         return self._take(self._received.index(b"\n") + 1)
+
+    def _save(self, size: int, path: Path) -> None:
+        with path.open("wb") as file:
+            for start in range(0, size, BLOCK):
+                file.write(self._take(min(BLOCK, size - start)))
+        path.chmod(0o644)
 
     def _take(self, size: int) -> bytes:
         while len(self._received) < size:

@@ -41,13 +41,13 @@ def main() -> None:
         prctl(PR_SET_CHILD_SUBREAPER, 1)
 
     # Programs get this name back, and what a library prints on import stays out of the channel.
-    del sys.path[0]
     for name in [name for name in sys.modules if name.partition(".")[0] == __package__]:
         del sys.modules[name]
     output = os.dup(1)
     os.dup2(2, 1)
     gc.disable()
     broken = warm(plan["torch"])
+    del sys.path[0]
     gc.freeze()
     gc.enable()
     os.dup2(output, 1)

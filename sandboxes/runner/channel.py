@@ -10,17 +10,22 @@ import os
 import struct
 from typing import NamedTuple
 
-FORMAT = struct.Struct("!qdqq")
+FORMAT = struct.Struct("!qdqqq?")
 BUFFER = 1 << 20
 
 
 class Request(NamedTuple):
-    """Run slot/`serial`.py on slot/`serial`. Serial 0 ends the running program, and -1 the runner."""
+    """Run slot/`serial`.py on slot/`serial`, with the variables in slot/`serial`.json.
+
+    Serial 0 ends the running program, and -1 the runner. `output` asks for that file, not the submission.
+    """
 
     serial: int
     seconds: float = 0
     memory: int = 0
     submission: int = 0
+    disk: int = 0
+    output: bool = False
 
 
 def receive() -> Request:

@@ -1,5 +1,6 @@
 """One execution: fork, watch the limits, end everything, answer the host and clear up."""
 
+import json
 import os
 import select
 import signal
@@ -13,7 +14,7 @@ from typing import NoReturn
 
 from . import channel, processes, program
 from .channel import Request
-from .folders import INPUT, SCRIPT, SUBMISSION, Folders
+from .folders import INPUT, OUTPUT, SCRIPT, SUBMISSION, Folders
 from .libc import PR_SET_DUMPABLE, prctl
 from .log import Log
 from .owner import Owner
@@ -33,6 +34,8 @@ class Execution:
         self.request, self.folders = request, folders
         self.seconds = 0.0
         self.code = 0
+        self.result = folders.work / (OUTPUT if request.output else SUBMISSION)
+        self.disk = folders.allow(request.disk)
         self.oom_kills = processes.oom_kills()
         self.looked = time.monotonic()
         reader, writer = os.pipe()
@@ -55,9 +58,12 @@ class Execution:
             script = self.folders.work / SCRIPT
             script.write_bytes(inputs.with_suffix(".py").read_bytes())
             Path(INPUT).symlink_to(inputs)
+            os.environ.update(json.loads(inputs.with_suffix(".json").read_bytes()))
+            staged = program.STAGE in os.environ
             if fresh:
-                os.execv(sys.executable, [sys.executable, str(script)])
-            program.run(script)
+                stages = inputs.parents[1] / f"{program.STAGES}.py"
+                os.execv(sys.executable, [sys.executable, str(stages if staged else script)])
+            program.run(script, staged)
         except BaseException:
             traceback.print_exc()
         finally:
@@ -66,6 +72,10 @@ class Execution:
     def finish(self, owner: Owner, threads: int) -> None:
         try:
             cause = self._watch(owner, threads)
+        except SystemExit:  # The host is gone, and may not be able to remove what the program wrote.
+            processes.end(self.pid)
+            self.folders.clear()
+            raise
         finally:
             processes.end(self.pid)
         os.set_blocking(self.log.descriptor, False)
@@ -74,9 +84,16 @@ class Execution:
                 pass
         self.folders.restore()
         cause = cause or self._exit_cause()
-        submission = os.open(self.folders.work / SUBMISSION, os.O_RDONLY) if cause == "ok" else None
+        submission = os.open(self.result, os.O_RDONLY) if cause == "ok" else None
         size = 0 if submission is None else os.fstat(submission).st_size
-        channel.send(cause=cause, code=self.code, seconds=self.seconds, log=self.log.sizes(), submission=size)
+        channel.send(
+            cause=cause,
+            code=self.code,
+            seconds=self.seconds,
+            log=self.log.sizes(),
+            submission=size,
+            disk=self.disk,
+        )
         self.log.send_and_close()
         if submission is not None:
             channel.send_file(submission)
@@ -127,12 +144,14 @@ class Execution:
         return False
 
     def _excess(self, threads: int) -> str | None:
-        """Name the limit on threads or memory that the program has passed, if any."""
-        pids, files = processes.descendants(), self.folders.size()
+        """Name the limit on threads, memory or disk that the program has passed, if any."""
+        pids, files = processes.descendants(), self.folders.memory()
         if processes.threads(pids) > threads:
             return "processes"
         if processes.exceeds(pids, files, self.request.memory):
             return "memory"
+        if self.folders.exceed(pids, self.disk):
+            return "disk"
         if LINUX:
             machine = processes.numbers("/proc/meminfo")
             if machine["MemAvailable"] < LOW_MEMORY * machine["MemTotal"]:
@@ -142,12 +161,12 @@ class Execution:
         return None
 
     def _exit_cause(self) -> str:
-        """Classify a program that ended by itself, by its exit code and its submission.csv."""
+        """Classify a program that ended by itself, by its exit code and the file that it left."""
         if self.code == -signal.SIGKILL and processes.oom_kills() > self.oom_kills:
             return "memory"
         if self.code:
             return "failed"
-        path = self.folders.work / SUBMISSION
+        path = self.result
         try:
             found = path.lstat()
         except FileNotFoundError:

@@ -1,7 +1,8 @@
 """Isolation for the `local` backend: enter new namespaces, build a read-only root, and run a command.
 
-The one argument is JSON: `root` (an empty folder), `mounts` (inside: outside), `writable`, `hidden`, `gpus`,
-and `command`, the arguments for this Python, which starts in `folder` as process 1 with no capabilities.
+The one argument is JSON: `root` (an empty folder), `mounts` (inside: outside), `writable` (inside: outside,
+or null for memory), `hidden`, `gpus`, and `command`, the arguments for this Python, which starts in `folder`
+as process 1 with no capabilities.
 """
 
 import fcntl
@@ -44,12 +45,16 @@ LINKS = {"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"}
 class Root:
     """Builds the sandbox's root file system. Its methods take paths as they will be seen inside."""
 
-    def __init__(self, folder: Path, writable: list[str]) -> None:
+    def __init__(self, folder: Path, writable: dict[str, str | None]) -> None:
         self.folder = folder
-        self.writable = writable
+        self.writable = list(writable)
         self.shown: list[Path] = []
-        for path in ("/", *writable):
-            self.empty(Path(path))
+        self.empty(Path("/"))
+        for inside, outside in writable.items():
+            if outside:
+                self.bind(Path(outside), Path(inside))
+            else:
+                self.empty(Path(inside))
 
     def at(self, path: Path | str) -> Path:
         return self.folder / Path(path).relative_to("/")

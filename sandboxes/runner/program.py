@@ -19,26 +19,31 @@ from .libc import LIBC
 from .warm import reseed
 
 FILES = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+STAGES, STAGE = "openmle_stages", "OPENMLE_STAGE"
+"""The module that calls a staged program, which the host puts beside the runner, and its variable."""
+LAUNCHER = compile(f"import {STAGES}; {STAGES}.main()", "<stage>", "exec")
 
 
-def run(script: Path) -> NoReturn:
+def run(script: Path, staged: bool) -> NoReturn:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     reseed()
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     loader = SourceFileLoader("__main__", str(script))
-    vars(main).update(__file__=str(script), __loader__=loader, __builtins__=builtins, __cached__=None)
+    if not staged:
+        vars(main).update(__file__=str(script), __loader__=loader, __builtins__=builtins, __cached__=None)
     sys.argv = [script.name]
     sys.path.insert(0, str(script.parent))
-    code = _execute(script, main)
+    code = _execute(script, main, staged)
     try:
-        _finish(main)
+        if not staged:  # A stage has written its result by now.
+            _finish(main)
     finally:
         os._exit(code)
 
 
-def _execute(script: Path, main: types.ModuleType) -> int:
+def _execute(script: Path, main: types.ModuleType, staged: bool) -> int:
     try:
-        exec(compile(script.read_bytes(), str(script), "exec"), vars(main))
+        exec(LAUNCHER if staged else compile(script.read_bytes(), str(script), "exec"), vars(main))
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
             return (stop.code or 0) & 0xFF

@@ -41,12 +41,14 @@ IGNORED = {
     "setpriority": (141, 140),
     "ioprio_set": (251, 30),
 }
-CLONE, PRLIMIT, SOCKET = (56, 220), (302, 261), (41, 198)
+CLONE, IOCTL, PRLIMIT, SOCKET = (56, 220), (16, 29), (302, 261), (41, 198)
+# These set an inode's flags, generation (two ways), project or encryption, which would stay on a folder too.
+INODE_REQUESTS = (0x40086602, 0x40087602, 0x40086604, 0x401C5820, 0x800C6613)
 # The families that a network namespace confines.
 FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, 16)  # The last is netlink.
 
 LOAD, IF_EQUAL, IF_AT_LEAST, IF_ANY_BIT, RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
-NUMBER, ARCHITECTURE, FIRST_ARGUMENT = 0, 4, 16
+NUMBER, ARCHITECTURE, FIRST_ARGUMENT, SECOND_ARGUMENT = 0, 4, 16, 24
 ALLOW, FAIL = 0x7FFF0000, 0x00050000
 X32_CALLS, CLONE_NEWUSER = 0x40000000, 0x10000000
 
@@ -71,6 +73,8 @@ def restrict() -> None:
             steps += _when(numbers[column], _step(RETURN, FAIL | error))
     steps += _when(CLONE[column], argument, _step(IF_ANY_BIT, CLONE_NEWUSER, 0, 1), refuse, allow)
     steps += _when(PRLIMIT[column], argument, _step(IF_EQUAL, 0, 1), refuse, allow)
+    requests = [step for request in INODE_REQUESTS for step in _when(request, refuse)]
+    steps += _when(IOCTL[column], _step(LOAD, SECOND_ARGUMENT), *requests, allow)
     families = [step for family in FAMILIES for step in _when(family, allow)]
     steps += [*_when(SOCKET[column], argument, *families, refuse), allow]
 

@@ -10,7 +10,7 @@ SCIKIT_LEARN = (
 )
 MODULES = {
     "numpy": ["numpy", "numpy.random"],
-    "pandas": ["pandas"],
+    "pandas": ["pandas", "openmle_stages"],
     "scipy": ["scipy.sparse", "scipy.special", "scipy.stats"],
     "scikit-learn": [f"sklearn.{name}" for name in SCIKIT_LEARN.split()],
     "lightgbm": ["lightgbm"],
@@ -29,6 +29,9 @@ columns = compose.make_column_transformer((numbers, ["b"]), (preprocessing.OneHo
 pipeline.make_pipeline(columns, linear_model.Ridge()).fit(table, table["a"]).predict(table)
 joblib.cpu_count(only_physical_cores=True)
 sklearn.utils.parallel._get_threadpool_controller()
+
+import pyarrow, pyarrow.ipc
+pyarrow.table({"a": [1], "b": [0.5], "c": ["x"]}).to_pandas(use_threads=False).iloc[[0]].reset_index()
 """
 
 

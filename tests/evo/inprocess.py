@@ -20,10 +20,13 @@ from openmle_evo.search.driver import Driver
 from openmle_evo.settings.search import Settings
 from openmle_evo.storage.summary import of_run
 from openmle_evo.workers.resources import WorkerResources
-from openmle_gym.evaluation.evaluator import FoldResult
+from openmle_gym.evaluation.results import FoldResult
 from openmle_gym.loading.load import load
 from openmle_gym.sandbox.base import Environment
 from openmle_gym.source import Source
+from openmle_gym.staged.times import StageTimes
+
+BRIEF = StageTimes(fit=0.001)
 
 
 class Stop(BaseException):
@@ -60,9 +63,9 @@ class Pool:
         try:
             value = eval(program, {"np": np, "pd": pd, "train": train, "test": test})
         except Exception as error:
-            return FoldResult("error", f"{type(error).__name__}: {error}", 0.001)
+            return FoldResult("error", f"{type(error).__name__}: {error}", BRIEF)
         kind = dataset.y_true.dtype if dataset.task.form == "label" else float
-        return FoldResult("ok", "", 0.001, np.broadcast_to(np.asarray(value, kind), len(test)).copy())
+        return FoldResult("ok", "", BRIEF, np.broadcast_to(np.asarray(value, kind), len(test)).copy())
 
     def release(self, dataset):
         pass

@@ -160,6 +160,15 @@ def test_no_file_or_mark_on_a_folder_is_left_for_the_next(confined):
     assert confined.output(look) == before
 
 
+def test_no_flag_or_number_can_be_left_on_a_folders_inode(confined):
+    printed = outcomes(
+        confined,
+        "import fcntl; folder = os.open('/sandbox', os.O_RDONLY)",
+        "for request in (0x40086602, 0x40087602): attempt(fcntl.ioctl, folder, request, b'\\x40\\0\\x08' + bytes(5))",
+    )
+    assert printed == ["refused"] * 2
+
+
 def test_nothing_can_be_left_in_the_kernel(confined):
     printed = outcomes(
         confined,
@@ -204,18 +213,26 @@ def test_nothing_of_one_program_is_in_the_memory_of_the_next(confined):
     assert confined.output(f"{scan}    # {secret}") == "True"
 
 
-@pytest.mark.parametrize("place", ["file", "/tmp/file", "/dev/shm/file"])
-def test_filling_the_disk_is_stopped_and_the_space_comes_back(confined, place):
-    execution = confined.run(
-        f"""
-        import os, time
-        file = open("{place}", "wb")
-        os.unlink("{place}")
-        for _ in range(400):
-            file.write(bytes(1 << 20))
-        time.sleep(60)
-        """,
-        memory=250 * MB,
-    )
-    assert execution.status == "out_of_memory" and "files" in execution.log
+FILL = """
+import os, time
+file = open("{}", "wb")
+{}
+for _ in range(300):
+    file.write(bytes(1 << 20))
+time.sleep({})
+"""
+
+
+@pytest.mark.parametrize("place", ["file", "/tmp/file"])
+@pytest.mark.parametrize("then", ["", "os.unlink(file.name)"])
+def test_filling_the_disk_is_stopped(confined, place, then):
+    execution = confined.run(FILL.format(place, then, 60), disk=100 * MB)
+    assert execution.status == "error" and "Out of disk: the limit is 100 MB" in execution.log
+    assert confined.output("import time; time.sleep(0.1)", disk=MB) == ""
+
+
+def test_files_count_as_memory_only_in_shared_memory(confined):
+    assert confined.output(FILL.format("/tmp/file", "", 0.3), memory=250 * MB) == ""
+    execution = confined.run(FILL.format("/dev/shm/file", "os.unlink(file.name)", 60), memory=250 * MB)
+    assert execution.status == "out_of_memory" and "/dev/shm" in execution.log
     assert confined.output("import time; time.sleep(0.1)", memory=250 * MB) == ""

@@ -1,0 +1,42 @@
+"""Make a staged program run by itself, beside the input/ that a plain script gets."""
+
+from collections.abc import Sequence
+
+from openmle_gym.staged.source import parse
+
+MAIN = '''
+
+
+if __name__ == "__main__":
+
+    def _main():
+        """Fit on input/train.csv, predict input/test.csv, and write submission.csv."""
+        import numpy as np
+        import pandas as pd
+
+        options = {{"keep_default_na": False, "na_values": [""], "float_precision": "round_trip"}}
+        texts = dict.fromkeys({texts!r}, str)
+        train, test = (pd.read_csv(f"input/{{t}}.csv", dtype=texts, **options) for t in ("train", "test"))
+        key, *outputs = pd.read_csv("input/sample_submission.csv", nrows=0).columns
+        prepare = {{{prepare}}}
+        model = fit(train, {{name: f(train[test.columns]) for name, f in prepare.items()}}, {seconds:g})
+        result = predict(model, test.copy(), {{name: f(test.copy()) for name, f in prepare.items()}})
+        if isinstance(result, pd.DataFrame) and set(outputs) <= set(map(str, result)):
+            result = result.rename(columns=str)[outputs]
+        submission = pd.DataFrame(np.asarray(result).reshape(len(test), -1), columns=outputs)
+        submission.insert(0, key, test[key])
+        submission.to_csv("submission.csv", index=False)
+
+    _main()
+'''
+
+
+def standalone(code: str, texts: Sequence[str], seconds: float) -> str:
+    """Add a main guard that calls the stages in turn. `texts` are the columns that hold strings.
+
+    A plain script comes back as it is.
+    """
+    if (program := parse(code)) is None:
+        return code
+    prepare = ", ".join(f'"{name}": prepare_{name}' for name in program.prepare)
+    return program.whole.rstrip() + MAIN.format(texts=list(texts), prepare=prepare, seconds=seconds)
