@@ -4,7 +4,7 @@ import contextlib
 import json
 import sqlite3
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, Literal, Self, TypedDict, TypeVar, Unpack
 
@@ -12,9 +12,11 @@ from openmle_evo import output_folder
 from openmle_evo.output_folder import JOURNAL
 from openmle_evo.records.call import Call
 from openmle_evo.records.context import Brief, Context, Parent
+from openmle_evo.records.fits import Promotion, RefitRecord
 from openmle_evo.records.move import Answer, MoveRecord
 from openmle_evo.records.node import Node, Program
 from openmle_evo.records.result import Result
+from openmle_evo.records.time_spent import TimeSpent
 from openmle_evo.settings.search import Settings
 from openmle_gym.errors import InputError
 from openmle_gym.record import Record
@@ -54,6 +56,9 @@ class Facts(TypedDict, total=False):
     competition: str
     sealed: bytes
     folds: bytes
+    folds_open: bool
+    fit_seconds: float
+    time: TimeSpent
     state: RunState
     reason: str
     cut_short: bool
@@ -149,6 +154,21 @@ class Journal:
     def split(self) -> tuple[bytes, bytes] | None:
         """The sealed rows, and each row's role in each fold, packed. None until the search has begun."""
         return (sealed, self._fact("folds")) if (sealed := self._fact("sealed")) else None
+
+    @property
+    def folds_open(self) -> bool:
+        """Whether the first working program is still to decide how many of the folds are used."""
+        return bool(self._fact("folds_open"))
+
+    @property
+    def fit_seconds(self) -> float | None:
+        """The `seconds` at which the run's candidates compete. None until the search has begun."""
+        return float(stored) if (stored := self._fact("fit_seconds")) else None
+
+    @property
+    def time(self) -> TimeSpent | None:
+        """Where the time went. Format 1 does not say."""
+        return TimeSpent.model_validate_json(stored) if (stored := self._fact("time")) else None
 
     @property
     def reason(self) -> str:
@@ -281,9 +301,19 @@ class Journal:
 
     # Nodes
 
-    def add_node(self, node: Node, code: str, log: str, predictions: bytes, kept: Collection[int]) -> None:
+    def add_node(
+        self,
+        node: Node,
+        code: str,
+        log: str,
+        predictions: bytes,
+        kept: Collection[int],
+        fold_logs: Sequence[str] = (),
+    ) -> None:
         """In one transaction, add the node and drop the predictions of all that are not `kept`."""
         with self._db:
+            if any(fold_logs) and list(fold_logs) != [log]:
+                self._put(f"logs {node.id}", _zip(json.dumps(fold_logs)))
             self._db.execute("INSERT INTO nodes (id, json) VALUES (?, ?)", (node.id, node.model_dump_json()))
             self._db.execute("INSERT INTO texts VALUES (?, ?, ?)", (node.id, _zip(code), _zip(log)))
             self._db.execute("UPDATE facts SET value = ? WHERE name = 'elapsed'", (node.finished,))
@@ -292,16 +322,29 @@ class Journal:
                 self._db.execute(query, (json.dumps(list(kept)),))
                 self._add_predictions(node.id, predictions)
 
-    def add_refit(self, node: int, predictions: bytes, fault: str) -> None:
+    def set_predictions(self, node: int, predictions: bytes, promotion: Promotion | None = None) -> None:
+        """Replace a node's predictions, unless these are empty, and record the promotion that gave them."""
+        with self._db:
+            if predictions:
+                self._add_predictions(node, predictions)
+            if promotion:
+                self._put(f"promotion {node}", promotion.model_dump_json())
+
+    def promotions(self) -> dict[int, Promotion]:
+        rows = self._db.execute("SELECT name, value FROM facts WHERE name LIKE 'promotion %'")
+        return {int(name.split()[1]): Promotion.model_validate_json(text) for name, text in rows}
+
+    def add_refit(self, node: int, predictions: bytes, record: RefitRecord) -> None:
         """Store a refit's predictions under the negative of the node's id. They go when the node's do."""
         with self._db:
             self._add_predictions(-node, predictions)
-            self._put(f"refit {node}", fault)
+            self._put(f"refit {node}", record.model_dump_json())
 
-    def refits(self) -> dict[int, tuple[bytes, str]]:
-        """Give each refit's packed predictions and fault, by node."""
+    def refits(self) -> dict[int, tuple[bytes, RefitRecord]]:
+        """Give each refit's packed predictions and record, by node."""
         return {
-            -id: (packed, self._fact(f"refit {-id}")) for id, packed in self._predictions("id < 0").items()
+            -id: (packed, RefitRecord.model_validate_json(self._fact(f"refit {-id}")))
+            for id, packed in self._predictions("id < 0").items()
         }
 
     def nodes(self) -> Iterator[Node]:
@@ -317,6 +360,10 @@ class Journal:
 
     def log(self, id: int) -> str:
         return _unzip(self._one("SELECT log FROM texts WHERE id = ?", id)[0])
+
+    def fold_logs(self, id: int) -> list[str]:
+        """List the log of each fold that a node ran. It is empty where `log` says all."""
+        return list(json.loads(_unzip(stored))) if (stored := self._fact(f"logs {id}")) else []
 
     def program(self, id: int) -> Program:
         node = self.node(id)
@@ -334,6 +381,7 @@ class Journal:
 
     def _add_predictions(self, id: int, packed: bytes) -> None:
         parts = [(id, at, packed[at : at + PART]) for at in range(0, len(packed), PART)]
+        self._db.execute("DELETE FROM predictions WHERE id = ?", (id,))
         self._db.executemany("INSERT INTO predictions VALUES (?, ?, ?)", parts)
 
     def _predictions(self, which: str) -> dict[int, bytes]:

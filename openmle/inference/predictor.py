@@ -67,7 +67,7 @@ class Predictor:
             kept = journal.predictions()
             # Today's recipes answer row by row, whatever other rows come. Of the rest that is not known.
             trusted = settings.trusted and found.source.reading_version > 1
-            faulty = {id for id, (_, fault) in journal.refits().items() if fault}
+            faulty = {id for id, (_, refit) in journal.refits().items() if refit.fault}
         dataset = found.dataset
         held_out, places = _last_fold(dataset, plan)
         y_true = perfect(dataset.task, dataset.y_true[held_out])

@@ -8,6 +8,7 @@ import numpy as np
 
 from openmle_evo import sizing
 from openmle_evo.journal import Journal
+from openmle_evo.records.fits import RefitRecord
 from openmle_evo.records.node import Node
 from openmle_evo.workers.pool import Pool
 from openmle_gym.errors import InfrastructureError
@@ -49,7 +50,7 @@ class Refits:
             self._splits["all rows"] = Split(labelled, dataset.test)
         if not journal.settings.refit:
             self._splits.clear()
-        self.done = {node: Refit(unpack(packed), fault) for node, (packed, fault) in journal.refits().items()}
+        self.done = {node: Refit(unpack(packed), r.fault) for node, (packed, r) in journal.refits().items()}
 
     def wanted(self, node: int) -> bool:
         return bool(self._splits) and node not in self.done
@@ -80,7 +81,7 @@ class Refits:
                 job.cancel()
         self.done[node] = refit = self._checked(folded, outcomes.get("the past"), outcomes.get("all rows"))
         if all(outcome.status not in ("timeout", "out_of_memory") for outcome in outcomes.values()):
-            self._journal.add_refit(node, pack(refit.predictions), refit.fault)
+            self._journal.add_refit(node, pack(refit.predictions), RefitRecord(fault=refit.fault))
         self.done = {id: found for id, found in self.done.items() if id in self._predictions}
 
     def _checked(self, folded: Predictions, past: FoldResult | None, whole: FoldResult | None) -> Refit:

@@ -6,6 +6,7 @@ from pydantic import JsonValue
 
 from openmle_gym.record import Record
 from openmle_gym.sandbox.base import Status
+from openmle_gym.staged.times import StageTimes
 
 Operator = Literal["draft", "improve", "debug", "crossover"]
 NodeStatus = Literal[Status, "no_program", "duplicate", "stopped", "skipped", "cancelled", "unseen"]
@@ -56,6 +57,12 @@ class Node(Record):
     """Equal for programs that differ only in comments and layout."""
     seconds: float = 0.0
     """Sandbox time over all its executions."""
+    times: StageTimes = StageTimes()
+    """`seconds`, by stage."""
+    fold_scores: tuple[float | None, ...] = ()
+    """For each fold that it finished. None where the metric has no value on that fold's rows."""
+    scalable: bool = False
+    """Its fits took about as long as they were told, so it may gain from more time."""
     tokens: int = 0
     finished: float = 0.0
     """Seconds into the run."""

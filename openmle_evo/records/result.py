@@ -1,5 +1,7 @@
 """The result of a run so far: its ensemble and that ensemble's scores."""
 
+from pydantic import Field
+
 from openmle_gym.predictions.calibration import Calibration
 from openmle_gym.record import Record
 
@@ -18,6 +20,13 @@ class Result(Record):
     """A 95% bootstrap interval around `estimate`."""
     refitted: tuple[int, ...] = ()
     """The members whose test predictions come from all labelled rows. The others' come from their folds."""
+    models: dict[int, tuple[str, ...]] = Field(default_factory=dict)
+    """By staged member, the fitted models that gave its part of the submission, as paths in the run's folder.
+
+    Where there are several, their predictions are blended with equal weights.
+    """
+    long_fits: dict[int, float] = Field(default_factory=dict)
+    """The members whose test predictions come from a long fit, with the seconds that it was given."""
     test_score: float | None = None
     """On the task's own test answers, if it has any. Taken only after the search has ended."""
     medal: str | None = None

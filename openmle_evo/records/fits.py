@@ -1,0 +1,24 @@
+"""A node's fits after the search has scored it: its promotion and its refit."""
+
+from openmle_gym.record import Record
+
+
+class Promotion(Record):
+    """A finalist's folds, run again with more `seconds`. If `kept`, their predictions replace the node's."""
+
+    seconds: float
+    score: float | None
+    """Out-of-fold. None if it failed."""
+    kept: bool
+
+
+class RefitRecord(Record):
+    """How a member's final fit went. With a `fault`, the predictions of a validated fit stand."""
+
+    fault: str = ""
+    seconds: float = 0.0
+    """How long it was told to take."""
+    long: bool = False
+    """Whether it was a long fit, which is checked on the sealed rows."""
+    models: tuple[str, ...] = ()
+    """The fitted models that gave the test predictions, unless those are the folds'."""
