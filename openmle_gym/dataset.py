@@ -1,7 +1,7 @@
 """`Dataset`: a task with its rows, labels and metric. Every kind of source is loaded into one."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from openmle_gym.errors import InputError, Unscorable
+from openmle_gym.errors import InputError, InvalidSubmission, Unscorable
 from openmle_gym.grade import Answers, Grade, place
 from openmle_gym.metrics.builtin import Metric, Weights
-from openmle_gym.predictions.arrays import Predictions, as_columns, constants, perfect
+from openmle_gym.metrics.cellwise import CellMetric
+from openmle_gym.predictions.arrays import Predictions, constants, perfect
+from openmle_gym.predictions.cells import Shape
 from openmle_gym.predictions.submission import read_submission
 from openmle_gym.rows import Rows, Split
 from openmle_gym.submission_template import SubmissionTemplate
@@ -50,7 +52,7 @@ class Dataset:
     aliases: Aliases
     features: Mapping[str, pa.Array]
     training_only: Mapping[str, pa.Array]
-    """Columns that programs get in train.csv but not in test.csv."""
+    """Columns that programs get in train.csv but not in test.csv. A target that names files is one."""
     file_columns: tuple[str, ...]
     extras: tuple[str, ...]
     """The names of the files that every program gets, such as side tables."""
@@ -64,6 +66,8 @@ class Dataset:
     answers: Answers | None
     sample_weight: Weights = None
     """How much each labelled row counts, in every score."""
+    test_shapes: tuple[Shape | None, ...] = ()
+    """For an array target, the shape of each test row's array, where the sample or the answers give it."""
 
     @property
     def test(self) -> Rows:
@@ -82,11 +86,27 @@ class Dataset:
 
     def read(self, split: Split, submission: bytes) -> Predictions:
         """Parse a submission.csv into predictions for `split.query`. Raises `InvalidSubmission`."""
-        return read_submission(self.task, self.ids.take(split.query), submission)
+        predictions = read_submission(self.task, self.ids.take(split.query), submission)
+        if self.task.array:
+            self._check_shapes(split.query, predictions)
+        return predictions
 
     def score(self, rows: Rows, predictions: Predictions) -> float:
         """Score predictions in the metric's own units. Raises `Unscorable` if there is no finite score."""
         return self._score(self.y_true[rows], predictions, self.weights(rows))
+
+    def scorer(self, rows: Rows, predictions: Predictions) -> Callable[[NDArray[Any]], float]:
+        """Make a function that scores a selection from these rows, for a bootstrap or a jackknife."""
+        metric = self.metric.function
+        if not isinstance(metric, CellMetric):
+            return lambda kept: self.score(rows[kept], predictions[kept])
+        totals = metric.totals(self.y_true[rows], predictions)
+
+        def score(kept: NDArray[Any]) -> float:
+            _check_rows(len(rows[kept]), weights := self.weights(rows[kept]))
+            return metric.score(totals[kept], weights)
+
+        return score
 
     def skill(self, rows: Rows, score: float | None) -> float:
         """Rescale a score: 1 is perfect, 0 is the best constant guess on these rows, and -1 the floor."""
@@ -121,7 +141,7 @@ class Dataset:
         """Make submission.csv from predictions for `test`, in the user's own columns, ids and order."""
         if self.template is None:
             raise InputError(f"{self.task.name} has no test rows; name them with --test")
-        return self.template.fill(as_columns(self.task, predictions))
+        return self.template.fill(self.task, predictions)
 
     def grade(self, predictions: Predictions) -> Grade | None:
         """Score predictions for `test` against the test answers; None if the task has none."""
@@ -130,14 +150,28 @@ class Dataset:
         score = self._score(self.answers.y_true, predictions[self.answers.places], self.answers.sample_weight)
         return place(self.task, score, self.answers.leaderboard)
 
+    def _check_shapes(self, rows: Rows, predictions: Predictions) -> None:
+        task = self.task
+        for row, array in zip(rows, predictions, strict=True):
+            shape = self.y_true[row].shape if row < task.rows else self.test_shapes[row - task.rows]
+            if shape and array.ndim and array.shape != shape:
+                raise InvalidSubmission(
+                    f"the array for {task.id} {self.ids[int(row)].as_py()!r} has shape {array.shape}, but "
+                    f"must have {shape}: the shape of that row's {task.targets[0]!r}"
+                )
+
     def _score(self, y_true: NDArray[Any], predictions: Predictions, weights: Weights) -> float:
         if len(y_true) != len(predictions):
             raise ValueError(f"{len(predictions)} predictions for {len(y_true)} rows")
-        if not len(y_true):
-            raise Unscorable("there are no rows to score")
-        if weights is not None and not weights.any():
-            raise Unscorable("all of these rows have a weight of 0")
+        _check_rows(len(y_true), weights)
         score = self.metric.function(self.task, y_true, predictions, weights)
         if not math.isfinite(score):
             raise Unscorable(f"{self.task.metric} is {score} on these rows")
         return score
+
+
+def _check_rows(count: int, weights: Weights) -> None:
+    if not count:
+        raise Unscorable("there are no rows to score")
+    if weights is not None and not weights.any():
+        raise Unscorable("all of these rows have a weight of 0")

@@ -191,7 +191,7 @@ class ProgramEnv(gymnasium.Env[Observation, str]):
             f"{task.description}\n\n"
             "Write one Python script that learns from input/train.csv, predicts each row of input/test.csv, "
             "and writes submission.csv with the columns of input/sample_submission.csv. "
-            f"Each prediction is a {task.form}. The metric is {task.metric}, and {better} is better."
+            f"Each prediction is {task.prediction}. The metric is {task.metric}, and {better} is better."
             f"{positive}\n\n{staging.preview(self.dataset, self._validation.splits[0])}{sides}\n\n"
             f"Limits: {self._limits.seconds:g} s, {self._limits.memory >> 20} MB, {machine.cores} CPU cores, "
             f"{machine.gpus} GPUs, no network.\nPython {machine.python} with {libraries}.\n"

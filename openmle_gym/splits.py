@@ -209,7 +209,7 @@ def _classes(task: Task, y_true: NDArray[Any]) -> list[Rows]:
 def _strata(task: Task, y_true: NDArray[Any]) -> Rows:
     """Each row's stratum: its rarest class, numbered from the rarest, or its target's decile."""
     y_true = y_true.reshape(len(y_true), -1)
-    if task.kind == "string":
+    if task.kind in ("string", "array"):
         return np.zeros(len(y_true), np.int64)
     if task.kind == "regression":
         return np.digitize(y_true[:, 0], np.quantile(y_true[:, 0], np.linspace(0.1, 0.9, 9)))

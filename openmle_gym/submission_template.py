@@ -1,6 +1,5 @@
 """Write the final submission in the user's own format: their columns, ids and row order."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +8,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from openmle_gym.errors import InputError
+from openmle_gym.predictions.arrays import Predictions, as_columns, as_submitted
+from openmle_gym.tables.cell_lines import CellLines
 from openmle_gym.tables.column_names import listing
 from openmle_gym.tables.io import TEXT, csv_bytes
 from openmle_gym.tables.parsing import trimmed
+from openmle_gym.task import Task
 from openmle_gym.task_config import RawTask
 
 
@@ -26,11 +28,16 @@ class SubmissionTemplate:
     rows: NDArray[np.int64]
     """The test row that each row stands for."""
     header: tuple[str, ...]
+    cells: CellLines | None = None
+    """The sample, if it has a line for each cell of each row's array."""
 
-    def fill(self, predictions: Sequence[pa.Array]) -> bytes:
-        filled = {
-            name: column.take(self.rows) for name, column in zip(self.outputs, predictions, strict=True)
-        }
+    def fill(self, task: Task, predictions: Predictions) -> bytes:
+        if self.cells:
+            arrays = zip(predictions[self.rows], self.cells.shapes.values(), strict=True)
+            flat = [np.broadcast_to(as_submitted(task, array), shape).ravel() for array, shape in arrays]
+            return csv_bytes(self.cells.filled(np.concatenate(flat, dtype=np.float32)))
+        columns = as_columns(task, predictions)
+        filled = {name: column.take(self.rows) for name, column in zip(self.outputs, columns, strict=True)}
         return csv_bytes(pa.table(list((self.columns | filled).values()), self.header))
 
 
@@ -51,7 +58,7 @@ def make_template(
         others = set(sample.column_names[1:]) - set(test.column_names)
         columns |= dict.fromkeys(others, pa.repeat(0, len(sample)))
     rows = align(sample.drop_columns(list(outputs)), test, id, "the sample submission")
-    return SubmissionTemplate(columns | dict.fromkeys(outputs), outputs, rows, raw.header)
+    return SubmissionTemplate(columns | dict.fromkeys(outputs), outputs, rows, raw.header, raw.sample_cells)
 
 
 def align(table: pa.Table, test: pa.Table, id: str | None, what: str) -> NDArray[np.int64]:

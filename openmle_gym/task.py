@@ -1,11 +1,12 @@
 """`Task`: what is to be predicted and how it is scored, without the rows themselves."""
 
+import math
 from typing import Literal
 
 from openmle_gym.record import Record
 
-Kind = Literal["binary", "multiclass", "multilabel", "regression", "string"]
-Form = Literal["probability", "label", "number", "string"]
+Kind = Literal["binary", "multiclass", "multilabel", "regression", "string", "array"]
+Form = Literal["probability", "label", "number", "string", "array"]
 ColumnType = Literal["number", "category", "date", "text", "image", "audio", "file"]
 SHOWN_COLUMNS = 30
 
@@ -49,6 +50,38 @@ class SideTable(Record):
         return f"input/{self.name}: {keys} of {other}. {rows}. Columns: {columns}{more}"
 
 
+class ArrayTarget(Record):
+    """Describes a target that is an image or an array for each row. Its column holds the files' paths."""
+
+    largest: tuple[int, ...]
+    """The shape of the largest one among the labelled rows."""
+    varies: bool
+    """Whether shapes differ between rows."""
+    images: bool
+    """Whether the files are images, whose values are scaled to run from 0 to 1. Otherwise they are .npy."""
+    mask_above: float | None = None
+    """For masks, the value above which a cell is inside. Predictions are then the probability of that."""
+
+    @property
+    def bounded(self) -> bool:
+        """Whether predictions run from 0 to 1."""
+        return self.images or self.mask_above is not None
+
+    @property
+    def summary(self) -> str:
+        """Tell a program what to predict."""
+        shape = f"which varies up to {self.largest}" if self.varies else self.largest
+        values = "the values of the target's .npy file"
+        if self.images:
+            values = "the pixels of the target's image, scaled to run from 0 (black) to 1 (white)"
+        if self.mask_above is not None:
+            values = (
+                "each cell's probability of lying inside the mask, which is cut at 0.5. "
+                f"The mask is where {values}{',' * self.images} exceed {self.mask_above:.3g}"
+            )
+        return f"an array of the target's shape, {shape}, with {values}"
+
+
 class Task(Record):
     """A prediction task, described in terms of the files that a program gets.
 
@@ -76,6 +109,8 @@ class Task(Record):
     sample_weight: str | None = None
     """The column of train.csv that says how much each row counts. It is no feature, and test.csv lacks it."""
     side_tables: tuple[SideTable, ...] = ()
+    array: ArrayTarget | None = None
+    """Set if the kind is `array`."""
 
     @property
     def positive(self) -> str | None:
@@ -86,6 +121,16 @@ class Task(Record):
             if self.classes and (one_probability or is_one_sided(self.metric, self.kind))
             else None
         )
+
+    @property
+    def prediction(self) -> str:
+        """Say what is predicted for a row, such as "a label"."""
+        return self.array.summary if self.array else f"a {self.form}"
+
+    @property
+    def predicted_cells(self) -> int:
+        """How many values are predicted for a row; for an array, in the largest labelled one."""
+        return math.prod(self.array.largest) if self.array else len(self.outputs)
 
     def fitness(self, score: float) -> float:
         """The score, signed so that more is better."""

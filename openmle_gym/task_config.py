@@ -11,6 +11,7 @@ from openmle_gym.metrics.builtin import Metric
 from openmle_gym.record import Record
 from openmle_gym.source import Names, TaskOptions
 from openmle_gym.system.config import read_toml, validated
+from openmle_gym.tables.cell_lines import CellLines
 
 
 class FileColumn(Record):
@@ -57,6 +58,9 @@ class RawTask:
     answers: pa.Table | None = None
     header: tuple[str, ...] = ()
     """The sample's own spelling of its columns; the tables above all have the training table's."""
+    sample_cells: CellLines | None = None
+    answer_cells: CellLines | None = None
+    """The sample and the answers, if they have a line for each cell. The tables then list their rows."""
     grader: Metric | None = None
     """A custom metric, if the task has one."""
     competition: str | None = None

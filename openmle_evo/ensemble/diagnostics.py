@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from openmle_gym.predictions import cells
 from openmle_gym.predictions.arrays import Predictions
 from openmle_gym.record import Record
 from openmle_gym.task import Task
@@ -13,6 +14,7 @@ CLASSES = 20
 BINS = 10
 POINTS = 1000
 TARGETS = 4
+CELLS = 100_000
 
 
 class Confusion(Record):
@@ -47,6 +49,8 @@ class Diagnostics(Record):
     confusion: Confusion | None = None
     calibration: tuple[Bin, ...] = ()
     residuals: tuple[Residuals, ...] = ()
+    cells: int | None = None
+    """For an array target, the number of sampled cells that the rest describes."""
 
 
 def diagnose(task: Task, y_true: NDArray[Any], predictions: Predictions) -> Diagnostics:
@@ -55,6 +59,14 @@ def diagnose(task: Task, y_true: NDArray[Any], predictions: Predictions) -> Diag
     The labels of a multilabel task are pooled. Several classes are calibrated by the likeliest.
     """
     rows = len(y_true)
+    if task.array:
+        y_true, predictions = (
+            np.concatenate(list(each)) for each in cells.sample(y_true, [predictions], CELLS)
+        )
+        mask = {"kind": "binary", "form": "probability", "classes": ("outside", "inside")}
+        as_cells = {"form": "number"} if task.array.mask_above is None else mask
+        of_cells = diagnose(task.model_copy(update={"array": None, **as_cells}), y_true, predictions)
+        return of_cells.model_copy(update={"rows": rows, "cells": len(y_true)})
     if task.form == "string":
         return Diagnostics(rows=rows)
     if task.form == "number":

@@ -3,12 +3,14 @@
 import time
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from openmle_evo.ensemble.calibration import calibrate
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import Unscorable
+from openmle_gym.predictions import cells
 from openmle_gym.predictions.arrays import Predictions, blend, perfect
 from openmle_gym.predictions.calibration import Calibration
 from openmle_gym.rows import Rows
@@ -17,6 +19,8 @@ ROUNDS = 20
 MEMBERS = 8
 MOST_ROWS = 50_000
 MOST_CELLS = 200_000
+MOST_ARRAYS = 500
+MOST_ARRAY_CELLS = 500_000
 RESAMPLES = 200
 FEWEST_TIMES = 5
 
@@ -35,7 +39,7 @@ def calibration_for(
     dataset: Dataset, rows: Rows, weights: Mapping[int, float], predictions: Mapping[int, Predictions]
 ) -> Calibration | None:
     """Fit a calibration for a blend of several nodes. A lone program's predictions stay as they are."""
-    if len(weights) == 1:
+    if len(weights) == 1 or dataset.task.array:
         return None
     kept = _sample_rows(len(rows), max(MOST_CELLS // len(dataset.task.outputs), 5000))
     return calibrate(
@@ -54,8 +58,7 @@ def select(
     chosen = Counter([next(iter(candidates))])
     best = chosen
     if dataset.task.form != "string":
-        kept = _sample_rows(len(rows), MOST_ROWS)
-        rows, candidates = rows[kept], {node: found[kept] for node, found in candidates.items()}
+        dataset, rows, candidates = _sample(dataset, rows, candidates)
 
         def fitness(counts: Counter[int]) -> float:
             try:
@@ -76,6 +79,27 @@ def select(
     return {node: count / best.total() for node, count in best.items()}
 
 
+def sampled_share(dataset: Dataset, rows: Rows) -> float:
+    """The share of these rows, or of their cells, that `select` scores at each step."""
+    if not dataset.task.array:
+        return min(1, MOST_ROWS / len(rows))
+    of_cells = 1 if dataset.metric.source else MOST_ARRAY_CELLS / cells.count(dataset.y_true[rows])
+    return min(1, MOST_ARRAYS / len(rows), of_cells)
+
+
+def _sample(
+    dataset: Dataset, rows: Rows, candidates: Mapping[int, Predictions]
+) -> tuple[Dataset, Rows, Mapping[int, Predictions]]:
+    """Keep few enough rows, and cells of arrays, to score them hundreds of times."""
+    kept = _sample_rows(len(rows), MOST_ARRAYS if dataset.task.array else MOST_ROWS)
+    rows, candidates = rows[kept], {node: found[kept] for node, found in candidates.items()}
+    if not dataset.task.array or dataset.metric.source:  # A custom metric may need neighbouring cells.
+        return dataset, rows, candidates
+    y_true, *sampled = cells.sample(dataset.y_true[rows], candidates.values(), MOST_ARRAY_CELLS)
+    dataset = replace(dataset, y_true=y_true, sample_weight=dataset.weights(rows))
+    return dataset, np.arange(len(rows)), dict(zip(candidates, sampled, strict=True))
+
+
 def interval(
     dataset: Dataset, rows: Rows, predictions: Predictions, seconds: float
 ) -> tuple[float, float] | None:
@@ -89,7 +113,7 @@ def interval(
     order, sizes = np.argsort(clusters, kind="stable"), np.bincount(clusters)
     starts, count = np.cumsum(sizes) - sizes, len(sizes)
     size = min(count, max(20, count * (MOST_ROWS // 10) // len(rows)))
-    scores = []
+    scores, score = [], dataset.scorer(rows, predictions)
     for _ in range(RESAMPLES if count > 1 else 0):
         if time.monotonic() > deadline:
             break
@@ -97,7 +121,7 @@ def interval(
         ends = np.cumsum(sizes[picked])
         drawn = order[np.arange(ends[-1]) + np.repeat(starts[picked] + sizes[picked] - ends, sizes[picked])]
         try:
-            scores.append(dataset.score(rows[drawn], predictions[drawn]))
+            scores.append(score(drawn))
         except Unscorable:
             continue
     if len(scores) < RESAMPLES // 5:

@@ -230,7 +230,7 @@ class SubmissionBuilder:
         content = dataset.submission(test) if len(test) else None
         scoring = time.monotonic()
         score = dataset.score(cv.held_out, blended)
-        took = (time.monotonic() - scoring) * min(1, selection.MOST_ROWS / len(cv.held_out))
+        took = (time.monotonic() - scoring) * selection.sampled_share(dataset, cv.held_out)
         self._score_seconds = min(self._score_seconds or took, took)
         try:
             estimate = dataset.score(rows, sealed)

@@ -98,7 +98,7 @@ def _brief(brief: Brief) -> Brief:
         classes = classes[::-1]  # The positive class is last, wherever it sorts.
     task = Task(
         **_only(task, "name kind id targets columns form metric higher_is_better rows test_rows weights"),
-        **_only(task, "sample_weight side_tables"),
+        **_only(task, "sample_weight side_tables array"),
         description=DESCRIPTION,
         classes=classes,
         outputs=task.targets if task.outputs == task.targets else classes,

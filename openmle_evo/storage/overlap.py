@@ -139,6 +139,9 @@ def _column_hashes(dataset: Dataset) -> Iterator[int]:
 
 def _targets(dataset: Dataset, rows: NDArray[np.int64]) -> Iterator[pa.Array]:
     """Yield the targets as they would be read if they were features."""
+    if dataset.task.array:
+        yield dataset.training_only[dataset.task.targets[0]].take(rows)
+        return
     classes = pa.array(dataset.task.classes, pa.string())
     with suppress(pa.ArrowInvalid):
         classes = classes.cast(pa.float64())

@@ -28,7 +28,7 @@ Purpose = Literal["first_try", "fold", "promotion", "refit"]
 
 def with_room(limits: Limits, task: Task, rows: int) -> Limits:
     """Raise the limit on a submission's size if there are very many rows to predict."""
-    ample = BYTES_PER_CELL * rows * (len(task.outputs) + 1)
+    ample = BYTES_PER_CELL * rows * (task.predicted_cells + 1)
     return limits.model_copy(update={"submission": max(limits.submission, ample)})
 
 

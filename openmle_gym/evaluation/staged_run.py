@@ -68,8 +68,9 @@ class StagedRun:
     def predict(self, rows: Rows, checked: bool) -> bytes:
         """Predict these rows with `model`, and return submission.csv. `checked` tests row independence."""
         task, links = self._dataset.task, self._features(rows) | {"model": self.model}
-        chunk = max(1, CELLS_AT_ONCE // (len(task.columns) + len(task.outputs)))
+        chunk = max(1, CELLS_AT_ONCE // (len(task.columns) + task.predicted_cells))
         arguments = {"header": [task.id, *task.outputs], "chunk": chunk, "checked": checked}
+        arguments["arrays"] = task.array is not None
         execution = self._on_rows("predict", self._program.fit, rows, links, self._limits, None, **arguments)
         assert execution.submission is not None
         return execution.submission

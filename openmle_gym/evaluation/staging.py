@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from openmle_gym.dataset import Dataset
 from openmle_gym.predictions.arrays import as_columns, constants
+from openmle_gym.predictions.cells import EXPRESSION
 from openmle_gym.rows import Rows, Split
 from openmle_gym.tables.column_names import listing
 from openmle_gym.tables.io import TEXT, to_csv
@@ -46,7 +47,7 @@ def stage(dataset: Dataset, split: Split, folder: Path) -> None:
     (folder / "description.md").write_text(text, "utf-8")
     for path in folder.iterdir():
         path.chmod(0o644)
-    _link(dataset, tables.values(), folder)
+    _link(dataset, [tables["train"], tables["test"]], folder)
     del tables
     pa.default_memory_pool().release_unused()
 
@@ -101,7 +102,11 @@ def preview(dataset: Dataset, split: Split) -> str:
     lines += [f"- {name!r} (target): {examples(name)}" for name in task.targets[:SHOWN_COLUMNS]]
     if task.sample_weight:
         lines.append(f"- {task.sample_weight!r} (sample weight): {examples(task.sample_weight)}")
-    lines += [f"- {name!r} (not in test.csv): {examples(name)}" for name in dataset.training_only]
+    lines += [
+        f"- {name!r} (not in test.csv): {examples(name)}"
+        for name in dataset.training_only
+        if name not in task.targets
+    ]
     # Numbers are the ones left out of a wide table: they need the least explaining.
     shown = {c.name for c in sorted(task.columns, key=lambda column: column.type == "number")[:SHOWN_COLUMNS]}
     lines += [f"- {c.name!r} ({_traits(c)}): {examples(c.name)}" for c in task.columns if c.name in shown]
@@ -131,6 +136,8 @@ def _table(dataset: Dataset, rows: Rows, part: str, typed: bool = False) -> pa.T
         classes = _typed(task.classes) if typed else pa.array(task.classes, TEXT)
         if task.sample_weight:
             columns[task.sample_weight] = pa.array(dataset.weights(rows))
+        if task.array:  # Its files are among the training-only columns.
+            return pa.table(columns)
         for name, y_true in zip(task.targets, dataset.y_true[rows].reshape(len(rows), -1).T, strict=True):
             strings = TEXT if task.kind == "string" else None
             columns[name] = classes.take(y_true) if task.classes else pa.array(y_true, strings)
@@ -202,6 +209,8 @@ def _layout(dataset: Dataset) -> str:
 
 
 def _meaning(task: Task) -> str:
+    if task.array:
+        return f"holding for each row {task.array.summary}. A script writes one as {EXPRESSION}"
     if task.form == "label":
         return f"holding labels: {listing(task.classes, SHOWN_FILES)}"
     if task.form != "probability":

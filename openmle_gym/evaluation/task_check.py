@@ -12,7 +12,7 @@ from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError, InvalidSubmission, Unscorable
 from openmle_gym.evaluation import staging
 from openmle_gym.loading.leaks import leaking_columns
-from openmle_gym.predictions.arrays import as_columns, perfect
+from openmle_gym.predictions.arrays import as_columns, perfect, shuffled
 from openmle_gym.predictions.submission import class_indices
 from openmle_gym.rows import Split
 from openmle_gym.splits import plan
@@ -76,12 +76,12 @@ def _scores(dataset: Dataset, split: Split) -> list[CheckResult]:
         constant = dataset.score(rows, dataset.constant(split))
         answers = dataset.read(split, csv_bytes(table))
         best = dataset.score(rows, answers)
-        shuffled = dataset.score(rows, np.random.default_rng(0).permutation(answers))
+        mixed = dataset.score(rows, shuffled(task, answers))
     except (Unscorable, InvalidSubmission) as error:
         return [CheckResult(claim, False, str(error)) for claim in claims]
-    wins = task.fitness(best) >= max(task.fitness(shuffled), task.fitness(constant))
+    wins = task.fitness(best) >= max(task.fitness(mixed), task.fitness(constant))
     return [
-        CheckResult(claims[0], wins, f"{task.metric} {best:.4g}, and {shuffled:.4g} when shuffled"),
+        CheckResult(claims[0], wins, f"{task.metric} {best:.4g}, and {mixed:.4g} when shuffled"),
         CheckResult(claims[1], True, f"{task.metric} {constant:.4g}"),
     ]
 
@@ -101,7 +101,7 @@ def _visible_labels(dataset: Dataset, inputs: Path) -> Iterator[str]:
 
 def _same_cells(dataset: Dataset, column: pa.ChunkedArray) -> bool:
     task = dataset.task
-    if len(column) != task.rows or task.kind == "string":
+    if len(column) != task.rows or task.kind in ("string", "array"):
         return False
     try:
         cells = (

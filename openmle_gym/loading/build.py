@@ -12,6 +12,7 @@ import pyarrow as pa
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.grade import Answers, read_leaderboard
+from openmle_gym.loading.array_targets import with_arrays
 from openmle_gym.loading.features import Features, read_features
 from openmle_gym.loading.grouping import read_grouping
 from openmle_gym.loading.ids.id_column import free_name, id_name, shuffle_ids, whole_column
@@ -93,6 +94,8 @@ def assemble(raw: RawTask) -> Dataset:
         answers=answers,
         sample_weight=_weights(raw, spec),
     )
+    if task.array:
+        dataset = with_arrays(dataset)
     if id and config.reading_version > 1:
         dataset = with_id_parts(dataset, raw, id)
     dataset = with_side_tables(dataset, raw, id, extras)
@@ -138,6 +141,7 @@ def _task(raw: RawTask, spec: OutputSpec, features: Features, id: str | None) ->
         test_rows=0 if raw.test is None else len(raw.test),
         weights=config.weights,
         sample_weight=weight,
+        array=targets.array,
     )
 
 
@@ -179,7 +183,8 @@ def _fingerprint(dataset: Dataset, shown: str, read: Container[str]) -> str:
     # The name is left out, since a renamed file should keep its fingerprint. Side tables count as files.
     stated = dataset.task.model_dump_json(exclude={"name", "side_tables"}, exclude_none=True)
     extras = {name: dataset.files[name].name for name in dataset.extras}
-    numbers = (dataset.y_true, dataset.units, dataset.times, dataset.sample_weight)
+    y_true = None if dataset.task.array else dataset.y_true  # Files are named by their content.
+    numbers = (y_true, dataset.units, dataset.times, dataset.sample_weight)
     arrays = [
         dataset.ids,
         *dataset.training_only.values(),

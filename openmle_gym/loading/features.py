@@ -46,6 +46,8 @@ def read_features(raw: RawTask, targets: tuple[str, ...], id: str | None) -> Fea
     chosen = [find(name, names, "feature") for name in config.features] or names
     training_only = {find(name, names, "training-only column") for name in config.training_only}
     in_test = set(names if test is None else test.column_names)
+    if config.kind == "array":
+        features.training_only[targets[0]] = _clean(raw, targets[0], [train]).values
     lacking, counters = [], []
     for name in (name for name in chosen if name not in dropped):
         if name in training_only:

@@ -53,7 +53,7 @@ def leaking_columns(
     """
     task = dataset.task
     rows = sample(dataset, among)
-    if task.kind == "string" or len(rows) < 20:
+    if task.kind in ("string", "array") or len(rows) < 20:
         return []
     y_true = dataset.y_true[rows].reshape(len(rows), -1)[:, :MAX_TARGETS]
     if not task.classes:

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from openmle_gym.errors import InputError
 from openmle_gym.grade import Answers
+from openmle_gym.loading.array_targets import read_array_answers, read_arrays
 from openmle_gym.loading.positive_class import with_positive
 from openmle_gym.loading.sample_weights import read_weights, weight_name
 from openmle_gym.loading.targets import Targets, class_columns, encode, read_targets, target_names
@@ -23,6 +24,7 @@ FORMS: dict[Kind, tuple[Form, ...]] = {
     **dict.fromkeys(builtin.CLASSES, ("probability", "label")),
     "regression": ("number",),
     "string": ("string",),
+    "array": ("array",),
 }
 
 
@@ -48,8 +50,11 @@ def infer_output_spec(raw: RawTask) -> OutputSpec:
     """Infer the `OutputSpec` from the user's options, the target's values and the sample submission."""
     config, sample = raw.config, raw.sample
     columns = names = target_names(raw)
-    metric = raw.grader or (builtin.named(config.metric) if config.metric else None)
-    targets = read_targets(raw.train.select(names), config, metric)
+    metric = raw.grader or (builtin.named(config.metric, config.kind) if config.metric else None)
+    if config.kind == "array" or (metric and metric.form == "array"):
+        targets = read_arrays(raw, names[0], metric)
+    else:
+        targets = read_targets(raw.train.select(names), config, metric)
     if (
         metric
         and metric.name == "logloss"
@@ -71,13 +76,15 @@ def infer_output_spec(raw: RawTask) -> OutputSpec:
     if not (config.kind or config.form or (metric and metric.form)):
         notes.append(f"Taking the task as {targets.kind} (--kind changes it).")
     if metric is None:
-        metric = builtin.named("accuracy" if shows_labels else builtin.DEFAULTS[targets.kind])
+        masks = targets.array and targets.array.mask_above is not None
+        usual = "accuracy" if shows_labels else "dice" if masks else builtin.DEFAULTS[targets.kind]
+        metric = builtin.named(usual, targets.kind)
         notes.append(f"Scoring by {metric.name} (--metric changes it).")
     _check_metric(metric, targets, names)
     if config.direction not in (None, own := "maximize" if metric.higher_is_better else "minimize"):
         raise InputError(f"{metric.name} is a metric to {own}; --direction is for a metric of your own")
     natural: Form = "number" if targets.kind == "regression" else "probability" if by_class else "label"
-    form = "string" if targets.kind == "string" else metric.form or config.form or natural
+    form = targets.kind if targets.kind in ("string", "array") else metric.form or config.form or natural
     if form not in FORMS[targets.kind]:
         raise InputError(f"a {targets.kind} task has no {form} predictions; change --form or --kind")
     targets, positive = with_positive(raw, targets, metric.name, form)
@@ -96,8 +103,10 @@ def read_answers(raw: RawTask, spec: OutputSpec, id: str | None) -> Answers | No
     if test is None:
         return None
     if table is None:
+        fewest = 1 if targets.array else 2  # A constant is a placeholder; a file is not.
         if not all(
-            name in test.column_names and pc.count_distinct(test[name]).as_py() > 1 for name in spec.columns
+            name in test.column_names and pc.count_distinct(test[name]).as_py() >= fewest
+            for name in spec.columns
         ):
             return None
         table = test.select(spec.columns)
@@ -119,7 +128,9 @@ def read_answers(raw: RawTask, spec: OutputSpec, id: str | None) -> Answers | No
         scored = pc.not_equal(table.column(0), unscored).fill_null(True).to_numpy()
         table, places = table.filter(scored), places[scored]
         weights = None if weights is None else weights.filter(scored)
-    if len(names) > len(spec.names):
+    if targets.array:
+        y_true, known = read_array_answers(raw, table.column(0), targets.array)
+    elif len(names) > len(spec.names):
         probabilities, known = encode(table, "regression", (), raw.config)
         y_true = np.where(probabilities.max(axis=1) > 0, probabilities.argmax(axis=1), len(names))
         unseen = [
@@ -158,8 +169,9 @@ def _shows_labels(raw: RawTask, names: tuple[str, ...], targets: Targets) -> boo
 
 def _check_metric(metric: Metric, targets: Targets, names: tuple[str, ...]) -> None:
     if targets.kind not in metric.kinds:
-        suited = [name for name, other in builtin.METRICS.items() if targets.kind in other.kinds]
-        raise InputError(f"{metric.name} cannot score a {targets.kind} task; choose from {', '.join(suited)}")
+        kind = "an array" if targets.array else f"a {targets.kind}"
+        suited = ", ".join(builtin.suited(targets.kind))
+        raise InputError(f"{metric.name} cannot score {kind} task; choose from {suited}")
     if metric.name == "rmsle" and targets.y_true.min() < 0:
         raise InputError(f"rmsle needs a target that is never negative, but {listing(names)} is; use rmse")
 

@@ -2,8 +2,10 @@
 
 import glob
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import pyarrow as pa
 import tomli_w
 
 from openmle_gym.errors import InputError
@@ -14,8 +16,8 @@ from openmle_gym.loading.targets import target_names
 from openmle_gym.metrics.custom import MetricFunction, PackageGrader
 from openmle_gym.source import Source
 from openmle_gym.system import atomic
-from openmle_gym.tables.io import to_csv
-from openmle_gym.task_config import FileColumn
+from openmle_gym.tables.io import TEXT, to_csv, with_column
+from openmle_gym.task_config import FileColumn, RawTask
 
 TABLES = {
     "train": "train.csv",
@@ -49,6 +51,8 @@ def scaffold(source: Source, out: Path) -> None:
         "hook": None,
         "sheet": None,
     }
+    answer_files = _answer_files(raw, targets[0]) if task.array else {}
+    raw = _naming(raw, targets[0], answer_files)
     settings = {"train": TABLES["train"]} | config.model_copy(update=settled).model_dump(
         exclude_defaults=True
     )
@@ -59,14 +63,20 @@ def scaffold(source: Source, out: Path) -> None:
             (folder / "task.toml").write_text(tomli_w.dumps(settings), "utf-8")
             (folder / "description.md").write_text(config.description, "utf-8")
             for role, file in TABLES.items():
-                if (table := getattr(raw, role)) is not None:
-                    with (folder / file).open("wb") as sink:
-                        to_csv(table.rename_columns(raw.header) if role == "sample" else table, sink)
+                if (table := getattr(raw, role)) is None:
+                    continue
+                if cells := {"sample": raw.sample_cells, "answers": raw.answer_cells}.get(role):
+                    table = cells.filled(cells.values())
+                elif role == "sample":
+                    table = table.rename_columns(raw.header)
+                with (folder / file).open("wb") as sink:
+                    to_csv(table, sink)
             if own:
                 (folder / "metric.py").write_text(metric.source, "utf-8")
             copies = {
                 key if key in config.extras else f"files/{key}": path for key, path in raw.files.items()
             }
+            copies |= {name: Path(path) for path, name in answer_files.items()}
             if config.leaderboard:
                 copies["leaderboard.csv"] = raw.folder / config.leaderboard
             for file, original in copies.items():
@@ -74,3 +84,21 @@ def scaffold(source: Source, out: Path) -> None:
                 shutil.copyfile(original, folder / file)
     except OSError as error:
         raise InputError(f"cannot write {out}: {error.strerror}") from error
+
+
+def _answer_files(raw: RawTask, target: str) -> dict[str, str]:
+    """Give each file that is a test row's answer a path in the new folder."""
+    tables = (table for table in (raw.test, raw.answers) if table and target in table.column_names)
+    paths = (path for table in tables for path in table[target].drop_null().to_pylist())
+    return {path: f"answers/{number}{Path(path).suffix}" for number, path in enumerate(paths)}
+
+
+def _naming(raw: RawTask, target: str, paths: dict[str, str]) -> RawTask:
+    """Replace the paths of the test rows' answers."""
+
+    def renamed(table: pa.Table | None) -> pa.Table | None:
+        if not paths or table is None or target not in table.column_names:
+            return table
+        return with_column(table, target, pa.array(map(paths.get, table[target].to_pylist()), TEXT))
+
+    return replace(raw, test=renamed(raw.test), answers=renamed(raw.answers))

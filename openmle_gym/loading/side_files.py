@@ -53,6 +53,11 @@ def column_type(paths: Sequence[str]) -> ColumnType:
     return types.most_common(1)[0][0] if types else "file"
 
 
+def holds_arrays(paths: Sequence[str]) -> bool:
+    """Whether there are paths, and all are those of images or .npy files."""
+    return bool(paths) and all(TYPES.get(end) == "image" or end == ".npy" for end in map(suffix, paths))
+
+
 def attach(raw: RawTask, source: Source) -> RawTask:
     """Copy the side files, and fill each file column with the copies' names or, for text files, the text."""
     config = raw.config
@@ -60,9 +65,10 @@ def attach(raw: RawTask, source: Source) -> RawTask:
     tables = {"train": raw.train, **({} if raw.test is None else {"test": raw.test})}
     filled, stored = dict(tables), {}
     for name, column in config.files.items():
-        parts = ["train"] if name in config.training_only else list(tables)
+        is_label = name in config.training_only or (config.kind == "array" and name in config.target)
+        parts = ["train"] if is_label else list(tables)
         patterns = {"train": column.train, "test": column.test or column.train}
-        paths = {part: _paths(raw.folder, patterns[part], tables[part]) for part in parts}
+        paths = {part: paths_by_pattern(raw.folder, patterns[part], tables[part]) for part in parts}
         distinct = pa.concat_arrays(list(paths.values())).unique().drop_null()
         originals = distinct.to_pylist()
         try:
@@ -97,7 +103,7 @@ def attach(raw: RawTask, source: Source) -> RawTask:
     )
 
 
-def _paths(folder: Path, pattern: str, table: pa.Table) -> pa.Array:
+def paths_by_pattern(folder: Path, pattern: str, table: pa.Table) -> pa.Array:
     """Fill in a file pattern for each row of the table."""
     fixed, _, _ = pattern.partition("{")[0].rpartition("/")
     base = locate(folder, f"{fixed}/_").parent if fixed else folder

@@ -17,7 +17,7 @@ from openmle_gym.source import TaskOptions
 from openmle_gym.tables import parsing
 from openmle_gym.tables.column_names import find, listing, match
 from openmle_gym.tables.io import TEXT
-from openmle_gym.task import Kind
+from openmle_gym.task import ArrayTarget, Kind
 from openmle_gym.task_config import RawTask
 
 MAX_CLASSES = 10_000
@@ -33,6 +33,7 @@ class Targets:
     classes: tuple[str, ...]
     y_true: NDArray[Any]
     known: NDArray[np.bool_]
+    array: ArrayTarget | None = None
 
 
 def target_names(raw: RawTask) -> tuple[str, ...]:

@@ -6,6 +6,8 @@ A user's own metric needs no change here: `--metric FILE.py:FUNCTION` loads it. 
 2. Add a reference implementation to `REFERENCES` in tests/gym/metrics/test_scores.py.
 3. List it in docs/tasks.md.
 
+A metric for images or masks goes in cellwise.py and `ARRAY_METRICS`.
+
 Check these too. They treat some metrics specially, and the rest get a default that may not suit yours:
 
 - `is_one_sided` in task.py, if the score depends on which class is the positive class.

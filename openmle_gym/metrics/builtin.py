@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from openmle_gym.errors import Unscorable
+from openmle_gym.metrics import cellwise
+from openmle_gym.metrics.cellwise import CellMetric
 from openmle_gym.tables.column_names import find
 from openmle_gym.task import Form, Kind, Task
 
@@ -170,6 +172,20 @@ METRICS = {
         Metric("r2", _r2, True, "number", NUMBERS),
     ]
 }
+ARRAY_METRICS = {
+    name: Metric(name, function, higher_is_better, "array", ("array",))
+    for name, function, higher_is_better in [
+        ("rmse", CellMetric(cellwise.squared_error, power=0.5), False),
+        ("mse", CellMetric(cellwise.squared_error), False),
+        ("mae", CellMetric(cellwise.absolute_error), False),
+        ("dice", CellMetric(cellwise.dice), True),
+        ("iou", CellMetric(cellwise.iou), True),
+        ("dice_per_row", CellMetric(cellwise.dice, per_row=True), True),
+        ("iou_per_row", CellMetric(cellwise.iou, per_row=True), True),
+    ]
+}
+"""The metrics for a target that is an array in each row."""
+FOR_MASKS = ("dice", "iou", "dice_per_row", "iou_per_row")
 ALIASES = {"roc_auc": "auc", "kappa": "qwk", "quadratic_kappa": "qwk", "acc": "accuracy", "mcrmse": "rmse"}
 DEFAULTS: dict[Kind, str] = {
     "binary": "auc",
@@ -177,10 +193,17 @@ DEFAULTS: dict[Kind, str] = {
     "multilabel": "auc",
     "regression": "rmse",
     "string": "accuracy",
+    "array": "rmse",
 }
 
 
-def named(name: str) -> Metric:
+def suited(kind: Kind) -> list[str]:
+    """Name the metrics that can score this kind of task."""
+    return [metric.name for metric in (*METRICS.values(), *ARRAY_METRICS.values()) if kind in metric.kinds]
+
+
+def named(name: str, kind: Kind | None = None) -> Metric:
     """Look a metric up by its name or an alias. Raises `InputError`, with a suggestion, if there is none."""
-    found = find(name, [*METRICS, *ALIASES], "metric")
-    return METRICS[ALIASES.get(found, found)]
+    metrics = METRICS | ARRAY_METRICS if kind == "array" else ARRAY_METRICS | METRICS
+    found = find(name, [*(METRICS | ARRAY_METRICS), *ALIASES], "metric")
+    return metrics[ALIASES.get(found, found)]

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
+import numpy as np
 import pyarrow as pa
 
 from openmle_gym.errors import InputError, SandboxError, Unscorable
@@ -57,12 +58,17 @@ class MetricFunction:
             numbers = parsing.plain_numbers(labels)
             spelled = (labels if numbers is None else numbers).to_numpy(zero_copy_only=False)
             y_true, predictions = spelled[y_true], spelled[predictions]
+        given: list[Any] = [y_true.copy(), predictions.copy()]
+        if task.array:  # Two lists of arrays, with any constant written out.
+            given = [
+                [np.broadcast_to(row, answer.shape).copy() for row, answer in zip(rows, y_true, strict=True)]
+                for rows in given
+            ]
         if self.confined:
-            listed = None if weights is None else weights.tolist()
-            return score_in_sandbox(self.code, self.name, y_true.tolist(), predictions.tolist(), listed).score
+            return score_in_sandbox(self.code, self.name, given[0], given[1], weights).score
         keywords = {} if weights is None else {"sample_weight": weights.copy()}
         try:
-            return float(_compiled(self.code, self.name)(y_true.copy(), predictions.copy(), **keywords))
+            return float(_compiled(self.code, self.name)(*given, **keywords))
         except Exception as error:
             raise MetricFailure(f"{type(error).__name__}: {error}") from error
 
@@ -120,7 +126,14 @@ def score_in_sandbox(
 ) -> MetricReply:
     """Run a custom metric in a sandbox, which stays open for this process's later scores."""
     request = json.dumps(
-        {"function": function, "truth": y_true, "predictions": predictions, "weights": weights}
+        {
+            "function": function,
+            "truth": y_true,
+            "predictions": predictions,
+            "weights": weights,
+            "ragged": isinstance(y_true, list),
+        },
+        default=np.ndarray.tolist,
     )
     program = Path(__file__).with_name("grader_script.py").read_text()
     with _sandbox_lock:

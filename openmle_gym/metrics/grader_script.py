@@ -16,7 +16,10 @@ def main() -> None:
     reply: dict[str, Any] = {}
     if request["function"]:
         keywords = {} if request["weights"] is None else {"sample_weight": np.array(request["weights"])}
-        y_true, predictions = np.array(request["truth"]), np.array(request["predictions"])
+        y_true, predictions = (
+            list(map(np.array, rows)) if request["ragged"] else np.array(rows)
+            for rows in (request["truth"], request["predictions"])
+        )
         score = module[request["function"]](y_true, predictions, **keywords)
     else:
         own = [

@@ -7,7 +7,8 @@ categories of each table separately. An exported model carries a copy of this mo
 import numpy as np
 from numpy.typing import NDArray
 
-from openmle_gym.predictions.arrays import Predictions
+from openmle_gym.predictions import cells
+from openmle_gym.predictions.arrays import Predictions, shuffled
 from openmle_gym.task import Task
 
 LATEST = 0.2
@@ -20,12 +21,15 @@ DISAGREES = (
 
 def distances(task: Task, one: Predictions, other: Predictions) -> NDArray[np.float64]:
     """Return each row's distance: the squared or absolute difference, or the share of labels that differ."""
-    if task.form in ("label", "string"):
+    power = 1 if task.metric == "mae" else 2
+    if task.array:
+        apart = cells.distances(one, other, power)
+    elif task.form in ("label", "string"):
         apart = (one != other).astype(float)
     elif task.metric == "rmsle":
         apart = np.square(np.log1p(one.clip(0)) - np.log1p(other.clip(0)))
     else:
-        apart = np.abs(one - other) ** (1 if task.metric == "mae" else 2)
+        apart = np.abs(one - other) ** power
     return np.asarray(apart.reshape(len(apart), -1).mean(axis=1))
 
 
@@ -35,7 +39,7 @@ def bound(task: Task, predictions: Predictions, error: float) -> float:
     Two fits with independent errors lie twice their error apart. Where much of the error is noise that both
     share they lie nearer, so the bound also follows how far apart the predictions of unrelated rows lie.
     """
-    spread = distances(task, predictions, np.random.default_rng(0).permutation(predictions)).mean()
+    spread = distances(task, predictions, shuffled(task, predictions)).mean()
     return float(np.clip(spread / 4, error / 4, 2 * error) + ROUNDING * spread)
 
 

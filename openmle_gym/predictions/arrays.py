@@ -1,7 +1,7 @@
 """Predictions as NumPy arrays, with one row of the task along axis 0.
 
 Probabilities and numbers are floats, labels are indices into `Task.classes`, and strings are objects. There
-is a second axis only where the task has several outputs.
+is a second axis only where the task has several outputs. Images and masks are objects too: see cells.py.
 """
 
 import io
@@ -13,11 +13,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from openmle_gym.predictions import cells
 from openmle_gym.predictions.calibration import Calibration
 from openmle_gym.tables.io import TEXT
 from openmle_gym.task import Task
 
 Predictions = NDArray[Any]
+MEDIAN_CELLS = 200_000
 
 
 def blend(
@@ -27,6 +29,8 @@ def blend(
     calibration: Calibration | None = None,
 ) -> Predictions:
     """The weighted mean or, for labels and strings, the weighted vote. Ties go to the first member."""
+    if task.array:
+        return cells.mean(members, weights)
     if task.form in ("probability", "number"):
         total = np.zeros(members[0].shape)
         for member, weight in zip(members, weights, strict=True):
@@ -63,6 +67,8 @@ def log_probabilities(probabilities: Predictions) -> Predictions:
 def pack(predictions: Predictions) -> bytes:
     """Serialise predictions without pickle."""
     if predictions.dtype == object:
+        if len(predictions) and isinstance(predictions[0], np.ndarray):
+            return cells.pack(predictions)
         return json.dumps(predictions.tolist()).encode()
     buffer = io.BytesIO()
     np.save(buffer, predictions, allow_pickle=False)
@@ -70,6 +76,8 @@ def pack(predictions: Predictions) -> bytes:
 
 
 def unpack(data: bytes) -> Predictions:
+    if data.startswith(cells.MARK):
+        return cells.unpack(data)
     if data.startswith(b"["):
         return np.array(json.loads(data), dtype=object)
     return np.asarray(np.load(io.BytesIO(data), allow_pickle=False))
@@ -84,10 +92,20 @@ def perfect(task: Task, y_true: NDArray[Any]) -> Predictions:
     )
 
 
+def shuffled(task: Task, predictions: Predictions) -> Predictions:
+    """Give each row the prediction of a random row. An array is cut or repeated to keep the row's shape."""
+    others = np.random.default_rng(0).permutation(predictions)
+    if task.array:
+        return cells.as_rows(np.resize(new, old.shape) for new, old in zip(others, predictions, strict=True))
+    return others
+
+
 def constants(task: Task, y_true: NDArray[Any], weights: NDArray[Any] | None = None) -> Iterator[Predictions]:
     """Yield one-row constant predictions. For every named metric, one of them is the best constant guess."""
     weights = weights if weights is not None and weights.any() else None
-    if task.form == "probability" and task.kind == "multiclass":
+    if task.array:
+        yield from map(cells.constant, _constant_cells(task, y_true, weights))
+    elif task.form == "probability" and task.kind == "multiclass":
         counts = np.bincount(y_true, weights, minlength=len(task.classes))
         yield (counts / counts.sum())[None]
     elif task.form == "probability":
@@ -111,8 +129,26 @@ def constants(task: Task, y_true: NDArray[Any], weights: NDArray[Any] | None = N
         yield from np.argsort(-np.bincount(y_true, weights), kind="stable")[:2, None].astype(y_true.dtype)
 
 
+def _constant_cells(task: Task, y_true: NDArray[Any], weights: NDArray[Any] | None) -> list[float]:
+    if task.array and task.array.mask_above is not None:
+        return [0, 1]
+    weights = np.ones(len(y_true)) if weights is None else weights
+    if task.metric != "mae":
+        return [weights @ [row.sum(dtype=float) for row in y_true] / (weights @ [row.size for row in y_true])]
+    rows = cells.sample(y_true, (), MEDIAN_CELLS)[0]
+    weights = weights.repeat([row.size for row in rows])
+    return [np.quantile(np.concatenate(list(rows)), 0.5, weights=weights, method="inverted_cdf")]
+
+
+def as_submitted(task: Task, array: NDArray[Any]) -> NDArray[Any]:
+    """Turn one row's array into what a submission holds: for a mask, 0 or 1 in each cell."""
+    return np.asarray(array > 0.5) if task.array and task.array.mask_above is not None else array
+
+
 def as_columns(task: Task, predictions: Predictions) -> list[pa.Array]:
     """One array for each of `task.outputs`, as a submission holds them."""
+    if task.array:
+        return [pa.array((cells.to_text(as_submitted(task, row)) for row in predictions), TEXT)]
     columns = predictions.reshape(len(predictions), len(task.outputs)).T
     if task.form == "label":
         return [pa.array(task.classes, TEXT).take(column) for column in columns]

@@ -9,16 +9,19 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from openmle_gym.errors import InvalidSubmission
+from openmle_gym.predictions import cells
 from openmle_gym.predictions.arrays import Predictions
 from openmle_gym.tables.column_names import listing
 from openmle_gym.tables.io import TEXT
 from openmle_gym.tables.parsing import PANDAS_MISSING
-from openmle_gym.task import Task
+from openmle_gym.task import ArrayTarget, Task
 
 LARGEST = 1e100
 """Larger numbers would overflow when squared and summed."""
 ROUNDING = 1e-6
 ROW_SUM_TOLERANCE = 0.02
+OFF_SCALE = 10
+"""An array that should run from 0 to 1, and has a mean above this, was not scaled."""
 
 
 def read_submission(task: Task, ids: pa.Array, data: bytes) -> Predictions:
@@ -67,10 +70,11 @@ def _parse(task: Task, data: bytes) -> pa.Table:
     expected = [task.id, *task.outputs]
     if data.count(b",", 0, data.find(b"\n") % (len(data) + 1)) > 10_000 + 10 * len(expected):
         raise InvalidSubmission(f"submission.csv has far too many columns; it must have {listing(expected)}")
+    block = min(len(data) + 1, 1 << 30) if task.array else None  # A line must fit into a block.
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data if data.endswith(b"\n") else data + b"\n"),
-            pyarrow.csv.ReadOptions(use_threads=False),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=block),
             pyarrow.csv.ParseOptions(newlines_in_values=True),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(expected, TEXT)),
         )
@@ -101,7 +105,29 @@ def _order(name: str, written: pa.Array, ids: pa.Array) -> Predictions:
     return np.asarray(order)
 
 
+def _array(target: ArrayTarget, name: str, text: str) -> cells.Array:
+    try:
+        array = cells.from_text(text.strip())
+    except ValueError as error:
+        raise InvalidSubmission(
+            f"column {name!r} must hold each row's array, written as {cells.EXPRESSION}; but {error}"
+        ) from error
+    if not array.size:
+        raise InvalidSubmission(f"column {name!r} holds an empty array, of shape {array.shape}")
+    if not np.isfinite(array).all():
+        raise InvalidSubmission(f"column {name!r} holds an array with NaN or infinity in it")
+    if not target.bounded:
+        return array
+    if (mean := array.mean(dtype=float)) > OFF_SCALE:
+        raise InvalidSubmission(
+            f"column {name!r} holds an array whose mean is {mean:.4g}, but its values must run from 0 to 1"
+        )
+    return np.asarray(array.clip(0, 1))
+
+
 def _values(task: Task, name: str, text: pa.Array) -> Predictions:
+    if task.array:
+        return cells.as_rows(_array(task.array, name, cell.as_py()) for cell in text)
     if task.form == "string":
         return np.asarray(text.to_numpy(zero_copy_only=False))
     if task.form == "label":

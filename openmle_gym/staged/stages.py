@@ -4,6 +4,7 @@ This runs inside the sandbox and in exported models, so it imports nothing else 
 or later. Features and fitted models are pickles, and `load` may run their code: never call it on the host.
 """
 
+import base64
 import csv
 import importlib
 import io
@@ -224,12 +225,18 @@ def _close(one: Any, other: Any, sample: Any) -> bool:
 # Predictions
 
 
-def predictions(value: Any, count: int, outputs: Sequence[str]) -> NDArray[Any]:
-    """Check what `predict` returned for `count` rows, and give it a column for each output."""
+def predictions(value: Any, count: int, outputs: Sequence[str], arrays: bool = False) -> NDArray[Any]:
+    """Check what `predict` returned for `count` rows, and give it a column for each output.
+
+    With `arrays`, the one column holds an array for each row.
+    """
     value = entries(value, count, "predict")
     if isinstance(value, pd.DataFrame):
         named = value.rename(columns=str)
         value = named[list(outputs)] if set(outputs) <= set(named.columns) else named
+    if arrays:
+        column = value.iloc[:, -1] if isinstance(value, pd.DataFrame) else value
+        return np.fromiter(map(_array, column), object).reshape(count, 1)
     table = np.asarray(value, object if isinstance(value, list) and isinstance(value[0], str) else None)
     if table.size != count * len(outputs):
         raise StageError(
@@ -239,12 +246,24 @@ def predictions(value: Any, count: int, outputs: Sequence[str]) -> NDArray[Any]:
     return (table.astype(float) if table.dtype.kind == "f" else table).reshape(count, len(outputs))
 
 
+def _array(entry: Any) -> NDArray[np.float32]:
+    try:
+        return np.asarray(entry.detach().float().cpu() if hasattr(entry, "detach") else entry, np.float32)
+    except (TypeError, ValueError) as error:
+        raise StageError(
+            f"predict must return an array of numbers for each row: {str(error)[:200]}"
+        ) from None
+
+
 def submission(ids: Any, values: NDArray[Any], header: Sequence[str]) -> bytes:
     """Write submission.csv, from what `predictions` gave. `header` is the id and the outputs."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(header)
-    writer.writerows(zip(ids.tolist(), *values.T.tolist(), strict=True))
+    columns = values.T.tolist()
+    if len(values) and isinstance(values[0, 0], np.ndarray):  # As predictions/cells.py reads them.
+        columns = [(f"{array.shape} {base64.b64encode(array.tobytes()).decode()}" for array in columns[0])]
+    writer.writerows(zip(ids.tolist(), *columns, strict=True))
     return text.getvalue().encode()
 
 
@@ -297,13 +316,15 @@ def _fit(folder: Path, texts: list[str], seconds: float) -> None:
         ) from None
 
 
-def _predict(folder: Path, texts: list[str], header: list[str], chunk: int, checked: bool) -> None:
+def _predict(
+    folder: Path, texts: list[str], header: list[str], chunk: int, checked: bool, arrays: bool
+) -> None:
     program, output = importlib.import_module(MODULE), Path("submission.csv").absolute()
     model, rows, features = load(folder / "model"), read_rows(folder, texts), _features(folder)
 
     def predict(places: NDArray[np.int64]) -> NDArray[Any]:
         own = {name: take(value, places) for name, value in features.items()}
-        return predictions(program.predict(model, take(rows, places), own), len(places), header[1:])
+        return predictions(program.predict(model, take(rows, places), own), len(places), header[1:], arrays)
 
     size = sum(path.stat().st_size for path in folder.glob("*.features"))
     chunks = 1 + max((len(rows) - 1) // chunk, min(size // CHUNK_BYTES, len(rows) - 1))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from openmle_gym.predictions.cells import EXPRESSION
 from openmle_gym.staged.source import parse
 
 MAIN = '''
@@ -23,20 +24,29 @@ if __name__ == "__main__":
         result = predict(model, test.copy(), {{name: f(test.copy()) for name, f in prepare.items()}})
         if isinstance(result, pd.DataFrame) and set(outputs) <= set(map(str, result)):
             result = result.rename(columns=str)[outputs]
-        submission = pd.DataFrame(np.asarray(result).reshape(len(test), -1), columns=outputs)
+{encode}        submission = pd.DataFrame(np.asarray(result).reshape(len(test), -1), columns=outputs)
         submission.insert(0, key, test[key])
         submission.to_csv("submission.csv", index=False)
 
     _main()
 '''
+ENCODE_ARRAYS = f"""\
+        import base64
+
+        result = result.iloc[:, -1] if isinstance(result, pd.DataFrame) else result
+        arrays = (np.asarray(a.detach().float().cpu() if hasattr(a, "detach") else a) for a in result)
+        result = np.array([{EXPRESSION} for array in arrays], object)
+"""
 
 
-def standalone(code: str, texts: Sequence[str], seconds: float) -> str:
+def standalone(code: str, texts: Sequence[str], seconds: float, arrays: bool = False) -> str:
     """Add a main guard that calls the stages in turn. `texts` are the columns that hold strings.
 
-    A plain script comes back as it is.
+    `arrays` says that a prediction is an array. A plain script comes back as it is.
     """
     if (program := parse(code)) is None:
         return code
     prepare = ", ".join(f'"{name}": prepare_{name}' for name in program.prepare)
-    return program.whole.rstrip() + MAIN.format(texts=list(texts), prepare=prepare, seconds=seconds)
+    return program.whole.rstrip() + MAIN.format(
+        texts=list(texts), prepare=prepare, seconds=seconds, encode=ENCODE_ARRAYS if arrays else ""
+    )

@@ -6,11 +6,16 @@ from pathlib import Path
 import pyarrow as pa
 
 from openmle_gym.errors import InputError
+from openmle_gym.loading.ids.id_column import id_name
+from openmle_gym.loading.importers.answer_files import with_answer_files, with_answer_table
 from openmle_gym.loading.importers.hooks import HOOKS
-from openmle_gym.loading.importers.listing import open_table
+from openmle_gym.loading.importers.listing import open_table, side_files
 from openmle_gym.source import Source, TrainingSource
 from openmle_gym.tables.archives import locate
+from openmle_gym.tables.cell_lines import CellLines
 from openmle_gym.tables.column_names import find, respell
+from openmle_gym.tables.io import from_columns
+from openmle_gym.tables.parsing import trimmed
 from openmle_gym.task_config import RawTask, TaskConfig, read_config
 
 DESCRIPTIONS = ("description.md", "description.txt", "README.md", "data_description.txt")
@@ -48,7 +53,10 @@ def read(folder: Path, config: TaskConfig, source: Source) -> RawTask:
         config = config.model_copy(update={"test": None, "answers": None})
 
     def table(path: str | None, sheet: str | None = None) -> pa.Table | None:
-        return None if path is None else open_table(locate(folder, path), sheet)
+        if path is None:
+            return None
+        found = locate(folder, path)
+        return _file_names(found, config.id or "id") if found.is_dir() else open_table(found, sheet)
 
     if config.hook:
         train, test = HOOKS[find(config.hook, list(HOOKS), "hook")](folder, config)
@@ -56,8 +64,39 @@ def read(folder: Path, config: TaskConfig, source: Source) -> RawTask:
         train, test = table(config.train, config.sheet), table(config.test, config.sheet)
     paths = (config.train, config.test, config.answers)
     raw = RawTask(config, folder, train, originals=tuple(folder / path for path in paths if path))
-    raw = with_tests(raw, test, table(config.sample), table(config.answers))
+    raw = with_answer_files(with_tests(raw, test, None, None))
+    if raw.config.kind == "array":
+        raw = _with_array_tables(raw) if tested else raw
+    else:
+        raw = with_tests(raw, test, table(config.sample), table(config.answers))
     return raw if tested else replace(raw, test=None, answers=None)
+
+
+def _file_names(folder: Path, column: str) -> pa.Table:
+    """Make a table with a row for each file in a folder, which holds the file's name without its suffix."""
+    if names := [name.rpartition(".")[0] for name in side_files(folder)]:
+        return from_columns({column: dict.fromkeys(names)})
+    raise InputError(f"{folder} is a folder with no images, arrays, sounds or texts; name a table")
+
+
+def _with_array_tables(raw: RawTask) -> RawTask:
+    """Add the sample and the answers of a task with arrays. Either may have a line for each cell."""
+    test, tables, cells = raw.test, {}, {}
+    for role in ("sample", "answers"):
+        if not (name := getattr(raw.config, role)):
+            continue
+        path, id = locate(raw.folder, name), id_name(raw, raw.config.target)
+        if test is not None and path.is_file():
+            id = id or test.column_names[0]
+            lines = CellLines(path, open_table, frozenset(trimmed(test[id]).drop_null().to_pylist()))
+            if shapes := lines.shapes:
+                cells[role] = lines
+                tables[role] = from_columns({id: shapes, raw.config.target[0]: [None] * len(shapes)})
+                continue
+        tables[role] = open_table(path)
+    raw = with_tests(raw, test, tables.get("sample"), tables.get("answers"))
+    raw = replace(raw, sample_cells=cells.get("sample"), answer_cells=cells.get("answers"))
+    return raw if raw.answer_cells else with_answer_table(raw)
 
 
 def with_tests(

@@ -34,7 +34,10 @@ def whales(folder: Path, config: TaskConfig) -> Tables:
 
 
 def pixels(folder: Path, config: TaskConfig) -> Tables:
-    """A row for each pixel of each page, whose target is that pixel of the clean page."""
+    """A row for each pixel of each page, whose target is that pixel of the clean page.
+
+    Only runs and task.toml files of release 0.1 use this. An array target is far cheaper.
+    """
     from PIL import Image
 
     levels = pa.array(np.arange(256) / 255).cast(TEXT)

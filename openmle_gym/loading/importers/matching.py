@@ -1,64 +1,14 @@
 """Find the columns whose cells name files, and the file for each cell."""
 
-from collections import defaultdict
 from dataclasses import replace
-from pathlib import Path
 
-import pyarrow as pa
-
-from openmle_gym.errors import InputError
 from openmle_gym.loading.ids.id_column import ID_NAME
-from openmle_gym.loading.importers.listing import entries, is_table, side_files
+from openmle_gym.loading.importers.answer_files import answer_folders
+from openmle_gym.loading.importers.file_index import SAMPLE, FileIndex
 from openmle_gym.loading.side_files import TYPES, column_type, suffix
-from openmle_gym.tables.archives import unpacked
 from openmle_gym.tables.column_names import match
-from openmle_gym.tables.io import TEXT, with_column
-from openmle_gym.tables.parsing import trimmed
-from openmle_gym.tables.unpacking import is_archive
+from openmle_gym.tables.io import with_column
 from openmle_gym.task_config import FileColumn, RawTask
-
-SAMPLE = 20
-
-
-class FileIndex:
-    """The side files under a folder and in its archives, by stem. They are listed when first needed."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._stems: dict[str, list[tuple[str, str]]] | None = None
-
-    def find(self, cell: str, part: str) -> str | None:
-        """The path of the file that a cell of the train or test table names."""
-        cell = cell.replace("\\", "/").removeprefix("./")
-        named = suffix(cell) in TYPES
-        if named and (self.folder / cell).is_file():
-            return str(self.folder / cell)
-        if self._stems is None:
-            self._stems = self._read()
-        stem = cell.rpartition(".")[0] if named else cell
-        found = [
-            (name, path)
-            for name, path in self._stems.get(stem.rpartition("/")[2], ())
-            if (name if named else name.rpartition(".")[0]).endswith(f"/{cell}")
-        ]
-        if len(found) > 1:
-            found = [each for each in found if part in each[0].lower().rpartition("/")[0]] or found
-        return (
-            min(found, key=lambda each: (TYPES[suffix(each[0])] == "file", len(each[0])))[1]
-            if found
-            else None
-        )
-
-    def _read(self) -> dict[str, list[tuple[str, str]]]:
-        archives = [path for path in entries(self.folder) if is_archive(path) and not is_table(path)]
-        roots = {"": self.folder} | {f"/{path.name.partition('.')[0]}": unpacked(path) for path in archives}
-        stems = defaultdict(list)
-        for prefix, root in roots.items():
-            for path in side_files(root):
-                stems[path.rpartition("/")[2].rpartition(".")[0]].append(
-                    (f"{prefix}/{path}", f"{root}/{path}")
-                )
-        return stems
 
 
 def find_files(raw: RawTask, *, by_id: bool) -> RawTask:
@@ -67,7 +17,7 @@ def find_files(raw: RawTask, *, by_id: bool) -> RawTask:
     Cells that end in a side file's suffix are looked up; with `by_id`, so are ids. A column that is also the
     id stays, and its files get a new column named for their type.
     """
-    config, index = raw.config, FileIndex(raw.folder)
+    config, index = raw.config, FileIndex(raw.folder, answer_folders(raw))
     tables = {"train": raw.train, **({} if raw.test is None else {"test": raw.test})}
     names = raw.train.column_names
     targets = {match(name, names) for name in (*config.target, *config.drop)}
@@ -92,10 +42,10 @@ def find_files(raw: RawTask, *, by_id: bool) -> RawTask:
         while is_id and (column in names or column in files):
             column += "_file"
         for part, table in tables.items():
-            tables[part] = with_column(table, column, _paths(index, table[name], name, part))
+            tables[part] = with_column(table, column, index.paths(table[name], name, part))
         files[column] = FileColumn(train=f"{{{column}}}")
         id = name if is_id and id is None else id
-    update = {"files": files, "id": config.id or id} if files else {}
+    update = {"files": files | config.files, "id": config.id or id} if files else {}
     return replace(
         raw,
         config=config.model_copy(update=update),
@@ -103,14 +53,3 @@ def find_files(raw: RawTask, *, by_id: bool) -> RawTask:
         test=tables.get("test"),
         notes=(*raw.notes, *notes),
     )
-
-
-def _paths(index: FileIndex, column: pa.ChunkedArray, name: str, part: str) -> pa.Array:
-    cells = trimmed(column).dictionary_encode()
-    paths = [index.find(cell, part) for cell in cells.dictionary.to_pylist()]
-    if None in paths:
-        example = cells.dictionary[paths.index(None)].as_py()
-        raise InputError(
-            f"{paths.count(None):,} {part} rows name missing files in {name!r}, such as {example!r}"
-        )
-    return pa.array(paths, TEXT).take(cells.indices)

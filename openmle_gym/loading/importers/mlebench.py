@@ -13,10 +13,11 @@ from openmle_gym.task_config import RawTask, TaskConfig, read_config
 ANSWERS = ("answers.csv", "test.csv")
 
 
-def known_config(id: str) -> TaskConfig | None:
-    """Return the bundled config of a competition, if there is one."""
-    path = paths.bundled("tasks") / "mlebench" / f"{id}.toml"
-    return read_config(path) if path.is_file() else None
+def known_config(id: str, reading_version: int | None = None) -> TaskConfig | None:
+    """Return a competition's bundled config, if any. A stored run gets the one that it began with."""
+    folder = paths.bundled("tasks") / "mlebench"
+    found = (folder / f"version{reading_version}" / f"{id}.toml", folder / f"{id}.toml")
+    return next((read_config(path) for path in found if path.is_file()), None)
 
 
 def known_metric(id: str) -> str | None:
@@ -28,7 +29,7 @@ def read(root: Path, source: Source, name: str) -> RawTask:
     # An archive may be named for the competition without holding a folder of that name.
     id = name if known_config(name) else root.name
     public = root / "prepared" / "public"
-    if known := known_config(id):
+    if known := known_config(id, source.reading_version):
         known = declared.described(public, known, id)
         if not (public / str(known.answers)).exists():
             known = known.model_copy(update={"answers": None})

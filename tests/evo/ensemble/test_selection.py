@@ -4,9 +4,12 @@ import pytest
 from scipy.special import softmax
 
 from openmle_evo.ensemble import selection
+from openmle_evo.ensemble.diagnostics import diagnose
 from openmle_gym.loading.load import load
+from openmle_gym.predictions import cells
 from openmle_gym.predictions.arrays import calibrated
 from openmle_gym.source import Source
+from tests.gym.pictures import load_pictures, pictures
 
 ROWS = np.arange(1000)
 
@@ -79,3 +82,20 @@ def test_distorted_probabilities_are_restored_and_true_ones_seldom_touched(tmp_p
     calibration, given, true = fitted(0, distort=True)
     assert np.abs(calibrated(given, calibration) - true).mean() < np.abs(given - true).mean() / 4
     assert sum(fitted(seed, distort=False)[0] is None for seed in range(10)) >= 7
+
+
+@pytest.mark.usefixtures("cache")
+def test_arrays_are_selected_on_a_sample_of_cells_and_get_an_interval(tmp_path, monkeypatch):
+    monkeypatch.setattr(selection, "MOST_ARRAY_CELLS", 700)
+    dataset, rows, random = load_pictures(pictures(tmp_path)), np.arange(5, 30), np.random.default_rng(0)
+    candidates = {
+        node: cells.as_rows(row + random.normal(bias, 0.02, row.shape) for row in dataset.y_true[rows])
+        for node, bias in {1: 0.1, 2: 0.5, 3: -0.1}.items()
+    }
+    weights = selection.select(dataset, rows, candidates, 60)
+    assert weights == pytest.approx({1: 0.5, 3: 0.5}, abs=0.05)
+    blended = selection.combine(dataset, weights, candidates)
+    low, high = selection.interval(dataset, rows, blended, 60)
+    assert 0.012 < low < dataset.score(rows, blended) < high < 0.018
+    residuals = diagnose(dataset.task, dataset.y_true[rows], blended).residuals[0]
+    np.testing.assert_allclose(residuals.predicted, residuals.actual, atol=0.07)

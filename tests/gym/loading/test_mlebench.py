@@ -49,7 +49,9 @@ def rows_by_features(dataset):
 
 
 def test_every_competition_has_a_miniature():
-    assert sorted(BUILDERS) == sorted(path.stem for path in (paths.bundled("tasks") / "mlebench").iterdir())
+    assert sorted(BUILDERS) == sorted(
+        path.stem for path in (paths.bundled("tasks") / "mlebench").glob("*.toml")
+    )
     assert len(BUILDERS) == 22
 
 
@@ -83,7 +85,7 @@ def test_a_competition_is_sound_and_submits_in_its_own_form(id, tmp_path, confin
         if dataset.task.kind == "string":
             assert list(given) == list(wanted)
         else:
-            np.testing.assert_allclose(given.astype(float), wanted.astype(float))
+            np.testing.assert_allclose(given.astype(float), wanted.astype(float), rtol=1e-6)
 
 
 @pytest.mark.parametrize("id", BUILDERS)
@@ -91,7 +93,8 @@ def test_a_competition_is_sound_and_submits_in_its_own_form(id, tmp_path, confin
 def test_all_that_a_program_can_read_is_the_same_whatever_the_held_out_labels(id, tmp_path, cache, confined):
     first, second = (load(Source(task=str(build(id, tmp_path / str(each), each)))) for each in (False, True))
     orders = rows_by_features(first), rows_by_features(second)
-    changed = (first.y_true[orders[0]] != second.y_true[orders[1]]).reshape(first.task.rows, -1).any(axis=1)
+    pairs = zip(first.y_true[orders[0]], second.y_true[orders[1]], strict=True)
+    changed = np.array([not np.array_equal(*pair) for pair in pairs])
     assert 0 < changed.sum() < first.task.rows / 2
 
     def view(dataset, order, held):

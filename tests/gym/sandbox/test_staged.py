@@ -17,6 +17,7 @@ from openmle_gym.source import Source
 from openmle_gym.staged import cache
 from openmle_gym.staged.standalone import standalone
 from openmle_gym.system import paths
+from tests.gym.pictures import load_pictures, pictures
 
 LIMITS = Limits(seconds=60, memory=2 << 30, fit_seconds=7)
 FIRST, SECOND = Split(np.arange(400), np.arange(400, 600)), Split(np.arange(200, 600), np.arange(200))
@@ -242,3 +243,51 @@ def test_alone_or_without_pyarrow_a_program_computes_what_was_scored(
     assert np.allclose(
         Evaluator(box.sandbox).run(program, dataset, FIRST, LIMITS).predictions, scored, rtol=1e-12
     )
+
+
+DARKEN = """
+import os
+import numpy as np
+from PIL import Image
+
+def read(path):
+    return np.asarray(Image.open(f"input/{path}")) / 255
+
+def files():
+    return sum(name.endswith(".png") for _, _, names in os.walk("input/") for name in names)
+
+def prepare_pixels(rows):
+    print("prepare finds", files())
+    return [read(path) for path in rows["image"]]
+
+def fit(rows, features, seconds):
+    print("fit finds", files())
+    return np.mean([(read(path) - pixels).mean() for path, pixels in zip(rows["out"], features["pixels"])])
+
+def predict(model, rows, features):
+    print("predict finds", files())
+    return [pixels + model for pixels in features["pixels"]]
+"""
+
+
+@pytest.mark.parametrize("box", ["local"], indirect=True)
+def test_arrays_are_predicted_and_only_fit_finds_the_targets_files(box, tmp_path):
+    dataset, split = load_pictures(pictures(tmp_path / "task")), Split(np.arange(20), np.arange(20, 34))
+    result = Evaluator(box.sandbox).run(DARKEN, dataset, split, LIMITS)
+    assert dataset.score(np.arange(20, 30), result.predictions[:10]) < 1e-6
+    assert set(result.log.splitlines()) == {
+        "prepare finds 20",
+        "fit finds 40",
+        "prepare finds 14",
+        "predict finds 14",
+    }
+    turned = Evaluator(box.sandbox).run(
+        DARKEN.replace("[pixels + model", "[pixels.T"), dataset, split, LIMITS
+    )
+    assert (turned.status, "but must have (7, 8)" in turned.log) == ("invalid_submission", True)
+
+    (tmp_path / "input").mkdir()
+    staging.stage(dataset, split, tmp_path / "input")
+    (tmp_path / "best.py").write_text(standalone(DARKEN, staging.text_columns(dataset), 7, arrays=True))
+    subprocess.run([sys.executable, "best.py"], cwd=tmp_path, check=True)
+    assert dataset.grade(dataset.read(split, (tmp_path / "submission.csv").read_bytes())[10:]).score < 1e-6
