@@ -28,13 +28,16 @@ from openmle_gym.predictions.arrays import perfect
 from openmle_gym.rows import Split
 from openmle_gym.splits import subsample
 from openmle_gym.submission_template import make_template
-from openmle_gym.tables import column_types
+from openmle_gym.tables import chunks, column_types
 from openmle_gym.tables.aliases import Aliases
 from openmle_gym.tables.column_names import listing
+from openmle_gym.tables.hashing import count_distinct
 from openmle_gym.task import Task
 from openmle_gym.task_config import RawTask
 
 MAX_METRIC_SHOWN = 4000
+MAX_WORDED_IDS = 10_000_000
+"""With more rows, programs get numbers for ids: the user's own, dealt out at random, would take gigabytes."""
 
 
 def assemble(raw: RawTask) -> Dataset:
@@ -45,7 +48,7 @@ def assemble(raw: RawTask) -> Dataset:
     known = spec.targets.known
     if not known.all():
         notes.append(f"Set aside {(~known).sum():,} of {len(known):,} rows, which have no target.")
-        raw = replace(raw, train=raw.train.filter(known))
+        raw = replace(raw, train=chunks.filtered(raw.train, known))
     id = id_name(raw, spec.columns)
     if config.id is None and id is not None:
         notes.append(f"Taking {id!r} as the id column (--id changes it).")
@@ -54,7 +57,8 @@ def assemble(raw: RawTask) -> Dataset:
     grouping = read_grouping(raw, features, id, extras)
     task = _task(raw, spec, features, id)
     copies = [raw.files[name].name for name in config.extras]
-    own = whole_column(raw, task.id)
+    numbered = config.reading_version > 1 and task.rows > MAX_WORDED_IDS and features.values
+    own = None if numbered else whole_column(raw, task.id)
     shown = (
         _digest(features.values.values(), "")
         if features.values
@@ -166,7 +170,9 @@ def _weight_notes(raw: RawTask, spec: OutputSpec, answers: Answers | None) -> li
 
 
 def _can_name_rows(times: pa.Array) -> bool:
-    return not pa.types.is_floating(times.type) and not times.null_count and len(times.unique()) == len(times)
+    return (
+        not pa.types.is_floating(times.type) and not times.null_count and count_distinct(times) == len(times)
+    )
 
 
 def _id_notes(dataset: Dataset, id: str | None) -> list[str]:

@@ -1,6 +1,7 @@
 """Find what every split must respect: groups of rows that stay together, or the order of time."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ from openmle_gym.loading.ids.side_tables import Extras
 from openmle_gym.rows import Rows
 from openmle_gym.tables import column_types, parsing
 from openmle_gym.tables.column_names import find
+from openmle_gym.tables.hashing import count_distinct
 from openmle_gym.task_config import RawTask
 
 CALENDAR = re.compile(r"(?i)year|date|timestamp")
@@ -47,12 +49,15 @@ def read_grouping(raw: RawTask, features: Features, id: str | None, extras: Extr
         notes.append(f"Copies stay in one fold: {repeats:,} of {len(train):,} rows repeat another.")
     if config.group:
         groups = units.groups(parsing.trimmed(train[find(config.group, train.column_names, "group column")]))
-    elif (
-        id in train.column_names and (same := units.groups(parsing.trimmed(train[id]))).max() < len(train) - 1
-    ):
+    elif id in train.column_names and (groups := _shared_ids(parsing.trimmed(train[id]))) is not None:
         notes.append(f"Some rows share their {id!r}; they stay in one fold.")
-        groups = same
     return Grouping(units=units.join(groups, copies), notes=tuple(notes))
+
+
+def _shared_ids(ids: pa.Array) -> Rows | None:
+    """Number the rows by their ids; None if no two have the same."""
+    repeats = count_distinct(ids) - bool(ids.null_count) < len(ids) - ids.null_count
+    return units.groups(ids) if repeats else None
 
 
 def _times(raw: RawTask, name: str) -> Rows:
@@ -77,15 +82,22 @@ def _likely_time(features: Features, rows: int) -> str | None:
         dated = features.types[name] == "date" or (
             features.types[name] == "number" and CALENDAR.fullmatch(name)
         )
-        if not dated or values.null_count or len(values[:rows].unique()) < 20:
+        if not dated or values.null_count:
             continue
         if len(values) > rows:
-            if pc.min(values[rows:]).as_py() >= pc.max(values[:rows]).as_py():
-                return name
-        elif not all(compare(values[1:], values[:-1]).true_count for compare in (pc.less, pc.greater)):
+            ordered = pc.min(values[rows:]).as_py() >= pc.max(values[:rows]).as_py()
+        else:
+            ordered = not all(
+                compare(values[1:], values[:-1]).true_count for compare in (pc.less, pc.greater)
+            )
+        if ordered and count_distinct(values[:rows]) >= 20:
             return name
     return None
 
 
 def _ranks(values: pa.Array) -> Rows:
+    if pa.types.is_large_string(values.type):
+        with suppress(pa.ArrowInvalid):  # Times sort many times faster than their texts.
+            values[:20].cast(pa.timestamp("us"))
+            values = values.cast(pa.timestamp("us"))
     return np.asarray(pc.rank(values, tiebreaker="dense"), np.int64)

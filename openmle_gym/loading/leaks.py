@@ -15,6 +15,8 @@ from openmle_gym.tables.column_names import listing
 from openmle_gym.task import Task
 
 SAMPLE = 2000
+SAMPLED_FROM = 1_000_000
+"""Of more rows, only about so many are put in order to be sampled."""
 MAX_TARGETS = 20
 UNEXPLAINED = 0.01
 """A column that leaves less than this share of the target unexplained gives it away."""
@@ -109,7 +111,9 @@ def likely_groups(dataset: Dataset) -> list[str]:
 def is_new_in_test(task: Task, values: pa.Array) -> bool:
     """Whether almost no test row has a value that a labelled row has."""
     tested = values[task.rows :][:SAMPLE].drop_null()
-    return bool(pc.is_in(tested, values[: task.rows]).true_count < 0.05 * len(tested))
+    known = values[: task.rows]
+    shared = known.filter(pc.is_in(known, tested)).unique()  # The short side is the one to hash.
+    return bool(pc.is_in(tested, shared).true_count < 0.05 * len(tested))
 
 
 def _kept_together(dataset: Dataset, values: pa.Array, distinct: int) -> bool:
@@ -124,12 +128,17 @@ def sample(dataset: Dataset, among: NDArray[np.bool_] | None) -> Rows:
 
     It takes one row of each group if it can, since duplicates would be each other's neighbours.
     """
-    rows = np.argsort(dataset.places[: dataset.task.rows])
-    rows = rows if among is None else rows[among[rows]]
+    rows = np.arange(dataset.task.rows) if among is None else np.flatnonzero(among[: dataset.task.rows])
+    classified = dataset.task.kind in ("binary", "multiclass")
+    if len(rows) > SAMPLED_FROM:
+        sizes = np.bincount(dataset.y_true[rows])[dataset.y_true[rows]] if classified else len(rows)
+        kept = SAMPLED_FROM / (len(dataset.task.classes) if classified else 1)
+        rows = rows[np.random.default_rng(0).random(len(rows), np.float32) < kept / sizes]
+    rows = rows[np.argsort(dataset.places[rows])]
     if dataset.units is not None:
         firsts = np.sort(np.unique(dataset.units[rows], return_index=True)[1])
         rows = rows[firsts] if len(firsts) >= 20 else rows
-    if dataset.task.kind not in ("binary", "multiclass"):
+    if not classified:
         return rows[:SAMPLE]
     classes = dataset.y_true[rows]
     share = np.maximum(20, SAMPLE / len(dataset.task.classes)) / np.bincount(classes)[classes]

@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 
 from openmle_gym.source import TaskOptions
 from openmle_gym.tables import parsing
+from openmle_gym.tables.chunks import first_present
+from openmle_gym.tables.hashing import count_distinct
 from openmle_gym.task import Column, ColumnType
 
 PADDED = re.compile(r"0[\dxX]\w*")
@@ -48,7 +50,7 @@ def clean(name: str, column: pa.ChunkedArray, options: TaskOptions) -> Cleaned:
 
 
 def describe(name: str, values: pa.Array, kind: ColumnType) -> Column:
-    distinct = len(values.unique()) - bool(values.null_count)
+    distinct = count_distinct(values) - bool(values.null_count)
     return Column(name=name, type=kind, distinct=distinct, missing=values.null_count / len(values))
 
 
@@ -62,7 +64,7 @@ def _are_codes(text: pa.Array, version: int) -> bool:
 
     A few very long numbers are outliers, not codes.
     """
-    head = text.drop_null()[:100].unique().to_pylist()
+    head = first_present(text, 100).unique().to_pylist()
     long = sum(bool(LONG.fullmatch(cell)) for cell in head)
     outliers = version > 1 and 4 * long < len(head)
     return any(map(PADDED.fullmatch, head)) or (any(map(TOO_LONG.fullmatch, head)) and not outliers)
@@ -81,7 +83,7 @@ def _words(text: pa.Array) -> ColumnType:
 
 def _few_strays(text: pa.Array) -> tuple[str, ...]:
     """The words among numbers, if they are so few that the column is worth more as numbers without them."""
-    head = text.drop_null()[:1000]
+    head = first_present(text, 1000)
     if len(head.unique()) < 20 or len(parsing.strays(head)) > len(head) / 20:
         return ()
     strays = parsing.strays(text)

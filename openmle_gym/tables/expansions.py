@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from openmle_gym.errors import InputError
 from openmle_gym.record import Record
 from openmle_gym.tables import parsing
+from openmle_gym.tables.chunks import first_present, map_chunks
 from openmle_gym.tables.io import TEXT
 
 MAX_POSITIONS = 10_000
@@ -64,13 +65,11 @@ def plan(name: str, columns: Sequence[pa.ChunkedArray], order: str | None) -> Ex
 
     `order` says whether day or month comes first.
     """
-    head = [cell.strip() for cell in columns[0].drop_null()[:20].to_pylist()]
+    head = [cell.strip() for cell in first_present(columns[0], 20).to_pylist()]
     head = [cell for cell in head if cell and cell not in parsing.MISSING]
     if head and all(cell.startswith("[") and cell.endswith("]") for cell in head):
         return _plan_lists(name, pa.concat_arrays([_present(column) for column in columns]))
-    if parsing.look_like_dates(columns[0]) and any(
-        _offsets(_present(c)).fill_null(0).to_numpy().any() for c in columns
-    ):
+    if parsing.look_like_dates(columns[0]) and any(any(map_chunks(_has_offsets, c)) for c in columns):
         try:
             dated = all(_clock(_present(column), order, name) for column in columns)
         except InputError:
@@ -201,6 +200,13 @@ def _tags(tags: tuple[str, ...], lists: pa.Array) -> list[pa.Array]:
     which = pc.index_in(lists.flatten(), pa.array(tags, TEXT)).fill_null(len(tags))
     marks[np.asarray(which), np.asarray(pc.list_parent_indices(lists))] = 1
     return [pa.array(column, mask=np.asarray(lists.is_null())) for column in marks[:-1]]
+
+
+def _has_offsets(cells: pa.Array) -> bool:
+    """Whether some time is not in UTC. Matching is many times faster than parsing, so that comes first."""
+    if not pc.match_substring_regex(cells, r":\d\d.*[-+]\d\d").true_count:
+        return False
+    return bool(_offsets(_present(cells)).fill_null(0).to_numpy().any())
 
 
 def _offsets(text: pa.Array) -> pa.Array:

@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from openmle_gym.errors import InputError
+from openmle_gym.tables import chunks
 
 DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 SUFFIXES = (*DELIMITED, ".xlsx", ".xlsm", ".parquet", ".pq", ".json", ".jsonl", ".ndjson")
@@ -108,7 +109,8 @@ def _open(path: Path) -> Any:
     return pa.input_stream(path, compression=COMPRESSIONS.get(path.suffix.lower()))
 
 
-def _measure(path: Path) -> None:
+def _measure(path: Path) -> int:
+    """Return the size of the file's content, unless it is too large."""
     size = path.stat().st_size
     check_size(path, size)
     if path.suffix.lower() in COMPRESSIONS:
@@ -117,10 +119,11 @@ def _measure(path: Path) -> None:
             while block := stream.read(HEAD_BYTES):
                 size += len(block)
                 check_size(path, size)
+    return size
 
 
 def _delimited(path: Path) -> pa.Table:
-    _measure(path)
+    size = _measure(path)
     with _open(path) as stream:
         head = stream.read(HEAD_BYTES)
     if b"\0" in head[:1000]:
@@ -148,19 +151,15 @@ def _delimited(path: Path) -> pa.Table:
         return "error"
 
     numbers = [str(number) for number in range(len(names))]
+    options = (
+        pyarrow.csv.ReadOptions(column_names=numbers, block_size=16 << 20),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_ragged),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(numbers, TEXT), null_values=[""], strings_can_be_null=True
+        ),
+    )
     try:
-        with _open(path) as stream:
-            stream.read(start + end)
-            table = pyarrow.csv.read_csv(
-                stream,
-                pyarrow.csv.ReadOptions(column_names=numbers, block_size=16 << 20),
-                pyarrow.csv.ParseOptions(
-                    delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(numbers, TEXT), null_values=[""], strings_can_be_null=True
-                ),
-            )
+        table = _read_csv(path, start + end, options, spill=size >= chunks.SPILLED_FROM_BYTES)
     except pa.ArrowInvalid as error:
         if not ragged:
             raise
@@ -169,6 +168,17 @@ def _delimited(path: Path) -> pa.Table:
             f"{ragged[0].actual_columns}; fix or remove that row"
         ) from error
     return table.rename_columns(names)
+
+
+def _read_csv(path: Path, start: int, options: Sequence[Any], *, spill: bool) -> pa.Table:
+    """Read the rows from the byte `start` on. With `spill` they go to the disk, if it has room."""
+    with _open(path) as stream:
+        stream.read(start)
+        if not spill:
+            return pyarrow.csv.read_csv(stream, *options)
+        with pyarrow.csv.open_csv(stream, *options) as reader:
+            table = chunks.spilled(reader, reader.schema)
+    return _read_csv(path, start, options, spill=False) if table is None else table
 
 
 def _head_rows(text: str, delimiter: str) -> list[tuple[list[str], int]]:
@@ -303,7 +313,9 @@ def _tidy(table: pa.Table, path: Path) -> pa.Table:
         if name or column.null_count < len(column):
             columns[name or f"Unnamed: {number}"] = column
         if not filled.all():
-            filled |= pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False).to_numpy()
+            filled |= (
+                pc.and_not(pc.not_equal(column, ""), pc.utf8_is_space(column)).fill_null(False).to_numpy()
+            )
     if not filled.any():
         raise InputError(f"{path} has no rows")
-    return pa.table(columns) if filled.all() else pa.table(columns).filter(filled)
+    return pa.table(columns) if filled.all() else chunks.filtered(pa.table(columns), filled)

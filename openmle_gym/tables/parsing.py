@@ -2,6 +2,9 @@
 
 import re
 import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from openmle_gym.errors import InputError
+from openmle_gym.tables.chunks import combined, first_present, map_chunks
 from openmle_gym.tables.io import NULL, TEXT
 from openmle_gym.task import ColumnType
 
@@ -24,24 +28,41 @@ MISSING |= {"#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NULL!", "#NAME?"}
 MAX_CATEGORIES = 10_000
 """In a column with more categories, spellings are not compared between tables."""
 
+HEAD = 1000
+"""The cells that are tried first, so that a column of another type is not read to its end."""
+
 NUMBER = r"^[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?$"
 UNITS = r"[\p{Sc}%]"
 DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}\b|\d{4}[-/.]\d\d?[-/.]\d|.*\b[A-Za-z]{3,9}\b.*\d\d")
 DAY_AND_MONTH = re.compile(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)\b")
+DATE_UNITS = {pa.date32(): 86_400_000_000, pa.timestamp("s"): 1_000_000, pa.timestamp("us"): 1}
+"""In microseconds. Times are written in the coarsest that loses nothing."""
+PLAIN_DAY = r"(1[7-9]|2[01])\d\d-\d\d-\d\d"
+"""In a year that nanoseconds can count to."""
+PLAIN_TIMES = {
+    "ISO8601": (rf"^{PLAIN_DAY}([T ]\d\d:\d\d(:\d\d(\.\d{{1,9}})?)?)?$", None),
+    "%Y-%m-%d %H:%M:%S %Z": (rf"^{PLAIN_DAY} \d\d:\d\d:\d\d UTC$", -len(" UTC")),
+}
+"""For a layout, the cells that Arrow reads just as pandas does but far faster, and where their time ends."""
 
 
 def trimmed(column: Any) -> pa.Array:
     """Strip the spaces around each cell, and make empty cells null."""
-    cells = pc.utf8_trim_whitespace(
-        column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    )
-    empty = pc.equal(pc.binary_length(cells), 0)
-    return pc.if_else(empty, NULL, cells) if empty.true_count else cells
+
+    def trim(chunk: pa.Array) -> pa.Array:
+        cells = pc.utf8_trim_whitespace(chunk)
+        empty = pc.equal(pc.binary_length(cells), 0)
+        return pc.if_else(empty, NULL, cells) if empty.true_count else cells
+
+    if all(map_chunks(_is_trimmed, column)):
+        return combined(column)
+    return _joined(map_chunks(trim, column))
 
 
 def without(cells: pa.Array, markers: frozenset[str]) -> pa.Array:
     """Make null the cells that are one of `markers`."""
-    return pc.if_else(pc.is_in(cells, pa.array(markers, TEXT)), NULL, cells)
+    marked = pc.is_in(cells, pa.array(markers, TEXT))
+    return pc.if_else(marked, NULL, cells) if pc.any(marked).as_py() else cells
 
 
 def plain_numbers(cells: pa.Array) -> pa.Array | None:
@@ -51,11 +72,12 @@ def plain_numbers(cells: pa.Array) -> pa.Array | None:
     """
     for kind in (pa.int64(), pa.float64()):
         try:
-            cells[:20].cast(kind)  # a failing cast goes on to the end
-            values = cells.cast(kind)
+            values = _cast(cells, kind)
         except pa.ArrowInvalid:
             continue
-        return values if kind == pa.int64() else pc.if_else(pc.is_finite(values), values, None)
+        if kind == pa.int64() or not (finite := pc.is_finite(values)).false_count:
+            return values
+        return pc.if_else(finite, values, None)
     return None
 
 
@@ -65,17 +87,21 @@ def numbers(cells: pa.Array, decimal: str | None, name: str) -> pa.Array | None:
         return values
     if not _look_numeric(cells[:50]):
         return None
-    cells = without(cells, MISSING)
-    point, comma = _spelled(cells, "."), _spelled(cells, ",")
+    if len(cells) > HEAD and numbers(cells[:HEAD], decimal or ".", name) is None:
+        return None
+    encoded = without(cells, MISSING).dictionary_encode()
+    distinct = encoded.dictionary
+    point, comma = _spelled(distinct, "."), _spelled(distinct, ",")
     if point is None or comma is None:
-        return comma if point is None else point
-    commas = cells.filter(pc.match_substring(cells, ","))
+        values = comma if point is None else point
+        return None if values is None else values.take(encoded.indices)
+    commas = distinct.filter(pc.match_substring(distinct, ","))
     if decimal is None and len(commas):
         raise InputError(
             f"in column {name!r}, {commas[0].as_py()!r} has two readings; give the decimal mark: "
             "--decimal . or --decimal ,"
         )
-    return comma if decimal == "," else point
+    return (comma if decimal == "," else point).take(encoded.indices)
 
 
 def read_as(
@@ -129,6 +155,18 @@ def decimal_mark(table: pa.Table) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
+def _is_trimmed(cells: pa.Array) -> bool:
+    """Whether all cells surely are: none is empty, and each begins and ends in visible ASCII."""
+    if cells.type != TEXT or len(cells) < HEAD:
+        return False
+    _, offsets, characters = cells.buffers()
+    ends = np.frombuffer(offsets, np.int64)[cells.offset : cells.offset + len(cells) + 1]
+    present = np.asarray(cells.is_valid()) if cells.null_count else slice(None)
+    firsts, lasts = ends[:-1][present], ends[1:][present] - 1
+    signed = np.frombuffer(characters, np.int8)
+    return bool((firsts <= lasts).all() and (np.minimum(signed[firsts], signed[lasts]) > ord(" ")).all())
+
+
 def _narrow(values: pa.Array) -> pa.Array:
     """Cast whole numbers to the smallest integer type that holds them."""
     if values.null_count == len(values):
@@ -137,11 +175,20 @@ def _narrow(values: pa.Array) -> pa.Array:
     for kind in (pa.int8(), pa.int16(), pa.int32(), pa.int64()):
         if max(-low, high) < 2 ** (kind.bit_width - 1):
             try:
-                values[:20].cast(kind)
-                return values.cast(kind)
+                return _cast(values, kind)
             except pa.ArrowInvalid:
                 break
     return values
+
+
+def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Cast in chunks, since a cast that fails goes on to the end."""
+    cells[:20].cast(kind)
+    return _joined(map_chunks(lambda chunk: chunk.cast(kind), cells))
+
+
+def _joined(parts: Iterable[pa.Array]) -> pa.Array:
+    return combined(pa.chunked_array(list(parts)))
 
 
 def _look_numeric(cells: pa.Array) -> bool:
@@ -163,7 +210,7 @@ def _spelled(cells: pa.Array, decimal: str) -> pa.Array | None:
 
 
 def look_like_dates(cells: pa.Array | pa.ChunkedArray) -> bool:
-    head = [cell for cell in cells.drop_null()[:20].to_pylist() if cell not in MISSING]
+    head = [cell for cell in first_present(cells, 20).to_pylist() if cell not in MISSING]
     return bool(head) and all(len(cell) < 45 and DATE.match(cell.strip()) for cell in head)
 
 
@@ -171,25 +218,42 @@ def dates(cells: pa.Array, order: str | None, name: str) -> pa.Array | None:
     """The cells in ISO 8601, which sorts as time does, or None if some are not dates. Zones become UTC."""
     if not look_like_dates(cells):
         return None
-    import pandas as pd
-
-    encoded = without(cells, MISSING).dictionary_encode()
-    texts = encoded.dictionary.to_pandas()
+    cells = without(cells, MISSING)
     readings = []
-    for layout in _layouts(texts.iloc[0], order):
-        if pd.to_datetime(texts[:20], format=layout, errors="coerce", utc=True).notna().all():
-            stamps = pd.to_datetime(texts, format=layout, errors="coerce", utc=True)
-            if stamps.notna().all():
-                readings.append(stamps.dt.tz_localize(None).to_numpy("datetime64[us]"))
+    for layout in _layouts(first_present(cells, 1)[0].as_py(), order):
+        with suppress(ValueError):
+            _times(first_present(cells, 20), layout)
+            readings.append(_joined(map_chunks(partial(_times, layout=layout), cells)))
     if not readings:
         return None
-    if (differs := readings[0] != readings[-1]).any():
+    if (differs := pc.not_equal(readings[0], readings[-1])).true_count:
         raise InputError(
-            f"in column {name!r}, {texts[differs].iloc[0]!r} has two readings; say which comes first, "
-            "day or month: --dates dmy or --dates mdy"
+            f"in column {name!r}, {cells.filter(differs)[0].as_py()!r} has two readings; say which comes "
+            "first, day or month: --dates dmy or --dates mdy"
         )
-    unit = next(unit for unit in ("D", "s", "us") if (readings[0].astype(f"M8[{unit}]") == readings[0]).all())
-    return pa.array(readings[0].astype(np.dtype(f"M8[{unit}]"))).cast(TEXT).take(encoded.indices)
+    ticks = readings[0].cast(pa.int64()).fill_null(0).to_numpy()
+    unit = next(
+        kind
+        for kind, step in DATE_UNITS.items()
+        if not (ticks[:HEAD] % step).any() and not (ticks % step).any()
+    )
+    return _joined(map_chunks(lambda chunk: chunk.cast(unit).cast(TEXT), readings[0]))
+
+
+def _times(cells: pa.Array, layout: str) -> pa.Array:
+    """Parse times of one layout into microseconds of UTC. Raises `ValueError` if some are not of it."""
+    pattern, end = PLAIN_TIMES.get(layout, (None, None))
+    if pattern and not pc.match_substring_regex(cells, pattern).false_count:
+        with suppress(pa.ArrowInvalid):
+            times = (pc.utf8_slice_codeunits(cells, 0, end) if end else cells).cast(pa.timestamp("ns"))
+            return pa.array(times.to_numpy(zero_copy_only=False).astype("M8[us]"), from_pandas=True)
+    import pandas as pd
+
+    encoded = cells.dictionary_encode()
+    stamps = pd.to_datetime(encoded.dictionary.to_pandas(), format=layout, errors="coerce", utc=True)
+    if stamps.isna().any():
+        raise ValueError(f"not all are times as {layout}")
+    return pa.array(stamps.dt.tz_localize(None).to_numpy("datetime64[us]")).take(encoded.indices)
 
 
 def _layouts(example: str, order: str | None) -> list[str]:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from openmle_gym.rows import Rows
-from openmle_gym.tables import parsing
+from openmle_gym.tables import chunks, parsing
 from openmle_gym.tables.io import NULL
 
 Numbers = NDArray[np.float64]
@@ -47,7 +47,7 @@ def total_rows(table: pa.Table, decimal: str | None) -> list[int]:
         for body in _bodies(values, row):
             marked = functools.partial(_is_marked, table, row, body)
             if _is_total(values[row], values[body], marked):
-                return sorted(set(range(count)) - set(body.tolist()))
+                return np.delete(np.arange(count), body).tolist()
     return []
 
 
@@ -60,7 +60,7 @@ def describe(table: pa.Table, rows: list[int], noun: str) -> str:
 
 
 def without(table: pa.Table, rows: list[int]) -> pa.Table:
-    return table.filter(~np.isin(np.arange(len(table)), rows)) if rows else table
+    return chunks.filtered(table, ~np.isin(np.arange(len(table)), rows)) if rows else table
 
 
 def _numbers(column: pa.ChunkedArray, decimal: str | None) -> Numbers | None:

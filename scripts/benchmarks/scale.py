@@ -1,6 +1,6 @@
 """Whole searches on large generated inputs: is the budget kept, and in how much memory?
 
-python -m scripts.benchmarks.scale long|wide|many-images [BUDGET]
+python -m scripts.benchmarks.scale long|wide|many-images|rides [BUDGET]
 """
 
 import contextlib
@@ -12,15 +12,17 @@ from pathlib import Path
 import pandas as pd
 import psutil
 
+from scripts.benchmarks.rides import write_rides
 from scripts.benchmarks.task_data import write
 from tests.command import Started, show
 
 
-def main(case: str, budget: str = "10m") -> None:
+def main(case: str, budget: str | None = None) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        task, run, peak = write(case, Path(scratch)), Path(scratch, "run"), 0
+        task = write_rides(Path(scratch)) if case == "rides" else write(case, Path(scratch))
+        run, peak = Path(scratch, "run"), 0
         began = time.monotonic()
-        with Started("search", *task, "--budget", budget, "--out", run) as search:
+        with Started("search", *task, *(["--budget", budget] if budget else []), "--out", run) as search:
             while search.poll() is None:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     driver = psutil.Process(search.pid)

@@ -12,6 +12,8 @@ from openmle_gym.loading.sample_weights import weight_name
 from openmle_gym.tables import parsing
 from openmle_gym.tables.column_names import find
 from openmle_gym.tables.column_types import Cleaned
+from openmle_gym.tables.hashing import count_distinct
+from openmle_gym.tables.io import TEXT
 from openmle_gym.task_config import RawTask
 
 ID_NAME = re.compile(
@@ -37,7 +39,7 @@ def id_name(raw: RawTask, targets: tuple[str, ...]) -> str | None:
     for name in [*named, *shared[:1]]:
         if name in train.column_names and name not in config.files:
             text = parsing.trimmed(train[name]).drop_null()
-            shares[name] = len(text.unique()) / len(train)
+            shares[name] = count_distinct(text) / len(train)
             if shares[name] == 1 and (name in named or _looks_like_ids(name, text)):
                 return str(name)
     # Rows may have been repeated, ids and all; but in a series, a repeated id says whose row it is.
@@ -53,7 +55,7 @@ def names_rows(name: str, column: Cleaned, rows: int) -> bool:
     values = column.values[:rows]
     coded = column.type == "category" or pa.types.is_integer(values.type)
     return _counts(name, values) or bool(
-        coded and ID_NAME.fullmatch(name) and 10 <= rows == len(values.unique())
+        coded and ID_NAME.fullmatch(name) and 10 <= rows == count_distinct(values)
     )
 
 
@@ -80,7 +82,9 @@ def whole_column(raw: RawTask, name: str) -> pa.Array | None:
     tables = [table for table in (raw.train, raw.test) if table is not None]
     if any(name not in table.column_names for table in tables):
         return None
-    return pa.concat_arrays([parsing.trimmed(table[name]) for table in tables])
+    return parsing.trimmed(
+        pa.chunked_array([chunk for table in tables for chunk in table[name].chunks], TEXT)
+    )
 
 
 def free_name(name: str, taken: Container[str | None]) -> str:
@@ -103,11 +107,11 @@ def as_staged(ids: pa.Array) -> pa.Array | None:
     if _are_distinct_words(ids):
         return ids
     whole = pc.match_substring_regex(ids, r"^(0|[1-9]\d{0,14})$").true_count
-    return ids.cast(pa.int64()) if whole == len(ids) == len(ids.unique()) else None
+    return ids.cast(pa.int64()) if whole == len(ids) == count_distinct(ids) else None
 
 
 def _are_distinct_words(ids: pa.Array) -> bool:
-    if ids.null_count or len(ids.unique()) < len(ids):
+    if ids.null_count or count_distinct(ids) < len(ids):
         return False
     numeric = pc.match_substring_regex(ids, parsing.NUMBER).true_count
     return bool(numeric < len(ids) / 2 and not parsing.without(ids, parsing.PANDAS_MISSING).null_count)

@@ -14,7 +14,9 @@ from openmle_gym.loading.ids.id_column import whole_column
 from openmle_gym.loading.leaks import is_new_in_test, leaking_columns
 from openmle_gym.tables import column_types, parsing
 from openmle_gym.tables.aliases import IdPart, split
+from openmle_gym.tables.chunks import first_present
 from openmle_gym.tables.column_names import listing, match
+from openmle_gym.tables.hashing import count_distinct
 from openmle_gym.task_config import RawTask
 
 MAX_PARTS = 4
@@ -32,18 +34,15 @@ def with_id_parts(dataset: Dataset, raw: RawTask, id: str) -> Dataset:
     Ids that name files are left alone, as are those of a task that lists its features.
     """
     config, rows = raw.config, dataset.task.rows
-    ids = whole_column(raw, id)
-    if config.files or config.features or config.hook or id in dataset.features:
+    if config.files or config.features or config.hook or id in dataset.features or match(id, config.drop):
         return dataset
-    if ids is None or match(id, config.drop) or not (pattern := _pattern(ids)):
+    if (ids := whole_column(raw, id)) is None or not (pattern := _pattern(ids)):
         return dataset
-    pieces = split(ids, pattern)
+    pieces, most = split(ids, pattern), MOST_DISTINCT * count_distinct(ids[:rows])
     parts = [
         IdPart(name=name, number=number, aliased=distinct > FEW)
         for number, piece in enumerate(pieces)
-        if 1
-        < (distinct := pc.count_distinct(piece[:rows]).as_py())
-        <= MOST_DISTINCT * len(ids[:rows].unique())
+        if 1 < (distinct := _distinct(piece[:rows])) <= most
         and (name := f"{id}_part{number + 1}") not in raw.train.column_names
         and not _repeats_a_feature(dataset, piece)
     ]
@@ -66,12 +65,16 @@ def with_id_parts(dataset: Dataset, raw: RawTask, id: str) -> Dataset:
     return replace(dataset, notes=(*dataset.notes, *notes))
 
 
+def _distinct(part: pa.Array) -> int:
+    return count_distinct(part) - bool(part.null_count)
+
+
 def _pattern(ids: pa.Array) -> str | None:
     """Make a regular expression that splits ids into parts; None unless most ids fit it.
 
     The parts are words between separators or, with no separator, runs of letters and of digits.
     """
-    first = ids.drop_null()[:1].to_pylist()
+    first = first_present(ids, 1).to_pylist()
     if not first or parsing.plain_numbers(ids) is not None:
         return None
     if len(words := re.findall(r"[^\W_]+", first[0])) > 1:
@@ -86,7 +89,7 @@ def _pattern(ids: pa.Array) -> str | None:
 def _repeats_a_feature(dataset: Dataset, part: pa.Array) -> bool:
     """Whether a feature groups the labelled rows in just the same way."""
     rows = dataset.task.rows
-    codes, distinct = column_types.codes(part[:rows]), pc.count_distinct(part[:rows]).as_py()
+    codes, distinct = column_types.codes(part[:rows]), _distinct(part[:rows])
     alike = (dataset.features[column.name] for column in dataset.task.columns if column.distinct == distinct)
     return any(np.array_equal(column_types.codes(values[:rows]), codes) for values in alike)
 
