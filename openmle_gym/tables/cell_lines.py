@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from openmle_gym.errors import InputError
 from openmle_gym.tables import parsing
 from openmle_gym.tables.archives import cached
+from openmle_gym.tables.column_names import listing
 
 FILES = ("layout.json", "ids.arrow", "places.npy", "values.npy")
 MAX_AXES = 4
@@ -36,10 +37,6 @@ class CellLines:
     """The ids of the test rows."""
 
     @property
-    def header(self) -> tuple[str, ...]:
-        return tuple(self._layout()["header"])
-
-    @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each row, by its id. Empty if the table has no line for each cell."""
         return {id: tuple(shape) for id, shape in self._layout()["shapes"].items()}
@@ -52,7 +49,8 @@ class CellLines:
         """Make the table, in its own order, with these values for the cells."""
         folder = self._folder()
         ids = pa.ipc.open_file(pa.memory_map(str(folder / "ids.arrow"))).read_all().column(0)
-        return pa.table([ids, values[np.load(folder / "places.npy", mmap_mode="r")]], self.header)
+        layout, values = self._layout(), values[np.load(folder / "places.npy", mmap_mode="r")]
+        return pa.table({name: ids if name == layout["id"] else values for name in layout["header"]})
 
     def _layout(self) -> Any:
         return json.loads((self._folder() / "layout.json").read_bytes())
@@ -64,19 +62,25 @@ class CellLines:
 
     def _parse(self, folder: Path) -> None:
         table = self.open(self.path)
-        ids = table.column(0)
-        axes = _axes(ids[0].as_py() or "", self.row_ids) if table.num_columns == 2 else 0
+        # The last line, since a second header or a line of units may come first.
+        found = {name: _axes(table[name][-1].as_py() or "", self.row_ids) for name in table.column_names}
+        id = max(found, key=found.__getitem__)
+        ids, axes = table[id], found[id] or _axes(table[id][0].as_py() or "", self.row_ids)
         shapes: dict[str, list[int]] = {}
         places, values = np.arange(0), np.zeros(0, np.float32)
         if axes:
             shapes, places = self._places(ids, axes)
+            table = table.select([name for name in found if name == id or _has_numbers(name, table[name])])
+            if table.num_columns != 2:
+                raise InputError(f"{self.path} must have one column of numbers beside {id!r}")
             values = np.empty(len(table), np.float32)
-            values[places] = self._numbers(table.column(1))
+            values[places] = self._numbers(table.drop_columns(id).column(0))
         with pa.ipc.new_file(str(folder / "ids.arrow"), pa.schema({"id": ids.type})) as file:
             file.write_table(pa.table({"id": ids[: len(places)]}))
         np.save(folder / "places.npy", places.astype(np.min_scalar_type(len(places))))
         np.save(folder / "values.npy", values)
-        (folder / "layout.json").write_text(json.dumps({"header": table.column_names, "shapes": shapes}))
+        layout = {"header": table.column_names, "id": id, "shapes": shapes}
+        (folder / "layout.json").write_text(json.dumps(layout))
 
     def _places(self, ids: pa.ChunkedArray, axes: int) -> tuple[dict[str, list[int]], NDArray[np.int64]]:
         """Return each row's shape, and the number of each line's cell."""
@@ -86,7 +90,7 @@ class CellLines:
         except pa.ArrowInvalid as error:
             pattern = rf"^.+(_\d{{1,9}}){{{axes}}}$"
             odd = ids.filter(pc.invert(pc.match_substring_regex(ids, pattern)).fill_null(True))[0].as_py()
-            raise InputError(f"{self.path}: the id {odd!r} is not like {ids[0].as_py()!r}") from error
+            raise InputError(f"{self.path}: the id {odd!r} is not like ID{'_1' * axes}") from error
         names = pc.list_element(parts, 0).combine_chunks().dictionary_encode()
         rows, first = names.indices.to_numpy(), min(1, *(index.min() for index in indices))
         shapes, places = np.zeros((axes, len(names.dictionary)), np.int32), np.zeros(len(ids), np.int64)
@@ -113,8 +117,16 @@ class CellLines:
             text = parsing.trimmed(column)
             values = parsing.numbers(text, parsing.decimal_mark(pa.table({"value": text})), self.path.name)
         if values is None:
-            raise InputError(f"{self.path} must hold a number for each cell")
+            strays = listing(parsing.strays(text)[:3].to_pylist())
+            raise InputError(f"{self.path} must hold a number for each cell, but holds {strays}")
         return np.asarray(values.to_numpy(zero_copy_only=False))
+
+
+def _has_numbers(name: str, column: pa.ChunkedArray) -> bool:
+    """Whether a column may hold the values. Neither the index that pandas writes nor a remark does."""
+    return not name.startswith("Unnamed") and bool(
+        pc.any(pc.match_substring_regex(column[:100], r"\d")).as_py()
+    )
 
 
 def _axes(id: str, row_ids: Container[str]) -> int:

@@ -62,6 +62,8 @@ def with_answer_table(raw: RawTask) -> RawTask:
     table, config = raw.answers, raw.config
     if config.kind != "array" or table is None or not config.target or not config.answers:
         return raw
+    if raw.test is None or len(table) != len(raw.test):  # That is reported when the rows are aligned.
+        return raw
     name = config.target[0] if config.target[0] in table.column_names else table.column_names[-1]
     beside, cells = (raw.folder / config.answers).parent, table[name].drop_null()[:1].to_pylist()
     folder = beside if cells and (beside / cells[0].strip()).is_file() else raw.folder

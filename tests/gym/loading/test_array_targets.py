@@ -135,7 +135,9 @@ def test_npy_files_keep_their_scale_and_a_changed_one_changes_the_fingerprint(tm
 def test_a_sample_with_a_line_for_each_pixel_is_followed_and_graded(first, tmp_path, cache):
     wanted = pixel_lines(first)
     sample = save(tmp_path / "sample.csv", wanted.assign(Value=1))
-    save(pictures(tmp_path) / "answers.csv", pixel_lines(first, seed=1))
+    save(
+        pictures(tmp_path) / "answers.csv", pixel_lines(first, seed=1)[["Value", "Id"]].assign(Usage="Public")
+    )
     dataset = load_pictures(tmp_path, sample=sample)
     assert dataset.grade(TRUE).score < 1e-7
     constant = dataset.constant(everything(dataset))
