@@ -23,6 +23,8 @@ from openmle_gym.tables.aliases import Aliases
 from openmle_gym.task import Task
 
 ROWS_FOR_A_CONSTANT = 2_000_000
+ROW_FIELDS = ("ids", "places", "features", "training_only", "y_true", "units", "times", "sample_weight")
+"""The fields that grow with the labelled rows."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,6 +75,13 @@ class Dataset:
     def test(self) -> Rows:
         """The numbers of the test rows, which follow the labelled rows."""
         return np.arange(self.task.rows, self.task.rows + self.task.test_rows)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the `ROW_FIELDS`."""
+        parts = (getattr(self, name) for name in ROW_FIELDS)
+        arrays = (a for part in parts for a in (part.values() if isinstance(part, Mapping) else [part]))
+        return sum(array.nbytes for array in arrays if array is not None)
 
     def first_staged(self, rows: Rows, count: int) -> Rows:
         """The first `count` of these rows in staged order, which is random. It does not sort them all."""

@@ -20,7 +20,7 @@ def local_sandbox(compute: Compute, dataset: Dataset, trusted: bool) -> Iterator
     """Open a sandbox here. Yield it, and the bytes of memory that an execution may use."""
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(compute.gpus_per_run)))).split(",")
     machine = (os.cpu_count() or 1, len(gpus), psutil.virtual_memory().total)
-    shape = divide(compute.model_copy(update={"workers": 1}), [machine])
+    shape = divide(compute.model_copy(update={"workers": 1}), [machine], dataset.nbytes)
     confinement = prepare(compute.confinement(for_task(dataset.task), dataset.hidden), trusted=trusted)
     with ExitStack() as stack:
         cores = claim(shape.cores)

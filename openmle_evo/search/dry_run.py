@@ -35,7 +35,7 @@ def first_messages(source: Source, settings: Settings, cluster: Cluster) -> list
     async def main(folder: Path) -> list[Message]:
         Journal.create(folder, source, settings, dataset.task, dataset.fingerprint)
         with Journal.drive(folder) as journal:
-            async with Pool(cluster, settings, sandbox) as pool:
+            async with Pool(cluster, settings, sandbox, dataset.nbytes) as pool:
                 run = Driver(journal, settings, dataset, pool, Clock(time.monotonic(), settings.wall))
                 return render(await run.first_move(), templates)
 

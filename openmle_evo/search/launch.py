@@ -4,7 +4,10 @@ import asyncio
 import time
 from collections import defaultdict
 from contextlib import ExitStack
+from operator import attrgetter
 from pathlib import Path
+
+import pyarrow as pa
 
 from openmle_evo import output_folder
 from openmle_evo.events import BatchStarted, announce
@@ -17,6 +20,7 @@ from openmle_evo.storage import relocation
 from openmle_evo.storage.batch import Batch, RunSpec
 from openmle_evo.storage.reopening import reopen
 from openmle_evo.workers.cluster import Cluster
+from openmle_evo.workers.mapped_tables import mapped
 from openmle_evo.workers.pool import Pool, PoolError
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError
@@ -30,6 +34,8 @@ from openmle_gym.system.logs import logger, prefixed
 
 USUAL_SETUP_SECONDS = 2.0
 """What preparing the sandbox takes beyond these seconds is a build or a download, and outside the budget."""
+USUAL_LOAD_SECONDS = 5.0
+"""What loading takes beyond these seconds is outside a default budget, of which it could leave little."""
 
 
 def launch(batch: Batch, out: Path, cluster: Cluster, started: float, data: Path | None = None) -> None:
@@ -46,14 +52,19 @@ def launch(batch: Batch, out: Path, cluster: Cluster, started: float, data: Path
     firsts: dict[Source, RunSpec] = {}
     for spec in specs:
         firsts.setdefault(spec.source, spec)
+    began, sizes = time.monotonic(), []
     for source, spec in firsts.items():
         found, dataset = _load(spec, out, data)
+        sizes.append(dataset.nbytes)
         for note in dataset.notes:
             logger.info(note if batch.single else f"{dataset.task.name}: {note}")
         weights |= dict.fromkeys(for_task(dataset.task))
         hidden += dataset.hidden
         if dataset.answers and dataset.answers.leaderboard and source.task not in batch.ranked:
             batch = batch.model_copy(update={"ranked": (*batch.ranked, source.task)})
+    started += _not_charged(batch.settings, began)
+    if not batch.single:
+        del dataset  # Each run loads its own.
     if batch.shares > 1 and (caps := _caps(batch.settings_for(specs[0]))):
         logger.info(f"The cap is shared equally: a run may use {caps}.")
     began = time.monotonic()
@@ -63,7 +74,9 @@ def launch(batch: Batch, out: Path, cluster: Cluster, started: float, data: Path
     started += max(0.0, time.monotonic() - began - USUAL_SETUP_SECONDS)
 
     async def main() -> None:
-        async with Pool(cluster, batch.settings, sandbox) as pool:
+        async with Pool(
+            cluster, batch.settings, sandbox, max(sizes) * min(batch.settings.parallel, len(specs))
+        ) as pool:
             if batch.single:
                 await _drive(out, found, batch.settings, dataset, pool, started, 1.0)
             else:
@@ -79,10 +92,18 @@ def _load(spec: RunSpec, out: Path, data: Path | None) -> tuple[Source, Dataset]
     folder = out / spec.folder
     if not output_folder.kind_of(folder):
         source = relocation.present(spec.source, folder, data) if output_folder.kind_of(out) else spec.source
-        return source, load(source)
-    with Journal.read(folder) as journal:
-        found = reopen(journal, data)
-    return found.source, found.dataset
+        dataset = load(source)
+    else:
+        with Journal.read(folder) as journal:
+            source, dataset = attrgetter("source", "dataset")(reopen(journal, data))
+    dataset = mapped(dataset)
+    pa.default_memory_pool().release_unused()
+    return source, dataset
+
+
+def _not_charged(settings: Settings, began: float) -> float:
+    """Of the seconds since loading `began`, those that do not count against the budget."""
+    return 0.0 if settings.budget else max(0.0, time.monotonic() - began - USUAL_LOAD_SECONDS)
 
 
 def _caps(settings: Settings) -> str:
@@ -102,6 +123,7 @@ async def _drive_many(batch: Batch, specs: list[RunSpec], out: Path, data: Path 
             try:
                 with prefixed(spec.folder), logging_to(out / spec.folder):
                     source, dataset = await asyncio.to_thread(_load, spec, out, data)
+                    started += _not_charged(settings, started)
                     await _drive(out / spec.folder, source, settings, dataset, pool, started, 1 / lanes)
             except (PoolError, OSError):
                 raise

@@ -52,11 +52,15 @@ class Pool:
     """Keeps as many workers as the cluster has room for, and replaces those that die.
 
     A job whose worker dies is run again. Entering starts the workers; `ready` waits for the first.
+    `data_bytes` is the size of the datasets that will be in use at once.
     """
 
     resources: WorkerResources
 
-    def __init__(self, cluster: Cluster, compute: Compute, sandbox: SandboxSettings) -> None:
+    def __init__(
+        self, cluster: Cluster, compute: Compute, sandbox: SandboxSettings, data_bytes: int = 0
+    ) -> None:
+        self._data_bytes = data_bytes
         self._cluster, self._compute, self._sandbox = cluster, compute, sandbox
         self._jobs: asyncio.PriorityQueue[_Job] = asyncio.PriorityQueue()
         self._order = itertools.count()
@@ -114,7 +118,7 @@ class Pool:
         """Connect, keep the number of workers right, and restart the private node if it dies."""
         await self._cluster.connect()
         machines = await asyncio.to_thread(self._cluster.machines)
-        self.resources = divide(self._compute, machines)
+        self.resources = divide(self._compute, machines, self._data_bytes)
         self.size = self.resources.count(machines)
         while True:
             self._workers |= {
@@ -212,9 +216,9 @@ class Pool:
         """
         name = dataset.fingerprint
         if name not in self._dataset_refs:
-            shipped = bool(dataset.files) and not self._cluster.private
-            self._dataset_refs[name] = data_transfer.DatasetRef(name, ray.put(dataset), shipped)
+            self._dataset_refs[name] = data_transfer.put(dataset, remote=not self._cluster.private)
         reference = self._dataset_refs[name]
+        await data_transfer.send_tables(actor, dataset, self._deliveries[node])
         count = len(dataset.files) if thorough else None
         if not reference.shipped:
             if thorough or not all(path.exists() for path in itertools.islice(dataset.files.values(), 1)):

@@ -11,6 +11,12 @@ Machine = tuple[int, int, int]
 
 MOST_BY_DEFAULT = 8
 MEMORY_SHARE = 0.8
+DATA_COPIES = 3
+"""By default a worker has memory for so many copies of the data: as a frame, as features, and in a model."""
+RESERVED_COPIES = 1.25
+"""A machine holds the data once, and the driver adds the splits."""
+MOST_RESERVED = 0.5
+"""Of a machine's memory. Data that does not fit is read from the disk as it is needed."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,8 @@ class WorkerResources:
     gpus: int
     memory: int
     most: int | None
+    reserved: int = 0
+    """The bytes on each machine that are left for the data, unless no worker would fit then."""
 
     @property
     def cores(self) -> int:
@@ -30,28 +38,39 @@ class WorkerResources:
         """Count the workers that these machines have room for."""
         room = sum(
             min(
-                int(cores / self.cpus), gpus // self.gpus if self.gpus else cores * 100, memory // self.memory
+                int(cores / self.cpus),
+                gpus // self.gpus if self.gpus else cores * 100,
+                max((memory - self.reserved) // self.memory, memory >= self.memory),
             )
             for cores, gpus, memory in machines
         )
         return min(room, self.most or room)
 
 
-def divide(compute: Compute, machines: Sequence[Machine]) -> WorkerResources:
-    """Choose each worker's resources. By default up to eight share a machine's cores and memory evenly."""
+def divide(compute: Compute, machines: Sequence[Machine], data_bytes: int = 0) -> WorkerResources:
+    """Choose each worker's resources. By default up to eight share a machine's cores and memory evenly.
+
+    The memory is what the data leaves, and large data gets fewer workers.
+    """
     machines = [machine for machine in machines if machine[1] >= compute.gpus_per_run]
     if not machines:
         raise InputError(f"No machine has {compute.gpus_per_run} GPU(s) and a core.", "lower --gpus-per-run")
     cores, gpus, memory = min(machines)
-    each = -(-compute.workers // len(machines)) if compute.workers else min(cores, MOST_BY_DEFAULT)
+    reserved = int(min(RESERVED_COPIES * data_bytes, MOST_RESERVED * memory))
+    memory -= reserved
+    needed = 0 if compute.memory else DATA_COPIES * data_bytes
+    roomy = max(1, int(memory * MEMORY_SHARE / needed)) if needed else cores
+    each = -(-compute.workers // len(machines)) if compute.workers else min(cores, MOST_BY_DEFAULT, roomy)
     if compute.gpus_per_run:
         each = min(each, gpus // compute.gpus_per_run)
     if compute.memory:
         each = max(1, min(each, memory // compute.memory))
     cpus = compute.cpus_per_run or cores // each or int(cores / each * 100) / 100
-    share = int(memory * MEMORY_SHARE / max(1, int(cores / cpus) if compute.cpus_per_run else each))
+    if compute.cpus_per_run:
+        each = max(1, int(cores / cpus) if compute.workers else min(int(cores / cpus), roomy))
+    share = int(memory * MEMORY_SHARE / each)
     resources = WorkerResources(
-        max(cpus, 0.01), compute.gpus_per_run, compute.memory or share, compute.workers
+        max(cpus, 0.01), compute.gpus_per_run, compute.memory or share, compute.workers, reserved
     )
     if not resources.count(machines):
         raise InputError(

@@ -1,10 +1,8 @@
 """The Ray actor that owns one warm sandbox. It may be on another machine than the driver."""
 
-from dataclasses import replace
-
 import ray
 
-from openmle_evo.workers import data_transfer
+from openmle_evo.workers import data_transfer, mapped_tables
 from openmle_gym.dataset import Dataset
 from openmle_gym.evaluation.evaluator import Evaluator
 from openmle_gym.evaluation.results import FoldResult
@@ -33,15 +31,17 @@ class Worker:
             self._open()
         dataset = self._datasets.pop(data.fingerprint, None)
         if dataset is None:
-            dataset = ray.get(data.dataset)
-            # Without their origin: it is for the driver to make lost copies again.
-            dataset = replace(
-                dataset, files=data_transfer.copies(dataset) if data.shipped else dict(dataset.files)
-            )
+            dataset = data_transfer.get(data)
             if len(self._datasets) == CACHED_DATASETS:
                 del self._datasets[next(iter(self._datasets))]
         self._datasets[data.fingerprint] = dataset
         return self._evaluator.run(program, dataset, split, limits)
+
+    def has_tables(self, name: str) -> bool:
+        return mapped_tables.arrived(name)
+
+    def take_tables(self, name: str, delivery: str, piece: bytes) -> None:
+        mapped_tables.receive(name, delivery, piece)
 
     def has_files(self, fingerprint: str, count: int | None) -> bool:
         return data_transfer.arrived(fingerprint, count)

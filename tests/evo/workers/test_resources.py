@@ -40,3 +40,27 @@ def test_larger_tasks_get_fewer_folds():
     ]
     assert [sizing.folds(task, 120) for task in tasks] == [5, 3, 1]
     assert sizing.folds(tasks[2], 86_400) == 5
+
+
+@pytest.mark.parametrize(
+    ("compute", "data", "workers", "cores"),
+    [
+        ({}, GB // 10, 8, 4),
+        ({}, 4 * GB, 3, 10),
+        ({}, 20 * GB, 1, 32),
+        ({"cpus_per_run": 2}, 6 * GB, 2, 2),
+        ({"workers": 4}, 20 * GB, 4, 8),
+        ({"memory": "8GB"}, 20 * GB, 4, 8),
+    ],
+)
+def test_workers_leave_room_for_the_data_and_are_fewer_if_it_is_large(compute, data, workers, cores):
+    machines = [(32, 0, 64 * GB)]
+    resources = divide(Compute(**compute), machines, data)
+    assert (resources.count(machines), resources.cores) == (workers, cores)
+    assert workers * resources.memory + data <= 64 * GB
+
+
+@pytest.mark.parametrize("compute", [{}, {"memory": "15GB"}])
+def test_data_that_fills_the_machine_still_gets_a_worker(compute):
+    machines = [(2, 0, 16 * GB)]
+    assert divide(Compute(**compute), machines, 40 * GB).count(machines) == 1
