@@ -10,6 +10,7 @@ from random import Random
 
 from openmle_evo.records.context import Context, Traits
 from openmle_evo.records.node import Node, Operator, Program
+from openmle_gym.staged.source import parse
 
 DRAWS = 20
 
@@ -47,7 +48,7 @@ RANGES = {
     r"reg_alpha|reg_lambda|lambda_l[12]|l2_leaf_reg|l2_regularization": Range(0, step=1.2, from_zero=0.3),
     r"min_child_weight|min_sum_hessian_in_leaf|cat_smooth|path_smooth": Range(0, step=1, from_zero=1),
     r"weight_decay|min_split_gain|min_gain_to_split": Range(0, step=1.2, from_zero=0.001),
-    r"c|alpha|gamma|bandwidth|epsilon": Range(1e-9, step=1),
+    r"c|alpha|gamma|bandwidth|epsilon|penalty": Range(1e-9, step=1),
     r"subsample|colsample_by(tree|level|node)|(feature|bagging)_fraction(_bynode)?": FRACTION,
     r"max_features|max_samples": FRACTION,
     r"l1_ratio": Range(0.01, 0.99, step=0.5),
@@ -99,8 +100,10 @@ class HyperparameterProposer:
         if not found:
             return Program(code="", plan="The program has no hyperparameter that the tuner knows.")
         random = Random(f"{context.seed} {context.id}")
-        for _ in range(DRAWS):
-            chosen = random.sample(found, random.randint(1, min(3, len(found))))
+        cheap = [one for one in found if not _changes_features(source, one)] or found
+        # Preparing features again costs more than a fit, so it is the last resort.
+        for some in [cheap] * DRAWS + [found] * DRAWS * (cheap != found):
+            chosen = random.sample(some, random.randint(1, min(3, len(some))))
             changes = [(one, new) for one in chosen if (new := one.nudged(random)) != one.value]
             edited = source
             for one, new in sorted(changes, key=lambda change: -change[0].start):
@@ -133,6 +136,15 @@ def find_hyperparameters(source: bytes) -> list[Hyperparameter]:
                 end = at + (literal.end_col_offset or 0)
                 found.append(Hyperparameter(name, number, legal, at + literal.col_offset, end))
     return found
+
+
+def _changes_features(source: bytes, one: Hyperparameter) -> bool:
+    """Whether a staged program's `prepare_NAME` reaches this literal."""
+    before = parse(source.decode())
+    if not before or not before.prepare:
+        return False
+    after = parse((source[: one.start] + repr(one.value + 1).encode() + source[one.end :]).decode())
+    return not after or after.prepare != before.prepare
 
 
 def _range(name: str, value: float) -> Range | None:

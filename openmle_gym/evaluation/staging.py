@@ -133,7 +133,7 @@ def _table(dataset: Dataset, rows: Rows, part: str, typed: bool = False) -> pa.T
             pa.scalar(part, TEXT), columns[name], pa.scalar("/", TEXT)
         )
     if part == "train":
-        classes = _typed(task.classes) if typed else pa.array(task.classes, TEXT)
+        classes = typed_classes(task.classes) if typed else pa.array(task.classes, TEXT)
         if task.sample_weight:
             columns[task.sample_weight] = pa.array(dataset.weights(rows))
         if task.array:  # Its files are among the training-only columns.
@@ -144,7 +144,7 @@ def _table(dataset: Dataset, rows: Rows, part: str, typed: bool = False) -> pa.T
     return pa.table(columns)
 
 
-def _typed(classes: tuple[str, ...]) -> pa.Array:
+def typed_classes(classes: tuple[str, ...]) -> pa.Array:
     """Give classes as booleans or numbers, as pandas would read them, if that loses nothing."""
     if set(classes) == {"False", "True"}:
         return pa.array([label == "True" for label in classes])

@@ -1,9 +1,9 @@
-"""The recipes: a proposer with no language model, which renders sets of design decisions as short scripts.
+"""The recipes: a proposer with no language model, which renders sets of design decisions as staged programs.
 
 Start at proposer.py, which applies the four operators to recipes. recipe.py lists the decisions that a task
-allows, and script.py renders them. The programs' code is in Jinja templates: frame.py, blocks.py and media.py
-(features), families.py, kernel.py and network.py (models), and labels.py (thresholds).
+allows. The programs' code is in library/: script.py gives its constants their values, linker.py takes the
+functions that the stages reach, and specialise.py cuts out the branches that a recipe does not take.
 
-To add a model, add a `Family` to `FAMILIES` in families.py and a draft of it to drafts.py. To add a feature,
-add a `Block` to blocks.py or media.py. List any new import of theirs in frame.py.
+To add a model, write its module in library/models/, add a `Family` to families.py, and draft it in drafts.py.
+To add a feature, write it in library/features/, call it in `encode`, and add a `Block` to blocks.py.
 """

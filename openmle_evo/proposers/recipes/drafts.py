@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from itertools import chain, zip_longest
 
+from openmle_evo.proposers.recipes.costs import Sampling
 from openmle_evo.proposers.recipes.profile import DataProfile
 from openmle_evo.proposers.recipes.recipe import LOOKUP, complete, families
-from openmle_evo.proposers.recipes.script import size
 from openmle_evo.records.node import Decisions
 
 ODDS = "scores and odds"
@@ -63,5 +63,8 @@ def drafts(profile: DataProfile, starts: Sequence[Decisions]) -> list[Decisions]
     if allowed == [LOOKUP]:
         return [complete(profile, {})]
     # A family that could learn from only a small share of the rows goes last.
-    enough = size(profile, recipes[0]).rows / 2
-    return sorted(recipes, key=lambda recipe: size(profile, recipe).rows < enough)
+    rows = [Sampling.of(profile, recipe).rows(profile.limits.aim) for recipe in recipes]
+    enough = min(rows[0], profile.task.rows) / 2
+    return [
+        recipe for _, recipe in sorted(zip(rows, recipes, strict=True), key=lambda pair: pair[0] < enough)
+    ]

@@ -22,11 +22,10 @@ class DataProfile:
     task: Task
     environment: Environment
     limits: Limits
-    folds: int
 
     @classmethod
     def of(cls, brief: Brief) -> Self:
-        return cls(brief.task, brief.environment, brief.limits, brief.folds)
+        return cls(brief.task, brief.environment, brief.limits)
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -130,6 +129,24 @@ class DataProfile:
     def asked(self) -> int:
         """Roughly how many rows one execution predicts."""
         return 1 + self.task.test_rows + self.task.rows // 4
+
+    @property
+    def large(self) -> bool:
+        """Whether a fit can use all the time that it gets."""
+        return self.task.rows >= 100_000 or self.task.rows * self.width > 2e7
+
+    def can_prepare(self, seconds: float) -> bool:
+        """Whether a network that takes so long for a row on one core can go through all the rows in time."""
+        speed = 30 if self.environment.gpus else self.environment.cores
+        limit = self.limits.prepare_seconds or self.limits.seconds
+        return (self.task.rows + self.task.test_rows) * seconds / speed < limit
+
+    @property
+    def side(self) -> int | None:
+        """The largest side of image that a backbone has time for: 0 for its own, or else None."""
+        sides = {0: 0.06, 128: 0.02, 96: 0.012, 64: 0.006}
+        affordable = (side for side, seconds in sides.items() if self.can_prepare(seconds * len(self.images)))
+        return next((side for side in affordable if side or self.environment.gpus), None)
 
     def has(self, *libraries: str) -> bool:
         """Whether the sandbox has all these libraries."""

@@ -7,10 +7,10 @@ from random import Random
 
 from pydantic import JsonValue
 
-from openmle_evo.proposers.recipes.blocks import BlockOptions
+from openmle_evo.proposers.recipes.blocks import BLOCKS, BlockOptions
 from openmle_evo.proposers.recipes.drafts import drafts
 from openmle_evo.proposers.recipes.profile import DataProfile
-from openmle_evo.proposers.recipes.recipe import BLOCKS, EFFORTS, complete, families, options
+from openmle_evo.proposers.recipes.recipe import EFFORTS, complete, families, options
 from openmle_evo.proposers.recipes.script import render
 from openmle_evo.records.context import Context, Parent, Traits
 from openmle_evo.records.node import Decisions, Node, Operator, Program
@@ -20,9 +20,9 @@ DRAWS = 20
 
 KNOWN_FIXES: dict[str, Decisions] = {
     r"timm|huggingface|torch": {"images": "edges", "meanings": False},
-    r"feature_extraction|randomized_svd|cross_val_predict": {"words": False, "names": False},
-    r"_target_encoder": {"categories": "one-hot"},
-    r"_polynomial|_data\.py|arcsinh": {"numbers": "standard"},
+    r"feature_extraction|in (topics|ridge_scores|bayes_odds)": {"words": False, "names": False},
+    r"target_means": {"categories": "one-hot"},
+    r"in (unskew|splines|ramps|ranks)": {"numbers": "standard"},
     r"infinity|infinite|NaN|non-finite": {"target": "plain", "numbers": "ranks", "pairs": False},
 }
 """By a pattern in a traceback, the decisions that avoid that error."""

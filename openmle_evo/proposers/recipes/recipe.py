@@ -2,17 +2,17 @@
 
 from pydantic import JsonValue
 
-from openmle_evo.proposers.recipes.blocks import ENCODERS, FEATURES, BlockOptions, when
+from openmle_evo.proposers.recipes.blocks import BLOCKS, BlockOptions, when
 from openmle_evo.proposers.recipes.families import FAMILIES
-from openmle_evo.proposers.recipes.labels import TUNABLE, TUNED
-from openmle_evo.proposers.recipes.media import MEDIA
 from openmle_evo.proposers.recipes.profile import DataProfile
 from openmle_evo.records.node import Decisions
 
 LOOKUP = "lookup"
-BLOCKS = FEATURES | MEDIA | ENCODERS
+TUNED = "tuned"
+TUNABLE = ("balanced_accuracy", "f1", "f1_macro", "f1_micro", "f1_weighted")
+"""The metrics that a program computes for itself, to fit thresholds."""
 EFFORTS = (1, 0.02, 0.1, 0.25, 0.5, 2, 4)
-"""Scales the model and the time that it is sized for. Sizes follow from it, so a recipe suits any table."""
+"""Scales the largest size of the model, and its share of the time, so that a recipe suits any table."""
 
 
 def families(profile: DataProfile) -> list[str]:

@@ -1,178 +1,156 @@
-"""Render a recipe as a standalone program."""
+"""Render a recipe as a staged program: give the library's constants their values, and link it."""
 
-import ast
 import json
-import sys
+import textwrap
 import zlib
-from functools import cache
-from typing import Any
 
-from jinja2 import Environment, StrictUndefined, Template
-
-from openmle_evo.proposers.recipes import frame
-from openmle_evo.proposers.recipes.blocks import ENCODERS, TREES
-from openmle_evo.proposers.recipes.families import FAMILIES, FitBudget
-from openmle_evo.proposers.recipes.labels import LABELS, TUNED
-from openmle_evo.proposers.recipes.profile import FEW, DataProfile
-from openmle_evo.proposers.recipes.recipe import BLOCKS, LOOKUP
+from openmle_evo.proposers.recipes.blocks import BLOCKS, HANDMADE, LESSER_NEEDS, TREES
+from openmle_evo.proposers.recipes.costs import Sampling
+from openmle_evo.proposers.recipes.families import FAMILIES, Choices, Constants
+from openmle_evo.proposers.recipes.linker import WIDTH, link
+from openmle_evo.proposers.recipes.profile import FEW, WIDE, DataProfile
+from openmle_evo.proposers.recipes.recipe import LOOKUP, TUNED
 from openmle_evo.records.node import Decisions
+from openmle_gym.evaluation.staging import typed_classes
 
 LISTED = 40
-"""More columns than this are not spelt out."""
-LARGE = 5e6
-"""With more cells than this, a program frees each table as soon as it can."""
-MEMORY_SHARE = 0.45
-"""The share of the memory limit that a program is sized for. The driver's copy of a table needs room too."""
-
-
-class Code(str):
-    """Source text that a template inserts as it is. Any other value is inserted as a Python literal."""
-
-
-def _literal(value: object) -> str:
-    if isinstance(value, Code):
-        return value
-    if isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False) if value.isprintable() else repr(value)
-    if isinstance(value, list):
-        items = [_literal(item) for item in value]
-        if sum(len(item) + 2 for item in items) < 80:
-            return f"[{', '.join(items)}]"
-        lines = ["   "]
-        for item in items:
-            if len(lines[-1]) + len(item) > 100:
-                lines.append("   ")
-            lines[-1] += f" {item},"
-        return "\n".join(["[", *lines, "]"])
-    return repr(value)
-
-
-@cache
-def _template(source: str) -> Template:
-    # Unoptimised, so that constant expressions pass through `finalize` as the others do.
-    environment = Environment(
-        line_statement_prefix="%", finalize=_literal, undefined=StrictUndefined, optimized=False
-    )
-    environment.filters["code"] = Code
-    # A line statement swallows the blank lines after it, unless they hold something.
-    return environment.from_string(source.replace("\n\n", "\n{##}\n").replace("\n\n", "\n{##}\n"))
-
-
-def _fill(source: str, values: dict[str, Any]) -> str:
-    return _template(source).render(values).removeprefix("\n").rstrip(" \n")
-
-
-def size(profile: DataProfile, decisions: Decisions) -> FitBudget:
-    """Budget the rows and seconds for one fit. Models shrink first; rows go only to keep the limits."""
-    choices: dict[str, Any] = decisions
-    family, effort, limit = FAMILIES[choices["family"]], choices["effort"], profile.limits.seconds
-    each = 1e-6 + 2e-7 * len(profile.task.columns)
-    blocks = {name: block for name, block in BLOCKS.items() if choices.get(name)}
-    each += sum(block.seconds(profile, choices[name]) for name, block in blocks.items())
-    columns = len(profile.task.columns) + profile.media + sum(block.columns for block in blocks.values())
-    dense = profile.width if family.view == "trees" else 0 if family.view == "boosted" else profile.inputs
-    row_bytes = 400 + 40 * columns + 10 * dense
-    fitting = MEMORY_SHARE * profile.limits.memory / row_bytes
-    most = limit * min(0.25 * effort, 0.5)
-    rows = min(
-        family.rows(profile, most / profile.targets),
-        most / each,
-        max(fitting - profile.asked, fitting / 5) * min(2 * effort, 1),
-    )
-    seconds = limit * min(effort * min(0.6 / profile.folds, 0.25), 0.45)
-    # With many classes, a sample that leaves each only a few rows costs more than it saves.
-    enough = min(10 * profile.classes, limit / 2 / each) if effort >= 0.5 else 0
-    rows = max(int(float(f"{max(rows, enough):.2g}")), 3 * profile.classes, 200)
-    return FitBudget(profile, min(rows, profile.task.rows), seconds / profile.targets, effort, choices)
+"""More numbers than this are not spelt out."""
+SHORTEST_FIT = 1.0
+"""A program that can take all the rows in so many seconds has no code for sampling."""
+FEATURES = [f"features/{name}" for name in ("prepared", "columns", "categories", "text", "scaling", "encode")]
+STAGES = [f"stages/{name}" for name in ("sampling", "thresholds", "learner")]
 
 
 def render(profile: DataProfile, decisions: Decisions) -> str:
     """Write the program for a recipe, which must be `complete` for this profile."""
-    values = {"profile": profile, "task": profile.task, "decisions": decisions}
+    task, values = profile.task, _task_constants(profile)
+    # Recipes that shared a seed would share their luck too, which no blend could then average out.
+    values["SEED"] = zlib.crc32(json.dumps(decisions, sort_keys=True).encode()) % 10_000
+    stages, unneeded = ["fit", "predict"], set() if task.sample_weight else {"weight"}
     if decisions["family"] == LOOKUP:
-        title, body = "A lookup table", _fill(frame.LOOKUP, values)
+        plan, modules = "A lookup table, by the column that best predicts each target.", ["stages/lookup"]
+        keys = [column.name for column in task.columns] or [task.id]
+        values |= {"KEYS": keys, "COPY_ABOVE": decisions["copy_above"]}
     else:
-        title, body = FAMILIES[str(decisions["family"])].title, _learner(profile, decisions, values)
-    return f'"""{title}. Reads input/train.csv and input/test.csv, and writes submission.csv."""\n\n' + (
-        f"{_imports(body)}\n\n{body}\n"
-    )
+        recipe = _effective(profile, decisions)
+        plan, modules = _plan(recipe), [*FEATURES, f"models/{FAMILIES[recipe['family']].module}", *STAGES]
+        values |= _feature_constants(profile, recipe) | _model_constants(profile, recipe)
+        stages += [f"prepare_{name}" for name, need in _needs(recipe).items() if need == "prepare"]
+        unneeded |= omitted(profile, recipe)
+    header = textwrap.fill(f'"""{plan}', WIDTH - 3)
+    header += '\n"""' if "\n" in header else '"""'
+    return f"{header}\n\n{link(['constants', *modules], stages, values, frozenset(unneeded))}"
 
 
-def _learner(profile: DataProfile, decisions: Decisions, values: dict[str, Any]) -> str:
-    task, family, budget = profile.task, FAMILIES[str(decisions["family"])], size(profile, decisions)
-    lists = {
+def omitted(profile: DataProfile, recipe: Choices) -> set[str]:
+    """Name the library's variables that this recipe has no use for."""
+    needs = set(_needs(recipe).values())
+    learns = bool(needs & {"learnt", "goal"} or recipe.get("linear_tree") or _is_wide(profile))
+    wanted = {
+        "goal": "goal" in needs,
+        "features": "prepare" in needs,
+        "learnt": learns,
+        "training": learns,
+        "held_out": recipe["tuned"],
+        "left_out": not profile.regression,
+        "categorical": recipe.get("categories") == "native",
+        "allowed": profile.large,
+    }
+    return {name for name, needed in wanted.items() if not needed}
+
+
+def _effective(profile: DataProfile, decisions: Decisions) -> Choices:
+    """Drop the encoding of categories where there are none, and say whether thresholds are `tuned`."""
+    made = any(block.gives == "categories" and decisions.get(name) for name, block in BLOCKS.items())
+    categorical = profile.categories or made or decisions.get("dates") == "levels"
+    tuned = bool(decisions.get("ordered")) or TUNED in (decisions.get("balance"), decisions.get("threshold"))
+    return decisions | {"tuned": tuned, "categories": decisions["categories"] if categorical else False}
+
+
+def _needs(recipe: Choices) -> dict[str, str]:
+    """Say what each block that is in use needs."""
+    return {
+        name: LESSER_NEEDS.get(recipe[name], block.needs)
+        for name, block in BLOCKS.items()
+        if recipe.get(name)
+    }
+
+
+def _plan(recipe: Choices) -> str:
+    parts = [f"{name} ({recipe[name]})" for name in ("numbers", "categories") if recipe[name]]
+    parts += [block.summary for name, block in BLOCKS.items() if recipe.get(name) and block.summary]
+    return f"{FAMILIES[recipe['family']].title} on {', '.join(parts)}."
+
+
+def _is_wide(profile: DataProfile) -> bool:
+    return len(profile.numbers) > min(WIDE, max(LISTED, len(profile.task.columns) / 2))
+
+
+def _task_constants(profile: DataProfile) -> Constants:
+    task = profile.task
+    return {
+        "TARGET": task.targets[0],
+        "TARGETS": list(task.targets),
+        "WEIGHT": task.sample_weight or "",
+        "CLASSES": typed_classes(task.classes).to_pylist(),
+        "KIND": task.kind,
+        "FORM": task.form,
+        "METRIC": task.metric,
+        "REGRESSION": profile.regression,
+        "SEVERAL": profile.targets > 1,
+        "LARGE": profile.large,
+    }
+
+
+def _feature_constants(profile: DataProfile, recipe: Choices) -> Constants:
+    view, columns = FAMILIES[recipe["family"]].view, profile.task.columns
+    values: Constants = {
         "NUMBERS": profile.numbers,
         "CATEGORIES": profile.categories,
+        "CODES": profile.many_valued + profile.texts,
         "DATES": profile.dates,
         "TEXTS": profile.texts,
-        "NAMES": profile.names if decisions.get("names") else [],
-    }
-    numbers = set(profile.numbers)
-    others = [task.id, *(column.name for column in task.columns if column.name not in numbers)]
-    wide = len(numbers) > max(LISTED, len(others))
-    weighted = task.sample_weight is not None
-    tuned = bool(decisions.get("ordered")) or TUNED in (decisions.get("balance"), decisions.get("threshold"))
-    values |= {
-        **family.sizes(budget),
-        # Recipes that shared a seed would share their luck too, which no blend could then average out.
-        "seed": zlib.crc32(json.dumps(decisions, sort_keys=True).encode()) % 10_000,
-        "family": family,
-        "view": family.view,
-        "sparse": family.view == "linear" and bool(profile.many_valued or profile.texts),
-        "rows": budget.rows,
-        "one_thread": profile.environment.cores > 1
-        and not (profile.images or decisions.get("meanings"))
-        and (budget.rows * profile.width < 2e6 or decisions["family"] == "network"),
-        "large": task.rows * len(task.columns) > LARGE,
+        "NAMES": profile.names,
+        "IMAGES": profile.images,
+        "SOUNDS": profile.sounds,
+        "FILES": profile.files,
+        "WITH_GAPS": [
+            column.name for column in profile.columns if column.missing and column.type != "number"
+        ],
+        "CATEGORICAL": bool(recipe["categories"]),
+        "TREES": view in TREES,
+        "SPARSE": view == "linear" and bool(profile.many_valued or profile.texts),
         "FEW": FEW,
-        "TREES": TREES,
-        "lists": {name: names for name, names in lists.items() if names and not (wide and name == "NUMBERS")},
-        "wide": wide and others,
-        "single_class": task.kind in ("binary", "multiclass"),
-        "outputs": "CLASSES" if task.outputs == task.classes else _literal(list(task.outputs)),
-        "wanted": "y[:, None]" if profile.regression else "np.eye(y.max() + 1)[y]",
-        "weights": Code(", sample_weight=sample_weight" if weighted else ""),
-        "weights_in_folds": Code(', params={"sample_weight": sample_weight}' if weighted else ""),
-        "and_weights": Code(", sample_weight" if weighted else ""),
-        "tuned": tuned,
-        "and_held_out": Code(", held_out" if tuned else ""),
-        "absolute": task.metric == "mae",
-        "role": "Regressor" if profile.regression else "Classifier",
-        "predict": "predict" if profile.regression else "predict_proba",
-        "vocabulary": min(100_000, 600_000 // profile.classes // max(1, len(profile.texts + profile.names))),
-        "has_categories": bool(profile.categories or decisions.get("codes") or decisions.get("levels"))
-        or decisions.get("dates") == "levels",
+        "STEPS": profile.steps,
+        "SCREEN": recipe.get("screen"),
+        "VOCABULARY": min(100_000, 600_000 // profile.classes // max(1, len(profile.texts + profile.names))),
+        "BACKBONE": "" if recipe.get("images") in HANDMADE else recipe.get("images"),
+        "SIDE": profile.side,
+        "BANDS": recipe.get("sounds"),
+        "TEXT_MODEL": recipe.get("meanings"),
     }
-    blocks = {
-        name: text
-        for name, block in BLOCKS.items()
-        if decisions.get(name) and (text := _fill(block.code, values | {"choice": decisions[name]}))
+    if _is_wide(profile):
+        names, numbers = [column.name for column in columns], set(profile.numbers)
+        first, last = profile.numbers[0], profile.numbers[-1]
+        between = [name for name in names[names.index(first) : names.index(last)] if name not in numbers]
+        values |= {"FIRST_NUMBER": first, "LAST_NUMBER": last, "NOT_NUMBERS": between}
+    return values
+
+
+def _model_constants(profile: DataProfile, recipe: Choices) -> Constants:
+    sampling = Sampling.of(profile, recipe)
+    small = (
+        min(sampling.rows(profile.limits.aim), profile.task.rows) * profile.width < 2e6 and not profile.large
+    )
+    return FAMILIES[recipe["family"]].constants(profile, recipe) | {
+        "RECIPE": recipe,
+        "TUNED": recipe["tuned"],
+        "BALANCE": recipe.get("balance"),
+        "THRESHOLD": recipe.get("threshold"),
+        "TIME_SHARE": sampling.time_share,
+        "SAMPLED": sampling.rows(SHORTEST_FIT) < profile.task.rows,
+        "ROWS_PER_SECOND": sampling.rows_per_second,
+        "MIN_ROWS": sampling.min_rows,
+        "MAX_ROWS": sampling.max_rows,
+        "ONE_THREAD": profile.environment.cores > 1 and (small or recipe["family"] == "network"),
     }
-    features = "".join(f"\n{text}\n" for name, text in blocks.items() if name not in ENCODERS).rstrip()
-    encoders = "\n\n".join(text for name, text in blocks.items() if name in ENCODERS)
-    parts = {
-        "features": features,
-        "encoders": encoders,
-        "labels": _fill(LABELS, values) if tuned else "",
-        "model": _fill(family.code, values),
-        "needs_goal": "goal" in _names(features) | _names(encoders) or decisions.get("relevance"),
-    }
-    return _fill(frame.PROGRAM, values | parts)
-
-
-def _names(code: str) -> set[str]:
-    return {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
-
-
-def _imports(body: str) -> str:
-    """Write the import lines for the names that the program uses."""
-    used = _names(body)
-    standard: list[str] = []
-    installed = [f"import {module}" for name, module in frame.MODULES.items() if name in used]
-    for module, names in frame.IMPORTS.items():
-        if wanted := [name for name in names.split() if name in used]:
-            line = f"from {module} import {', '.join(wanted)}"
-            if len(line) > 110:
-                line = f"from {module} import (\n    {', '.join(wanted)}\n)"
-            (standard if module in sys.stdlib_module_names else installed).append(line)
-    return "\n\n".join("\n".join(group) for group in (standard, installed) if group)

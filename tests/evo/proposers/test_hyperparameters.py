@@ -6,6 +6,7 @@ import pytest
 from openmle_evo.proposers.hyperparameters import HyperparameterProposer, find_hyperparameters
 from openmle_evo.records.context import Context, Parent
 from openmle_evo.records.node import Node
+from openmle_gym.staged.source import parse
 
 PROGRAM = """# naïve café: learning_rate=0.3 in a comment
 from sklearn.datasets import make_classification
@@ -75,3 +76,19 @@ def test_it_repeats_for_a_seed_but_avoids_what_was_tried():
     assert tune(PROGRAM) == first
     assert tune(PROGRAM, seen=first.code.__eq__).code not in ("", first.code)
     assert tune(PROGRAM, seen=lambda code: True).code == ""
+
+
+STAGED = """BATCH_SIZE = 64
+LEARNING_RATE = 0.1
+def prepare_vectors(rows): return embed(rows, BATCH_SIZE, min_df=2)
+def fit(rows, features, seconds): return train(features, LEARNING_RATE)
+def predict(model, rows, features): return model(features)
+"""
+
+
+def test_what_would_prepare_features_again_is_changed_last():
+    for seed in range(10):
+        assert tune(STAGED, seed).plan.startswith("Tune LEARNING_RATE")
+        assert parse(tune(STAGED, seed).code).prepare == parse(STAGED).prepare
+    child = tune(STAGED, seen=lambda code: parse(code).prepare == parse(STAGED).prepare)
+    assert parse(child.code).prepare != parse(STAGED).prepare

@@ -1,4 +1,8 @@
 import asyncio
+import contextlib
+import tempfile
+import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -6,8 +10,22 @@ import pytest
 
 from openmle_evo.proposers.primer import Primer
 from openmle_evo.records.context import Context
+from openmle_gym.evaluation import staging
 from openmle_gym.rows import Split
-from tests.evo.proposers.recipes.bench import brief, dataset, holdout, predict
+from tests.evo.proposers.recipes.bench import brief, dataset, holdout
+
+
+def predict(data, code, split):
+    """Run a plain script. Fails unless its submission is valid."""
+    with (
+        tempfile.TemporaryDirectory() as name,
+        contextlib.chdir(name),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        Path("input").mkdir()
+        staging.stage(data, split, Path("input"))
+        exec(code, {})
+        return data.read(split, Path("submission.csv").read_bytes())
 
 
 def programs(task, count):

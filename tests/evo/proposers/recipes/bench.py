@@ -1,13 +1,17 @@
 """Made-up tasks, and a way to run a recipe on them in this process."""
 
 import contextlib
+import pickle
+import sys
 import tempfile
 import warnings
 from pathlib import Path
+from types import ModuleType
 
 import lightgbm  # noqa: F401 (a limit on threads reaches only the libraries that are loaded)
 import numpy as np
 import pandas as pd
+import pytest
 from threadpoolctl import threadpool_limits
 
 from openmle_evo.proposers.recipes.profile import DataProfile
@@ -19,8 +23,11 @@ from openmle_gym.loading.load import load
 from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.source import Source
+from openmle_gym.staged import source, stages
 
 LIBRARIES = ("numpy", "pandas", "scipy", "scikit-learn", "lightgbm", "pillow", "av")
+TORCH = (*LIBRARIES, "torch", "timm", "transformers")
+WEIGHTS = ("timm/resnet18.a1_in1k", "sentence-transformers/all-MiniLM-L6-v2")
 AWKWARD = 'a "b" \\ {{ c }}\n% d\'); raise SystemExit #é'
 
 
@@ -57,10 +64,37 @@ def dataset(folder, frame, target="y", **options):
     return load(Source(task=str(folder / "train.csv"), target=target, **options))
 
 
-def execute(code, folder):
-    with contextlib.chdir(folder), warnings.catch_warnings(action="ignore"), threadpool_limits(1):
-        exec(compile(code, "main.py", "exec"), {})
-    return (folder / "submission.csv").read_bytes()
+@contextlib.contextmanager
+def imported(code, folder="."):
+    """The program as a module, as its stages find it."""
+    module = ModuleType(stages.MODULE)
+    with (
+        contextlib.chdir(folder),
+        warnings.catch_warnings(action="ignore"),
+        threadpool_limits(1),
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setitem(sys.modules, stages.MODULE, module)
+        exec(compile(code, "program.py", "exec"), vars(module))
+        yield module
+
+
+def execute(code, folder, train, test, seconds=2):
+    """Call the stages, with the model pickled in between."""
+    with imported(code, folder) as module:
+
+        def prepared(rows):
+            return {name: getattr(module, f"prepare_{name}")(rows) for name in source.parse(code).prepare}
+
+        model = pickle.loads(pickle.dumps(module.fit(train, prepared(train), seconds)))
+        return module.predict(model, test, prepared(test))
+
+
+def frame_of(data, rows, labelled):
+    """The rows as a stage gets them."""
+    with tempfile.TemporaryDirectory() as name:
+        staging.stage_rows(data, rows, Path(name), labelled=labelled, arrow=True)
+        return stages.read_rows(Path(name) / stages.FOLDER, ())
 
 
 def program(task, wanted, **environment):
@@ -68,12 +102,14 @@ def program(task, wanted, **environment):
     return render(profile, complete(profile, wanted))
 
 
-def predict(data, code, split):
+def predict(data, code, split, seconds=2):
     """Fails unless the program runs and its submission is valid."""
-    with tempfile.TemporaryDirectory() as name:
-        (Path(name) / "input").mkdir()
-        staging.stage(data, split, Path(name) / "input")
-        return data.read(split, execute(code, Path(name)))
+    train, test = (
+        frame_of(data, split.train, True),
+        frame_of(data, split.query, False),
+    )
+    values = stages.predictions(execute(code, ".", train, test, seconds), len(test), data.task.outputs)
+    return data.read(split, stages.submission(test[data.task.id], values, [data.task.id, *data.task.outputs]))
 
 
 def holdout(data):

@@ -17,7 +17,7 @@ def waves(rows, noise_columns):
 
 def rewritten(monkeypatch, name, value):
     def edited(task, wanted):
-        code, count = re.subn(rf"(?m)^    {name} = .*", f"    {name} = {value}", program(task, wanted))
+        code, count = re.subn(rf"(?m)^{name} = .*", f"{name} = {value}", program(task, wanted))
         assert count == 1
         return code
 
@@ -28,7 +28,7 @@ def test_it_learns_which_columns_to_ignore(tmp_path, monkeypatch):
     frame, y = waves(500, noise_columns=20)
     data = dataset(tmp_path, frame.assign(y=y))
     assert skill(data, KERNEL) > 0.8
-    rewritten(monkeypatch, "iterations", 0)
+    rewritten(monkeypatch, "NUM_ITERATIONS", 0)
     assert skill(data, KERNEL) < 0.2
 
 
@@ -40,7 +40,7 @@ def test_regions_do_nearly_as_well_as_the_whole(tmp_path, monkeypatch, kind):
         tmp_path, frame.assign(y=y if kind == "regression" else np.digitize(y, [-0.3, 0.3])), kind=kind
     )
     whole = skill(data, KERNEL)
-    rewritten(monkeypatch, "region_rows", 200)
+    rewritten(monkeypatch, "REGION_ROWS", 200)
     assert whole != skill(data, KERNEL) > 0.9 * whole > 0.5
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from openmle_evo.proposers.recipes.families import FAMILIES
 from openmle_gym.rows import Split
-from tests.evo.proposers.recipes.bench import dataset, holdout, predict, program, skill
+from tests.evo.proposers.recipes.bench import dataset, predict, program, skill
 
 
 def noisy(shares, gap, rows=2400):
@@ -20,9 +20,9 @@ def noisy(shares, gap, rows=2400):
     [((0.5, 0.5), "f1"), ((0.93, 0.07), "balanced_accuracy"), ((0.86, 0.09, 0.05), "balanced_accuracy")],
 )
 def test_fitted_thresholds_beat_a_fixed_one(tmp_path, family, shares, metric):
-    frame, y = noisy(shares, gap=0.3 if metric == "f1" else 1)
+    frame, y = noisy(shares, gap=0.3 if metric == "f1" else 1, rows=6000)
     data = dataset(tmp_path, frame.assign(y=y), metric=metric)
-    wanted, split = {"family": family, "effort": 0.25}, holdout(data)
+    wanted, split = {"family": family, "effort": 0.25}, Split(np.arange(1800), np.arange(1800, 6000))
     tuned, fixed = (
         data.score(split.query, predict(data, program(data.task, recipe), split))
         for recipe in (wanted, wanted | {"balance": 0.5})

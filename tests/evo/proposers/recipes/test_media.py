@@ -1,8 +1,8 @@
 import importlib.util
-import io
 import json
 import subprocess
 import sys
+from random import Random
 
 import numpy as np
 import pandas as pd
@@ -11,18 +11,20 @@ from PIL import ExifTags, Image
 from scipy.io import wavfile
 
 from openmle_evo.proposers.recipes.drafts import drafts
+from openmle_evo.proposers.recipes.families import FAMILIES
 from openmle_evo.proposers.recipes.profile import DataProfile
+from openmle_evo.proposers.recipes.recipe import complete, options
+from openmle_evo.proposers.recipes.script import render
 from openmle_gym.loading.side_files import TYPES
+from openmle_gym.staged import source
 from openmle_gym.system.paths import bundled
 from openmle_gym.task import Column, Task
-from tests.evo.proposers.recipes.bench import LIBRARIES, brief, dataset, execute, program, skill
+from tests.evo.proposers.recipes.bench import TORCH, WEIGHTS, brief, dataset, execute, program, skill
 from tests.gym.recordings import CODECS, record
 
 pytestmark = pytest.mark.slow
 
 ROWS = 60
-TORCH = (*LIBRARIES, "torch", "timm", "transformers")
-WEIGHTS = ("timm/resnet18.a1_in1k", "sentence-transformers/all-MiniLM-L6-v2")
 
 
 def image(folder, row, random):
@@ -73,8 +75,23 @@ def made(folder, make, type=None):
 
 
 def accuracy(code, folder):
-    submission = pd.read_csv(io.BytesIO(execute(code, folder)))
-    return (submission["y"] == submission["id"] % 2).mean()
+    train, test = (pd.read_csv(folder / f"input/{name}.csv") for name in ("train", "test"))
+    return (execute(code, folder, train, test) == test["id"] % 2).mean()
+
+
+def test_recipes_that_share_features_share_the_code_that_prepares_them(tmp_path):
+    kinds = ("image", "audio", "text", "number", "category", "date")
+    columns = tuple(Column(name=f"{t}{i}", type=t, distinct=ROWS, missing=0.1) for t in kinds for i in (1, 2))
+    profile = DataProfile.of(
+        brief(made(tmp_path, text).model_copy(update={"columns": columns}), TORCH, WEIGHTS)
+    )
+    shared = {"images": WEIGHTS[0], "meanings": WEIGHTS[1], "sounds": 24, "sizes": True}
+    random, found = Random(0), set()
+    for family in [*FAMILIES] * 3:
+        wanted = {name: random.choice(values) for name, values in options(profile, family).items()}
+        code = render(profile, complete(profile, wanted | shared | {"family": family}))
+        found |= source.parse(code).prepare.items()
+    assert sorted(name for name, _ in found) == sorted(shared)
 
 
 @pytest.mark.parametrize("make", [image, audio, text])

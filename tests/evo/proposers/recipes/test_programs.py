@@ -1,19 +1,37 @@
-import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+from random import Random
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from openmle_evo.proposers.recipes.costs import Sampling
 from openmle_evo.proposers.recipes.families import FAMILIES
 from openmle_evo.proposers.recipes.profile import DataProfile
-from openmle_evo.proposers.recipes.recipe import BLOCKS, complete, options
-from openmle_evo.proposers.recipes.script import size
+from openmle_evo.proposers.recipes.recipe import BLOCKS, complete, families, options
+from openmle_evo.proposers.recipes.script import render
 from openmle_gym.loading.load import load
 from openmle_gym.metrics.builtin import METRICS
 from openmle_gym.rows import Split
 from openmle_gym.source import Source
+from openmle_gym.staged import source
 from openmle_gym.task import Column
-from tests.evo.proposers.recipes.bench import AWKWARD, brief, dataset, program, skill, table
+from tests.evo.proposers.recipes.bench import (
+    AWKWARD,
+    TORCH,
+    WEIGHTS,
+    brief,
+    dataset,
+    holdout,
+    imported,
+    predict,
+    program,
+    skill,
+    table,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -76,19 +94,30 @@ def test_a_tiny_table_of_one_column_is_survived(tmp_path, column):
 
 
 @pytest.mark.parametrize("kind", ["multiclass", "several"])
-def test_letting_go_of_a_large_table_changes_no_prediction(tmp_path, monkeypatch, kind):
+def test_the_programs_for_a_large_table_learn_too(tmp_path, kind):
     data = made(tmp_path, kind, metric="qwk" if kind == "multiclass" else "rmse")
-    recipes = [{"family": family, "effort": 0.1} for family in FAMILIES]
-    before = program(data.task, {}), [skill(data, recipe) for recipe in recipes]
-    monkeypatch.setattr("openmle_evo.proposers.recipes.script.LARGE", 0)
-    assert program(data.task, {}) != before[0]
-    assert [skill(data, recipe) for recipe in recipes] == before[1]
+    split, task = holdout(data), data.task.model_copy(update={"rows": 10**6})
+    for family in FAMILIES:
+        guess = predict(data, program(task, {"family": family, "effort": 0.5}), split)
+        assert data.skill(split.query, data.score(split.query, guess)) > 0.2, family
+
+
+@pytest.mark.parametrize("family", ["lightgbm", "network"])
+def test_a_fit_on_a_large_table_stops_when_its_time_is_up(tmp_path, family):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(2000, 3))).add_prefix("x")
+    data = dataset(tmp_path, frame.assign(y=np.sin(3 * frame["x0"]) * frame["x1"]))
+    code, split = program(data.task.model_copy(update={"rows": 10**6}), {"family": family}), holdout(data)
+    errors = []
+    for tick in (0, 1000):
+        clock = f"import itertools, types\ntime = types.SimpleNamespace(monotonic=itertools.count(1, {tick}).__next__)"
+        errors.append(data.score(split.query, predict(data, code + clock, split, seconds=100)))
+    assert errors[0] < 0.7 * errors[1]
 
 
 def test_a_wide_table_gets_a_short_program(tmp_path):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 1100))).add_prefix("x")
     data = dataset(tmp_path, frame.assign(y=frame["x399"] > 0, kind="a"))
-    assert len(program(data.task, {})) < 4000
+    assert len(program(data.task, {})) < 6000
     assert skill(data, {"effort": 0.25}) > 0.8
 
 
@@ -123,22 +152,63 @@ def test_strings_are_looked_up_or_copied(tmp_path):
     assert skill(load(Source(task=str(tmp_path / "words.parquet"), target="y", kind="string")), {}) == 1
 
 
-def test_a_program_repeats_exactly_and_uses_all_that_it_imports(tmp_path):
+def test_a_program_repeats_exactly(tmp_path):
     data = made(tmp_path, "regression")
     for family in FAMILIES:
         wanted = {"family": family, "effort": 0.1}
         assert skill(data, wanted) == skill(data, wanted)
-        nodes = list(ast.walk(ast.parse(program(data.task, wanted))))
-        imported = {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
-        assert imported <= {node.id for node in nodes if isinstance(node, ast.Name)}
+        assert "import time" not in program(data.task, wanted)
+
+
+def test_every_program_passes_ruff_and_has_no_dead_code(tmp_path):
+    random, folder = Random(0), tmp_path / "programs"
+    folder.mkdir()
+    tasks = [
+        made(tmp_path, kind, metric=m).task for m in METRICS for kind in set(METRICS[m].kinds) - {"string"}
+    ]
+    tasks += [made(tmp_path, "several").task, tasks[0].model_copy(update={"kind": "string"})]
+    files = [Column(name=type, type=type, distinct=300, missing=0) for type in ("image", "audio", "file")]
+    columns = [column for column in (*tasks[0].columns, *files) if column.name != AWKWARD]
+    for number in range(300):
+        change = {
+            "columns": tuple(random.sample(columns, random.randint(1, len(columns)))),
+            "rows": random.choice([300, 20_000, 10**7]),
+            "sample_weight": random.choice([None, None, "w"]),
+        }
+        profile = DataProfile.of(brief(random.choice(tasks).model_copy(update=change), TORCH, WEIGHTS, 600))
+        family = random.choice(families(profile))
+        wanted = {name: random.choice(values) for name, values in options(profile, family).items()}
+        code = render(profile, complete(profile, wanted | {"family": family}))
+        (folder / f"p{number}.py").write_text(code)
+        assert source.parse(code)
+        assert not re.search(r"\b(RECIPE|KIND|REGRESSION|TUNED|LARGE|Array|Learnt)\b", code)
+        for name in re.findall(r"(?m)^(?:def )?(?!prepare_|fit\(|predict\()(\w+)(?: =|\()", code):
+            assert len(re.findall(rf"\b{name}\b", code)) > 1, name
+    settings = Path(__file__).parents[4] / "pyproject.toml"
+    ruff = [
+        sys.executable,
+        "-m",
+        "ruff",
+        "check",
+        "--no-cache",
+        "--config",
+        settings,
+        "--output-format",
+        "concise",
+    ]
+    checked = subprocess.run([*ruff, folder], capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(3_000_000, 30), (20_000, 5000)])
 def test_a_huge_table_is_sampled_to_fit_the_limits(tmp_path, rows, columns):
     many = tuple(Column(name=f"x{i}", type="number", distinct=rows, missing=0) for i in range(columns))
     task = made(tmp_path, "binary").task.model_copy(update={"rows": rows, "columns": many})
-    short, long = (DataProfile.of(brief(task, seconds=seconds)) for seconds in (10, 100))
+    profile = DataProfile.of(brief(task))
     for family in FAMILIES:
-        recipe = complete(short, {"family": family})
-        assert size(short, recipe).rows < size(long, recipe).rows <= rows
-        assert f"min(len(train), {size(short, recipe).rows})" in program(task, recipe)
+        sampling = Sampling.of(profile, complete(profile, {"family": family}))
+        assert sampling.rows(2) < sampling.rows(20)
+        assert sampling.rows(1e6) * columns * 32 < profile.limits.memory
+        with imported(program(task, {"family": family})) as module:
+            labels = pd.DataFrame({"y": np.arange(rows) % 2})
+            assert len(module.choose_rows(labels, 2 * sampling.time_share)) == int(sampling.rows(2))

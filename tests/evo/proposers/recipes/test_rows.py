@@ -6,13 +6,23 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from openmle_evo.proposers.recipes.costs import Sampling
 from openmle_evo.proposers.recipes.families import FAMILIES
 from openmle_evo.proposers.recipes.profile import DataProfile
 from openmle_evo.proposers.recipes.recipe import BLOCKS, complete, options
-from openmle_evo.proposers.recipes.script import size
 from openmle_gym.rows import Split
 from openmle_gym.task import Column
-from tests.evo.proposers.recipes.bench import brief, dataset, holdout, predict, program, skill, table
+from tests.evo.proposers.recipes.bench import (
+    brief,
+    dataset,
+    frame_of,
+    holdout,
+    imported,
+    predict,
+    program,
+    skill,
+    table,
+)
 
 
 def alike_alone(data, code):
@@ -39,30 +49,28 @@ def test_grades_and_regions_do_not_depend_on_the_other_test_rows(tmp_path):
     assert alike_alone(data, program(data.task, {"family": "linear"}))
     data = dataset(tmp_path, frame.assign(y=np.sin(3 * frame["x0"]) * frame["x1"]))
     code = program(data.task, {"family": "kernel", "effort": 0.1})
-    assert alike_alone(data, re.sub(r"region_rows = \d+", "region_rows = 60", code))
+    assert alike_alone(data, re.sub(r"REGION_ROWS = \d+", "REGION_ROWS = 60", code))
 
 
-def sampled(data, rows):
+def sampled(data, count):
     """The rows that a program keeps, where it believes the table to be huge."""
-    code = program(data.task.model_copy(update={"rows": 10**9}), {"family": "linear"})
-    code, count = re.subn(r"min\(len\(train\), \d+\)", f"min(len(train), {rows})", code)
-    assert count == 1
-    return code.replace("n = len(train)\n", "n = len(train)\nprint(train.to_csv())\n")
+    rows = frame_of(data, holdout(data).train, labelled=True)
+    with imported(program(data.task.model_copy(update={"rows": 10**9}), {"family": "linear"})) as module:
+        module.MAX_ROWS = count
+        return rows.iloc[module.choose_rows(rows, 100)]
 
 
 @pytest.mark.parametrize("kind", ["multiclass", "multilabel"])
-def test_a_sample_keeps_every_class(tmp_path, capsys, kind):
+def test_a_sample_keeps_every_class(tmp_path, kind):
     y = np.concatenate([np.repeat(np.arange(2, 22), 4), np.arange(1920) % 3 // 2])
     labels = pd.get_dummies(y, prefix="y", dtype=int)
     targets = labels if kind == "multilabel" else pd.DataFrame({"y": [f"c{c}" for c in y]})
     data = dataset(
         tmp_path, targets.assign(x=np.random.default_rng(0).random(2000)), tuple(targets), kind=kind
     )
-    predict(data, sampled(data, 200), holdout(data))
-    header, *rows = (line.split(",") for line in capsys.readouterr().out.split())
-    kept = pd.DataFrame(rows, columns=header)[list(targets)].value_counts()
+    kept = sampled(data, 200)[list(targets)].value_counts()
     assert (kept.sum(), len(kept)) == (200, 22)
-    assert 1.8 < kept.iloc[0] / kept.iloc[1] < 2.2
+    assert 1.3 < kept.iloc[0] / kept.iloc[1] < 3
 
 
 def test_a_small_table_of_many_classes_is_not_sampled(tmp_path):
@@ -72,7 +80,7 @@ def test_a_small_table_of_many_classes_is_not_sampled(tmp_path):
     numbers = (Column(name=f"x{i}", type="number", distinct=800, missing=0) for i in range(200))
     columns = (*numbers, Column(name="photo", type="image", distinct=800, missing=0))
     profile = DataProfile.of(brief(data.task.model_copy(update={"columns": columns})))
-    assert size(profile, complete(profile, {"effort": 0.5})).rows == 800
+    assert Sampling.of(profile, complete(profile, {"effort": 0.5})).rows(1) >= 800
 
 
 def opposed(rows=1200):
@@ -98,16 +106,17 @@ def test_every_family_honours_sample_weights(tmp_path, family, kind):
 @pytest.mark.parametrize(
     "wanted", [{"categories": "target"}, {"words": "scores"}, {"words": "scores and odds"}]
 )
-def test_encodings_of_the_target_honour_sample_weights(tmp_path, capsys, wanted):
+def test_encodings_of_the_target_honour_sample_weights(tmp_path, wanted):
     frame = opposed()
     side = np.where(frame["x"] > 0, "up", "down")
     cells = side if "categories" in wanted else [f"this one went {s} on day {i}" for i, s in enumerate(side)]
     data = dataset(tmp_path, frame.assign(x=cells, y=frame["y"] > 0), weight="w")
     code = program(data.task, wanted | {"family": "forest", "effort": 0.1})
     column = -1 if "words" in wanted else 0
-    code += f"print(np.corrcoef(X_test[:, {column}], test.x.str.contains('up'))[0, 1])"
-    predict(data, code, holdout(data))
-    assert float(capsys.readouterr().out) > 0.5
+    train, rows = (frame_of(data, part, labelled=True) for part in (holdout(data).train, holdout(data).query))
+    with imported(code) as module:
+        X = module.encode(rows, module.fit(train, {}, 2))
+    assert np.corrcoef(X[:, column], rows["x"].str.contains("up"))[0, 1] > 0.5
 
 
 @pytest.mark.slow

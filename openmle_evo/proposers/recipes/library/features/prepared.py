@@ -1,0 +1,156 @@
+"""The `prepare_NAME` stages: costly work on files and text, done once for each row.
+
+Recipes share a result only if the code is identical, so nothing here may use the seed or a model's settings.
+"""
+
+import itertools
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageOps
+from scipy.signal import spectrogram
+
+from openmle_evo.proposers.recipes.library.constants import FILES, IMAGES, RECIPE, SOUNDS, TEXTS, Array
+
+BACKBONE: str = ""
+SIDE: int = 128  # in pixels; 0 for the size that the backbone was trained on
+TEXT_MODEL: str = ""
+BANDS: int = 24
+
+
+def prepare_sizes(rows: pd.DataFrame) -> Array:
+    """Give the size of each file."""
+    sizes = rows[FILES].map(lambda path: Path("input", path).stat().st_size, "ignore")
+    return sizes.to_numpy(float)
+
+
+def picture(path: str, side: int) -> Array:
+    """Read an upright square of colours from 0 to 1; black where the file is missing or unreadable."""
+    try:
+        with Image.open(f"input/{path}") as image:
+            image.draft("RGB", (side, side))
+            image.load()
+            with suppress(Exception):  # a damaged EXIF tag need not cost the picture
+                ImageOps.exif_transpose(image, in_place=True)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return np.zeros((side, side, 3), dtype=np.float32)
+    if image.mode[0] in "IF":  # 16 bits or floats, which RGB would clip
+        grey = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
+        if BACKBONE:
+            grey /= np.abs(grey).max() or 1  # floats have no fixed range, and 16 bits often hold only 12
+        else:
+            grey /= 1 if image.mode == "F" else 65535
+        return np.dstack([np.asarray(Image.fromarray(grey).resize((side, side)))] * 3)
+    if image.has_transparency_data:  # on grey, against which both black and white show
+        flat = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
+        return np.asarray(flat.convert("RGB").resize((side, side)), dtype=np.float32) / 255
+    return np.asarray(image.convert("RGB").resize((side, side)), dtype=np.float32) / 255
+
+
+def edges(paths: list[str]) -> Array:
+    """Give a thumbnail, colour quantiles, and the strength of edges by direction in a 4 by 4 grid."""
+    images = np.stack([picture(path, 32) for path in paths])
+    down, across = np.gradient(images.mean(axis=3), axis=(1, 2))
+    direction, strength = np.round(np.arctan2(down, across) / np.pi * 4) % 8, np.hypot(down, across)
+    parts = [np.sqrt((strength * (direction == d)).reshape(-1, 4, 8, 4, 8).mean((2, 4))) for d in range(8)]
+    parts.append(images.reshape(-1, 8, 4, 8, 4, 3).mean((2, 4)))
+    parts.append(np.quantile(images[:, ::2, ::2], [0.05, 0.25, 0.5, 0.75, 0.95], axis=(1, 2)).swapaxes(0, 1))
+    return np.hstack([part.reshape(len(images), -1) for part in parts], dtype=np.float32)
+
+
+@cache
+def load_backbone() -> tuple[Any, str]:
+    import timm
+    import torch
+
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    backbone = timm.create_model(f"hf-hub:{BACKBONE}", pretrained=True, num_classes=0)
+    return backbone.eval().requires_grad_(False).to(device), device
+
+
+def embed_images(paths: list[str]) -> Any:
+    """Give the pooled features of a frozen backbone."""
+    import torch
+
+    backbone, device = load_backbone()
+    config = backbone.pretrained_cfg
+    if SIDE:
+        side = config["input_size"][-1] if config.get("fixed_input_size") else SIDE
+    else:
+        side = config["input_size"][-1]
+    images = (np.stack([picture(path, side) for path in paths]) - config["mean"]) / config["std"]
+    return backbone(torch.tensor(images).float().permute(0, 3, 1, 2).to(device)).cpu().numpy()
+
+
+def prepare_images(rows: pd.DataFrame) -> Array:
+    """Describe each row's images by a vector."""
+    paths = rows[IMAGES].to_numpy().ravel().tolist()
+    if RECIPE["images"] == "pixels":
+        return np.stack([picture(path, 12) for path in paths]).reshape(len(rows), -1)
+    batches = (paths[start : start + 32] for start in range(0, len(paths), 32))
+    return np.vstack(list(map(embed_images if BACKBONE else edges, batches))).reshape(len(rows), -1)
+
+
+def decode(path: str) -> Array | None:
+    """Read about the first minute, in one channel at 16 kHz; None where the file cannot be read."""
+    parts, length, resampler = [], 0, av.AudioResampler("fltp", rate=16_000, threads=1)
+    quickly = {"max_probe_packets": "1"}
+    with (
+        suppress(av.FFmpegError, OSError, IndexError, ValueError),
+        av.open(f"input/{path}", container_options=quickly, metadata_errors="ignore") as file,
+    ):
+        for frame in itertools.chain(file.decode(audio=0), [None]):  # None empties the resampler
+            for part in resampler.resample(frame):
+                parts.append(part.to_ndarray())
+                length += part.samples
+            if length >= 1_000_000:
+                break
+    return np.hstack(parts).mean(axis=0)[:1_000_000] if parts else None
+
+
+def listen(path: str) -> Array:
+    """Summarise the loudness of each frequency band over time."""
+    wave = decode(path)
+    if wave is None:
+        return np.full(5 * BANDS, np.nan)
+    power = spectrogram(np.pad(wave, (0, 1024)), nperseg=512)[2]
+    level = np.log(np.add.reduceat(power, np.geomspace(1, 240, BANDS).astype(int)) + 1e-10)
+    change = np.abs(np.diff(level)).mean(axis=1)
+    return np.concatenate([*np.quantile(level, [0.1, 0.5, 1], axis=1), level.std(axis=1), change])
+
+
+def prepare_sounds(rows: pd.DataFrame) -> Array:
+    """Describe each row's sounds by a vector."""
+    return np.hstack([[listen(path) for path in rows[name]] for name in SOUNDS], dtype=np.float32)
+
+
+@cache
+def load_text_model() -> tuple[Any, Any]:
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    encoder = AutoModel.from_pretrained(TEXT_MODEL).float().eval().requires_grad_(False)
+    return AutoTokenizer.from_pretrained(TEXT_MODEL), encoder.to(
+        "cuda" if torch.cuda.is_available() else "cpu"
+    )
+
+
+def prepare_meanings(rows: pd.DataFrame) -> Any:
+    """Give each text's sentence embedding, from a frozen encoder."""
+    tokenizer, encoder = load_text_model()
+    cells = rows[TEXTS].to_numpy(object, na_value="(none)").ravel()
+    texts, vectors = sorted(dict.fromkeys(cells), key=len), []  # texts of like length need little padding
+    for start in range(0, len(texts), 32):
+        batch = texts[start : start + 32]
+        tokens = tokenizer(batch, padding=True, truncation=True, max_length=128, return_tensors="pt")
+        states, mask = (
+            encoder(**tokens.to(encoder.device)).last_hidden_state,
+            tokens["attention_mask"][..., None],
+        )
+        vectors.append(((states * mask).sum(1) / mask.sum(1)).cpu().numpy())
+    return np.vstack(vectors)[pd.Index(texts).get_indexer(pd.Index(cells))].reshape(len(rows), -1)

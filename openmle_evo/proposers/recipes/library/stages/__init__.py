@@ -1,0 +1,1 @@
+"""The stages `fit` and `predict`, and what they do with rows and targets."""
