@@ -33,7 +33,11 @@ class Sampling:
         columns += sum(block.columns for block in blocks.values())
         dense = profile.width if family.view == "trees" else 0 if family.view == "boosted" else profile.inputs
         room = MEMORY_SHARE * profile.limits.memory
-        given = task.rows * (16 + sum(8 if column.type == "number" else 32 for column in task.columns))
+        given = (
+            profile.stored
+            * task.rows
+            * (16 + sum(8 if column.type == "number" else 32 for column in task.columns))
+        )
         fitting = max(room - given, room / 5) / (200 + 32 * columns + 16 * dense) * min(2 * effort, 1)
         # With many classes, a sample that leaves each only a few rows costs more than it saves.
         least = max(200, profile.classes * (10 if effort >= 0.5 else 3))

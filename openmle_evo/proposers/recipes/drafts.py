@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain, zip_longest
 
+from openmle_evo.proposers.recipes import arrays
 from openmle_evo.proposers.recipes.costs import Sampling
 from openmle_evo.proposers.recipes.profile import DataProfile
 from openmle_evo.proposers.recipes.recipe import LOOKUP, complete, families
@@ -53,10 +54,12 @@ OWN_FIRST = 11
 
 def drafts(profile: DataProfile, starts: Sequence[Decisions]) -> list[Decisions]:
     """List the task's draft recipes in order. `starts` are those from the priors."""
+    allowed = families(profile)
+    if profile.task.array:
+        return [complete(profile, recipe) for recipe in arrays.DRAFTS if recipe["family"] in allowed]
     own = list(UNSTRUCTURED if profile.unstructured else TABLES)
     if profile.texts and (models := profile.weights(image=False)):
         own.insert(2, {"family": "linear", "meanings": models[0], "penalty": 30.0})
-    allowed = families(profile)
     turns = chain.from_iterable(zip_longest(own[OWN_FIRST:], starts))
     wanted = [*own[:OWN_FIRST], *filter(None, turns)]
     recipes = [complete(profile, recipe) for recipe in wanted if recipe.get("family") in allowed]

@@ -22,6 +22,8 @@ class DataProfile:
     task: Task
     environment: Environment
     limits: Limits
+    stored: bool = True
+    """False if the rows are made on demand, and so take no memory until they are sampled."""
 
     @classmethod
     def of(cls, brief: Brief) -> Self:
@@ -116,7 +118,7 @@ class DataProfile:
         room = min(400, self.limits.memory // (300 * self.asked))
         return (
             0
-            if self.images or self.sounds
+            if self.images or self.sounds or not self.stored
             else min(12, room // (len(self.numbers) + 6 * len(self.dates) + 1))
         )
 

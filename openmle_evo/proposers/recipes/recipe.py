@@ -2,6 +2,7 @@
 
 from pydantic import JsonValue
 
+from openmle_evo.proposers.recipes import arrays
 from openmle_evo.proposers.recipes.blocks import BLOCKS, BlockOptions, when
 from openmle_evo.proposers.recipes.families import FAMILIES
 from openmle_evo.proposers.recipes.profile import DataProfile
@@ -19,6 +20,8 @@ def families(profile: DataProfile) -> list[str]:
     """List the families that suit the task and whose libraries the sandbox has."""
     if profile.task.kind == "string":
         return [LOOKUP]
+    if profile.task.array:
+        return arrays.families(profile)
     return [name for name, family in FAMILIES.items() if profile.has(family.library, "scikit-learn")]
 
 
@@ -26,9 +29,12 @@ def options(profile: DataProfile, family: str) -> dict[str, BlockOptions]:
     """List the options for each decision that this family has on this task, with the default first."""
     if family == LOOKUP:
         return {"copy_above": (0.3, 0.02, 0.9)}
+    sizes: dict[str, BlockOptions] = {"effort": EFFORTS, "seed": range(10)}
+    if profile.task.array:
+        return arrays.options(family) | ({} if family == arrays.AVERAGE else sizes)
     blocks = {name: block.options(profile, FAMILIES[family].view) for name, block in BLOCKS.items()}
     every = blocks | dict(FAMILIES[family].options) | FAMILIES[family].extras(profile) | _for_metric(profile)
-    return {name: values for name, values in every.items() if values} | {"effort": EFFORTS, "seed": range(10)}
+    return {name: values for name, values in every.items() if values} | sizes
 
 
 def _for_metric(profile: DataProfile) -> dict[str, BlockOptions]:

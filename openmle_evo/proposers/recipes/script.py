@@ -4,6 +4,7 @@ import json
 import textwrap
 import zlib
 
+from openmle_evo.proposers.recipes import arrays
 from openmle_evo.proposers.recipes.blocks import BLOCKS, HANDMADE, LESSER_NEEDS, TREES
 from openmle_evo.proposers.recipes.costs import Sampling
 from openmle_evo.proposers.recipes.families import FAMILIES, Choices, Constants
@@ -31,6 +32,19 @@ def render(profile: DataProfile, decisions: Decisions) -> str:
         plan, modules = "A lookup table, by the column that best predicts each target.", ["stages/lookup"]
         keys = [column.name for column in task.columns] or [task.id]
         values |= {"KEYS": keys, "COPY_ABOVE": decisions["copy_above"]}
+    elif decisions["family"] == arrays.AVERAGE:
+        plan, modules = (
+            f"The {decisions['average']} of the training rows' answers.",
+            ["features/cells", "stages/arrays"],
+        )
+        values |= arrays.constants(profile, decisions)
+    elif task.array:
+        family = FAMILIES[str(decisions["family"])]
+        plan = f"{family.title} that predicts each cell from the input's cells around it."
+        modules = ["features/cells", f"models/{family.module}", "stages/sampling", "stages/arrays"]
+        values |= arrays.constants(profile, decisions)
+        stages.append("prepare_planes")
+        unneeded |= {"held_out"} if values["LARGE"] else {"held_out", "allowed"}
     else:
         recipe = _effective(profile, decisions)
         plan, modules = _plan(recipe), [*FEATURES, f"models/{FAMILIES[recipe['family']].module}", *STAGES]

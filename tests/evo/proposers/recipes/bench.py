@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import subprocess
 import sys
 import tempfile
 import warnings
@@ -104,12 +105,23 @@ def program(task, wanted, **environment):
 
 def predict(data, code, split, seconds=2):
     """Fails unless the program runs and its submission is valid."""
-    train, test = (
-        frame_of(data, split.train, True),
-        frame_of(data, split.query, False),
-    )
-    values = stages.predictions(execute(code, ".", train, test, seconds), len(test), data.task.outputs)
-    return data.read(split, stages.submission(test[data.task.id], values, [data.task.id, *data.task.outputs]))
+    task = data.task
+    with tempfile.TemporaryDirectory() as name:
+        if data.files:
+            Path(name, "input").mkdir()
+            staging.stage(data, split, Path(name, "input"))
+        train, test = frame_of(data, split.train, True), frame_of(data, split.query, False)
+        values = execute(code, name, train, test, seconds)
+    values = stages.predictions(values, len(test), task.outputs, arrays=task.array is not None)
+    return data.read(split, stages.submission(test[task.id], values, [task.id, *task.outputs]))
+
+
+def lint(folder):
+    """What ruff, with the project's settings, finds in the programs there."""
+    settings = Path(__file__).parents[4] / "pyproject.toml"
+    options = ["--no-cache", "--quiet", "--config", settings, "--output-format", "concise"]
+    checked = subprocess.run([sys.executable, "-m", "ruff", "check", *options, folder], capture_output=True)
+    return (checked.stdout + checked.stderr).decode()
 
 
 def holdout(data):

@@ -44,7 +44,9 @@ def test_any_name_is_written_as_a_literal():
 
 def test_the_librarys_names_are_unique_within_a_program():
     shared = [
-        path for path in LIBRARY.rglob("*.py") if path.parent.name != "models" and path.stem != "lookup"
+        path
+        for path in LIBRARY.rglob("*.py")
+        if path.parent.name != "models" and path.stem not in ("lookup", "arrays")
     ]
     for model in LIBRARY.glob("models/*.py"):
         nodes = [node for path in (*shared, model) for node in ast.parse(path.read_text()).body]

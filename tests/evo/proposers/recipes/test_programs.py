@@ -1,7 +1,4 @@
 import re
-import subprocess
-import sys
-from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -27,6 +24,7 @@ from tests.evo.proposers.recipes.bench import (
     dataset,
     holdout,
     imported,
+    lint,
     predict,
     program,
     skill,
@@ -184,20 +182,7 @@ def test_every_program_passes_ruff_and_has_no_dead_code(tmp_path):
         assert not re.search(r"\b(RECIPE|KIND|REGRESSION|TUNED|LARGE|Array|Learnt)\b", code)
         for name in re.findall(r"(?m)^(?:def )?(?!prepare_|fit\(|predict\()(\w+)(?: =|\()", code):
             assert len(re.findall(rf"\b{name}\b", code)) > 1, name
-    settings = Path(__file__).parents[4] / "pyproject.toml"
-    ruff = [
-        sys.executable,
-        "-m",
-        "ruff",
-        "check",
-        "--no-cache",
-        "--config",
-        settings,
-        "--output-format",
-        "concise",
-    ]
-    checked = subprocess.run([*ruff, folder], capture_output=True, text=True)
-    assert checked.returncode == 0, checked.stdout
+    assert lint(folder) == ""
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(3_000_000, 30), (20_000, 5000)])

@@ -1,0 +1,82 @@
+"""Recipes for a task whose answer is an image or an array. Each cell is a row of a regression."""
+
+import math
+from dataclasses import replace
+
+from openmle_evo.proposers.recipes.blocks import BlockOptions
+from openmle_evo.proposers.recipes.costs import Sampling
+from openmle_evo.proposers.recipes.families import FAMILIES, Choices, Constants
+from openmle_evo.proposers.recipes.profile import DataProfile
+from openmle_evo.records.node import Decisions
+from openmle_gym.task import Column
+
+AVERAGE = "average"
+"""The family for a task with no input that is laid out as its answer is."""
+MOST_CHANNELS = 8
+DRAFTS: tuple[Decisions, ...] = (
+    {"family": "network"},
+    {"family": "linear"},
+    {"family": "network", "units": 32, "radius": 1},
+    {"family": "network", "units": 128, "radius": 3, "layers": 3},
+    {"family": AVERAGE},
+)
+
+
+def families(profile: DataProfile) -> list[str]:
+    """List the families that are quick enough to predict millions of cells."""
+    if not profile.has("pillow", "scipy", "scikit-learn"):
+        return []
+    return ["network", "linear"] if _input(profile) else [AVERAGE]
+
+
+def options(family: str) -> dict[str, BlockOptions]:
+    if family == AVERAGE:
+        return {"average": ("mean", "median")}
+    # Cells are so many that a network underfits, and each hidden unit slows prediction.
+    small: dict[str, BlockOptions] = {"units": (64, 32, 128), "dropout": (0.0,), "weight_decay": (0.0, 0.02)}
+    return {"radius": (2, 1, 3, 4), **FAMILIES[family].options, **(small if family == "network" else {})}
+
+
+def constants(profile: DataProfile, recipe: Choices) -> Constants:
+    """Give the constants of library/stages/arrays.py and of the recipe's model."""
+    target = profile.task.array
+    assert target is not None
+    values: Constants = {
+        "INPUT": _input(profile),
+        "SHAPE": [] if target.varies else list(target.largest),
+        "MASKS": target.mask_above is not None,
+        "MASK_ABOVE": target.mask_above,
+        "PICTURES": target.images,
+        "AVERAGE": recipe.get("average"),
+    }
+    if recipe["family"] == AVERAGE:
+        return values
+    cells = _cell_profile(profile, target.largest, recipe["radius"])
+    sampling = Sampling.of(cells, recipe)
+    return values | FAMILIES[recipe["family"]].constants(cells, recipe) | {
+        "RECIPE": recipe,
+        "RADIUS": recipe["radius"],
+        "NETWORKS": 1,
+        "REGRESSION": True,
+        "LARGE": cells.large,
+        "TIME_SHARE": sampling.time_share,
+        "ROWS_PER_SECOND": sampling.rows_per_second,
+        "MIN_ROWS": sampling.min_rows,
+        "MAX_ROWS": sampling.max_rows,
+    }  # fmt: skip
+
+
+def _input(profile: DataProfile) -> str:
+    """Name the column of files to learn cells from, if there is one."""
+    target = profile.task.array
+    flat = target is not None and math.prod(target.largest[2:]) <= MOST_CHANNELS
+    return next(iter(profile.named("image") + profile.named("file")), "") if flat else ""
+
+
+def _cell_profile(profile: DataProfile, shape: tuple[int, ...], radius: int) -> DataProfile:
+    """Describe the table that has a row for each cell, by which the model is sized."""
+    rows, channels = profile.task.rows * math.prod(shape[:2]), math.prod(shape[2:])
+    column = Column(name="cell", type="number", distinct=rows, missing=0)
+    columns = (column,) * (14 + min(channels, 3) * (2 * radius + 1) ** 2)
+    change = {"kind": "regression", "rows": rows, "columns": columns, "targets": ("cell",) * channels}
+    return replace(profile, task=profile.task.model_copy(update=change), stored=False)

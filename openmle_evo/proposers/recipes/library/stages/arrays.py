@@ -1,0 +1,116 @@
+"""The stages of a program whose answer is an array: it learns each cell from the input's cells around it."""
+
+import time
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from openmle_evo.proposers.recipes.library.constants import (
+    SEED,
+    TARGET,
+    TIME_SHARE,
+    WEIGHT,
+    Array,
+    Features,
+    Learnt,
+)
+from openmle_evo.proposers.recipes.library.features.cells import (
+    INPUT,
+    as_planes,
+    cell_features,
+    read_array,
+    surroundings,
+)
+
+# These stand for those of the recipe's family.
+from openmle_evo.proposers.recipes.library.models.network import fit_model, predict_model
+from openmle_evo.proposers.recipes.library.stages.sampling import MAX_ROWS, MIN_ROWS, ROWS_PER_SECOND
+
+SHAPE: list[int] = []
+MASK_ABOVE: float = 0.5
+MASKS: bool = False
+PICTURES: bool = False
+AVERAGE: str = "mean"
+
+
+def read_target(path: str) -> Any:
+    """Read a row's answer."""
+    target = read_array(path)
+    if MASKS and PICTURES:
+        target = as_planes(target)[..., : 1 if target.shape[2:] == (2,) else 3].max(axis=2)
+    return (target > MASK_ABOVE).astype(np.float32) if MASKS else target
+
+
+def sample_cells(
+    rows: pd.DataFrame, inputs: list[Array], count: int, model: Learnt
+) -> tuple[Array, Array, Array]:
+    """Draw about `count` cells, from as many rows as leave each a fiftieth of its own."""
+    usable = [i for i, planes in enumerate(inputs) if planes.size > 1] or [0]
+    if WEIGHT:
+        usable = [i for i in usable if rows[WEIGHT][i] > 0] or usable
+    first, target = inputs[usable[0]], read_target(rows[TARGET][usable[0]])
+    model["channels"] = min(max(planes.shape[2] for planes in inputs), 8)
+    if not SHAPE:
+        model["zoom"] = np.divide(as_planes(target).shape[:2], first.shape[:2])
+        model["axes"], model["colours"] = target.ndim, target.shape[2:]
+    usable = usable[: max(8, 50 * count // first[..., 0].size)]
+    X, y, depth = [], [], as_planes(target).shape[2]
+    for i in usable:
+        target = as_planes(read_target(rows[TARGET][i]))
+        cells = np.random.randint(
+            target[..., 0].size, size=min(count // len(usable) + 1, 2 * target[..., 0].size)
+        )
+        patches, wider = surroundings(inputs[i], target.shape[:2], model["channels"])
+        X.append(cell_features(patches, wider, cells))
+        y.append(target.reshape(-1, target.shape[2])[cells][:, np.arange(depth) % target.shape[2]])
+    weight = np.repeat(rows[WEIGHT][usable].to_numpy(float), list(map(len, y))) + 1e-12
+    if WEIGHT:
+        weight /= weight.mean()
+    return np.vstack(X), np.vstack(y), weight
+
+
+def fit(rows: pd.DataFrame, features: Features, seconds: float) -> Learnt:
+    if not INPUT:
+        # With nothing laid out as the answer is, give every row the same one.
+        targets = [read_target(path) for path in rows[TARGET][:500]]
+        cells = np.stack(targets) if SHAPE else np.concatenate([target.ravel() for target in targets])
+        return {"usual": np.median(cells, axis=0) if AVERAGE == "median" else cells.mean(axis=0)}
+    np.random.seed(SEED)
+    if TIME_SHARE < 1:
+        seconds *= TIME_SHARE
+    deadline = time.monotonic() + seconds
+    model: Learnt = {}
+    count = int(min(max(seconds * ROWS_PER_SECOND, MIN_ROWS), MAX_ROWS))
+    X, y, weight = sample_cells(rows, features["planes"], count, model)
+    model["middle"], model["scale"] = (
+        X.mean(axis=0, dtype=float).astype(np.float32),
+        X[::7].std(axis=0) + 1e-6,
+    )
+    model["centre"], model["spread"] = y.mean(axis=0, dtype=float), y.std(dtype=float) + 1e-30
+    X, y = (X - model["middle"]) / model["scale"], (y - model["centre"]) / model["spread"]
+    seconds = max(deadline - time.monotonic(), seconds / 4) / y.shape[1]
+    model["fitted"] = [fit_model(X, channel, weight, seconds) for channel in y.T]
+    return model
+
+
+def predict_array(model: Learnt, planes: Array) -> Any:
+    """Predict one row's cells, some thousands at a time."""
+    if SHAPE:
+        shape = tuple(SHAPE)
+    else:
+        if planes.size == 1:  # unreadable, so its shape is unknown
+            return model["centre"].mean()
+        shape = (*np.round(model["zoom"] * planes.shape[:2]).astype(int), *model["colours"])[: model["axes"]]
+    patches, wider = surroundings(planes, (*shape, 1)[:2], model["channels"])
+    parts = []
+    for cells in np.array_split(np.arange(wider[0].size), wider[0].size // 2000 + 1):
+        X = (cell_features(patches, wider, cells) - model["middle"]) / model["scale"]
+        parts.append(np.column_stack([predict_model(one, X) for one in model["fitted"]]))
+    return (np.vstack(parts) * model["spread"] + model["centre"]).astype(np.float32).reshape(shape)
+
+
+def predict(model: Learnt, rows: pd.DataFrame, features: Features) -> list[Array]:
+    if not INPUT:
+        return [model["usual"]] * len(rows)
+    return [predict_array(model, planes) for planes in features["planes"]]
