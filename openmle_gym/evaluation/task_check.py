@@ -15,9 +15,10 @@ from openmle_gym.loading.leaks import leaking_columns
 from openmle_gym.predictions.arrays import as_columns, perfect, shuffled
 from openmle_gym.predictions.submission import class_indices
 from openmle_gym.rows import Split
-from openmle_gym.splits import plan
+from openmle_gym.splits import ENOUGH_ROWS, plan, subsample
 from openmle_gym.system import paths
 from openmle_gym.tables.column_names import listing, match
+from openmle_gym.tables.hashing import count_distinct
 from openmle_gym.tables.io import SUFFIXES, csv_bytes, read_table, suffix
 
 
@@ -32,7 +33,9 @@ def check(dataset: Dataset) -> list[CheckResult]:
     """Check that ids align, that the metric favours the true labels, and that no label leaks."""
     planned = plan(dataset, folds=1, seed=0)
     held = np.concatenate([planned.folds[0].query, planned.sealed])
-    split = Split(planned.folds[0].train, np.concatenate([held, dataset.test]))
+    split = Split(
+        subsample(dataset, planned.folds[0].train, ENOUGH_ROWS, seed=0), np.concatenate([held, dataset.test])
+    )
     with tempfile.TemporaryDirectory(dir=paths.cache("checks")) as name:
         staging.stage(dataset, split, Path(name))
         aligned = _ids_align(dataset, split, Path(name))
@@ -55,7 +58,7 @@ def _ids_align(dataset: Dataset, split: Split, inputs: Path) -> CheckResult:
         dataset.read(split, (inputs / "sample_submission.csv").read_bytes())
     except InvalidSubmission as error:
         return CheckResult(claim, False, str(error))
-    if len(dataset.ids.unique()) < len(dataset.ids):
+    if count_distinct(dataset.ids) < len(dataset.ids):
         return CheckResult(claim, False, f"some rows share their {id!r}")
     matched = {"submission": dataset.template, "answers": dataset.answers}
     tables = " and the ".join(name for name, table in matched.items() if table)

@@ -18,6 +18,7 @@ from openmle_gym.loading.side_files import SideFileCopies, suffix
 from openmle_gym.predictions.arrays import as_columns, constants
 from openmle_gym.rows import Split
 from openmle_gym.tables import column_types, parsing
+from openmle_gym.tables.chunks import first_present
 from openmle_gym.task_config import RawTask
 
 ORDERS: tuple[Literal["dmy", "mdy"], ...] = ("dmy", "mdy")
@@ -87,6 +88,10 @@ def _file_patterns(raw: RawTask, dataset: Dataset) -> dict[str, FilePattern]:
 def _order(dates: list[pa.ChunkedArray]) -> Literal["dmy", "mdy"] | None:
     """Infer whether day or month comes first, which a few new rows may leave ambiguous."""
     for column in dates:
+        if not any(
+            parsing.DAY_AND_MONTH.match(cell.strip()) for cell in first_present(column, 1000).to_pylist()
+        ):
+            continue
         distinct = parsing.trimmed(column).unique()
         readable = [order for order in ORDERS if parsing.dates(distinct, order, "") is not None]
         if len(readable) == 1:

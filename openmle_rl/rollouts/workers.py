@@ -50,7 +50,8 @@ class RolloutWorkers:
 
             sandbox = prepare(confinement, trusted=False)
             self._runner = stack.enter_context(asyncio.Runner())
-            self._pool = self.run(Pool(cluster, self._settings, sandbox).__aenter__())
+            largest = max((dataset.nbytes for dataset in datasets), default=0)
+            self._pool = self.run(Pool(cluster, self._settings, sandbox, largest).__aenter__())
             stack.callback(lambda: self.run(self._pool.__aexit__()))
             self._environment = self.run(self._pool.ready())
             self._stack = stack.pop_all()
