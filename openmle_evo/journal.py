@@ -289,6 +289,14 @@ class Journal:
         rows = self._db.execute("SELECT zipped FROM calls WHERE move = ? ORDER BY rowid", (move,))
         return [Call.model_validate_json(_unzip(zipped)) for (zipped,) in rows]
 
+    def last_call(self) -> int:
+        return int(self._one("SELECT coalesce(max(rowid), 0) FROM calls")[0])
+
+    def calls_after(self, last: int) -> tuple[int, list[Call]]:
+        """Give the number of the latest call, and the calls that came after number `last`."""
+        rows = self._db.execute("SELECT zipped FROM calls WHERE rowid > ?", (last,)).fetchall()
+        return last + len(rows), [Call.model_validate_json(_unzip(zipped)) for (zipped,) in rows]
+
     def spent(self, move: int | None = None) -> tuple[int, int, float]:
         """Total the prompt tokens, completion tokens and dollars, of one move or of the whole run."""
         query = "SELECT max(rowid), total(prompt), total(completion), total(dollars) FROM calls WHERE "

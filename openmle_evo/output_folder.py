@@ -15,6 +15,7 @@ from openmle_gym.errors import InputError
 JOURNAL = "journal.sqlite"
 BEST = "best.py"
 SUBMISSION = "submission.csv"
+MODELS = "models"
 REPORT = "report.html"
 FINDINGS = "report.json"
 LOG = "log.txt"
@@ -45,7 +46,7 @@ def refuse_to_overwrite(folder: Path) -> None:
         raise InputError(f"{folder} is a file; --out needs a folder.")
     if kind_of(folder):
         raise InputError(f"{folder} already holds a run. Use `openmle resume {folder}`, or another --out.")
-    for name in (BEST, SUBMISSION, REPORT):
+    for name in (BEST, SUBMISSION, REPORT, MODELS):
         if (folder / name).exists():
             raise InputError(f"{folder / name} exists and would be overwritten. Choose another --out.")
 

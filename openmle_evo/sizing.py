@@ -1,34 +1,71 @@
-"""Folds and time limits that suit a task's size and the budget."""
+"""The fidelity at which candidates compete, and their time limits, from the budget and what is measured."""
 
 from openmle_evo.records.node import Node
 from openmle_gym.task import Task
 
-HEAVY = 10.0
-"""The `typical_seconds` above which a program is first tried on a sample."""
 LONGEST_UNBUDGETED = 1800.0
+"""With no budget in time: an execution's limit, and the budget that `fit_seconds` is worked out for."""
+FOLDS = 5
+ENOUGH_HELD_OUT = 20_000
+"""Folds are added until about this many rows are held out."""
+SCALABLE_SHARE = 0.75
+FEWEST_SEARCH_ROWS = 250_000
+CELLS_A_SECOND = 500_000
+"""Candidates get about as many cells as a quick model can fit in their `seconds`."""
+BYTES_A_CELL = 100
+"""The memory that a program is assumed to need, with its copies and features."""
+GROWTH = 1.2
+"""A fit's time is assumed to grow as this power of its rows."""
 
 
-def typical_seconds(task: Task) -> float:
-    """Estimate roughly how long one execution of an ordinary program takes on one core."""
-    per_row = {"text": 1e-4, "image": 2e-2, "audio": 2e-2, "file": 2e-3}
-    row = sum(per_row.get(column.type, 5e-6) for column in task.columns)
-    return float(task.rows * row * max(len(task.classes) - 1, len(task.targets)) ** 0.5)
+def fit_seconds(budget: float | None, workers: float, timeout: float | None = None) -> float:
+    """Choose the `seconds` at which candidates compete. More budget buys longer fits, and more."""
+    usual = max(1.0, 0.075 * (budget * workers**0.25 if budget else LONGEST_UNBUDGETED) ** 0.8)
+    return float(round(min(usual, timeout / 3) if timeout else usual, 2))
 
 
-def folds(task: Task, core_seconds: float | None) -> int:
-    """Choose 5, 3 or 1 folds: as many as leave time for a dozen candidates. A large table needs only one."""
-    affordable = (core_seconds or 3600) / (12 * typical_seconds(task) + 1e-9)
-    if task.rows > 200_000 or affordable < 3:
-        return 1
-    return 5 if affordable >= 5 else 3
+def timeout(fit_seconds: float, budget: float | None) -> float:
+    """Choose an execution's time limit: ample, yet no candidate can take most of the run."""
+    return round(max(10.0, 6 * fit_seconds, 0 if budget else LONGEST_UNBUDGETED))
 
 
-def timeout(task: Task, folds: int, budget: float | None) -> float:
-    """Choose an execution's time limit: ample for the task, yet no candidate can take most of the run."""
-    share = budget / (3 + folds) if budget else LONGEST_UNBUDGETED
-    return round(max(10.0, min(share, 300 + 300 * typical_seconds(task))))
+def prepare_seconds(timeout: float, budget: float | None) -> float:
+    """Choose the time limit of a `prepare_NAME`. It is paid once, so it may be long."""
+    return round(max(timeout, budget / 3 if budget else 2 * timeout))
+
+
+def used_its_time(seconds: float, fit_seconds: float) -> bool:
+    """Whether a fit of this length seems to have been held back by the `seconds` that it was told."""
+    return seconds >= SCALABLE_SHARE * fit_seconds
+
+
+def most_folds(task: Task) -> int:
+    """Choose 5, 3 or 1 folds, as many as still make a score more precise."""
+    needed = ENOUGH_HELD_OUT / (0.9 * task.rows / FOLDS)
+    return FOLDS if needed > 2.5 else 3 if needed > 1 else 1
+
+
+def affordable_folds(seconds: float, fit_seconds: float) -> int:
+    """Choose 5, 3 or 1 folds, from the seconds that the first working program took on one."""
+    return FOLDS if seconds < fit_seconds / 2 else 1 if used_its_time(seconds, fit_seconds) else 3
+
+
+def search_rows(task: Task, rows: int, fit_seconds: float, memory: int) -> int:
+    """Choose how many of a fold's training rows the candidates get: all, unless that saves half."""
+    most = max(FEWEST_SEARCH_ROWS, int(CELLS_A_SECOND * fit_seconds / len(task.columns)))
+    return min(rows if rows < 2 * most else most, rows_in_memory(task, memory))
+
+
+def rows_in_memory(task: Task, memory: int) -> int:
+    """Estimate the most training rows that a program has memory for. A smaller table is never cut."""
+    return max(4 * FEWEST_SEARCH_ROWS, memory // (BYTES_A_CELL * (len(task.columns) + 2)))
+
+
+def staging_seconds(task: Task, rows: int) -> float:
+    """Estimate the time to write these rows out for a program, and to read them in."""
+    return rows * len(task.columns) * 2e-7
 
 
 def refit_seconds(node: Node, folds: int, times: float) -> float:
     """Estimate how long the node's program takes on `times` as many rows as a fold has."""
-    return float(node.seconds / folds * times**1.2)
+    return float((node.seconds - node.times.prepare) / folds * times**GROWTH)

@@ -87,6 +87,13 @@ def subsample(dataset: Dataset, rows: Rows, size: int, seed: int) -> Rows:
     return np.sort(shuffled[np.argsort(~first, kind="stable")[: max(size, int(first.sum()))]])
 
 
+def fewer(dataset: Dataset, rows: Rows, size: int, seed: int) -> Rows:
+    """Cut training rows to about `size`: to the latest if folds go forward in time, or else at random."""
+    if dataset.times is None or size >= len(rows):
+        return subsample(dataset, rows, size, seed)
+    return np.sort(rows[np.argpartition(dataset.times[rows], -size)[-size:]])
+
+
 def _rows_to_split(dataset: Dataset, random: np.random.Generator) -> Rows | None:
     """Choose enough rows for precise scores: the latest, whole groups, or any. None stands for all."""
     task, units, times = dataset.task, dataset.units, dataset.times

@@ -206,13 +206,15 @@ def evaluate(
             raise InputError("evaluate takes one task. Call it once for each.")
         chosen, script = settings(flags), Script.read(Path(program))
         dataset = load(sources[0])
-        folds = plan(dataset, chosen.folds or sizing.folds(dataset.task, None), chosen.seed)
+        folds = plan(dataset, chosen.folds or sizing.most_folds(dataset.task), chosen.seed)
         for note in dataset.notes:
             logger.info(note)
         with local_sandbox(chosen, dataset, False) as (sandbox, memory):
-            limits = Limits(seconds=chosen.timeout or sizing.LONGEST_UNBUDGETED, memory=memory)
+            fit_seconds = chosen.fit_seconds or sizing.fit_seconds(None, 1, chosen.timeout)
+            timeout = chosen.timeout or sizing.timeout(fit_seconds, None)
+            limits = Limits(seconds=timeout, memory=memory, disk=chosen.disk, fit_seconds=fit_seconds)
             result = cross_validate(Evaluator(sandbox), dataset, folds, script.code, limits)
-    return Evaluation(result.status, dataset.task.metric, result.score, result.log, result.seconds)
+    return Evaluation(result.status, dataset.task.metric, result.score, result.log, result.times.total)
 
 
 @keywords

@@ -49,6 +49,10 @@ class MachineOptions(SandboxOptions, total=False):
 
 
 class ExecutionOptions(MachineOptions, total=False):
+    disk: Annotated[str | int, "The limit on the files that one execution writes, such as '20GB'."]
+    fit_seconds: Annotated[
+        Time, "How long a program is told that its fit should take, while programs compete."
+    ]
     folds: Annotated[int, "Folds to score on; 1 is one held-out split."]
     seed: Annotated[int, "Fixes the split and the random choices. Default: 0."]
 

@@ -43,6 +43,8 @@ _MACHINE = (
 machine_options = options(*_MACHINE)
 execution_options = options(
     *_MACHINE,
+    ("--disk", "SIZE", "The limit on the files that one execution writes, such as 20GB."),
+    ("--fit-seconds", "TIME", "How long a program is told that its fit should take, while programs compete."),
     ("--folds", "K", "Folds to score on; 1 is one held-out split."),
     ("--seed", "N", "Fixes the split and the search's choices."),
 )

@@ -23,6 +23,7 @@ MOST_ARRAYS = 500
 MOST_ARRAY_CELLS = 500_000
 RESAMPLES = 200
 FEWEST_TIMES = 5
+JACKKNIFE_BLOCKS = 8
 
 
 def combine(
@@ -136,6 +137,24 @@ def interval(
     else:
         low = max(low, min(perfect_score, *scores))
     return (float(low), float(high)) if low < high else None
+
+
+def clearly_behind(dataset: Dataset, rows: Rows, own: Predictions, other: Predictions, margin: float) -> bool:
+    """Whether `own` scores worse than `other`, by more than `margin` jackknife standard errors."""
+    block = np.arange(len(rows)) % JACKKNIFE_BLOCKS
+
+    def lag(kept: np.ndarray) -> float:
+        return dataset.task.fitness(
+            dataset.score(rows[kept], other[kept]) - dataset.score(rows[kept], own[kept])
+        )
+
+    try:
+        if (whole := lag(block >= 0)) <= 0:
+            return False
+        jackknife = [lag(block != left_out) for left_out in range(JACKKNIFE_BLOCKS)]
+    except Unscorable:
+        return False
+    return bool(whole > margin * np.std(jackknife) * np.sqrt(JACKKNIFE_BLOCKS - 1))
 
 
 def error(dataset: Dataset, rows: Rows, score: float) -> float:

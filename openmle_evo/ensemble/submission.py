@@ -4,31 +4,47 @@ import asyncio
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from openmle_evo import output_folder
+from openmle_evo import output_folder, sizing
 from openmle_evo.ensemble import cautions, selection
 from openmle_evo.ensemble.diagnostics import Diagnostics, diagnose
+from openmle_evo.ensemble.fold_models import FoldModels
+from openmle_evo.ensemble.promotion import Promotions
 from openmle_evo.ensemble.refits import Refit, Refits
 from openmle_evo.journal import Journal
 from openmle_evo.population import Population
 from openmle_evo.records.node import Node
 from openmle_evo.records.result import Result
-from openmle_evo.workers.pool import Pool
+from openmle_evo.storage.models import Models
+from openmle_evo.workers.jobs import Jobs
+from openmle_evo.workers.pool import PoolError
 from openmle_gym.dataset import Dataset
-from openmle_gym.errors import Unscorable
+from openmle_gym.errors import InfrastructureError, Unscorable
 from openmle_gym.evaluation.cross_validation import CrossValidation
-from openmle_gym.predictions.arrays import Predictions
+from openmle_gym.evaluation.results import FoldResult
+from openmle_gym.evaluation.staging import text_columns
+from openmle_gym.predictions.arrays import Predictions, pack
 from openmle_gym.predictions.calibration import Calibration
 from openmle_gym.rows import Split
-from openmle_gym.sandbox.base import Limits
+from openmle_gym.sandbox.base import Limits, last_line
+from openmle_gym.staged.standalone import standalone
 from openmle_gym.system import atomic
+from openmle_gym.system.logs import logger
 
 REFIT_GAIN = 0.1
 """The share of its error that a refit is assumed to save. With time-ordered folds it may be all of it."""
+LONG_FIT_GAIN = 0.2
+"""The further share that a long fit is assumed to save."""
+FINISH_SHARE = 0.3
+"""The largest share of the time that is kept back for the ensemble and ordinary refits."""
+LONG_SHARE, LONGEST = 0.72, 40
+"""For promotion and long fits: that share of the time is kept back, but at most so many times `seconds`."""
+PROMOTION_SHARE = 0.14
+"""The part of that time which promotion gets."""
 
 
 def submit_constant(folder: Path, dataset: Dataset) -> None:
@@ -47,6 +63,7 @@ class _Blend:
     best: Node
     fold_predictions: Mapping[int, Predictions]
     refits: Mapping[int, Refit]
+    models: Mapping[int, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -56,11 +73,18 @@ class _Submission:
     content: bytes | None
 
 
+def _long_fits(blend: _Blend) -> dict[int, float]:
+    records = {node: blend.refits[node].record for node in blend.weights if node in blend.refits}
+    return {
+        node: round(record.seconds) for node, record in records.items() if record.long and not record.fault
+    }
+
+
 class SubmissionBuilder:
     """Writes a run's submission: the incumbent's during the search, and an ensemble's at the end.
 
     Only this reads the sealed labels, and nothing that it learns flows back into the search. Without `limits`
-    nothing is refitted. Slow work runs in a thread, since other runs share the event loop.
+    no program is run. Slow work runs in a thread, since other runs share the event loop.
     """
 
     def __init__(
@@ -68,14 +92,20 @@ class SubmissionBuilder:
         journal: Journal,
         cv: CrossValidation,
         population: Population,
-        predictions: Mapping[int, Predictions],
-        pool: Pool,
+        predictions: dict[int, Predictions],
+        jobs: Jobs,
+        models: Models,
         limits: Limits | None,
     ) -> None:
         self._journal, self._cv, self._population = journal, cv, population
-        self._predictions, self._pool, self._limits = predictions, pool, limits
+        self._predictions, self._jobs, self._limits = predictions, jobs, limits
         self._dataset = cv.dataset
-        self._refits = Refits(journal, cv, predictions)
+        self._fold_models = FoldModels(jobs, cv, models)
+        self._promotions = Promotions(journal, cv, predictions, jobs, self._fold_models)
+        self.promoted = self._promotions.done
+        self._refits = Refits(journal, cv, predictions, jobs, models)
+        self._unusable: set[int] = set()
+        """Nodes that failed on the sealed or test rows."""
         self._following: asyncio.Task[None] | None = None
         self._publish_seconds = 0.0
         self._score_seconds = 0.0
@@ -85,7 +115,10 @@ class SubmissionBuilder:
         best = self._population.incumbent
         if best is None:
             return
-        atomic.write(self._journal.folder / output_folder.BEST, self._journal.code(best.id).encode())
+        code = self._journal.code(best.id)
+        if seconds := self._journal.fit_seconds:
+            code = standalone(code, text_columns(self._dataset), seconds)
+        atomic.write(self._journal.folder / output_folder.BEST, code.encode())
         if self._journal.result is None:
             blend = self._blend({best.id: 1.0})
             self._publish(blend, self._prepare(blend, 0, None))
@@ -99,42 +132,51 @@ class SubmissionBuilder:
         if following and not following.cancel():
             following.result()
 
-    def seconds_needed(self, workers: float) -> float:
-        """Estimate how long `finish` would take now."""
-        elite = self._population.elite()
+    def reserve(self, seconds: float, budget: float) -> float:
+        """Choose how much to keep for `finish` of the `seconds` that were left when searching began."""
+        if long := self._time_for_long_fits(LONG_SHARE * seconds):
+            return long
+        elite, refits, cv = self._population.elite(), self._refits, self._cv
         choosing = self._score_seconds * (len(elite) * selection.ROUNDS * 0.7 + selection.RESAMPLES)
-        costs = [self._refits.seconds(node) for node in elite if self._refits.wanted(node.id)]
-        refitting = 0.0
-        if costs:
+        unseen = len(cv.unseen) / len(cv.held_out)
+        costs = [
+            refits.seconds(node) * refits.wanted(node.id)
+            + (node.times.predict + node.times.prepare) * unseen * (not self._is_complete(node.id))
+            for node in elite
+        ]
+        running = 0.0
+        if any(costs):
             members = min(len(costs), selection.MEMBERS)
-            refitting = (
-                max(1.2 * costs[0], sum(costs) / len(costs) * members / max(workers, 1))
-                + self._staging_seconds
-            )
-        return choosing + refitting + 2 * self._publish_seconds
+            running = max(1.2 * costs[0], sum(costs) / len(costs) * members / self._jobs.workers)
+            running += sizing.staging_seconds(self._dataset.task, self._dataset.task.rows)
+        most = min(FINISH_SHARE * budget, seconds / 2)
+        return min(most, choosing + running + 2 * self._publish_seconds)
 
     async def finish(self, seconds: float) -> None:
-        """Select an ensemble from the elite, refit its members on all labelled rows, and submit it.
+        """Promote the finalists, select an ensemble, give its members their final fits, and submit it.
 
         Members that cannot be refitted within `seconds` keep the predictions of their folds.
         """
         deadline = time.monotonic() + seconds
         self.stop()
-        elite = self._population.elite()[: None if self._journal.settings.ensemble else 1]
-        weights, calibration = await asyncio.to_thread(
-            self._select, elite, self._journal.result, max(seconds / 3, 0.3)
-        )
-        heaviest = sorted(weights, key=weights.__getitem__, reverse=True)
-        refits = [asyncio.create_task(self._refit(node)) for node in heaviest if self._refits.wanted(node)]
+        elite = [node for node in self._population.elite() if node.id not in self._unusable]
+        elite = elite[: None if self._journal.settings.ensemble else 1]
+        if self._limits and (long := self._time_for_long_fits(seconds)):
+            finalists = self._promotions.finalists(elite)
+            finalists = await self._promotions.run(finalists, self._limits, PROMOTION_SHARE * long)
+            elite = [node for node in elite if node in finalists or not node.scalable]
+        weights, calibration = await self._members(elite, deadline)
+        refits = self._start_refits(weights, deadline - time.monotonic() - 2 * self._publish_seconds)
         try:
-            early = await self._submit(self._blend(weights, calibration), max(seconds / 3, 0.5))
+            early = await self._submit(self._blend(weights, calibration), max(min(seconds / 3, 20), 0.5))
             if refits:
                 left = deadline - time.monotonic() - self._publish_seconds
                 ended, _ = await asyncio.wait(refits, timeout=None if math.isinf(left) else max(left, 0))
                 await asyncio.gather(*ended)
-                # Only forward in time does a refit change what the sealed rows get.
-                interval = None if self._refits.forward else early.interval
-                await self._submit(self._blend(weights, calibration), interval=interval)
+                final = self._blend(weights, calibration)
+                # Only these change what the sealed rows get.
+                changed = self._refits.forward or _long_fits(final)
+                await self._submit(final, interval=None if changed else early.interval)
         finally:
             for refit in refits:
                 refit.cancel()
@@ -150,11 +192,79 @@ class SubmissionBuilder:
                 graded = {"test_score": grade.score, "medal": grade.medal, "rank": grade.rank}
                 self._journal.set(result=result.model_copy(update=graded))
 
-    @property
-    def _staging_seconds(self) -> float:
-        """The time to write all labelled rows out for the refit, and to read them in."""
-        task = self._dataset.task
-        return task.rows * len(task.columns) * 2e-7
+    def _time_for_long_fits(self, most: float) -> float:
+        """Give the seconds for promotion and long fits: none, unless the incumbent may gain by them."""
+        best = self._population.incumbent
+        if best is None or self._limits is None or math.isinf(most) or not self._may_gain(best):
+            return 0
+        seconds = min(most, LONGEST * self._limits.aim)
+        enough = seconds > 2 * self._limits.aim and self._refits.wanted(best.id, seconds / 2)
+        return seconds if enough else 0
+
+    def _may_gain(self, node: Node) -> bool:
+        return self._refits.sampled or self._promotions.scales(node)
+
+    def _is_complete(self, node: int) -> bool:
+        return self._fold_models.is_complete(self._predictions[node])
+
+    async def _members(
+        self, elite: list[Node], deadline: float
+    ) -> tuple[dict[int, float], Calibration | None]:
+        """Select an ensemble of nodes that can predict the sealed and test rows by the deadline."""
+        while True:
+            seconds = max(min((deadline - time.monotonic()) / 3, 60), 0.3)
+            weights, calibration = await asyncio.to_thread(self._select, elite, self._journal.result, seconds)
+            tasks = [
+                asyncio.create_task(self._complete(node)) for node in weights if not self._is_complete(node)
+            ]
+            if not tasks:
+                return weights, calibration
+            try:
+                left = deadline - time.monotonic() - self._publish_seconds
+                ended, late = await asyncio.wait(tasks, timeout=None if math.isinf(left) else max(left, 0))
+                await asyncio.gather(*ended)
+            finally:
+                for task in tasks:
+                    task.cancel()
+            if all(map(self._is_complete, weights)):
+                return weights, calibration
+            elite = [n for n in elite if self._is_complete(n.id) or not (late or n.id in weights)]
+
+    async def _complete(self, node: int) -> None:
+        if self._limits is None:
+            return
+        try:
+            result = await self._fold_models.complete(
+                node, self._journal.code(node), self._predictions[node], self._limits
+            )
+        except PoolError:
+            raise
+        except InfrastructureError as error:
+            result = FoldResult("error", str(error))
+        if result.predictions is None:
+            self._unusable.add(node)
+            logger.info(f"Node {node} is left out of the ensemble: {last_line(result.status, result.log)}")
+        else:
+            self._predictions[node] = result.predictions
+            self._journal.set_predictions(node, pack(result.predictions))
+
+    def _start_refits(self, weights: Mapping[int, float], seconds: float) -> list[asyncio.Task[None]]:
+        """Start the members' final fits, heaviest first. Those that may gain share what the others leave."""
+        refits, lanes = self._refits, int(self._jobs.workers)
+        members = [self._population.nodes[node] for node in sorted(weights, key=lambda node: -weights[node])]
+        each, long = 0.0, [node for node in members if self._may_gain(node)]
+        if self._limits and long and not math.isinf(seconds):
+            others = sum(
+                refits.seconds(node) for node in members if node not in long and refits.wanted(node.id)
+            )
+            count = sum(len(refits.executions(node.id, long=True)) for node in long)
+            each = (seconds - (others / lanes if count >= lanes else 0)) / math.ceil(count / lanes)
+            each = min(each, LONGEST * self._limits.aim) if each > 2 * self._limits.aim else 0
+        offers = [(node, each if node in long else 0) for node in members]
+        offers = [(node, offer) for node, offer in offers if refits.wanted(node.id, offer)]
+        if offered := [str(node.id) for node, offer in offers if offer]:
+            logger.info(f"A long fit of node {', '.join(offered)}, for about {each:.0f} s.")
+        return [asyncio.create_task(self._refit(node, offer)) for node, offer in offers]
 
     async def _follow(self) -> None:
         """Submit each new incumbent that beats the submission.
@@ -169,13 +279,17 @@ class SubmissionBuilder:
             better = self._population.fitness(best) > self._dataset.task.fitness(result.score) and not alone
             stale = self._refits.forward and self._refits.wanted(best.id)
             if stale and (better or alone):
-                await self._refit(best.id)
+                await self._refit(best)
             if (better or (alone and stale)) and best.id in self._predictions:
                 await self._submit(self._blend({best.id: 1.0}))
 
-    async def _refit(self, node: int) -> None:
+    async def _refit(self, node: Node, long_seconds: float = 0) -> None:
         if self._limits:
-            await self._refits.run(node, self._pool, self._limits)
+            await self._refits.run(
+                node,
+                self._limits if long_seconds else self._promotions.limits(node.id, self._limits),
+                long_seconds,
+            )
 
     def _select(
         self, elite: list[Node], present: Result | None, seconds: float
@@ -201,7 +315,16 @@ class SubmissionBuilder:
     def _blend(self, weights: dict[int, float], calibration: Calibration | None = None) -> _Blend:
         best = self._population.incumbent
         assert best
-        return _Blend(weights, calibration, best, dict(self._predictions), dict(self._refits.done))
+        refits = dict(self._refits.done)
+        models = {
+            node: (node in refits and refits[node].record.models)
+            or self._fold_models.paths(node, self._promotions.kept(node))
+            for node in weights
+            if self._refits.is_staged(node)
+        }
+        blend = _Blend(weights, calibration, best, dict(self._predictions), refits, models)
+        # A calibration corrects the faults of the fits that it was made for.
+        return replace(blend, calibration=None) if _long_fits(blend) else blend
 
     def _unseen(self, blend: _Blend) -> Predictions:
         """Blend the predictions for the sealed rows and then the test rows."""
@@ -250,6 +373,8 @@ class SubmissionBuilder:
             estimate=estimate,
             interval=selection.interval(dataset, rows, sealed, seconds) if seconds else interval,
             refitted=tuple(node for node, refit in refits.items() if refit and not refit.fault and len(test)),
+            models=dict(blend.models),
+            long_fits=_long_fits(blend),
             warnings=warnings,
         )
         return _Submission(result, diagnostics, content)
@@ -273,7 +398,13 @@ class SubmissionBuilder:
         usable = {node for node, refit in blend.refits.items() if not refit.fault or node in present.refitted}
         has = sum(weight for node, weight in blend.weights.items() if node in usable)
         handicap = max(had - has, 0) * (1 if self._refits.forward else REFIT_GAIN)
+        long_lost = sum(present.members[node] for node in present.long_fits) - sum(
+            blend.weights[node] for node in _long_fits(blend)
+        )
+        handicap += max(long_lost, 0) * LONG_FIT_GAIN
         gain = self._dataset.task.fitness(score - present.score)
+        if _long_fits(blend).keys() > present.long_fits.keys() and blend.weights == present.members:
+            return True  # Its out-of-fold score differs only by the calibration that it has dropped.
         if handicap < 1e-9:
             return gain >= -1e-9 * abs(score)
         return gain > handicap * selection.error(self._dataset, self._cv.held_out, present.score)

@@ -10,6 +10,8 @@ class Promotion(Record):
     score: float | None
     """Out-of-fold. None if it failed."""
     kept: bool
+    scalable: bool
+    """It used the time, and was none the worse for it, so a long fit may help."""
 
 
 class RefitRecord(Record):
@@ -17,7 +19,7 @@ class RefitRecord(Record):
 
     fault: str = ""
     seconds: float = 0.0
-    """How long it was told to take."""
+    """The time that was offered for a long fit, if any was."""
     long: bool = False
     """Whether it was a long fit, which is checked on the sealed rows."""
     models: tuple[str, ...] = ()

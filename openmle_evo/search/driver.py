@@ -5,8 +5,10 @@ import math
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from functools import partial
 
 from openmle_evo import sizing
+from openmle_evo.ensemble.fold_models import FoldModels
 from openmle_evo.ensemble.submission import SubmissionBuilder, submit_constant
 from openmle_evo.journal import Facts, Journal
 from openmle_evo.proposers import priors
@@ -18,21 +20,23 @@ from openmle_evo.search.fold_runner import FoldRunner
 from openmle_evo.search.loop import Ending, Loop
 from openmle_evo.search.progress import Progress
 from openmle_evo.search.state import SearchState
+from openmle_evo.search.timesheet import Timesheet
 from openmle_evo.settings.search import Settings
 from openmle_evo.storage.overlap import Sketch
 from openmle_evo.storage.reopening import store_plan, stored_plan
+from openmle_evo.workers.jobs import Jobs
 from openmle_evo.workers.pool import Pool
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError
 from openmle_gym.evaluation import staging
 from openmle_gym.evaluation.cross_validation import CrossValidation
+from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Environment, Limits
-from openmle_gym.splits import plan
+from openmle_gym.splits import SplitPlan, fewer, plan
+from openmle_gym.system.logs import logger
 
 EXIT_SECONDS = 0.8
 """Kept back from the budget for shutting the workers down."""
-FINISH_SHARE = 0.3
-"""The largest share of the budget that is kept back for the ensemble and its refit."""
 
 
 class Driver:
@@ -51,7 +55,8 @@ class Driver:
         share: float = 1.0,
     ) -> None:
         self._journal, self._settings, self._dataset, self._pool = journal, settings, dataset, pool
-        self._clock, self._share = clock, share
+        self._clock, self._jobs = clock, Jobs(pool, dataset, share)
+        self._timesheet = Timesheet(journal, self._jobs, clock)
         self._before = Facts(
             state=journal.state, reason=journal.reason, settings=journal.settings, elapsed=journal.elapsed
         )
@@ -85,7 +90,7 @@ class Driver:
             restored = self._before if self._is_as_finished(nodes) else Facts()
             raise
         finally:
-            journal.set(**Facts(elapsed=self._clock.elapsed) | restored)
+            journal.set(**Facts(elapsed=self._clock.elapsed, time=self._timesheet.total()) | restored)
 
     async def first_move(self) -> Context:
         """Build the context of a first draft, for a dry run. No proposer is asked and nothing runs."""
@@ -114,6 +119,8 @@ class Driver:
                     await builder.finish(0)
                     await builder.grade()
                 return Ending("the budget ended before the workers and models were ready")
+            self._timesheet.begin()
+            state.models.adopt(state.population.nodes)
             cv = self._cross_validation()
             brief = self._brief(cv, environment, notes)
             self._progress.begin(brief, len(cv.plan.sealed), self._pool.size, [one.name for one in team])
@@ -123,16 +130,22 @@ class Driver:
 
     def _brief(self, cv: CrossValidation, environment: Environment, notes: tuple[str, ...]) -> Brief:
         settings, dataset = self._settings, self._dataset
-        folds = len(cv.plan.folds)
-        timeout = settings.timeout or sizing.timeout(dataset.task, folds, self._seconds_per_worker())
-        limits = Limits(seconds=timeout, memory=self._pool.resources.memory)
+        budget, fit_seconds = self._seconds_per_worker(), self._fit_seconds()
+        timeout = settings.timeout or sizing.timeout(max(fit_seconds, sizing.fit_seconds(budget, 1)), budget)
+        limits = Limits(
+            seconds=timeout,
+            memory=self._pool.resources.memory,
+            disk=settings.disk,
+            fit_seconds=fit_seconds,
+            prepare_seconds=sizing.prepare_seconds(timeout, budget),
+        )
         preview = staging.preview(dataset, cv.splits[0])
         return Brief(
             task=dataset.task,
             preview=preview,
             environment=environment,
             limits=limits,
-            folds=folds,
+            folds=len(cv.plan.folds),
             notes=notes,
             goal=settings.goal.strip(),
             private=settings.private and bool(settings.models),
@@ -148,17 +161,33 @@ class Driver:
             if node is state.population.incumbent:
                 builder.keep_current()
             self._progress.node(node)
+            self._timesheet.record()
 
-        runner = FoldRunner(self._pool, cv, brief.limits, state.population, state.predictions, self._settings)
+        def settle_folds() -> None:
+            store_plan(self._journal, cv.plan)
+            if len(cv.plan.folds) < brief.folds:
+                logger.info(f"Programs take long here, so each gets {len(cv.plan.folds)} fold(s).")
+
+        runner = FoldRunner(
+            self._jobs,
+            cv,
+            brief.limits,
+            state.population,
+            state.predictions,
+            self._settings,
+            FoldModels(self._jobs, cv, state.models),
+            settle_folds if self._journal.folds_open else None,
+        )
+        runner.promoted = builder.promoted
         loop = Loop(state, brief, team, runner, self._workers, self._clock, on_node)
         self._progress.pending = loop.pending.values()
         budget = self._clock.budget or math.inf
 
         def searching_time() -> float:
-            return self._left() - min(most_reserved, builder.seconds_needed(self._workers()))
+            return self._left() - builder.reserve(left_before, budget)
 
         while True:
-            most_reserved = min(FINISH_SHARE * budget, self._left() / 2)
+            left_before = self._left()
             out_of_time = await loop.search(searching_time)
             if state.population.incumbent:
                 await builder.finish(self._left())
@@ -173,22 +202,44 @@ class Driver:
     def _builder(self, cv: CrossValidation, limits: Limits | None) -> SubmissionBuilder:
         state = self._state
         builder = SubmissionBuilder(
-            self._journal, cv, state.population, state.predictions, self._pool, limits
+            self._journal, cv, state.population, state.predictions, self._jobs, state.models, limits
         )
         builder.keep_current()
         return builder
 
     def _cross_validation(self) -> CrossValidation:
         """Load the folds. They are made once and journalled, so no resume or later version changes them."""
-        journal, task = self._journal, self._dataset.task
+        journal, settings, dataset = self._journal, self._settings, self._dataset
         if journal.split is None:
-            seconds = self._seconds_per_worker()
-            core_seconds = seconds and seconds * self._workers() * self._pool.resources.cores
-            made = plan(
-                self._dataset, self._settings.folds or sizing.folds(task, core_seconds), self._settings.seed
+            most = settings.folds or sizing.most_folds(dataset.task)
+            # The first folds of five are used, so that fewer folds do not mean fewer training rows.
+            cv = CrossValidation(
+                dataset, plan(dataset, most if settings.folds or most == 1 else sizing.FOLDS, settings.seed)
             )
-            store_plan(journal, made)
-        return CrossValidation(self._dataset, stored_plan(journal))
+            cv.narrow(most)
+            rows = partial(
+                sizing.search_rows,
+                dataset.task,
+                fit_seconds=self._fit_seconds(),
+                memory=self._pool.resources.memory,
+            )
+            folds = (
+                Split(fewer(dataset, f.train, rows(len(f.train)), settings.seed), f.query)
+                for f in cv.plan.folds
+            )
+            # Runs that must repeat, or be paired with others, cannot go by the clock.
+            measured = most > 1 and settings.timed and not settings.folds and not settings.history
+            store_plan(journal, SplitPlan(cv.plan.sealed, tuple(folds)), is_open=measured)
+        return CrossValidation(dataset, stored_plan(journal))
+
+    def _fit_seconds(self) -> float:
+        """Load the `seconds` at which candidates compete. A resume keeps them, so scores stay comparable."""
+        journal, settings = self._journal, self._settings
+        if (seconds := journal.fit_seconds) is None:
+            usual = sizing.fit_seconds(self._seconds_per_worker(), self._workers(), settings.timeout)
+            seconds = settings.fit_seconds or usual
+            journal.set(fit_seconds=seconds)
+        return seconds
 
     def _priors(self) -> tuple[Sequence[Decisions], tuple[str, ...]]:
         if not self._settings.priors:
@@ -199,7 +250,7 @@ class Driver:
         return self._clock.left - EXIT_SECONDS
 
     def _workers(self) -> float:
-        return max(1.0, self._pool.size * self._share)
+        return self._jobs.workers
 
     def _seconds_per_worker(self) -> float | None:
         sandbox = self._settings.sandbox_budget

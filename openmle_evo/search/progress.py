@@ -43,9 +43,11 @@ class Progress:
 
     def begin(self, brief: Brief, sealed: int, workers: int, proposers: Sequence[str]) -> None:
         """Log what the search has to work with."""
+        is_open = self._state.journal.folds_open
         logger.info(
-            f"Searching with {', '.join(proposers)} on {workers} worker(s): {brief.folds} fold(s), "
-            f"{sealed:,} rows sealed; an execution gets {brief.environment.cores} core(s), "
+            f"Searching with {', '.join(proposers)} on {workers} worker(s): {'up to ' * is_open}"
+            f"{brief.folds} fold(s), {sealed:,} rows sealed, fits of {duration(brief.limits.aim)}; "
+            f"an execution gets {brief.environment.cores} core(s), "
             f"{duration(brief.limits.seconds)} and {brief.limits.memory / 1e9:.1f} GB."
         )
 

@@ -1,6 +1,7 @@
 """A run in memory. It is rebuilt from the journal, and changes only by what is committed there."""
 
 from collections import defaultdict, deque
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from openmle_evo.journal import Journal
@@ -9,8 +10,10 @@ from openmle_evo.records.move import Answer, MoveRecord
 from openmle_evo.records.node import FAILURES, Node, Program
 from openmle_evo.search import static_checks
 from openmle_evo.search.bandit import ProposerStats
+from openmle_evo.storage.models import Models
 from openmle_evo.strategies.choose import choose
 from openmle_gym.predictions.arrays import Predictions, pack, unpack
+from openmle_gym.staged.times import StageTimes
 from openmle_gym.task import Task
 
 if TYPE_CHECKING:
@@ -36,6 +39,7 @@ class SearchState:
         self.last_move = journal.last_move()
         self.predictions = {id: unpack(packed) for id, packed in journal.predictions().items()}
         """By node: those of the elite and the ensemble, and with `history` of past incumbents."""
+        self.models = Models(journal.folder)
         self._history: set[int] = set()
         answers = deque(journal.answers())
         for node in journal.nodes():
@@ -68,6 +72,7 @@ class SearchState:
         population = self.population
         # A move that sees only code may build on programs that failed, over which there is no gain.
         baseless = move.sees == "code" and any(population.nodes[p].score is None for p in move.parents)
+        times = candidate.times if candidate else StageTimes()
         node = Node(
             id=move.id,
             operator=move.operator,
@@ -81,19 +86,25 @@ class SearchState:
             signature=static_checks.signature(result.status, result.log) if result.status in FAILURES else "",
             decisions=program.decisions,
             digest=candidate.syntax.digest if candidate else "",
-            seconds=candidate.seconds if candidate else 0.0,
+            seconds=times.total,
+            times=times,
+            fold_scores=result.fold_scores,
+            scalable=result.scalable,
             tokens=sum(self.journal.spent(move.id)[:2]),
             chance=program.chance,
             chain=move.chain,
             **fields,
         )
-        self.commit(node, program.code, result.log, result.predictions)
+        self.commit(node, program.code, result.log, result.predictions, result.fold_logs)
         return node
 
-    def commit(self, node: Node, code: str, log: str, predictions: Predictions | None) -> None:
-        """Add a node in memory and to the journal, and drop the predictions that are no longer needed."""
+    def commit(
+        self, node: Node, code: str, log: str, predictions: Predictions | None, fold_logs: Sequence[str] = ()
+    ) -> None:
+        """Add a node in memory and to the journal, and drop predictions and models that are not needed."""
         self._add(node)
-        kept = {member.id for member in self.population.elite()} | self._history
+        elite = [member.id for member in self.population.elite()]
+        kept = {*elite} | self._history
         packed = b""
         if predictions is not None and node.id in kept:
             kept |= set(result.members if (result := self.journal.result) else ())
@@ -101,7 +112,11 @@ class SearchState:
             self.predictions[node.id] = predictions
             for id in self.predictions.keys() - kept:
                 del self.predictions[id]
-        self.journal.add_node(node, code, log, packed, kept)
+        self.journal.add_node(node, code, log, packed, kept, fold_logs)
+        if self.models.finished(node.id):
+            self.models.keep(
+                {*elite[:1], *(result.members if (result := self.journal.result) else ())}, elite
+            )
 
     def hear(self, answer: Answer) -> None:
         """Journal an answer, and pass it to the strategy."""

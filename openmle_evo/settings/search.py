@@ -11,7 +11,7 @@ from openmle_evo.settings.model import ModelSettings
 from openmle_evo.settings.policy import Policy
 from openmle_gym.errors import InputError
 from openmle_gym.record import Record
-from openmle_gym.sandbox.base import SandboxSettings
+from openmle_gym.sandbox.base import DISK, SandboxSettings
 from openmle_gym.system.durations import Duration
 
 DEFAULT_BUDGET = 600.0
@@ -86,6 +86,7 @@ class Compute(Record):
     cpus_per_run: PositiveInt | None = None
     gpus_per_run: NonNegativeInt = 0
     memory: ByteSize | None = Field(default=None, ge=16 << 20)
+    disk: ByteSize = Field(default=ByteSize(DISK), ge=1 << 20)
     ray_address: str | None = None
     sandbox: Literal["auto", "docker", "local", "none"] = "auto"
     image: str | None = None
@@ -114,6 +115,7 @@ class Settings(Budgets, Compute, Policy):
     parallel: PositiveInt = 1
     folds: PositiveInt | None = None
     timeout: Duration | None = None
+    fit_seconds: Duration | None = None
     in_flight: PositiveInt | None = None
     strategy: Annotated[str, BeforeValidator(_strategy)] = "evo"
     forecast: bool = False
@@ -138,6 +140,8 @@ class Settings(Budgets, Compute, Policy):
             raise ValueError("with recipes off, name at least one model")
         if len({*names, *BUILT_IN}) < len(names) + len(BUILT_IN):
             raise ValueError(f"models need distinct names, other than {', '.join(BUILT_IN)}")
+        if self.fit_seconds and self.timeout and self.fit_seconds >= self.timeout:
+            raise ValueError("fit_seconds must be less than timeout, at which a program is stopped")
         if self.refines and self.private and (self.start_from or self.proposers):
             raise ValueError(
                 f"{self.strategy} shows the model every program, so a private run can hold none of yours"

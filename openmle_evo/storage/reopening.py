@@ -50,7 +50,7 @@ def reopen_training(journal: Journal, data: Path | None = None) -> Reopened:
         return _first_match(journal, data, _same_training_rows)
 
 
-def store_plan(journal: Journal, plan: SplitPlan) -> None:
+def store_plan(journal: Journal, plan: SplitPlan, is_open: bool = False) -> None:
     """Journal the sealed rows, and each row's role in each fold: 1 if it trains, and 2 if it is held out."""
     roles = np.zeros((len(plan.folds), journal.task.rows), np.int8)
     for role, fold in zip(roles, plan.folds, strict=True):
@@ -58,6 +58,7 @@ def store_plan(journal: Journal, plan: SplitPlan) -> None:
     packed = pack(roles)
     journal.set(
         sealed=pack(plan.sealed),
+        folds_open=is_open,
         folds=packed if len(packed) < COMPRESSED_FROM_BYTES else zlib.compress(packed, 1),
     )
 
@@ -121,7 +122,9 @@ def _same_training_rows(journal: Journal, source: Source) -> Reopened | None:
         score = dataset.score(held_out, unpack(packed)[: len(held_out)])
     except Unscorable:
         return None
-    return replace(found, dataset=dataset) if math.isclose(score, journal.node(id).score or 0) else None
+    promotion = journal.promotions().get(id)
+    scored = promotion.score if promotion and promotion.kept else journal.node(id).score
+    return replace(found, dataset=dataset) if math.isclose(score, scored or 0) else None
 
 
 def _assembled(source: Source, task: Task) -> Reopened:

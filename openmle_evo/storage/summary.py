@@ -20,6 +20,7 @@ SHOWN = (
     "proposer",
     "family",
     "seconds",
+    "fold_scores",
     "tokens",
     "finished",
 )
@@ -42,6 +43,7 @@ def of_run(folder: Path) -> dict[str, Any]:
             "best": best and best.id,
             "result": result and result.model_dump(mode="json"),
             "seconds": journal.elapsed,
+            "time": (time := journal.time) and time.model_dump(),
             "tokens": {"prompt": prompt, "completion": completion},
             "dollars": dollars,
             "nodes": [{name: getattr(n, name) for name in SHOWN} for n in sorted(nodes, key=lambda n: n.id)],

@@ -6,24 +6,33 @@ import itertools
 import time
 import uuid
 from collections import defaultdict
-from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from collections.abc import Awaitable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Literal, Self, TypeVar
 
+import numpy as np
 import ray
 from ray.exceptions import RayError
 
 from openmle_evo.events import WorkersSnapshot, announce
 from openmle_evo.settings.search import Compute
-from openmle_evo.workers import data_transfer
+from openmle_evo.workers import data_transfer, feature_transfer
 from openmle_evo.workers.cluster import Cluster
+from openmle_evo.workers.feature_transfer import Machine
+from openmle_evo.workers.preparation import Preparation
 from openmle_evo.workers.resources import WorkerResources, divide
 from openmle_evo.workers.worker import Worker
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError, InputError
+from openmle_gym.evaluation.evaluator import Purpose
 from openmle_gym.evaluation.results import FoldResult
 from openmle_gym.loading.load import restore
-from openmle_gym.rows import Split
+from openmle_gym.rows import Rows, Split
 from openmle_gym.sandbox.base import Environment, Limits, SandboxSettings
+from openmle_gym.staged import cache
+from openmle_gym.staged.source import parse
+from openmle_gym.staged.times import StageTimes
 from openmle_gym.system.logs import logger
 
 T = TypeVar("T")
@@ -36,16 +45,33 @@ class PoolError(InfrastructureError):
     """The whole pool has failed, so no further job can run."""
 
 
-@dataclass(order=True)
+@dataclass
+class Usage:
+    """The workers' time that went into some jobs, cancelled ones included."""
+
+    stages: StageTimes = field(default_factory=StageTimes)
+    busy: float = 0.0
+    """The stages, and all that workers did around them."""
+
+
+@dataclass
 class _Job:
-    priority: tuple[float, int]
-    program: str = field(compare=False)
-    dataset: Dataset = field(compare=False)
-    split: Split = field(compare=False)
-    limits: Limits = field(compare=False)
-    outcome: asyncio.Future[FoldResult] = field(compare=False)
-    name: str = field(compare=False)
-    attempts: int = field(default=0, compare=False)
+    """A call of a worker's `method`, with the program, the data and `arguments`."""
+
+    name: str
+    program: str
+    dataset: Dataset
+    usage: Usage
+    method: Literal["run", "prepare"]
+    arguments: tuple[object, ...]
+    features: tuple[str, ...]
+    """The keys of the features that it needs or makes."""
+    outcome: asyncio.Future[FoldResult] = field(default_factory=asyncio.Future)
+    attempts: int = 0
+
+
+Place = tuple[float, int]
+"""A job's priority, and its number among all jobs."""
 
 
 class Pool:
@@ -62,13 +88,14 @@ class Pool:
     ) -> None:
         self._data_bytes = data_bytes
         self._cluster, self._compute, self._sandbox = cluster, compute, sandbox
-        self._jobs: asyncio.PriorityQueue[_Job] = asyncio.PriorityQueue()
+        self._jobs: asyncio.PriorityQueue[tuple[Place, _Job]] = asyncio.PriorityQueue()
+        self._preparation = Preparation()
         self._order = itertools.count()
         self._workers: set[asyncio.Task[None]] = set()
         self._dataset_refs: dict[str, data_transfer.DatasetRef] = {}
         self._deliveries: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._restoring = asyncio.Lock()
-        self._busy: dict[tuple[float, int], tuple[str, float]] = {}
+        self._busy: dict[Place, tuple[str, float]] = {}
         self.size = 0
         self.trouble = ""
         """Why the last worker was lost, until one runs a job again."""
@@ -88,20 +115,54 @@ class Pool:
         return await self._unless_broken(asyncio.shield(self._environment))
 
     async def run(
-        self, program: str, dataset: Dataset, split: Split, limits: Limits, priority: float, name: str = ""
+        self,
+        program: str,
+        dataset: Dataset,
+        split: Split,
+        limits: Limits,
+        priority: float,
+        name: str = "",
+        *,
+        purpose: Purpose = "fold",
+        model: bytes | None = None,
+        usage: Usage | None = None,
     ) -> FoldResult:
-        """Run a program on one split, lowest `priority` first.
+        """Run a program on one split as `Evaluator.run` does, lowest `priority` first.
 
-        Cancelling ends it. `name` is for the live view.
+        Cancelling ends it. `name` is for the live view, and the time is added to `usage`.
         """
-        outcome: asyncio.Future[FoldResult] = asyncio.get_running_loop().create_future()
-        place = priority, next(self._order)
-        self._jobs.put_nowait(_Job(place, program, dataset, split, limits, outcome, name))
-        return await self._unless_broken(outcome)
+        job = partial(_Job, program=program, dataset=dataset, usage=usage or Usage())
+        keys, log, times = [], "", StageTimes()
+        for feature, code in staged.prepare.items() if (staged := parse(program)) else ():
+            keys.append(key := cache.key(code, dataset.fingerprint, await self.ready()))
+
+            def prepare(rows: Rows, feature: str = feature, key: str = key) -> Awaitable[FoldResult]:
+                piece = job(
+                    f"{name}, prepare_{feature}",
+                    method="prepare",
+                    arguments=(feature, rows, limits),
+                    features=(key,),
+                )
+                return self._queue(priority, piece)
+
+            rows = np.concatenate([split.train, split.query]) if model is None else split.query
+            prepared = await self._preparation.ensure(key, rows, self.size, prepare)
+            log, times = log + prepared.log, times + prepared.times
+            if prepared.status != "ok":
+                return FoldResult(prepared.status, log, times)
+        arguments = split, limits, purpose, model
+        result = await self._queue(
+            priority, job(name, method="run", arguments=arguments, features=tuple(keys))
+        )
+        return replace(result, log=log + result.log, times=times + result.times) if keys else result
 
     def release(self, dataset: Dataset) -> None:
         """Free the cluster's copy of the tables. Another job on them would make a new one."""
         self._dataset_refs.pop(dataset.fingerprint, None)
+
+    async def _queue(self, priority: float, job: _Job) -> FoldResult:
+        self._jobs.put_nowait(((priority, next(self._order)), job))
+        return await self._unless_broken(job.outcome)
 
     async def _unless_broken(self, future: asyncio.Future[T]) -> T:
         try:
@@ -158,7 +219,7 @@ class Pool:
                 if not self._environment.done():
                     self._environment.set_result(environment)
                 while True:
-                    await self._serve(actor, node, await self._jobs.get())
+                    await self._serve(actor, node, *await self._jobs.get())
                     pause, self.trouble = 0.1, ""
             except RayError as error:
                 cause = _cause(error)
@@ -175,21 +236,28 @@ class Pool:
             await asyncio.sleep(pause)
             pause = min(2 * pause, LONGEST_PAUSE)
 
-    async def _serve(self, actor: Any, node: str, job: _Job) -> None:
+    async def _serve(self, actor: Any, node: str, place: Place, job: _Job) -> None:
         """Run one job on an actor, and queue it again if the actor dies."""
         if job.outcome.done():
             return
-        self._busy[job.priority] = f"{job.dataset.task.name} {job.name}", time.monotonic()
+        self._busy[place] = f"{job.dataset.task.name} {job.name}", time.monotonic()
         self._announce()
         try:
             reference = await self._deliver(actor, node, job.dataset, thorough=job.attempts > 0)
-            running = asyncio.ensure_future(actor.run.remote(job.program, reference, job.split, job.limits))
+            if job.method == "run":
+                await self._share(job.features, node, feature_transfer.HERE, actor.call.remote)
+            running = asyncio.ensure_future(
+                getattr(actor, job.method).remote(job.program, reference, *job.arguments)
+            )
             running.add_done_callback(lambda done: done.cancelled() or done.exception())
             await asyncio.wait([running, job.outcome], return_when=asyncio.FIRST_COMPLETED)
             while not running.done():  # Cancelled. The first signal may come before the program starts.
                 await actor.interrupt.remote()
                 await asyncio.wait([running], timeout=0.1)
             outcome = running.result()
+            job.usage.stages += outcome.times
+            if job.method == "prepare":
+                await self._share(job.features, node, actor.call.remote, feature_transfer.HERE)
             if not job.outcome.done():
                 job.outcome.set_result(outcome)
         except (RayError, OSError) as error:  # The latter if side files are deleted while being sent.
@@ -199,10 +267,16 @@ class Pool:
             if isinstance(error, RayError):
                 raise
         finally:
-            del self._busy[job.priority]
+            job.usage.busy += time.monotonic() - self._busy.pop(place)[1]
             self._announce()
             if not job.outcome.done():
-                self._jobs.put_nowait(job)
+                self._jobs.put_nowait((place, job))
+
+    async def _share(self, features: tuple[str, ...], node: str, source: Machine, target: Machine) -> None:
+        """Copy features to or from a node. The private node has the driver's own cache."""
+        for key in () if self._cluster.private else features:
+            async with self._deliveries[node]:
+                await feature_transfer.copy(key, source, target)
 
     def _announce(self) -> None:
         announce(WorkersSnapshot(self.size, tuple(self._busy.values())))

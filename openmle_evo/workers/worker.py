@@ -1,12 +1,14 @@
 """The Ray actor that owns one warm sandbox. It may be on another machine than the driver."""
 
+from collections.abc import Callable
+
 import ray
 
 from openmle_evo.workers import data_transfer, mapped_tables
 from openmle_gym.dataset import Dataset
-from openmle_gym.evaluation.evaluator import Evaluator
+from openmle_gym.evaluation.evaluator import Evaluator, Purpose
 from openmle_gym.evaluation.results import FoldResult
-from openmle_gym.rows import Split
+from openmle_gym.rows import Rows, Split
 from openmle_gym.sandbox.base import Environment, Limits, SandboxSettings
 from openmle_gym.sandbox.choose import open_sandbox
 from openmle_gym.sandbox.cores import claim
@@ -25,7 +27,29 @@ class Worker:
         self._datasets: dict[str, Dataset] = {}
         return ray.get_runtime_context().get_node_id(), self._evaluator.sandbox.environment
 
-    def run(self, program: str, data: data_transfer.DatasetRef, split: Split, limits: Limits) -> FoldResult:
+    def run(
+        self,
+        program: str,
+        data: data_transfer.DatasetRef,
+        split: Split,
+        limits: Limits,
+        purpose: Purpose,
+        model: bytes | None,
+    ) -> FoldResult:
+        dataset = self._ready_for(data)
+        return self._evaluator.run(program, dataset, split, limits, purpose, model)
+
+    def prepare(
+        self, program: str, data: data_transfer.DatasetRef, name: str, rows: Rows, limits: Limits
+    ) -> FoldResult:
+        dataset = self._ready_for(data)
+        return self._evaluator.prepare(program, name, dataset, rows, limits)
+
+    def call(self, function: Callable[..., object], *arguments: object) -> object:
+        """Call one of our functions on this worker's machine."""
+        return function(*arguments)
+
+    def _ready_for(self, data: data_transfer.DatasetRef) -> Dataset:
         if not self._evaluator.sandbox.scratch.is_dir():  # The cache has been deleted.
             self.close()
             self._open()
@@ -35,7 +59,7 @@ class Worker:
             if len(self._datasets) == CACHED_DATASETS:
                 del self._datasets[next(iter(self._datasets))]
         self._datasets[data.fingerprint] = dataset
-        return self._evaluator.run(program, dataset, split, limits)
+        return dataset
 
     def has_tables(self, name: str) -> bool:
         return mapped_tables.arrived(name)

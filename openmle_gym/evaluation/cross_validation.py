@@ -10,70 +10,108 @@ from openmle_gym.errors import Unscorable
 from openmle_gym.evaluation.evaluator import Evaluator
 from openmle_gym.evaluation.results import FoldResult
 from openmle_gym.predictions.arrays import Predictions, blend
-from openmle_gym.rows import Split
+from openmle_gym.rows import Rows, Split
 from openmle_gym.sandbox.base import Limits, Status
 from openmle_gym.splits import SplitPlan
+from openmle_gym.staged.source import parse
+from openmle_gym.staged.times import StageTimes
 
 
 @dataclass(frozen=True)
 class CVResult:
     """A program's result over all folds.
 
-    `seconds` is summed over the folds. `score` and `predictions` are set only if the status is ok.
+    `times` are summed over the folds. `score` and `predictions` are set only if the status is ok.
     """
 
     status: Status
     score: float | None
     log: str
-    seconds: float
+    times: StageTimes
     predictions: Predictions | None = None
+    fold_scores: tuple[float | None, ...] = ()
 
 
 class CrossValidation:
     """Defines the rows that each fold predicts, and combines the folds' results.
 
-    A `CVResult`'s predictions are out-of-fold for `held_out`, then bagged over the folds for the sealed rows
-    and the test rows. The slices `oof`, `sealed` and `test` pick out those parts. Where folds go forward in
-    time, only the last fold predicts the sealed and test rows, since the others are stale.
+    A `CVResult`'s predictions are out-of-fold for `held_out`. If the folds also predicted the sealed rows and
+    the test rows, as they do on `splits`, those follow, bagged over the folds. The slices `oof`, `sealed` and
+    `test` pick out these parts.
     """
 
     def __init__(self, dataset: Dataset, plan: SplitPlan) -> None:
         self.dataset = dataset
-        self.plan = plan
-        self.splits = [
-            Split(f.train, np.concatenate([f.query, plan.sealed, dataset.test])) for f in plan.folds
-        ]
-        self.held_out = np.concatenate([fold.query for fold in plan.folds])
-        self.oof = slice(0, len(self.held_out))
-        self.sealed = slice(self.oof.stop, self.oof.stop + len(plan.sealed))
-        self.test = slice(self.sealed.stop, None)
+        self.unseen = np.concatenate([plan.sealed, dataset.test])
+        self._use(plan)
+
+    @property
+    def bagged(self) -> range:
+        """The folds that predict the unseen rows. Forward in time only the last, as the rest are stale."""
+        return range(len(self.plan.folds))[0 if self.dataset.times is None else -1 :]
+
+    def narrow(self, count: int) -> None:
+        """Keep only `count` folds, or as many more as can be scored. Forward in time, these are the last."""
+        folds = self.plan.folds
+        for size in range(count, len(folds)):
+            kept = folds[:size] if self.dataset.times is None else folds[-size:]
+            rows = np.concatenate([fold.query for fold in kept])
+            if self.try_score(rows, self.dataset.constant(Split(rows, rows))) is not None:
+                self._use(SplitPlan(self.plan.sealed, kept))
+                return
 
     def out_of_fold(self, results: Sequence[FoldResult]) -> Predictions:
         """Join the out-of-fold predictions of the folds run so far. They cover the start of `held_out`."""
         return np.concatenate([own for own, _ in self._parts(results)])
 
+    def fold_scores(self, results: Sequence[FoldResult]) -> tuple[float | None, ...]:
+        """Score each of the folds run so far."""
+        parts = zip(self.plan.folds, self._parts(results), strict=False)
+        return tuple(self.try_score(fold.query, own) for fold, (own, _) in parts)
+
     def result(self, results: Sequence[FoldResult]) -> CVResult:
         """Combine the folds' results, which must hold a failure or else cover every fold in order."""
-        seconds = sum(result.seconds for result in results)
+        times = sum((result.times for result in results), StageTimes())
         for result in results:
             if result.status != "ok":
-                return CVResult(result.status, None, result.log, seconds)
+                return CVResult(result.status, None, result.log, times, None, self.fold_scores(results))
         log, own = results[0].log, self.out_of_fold(results)
         try:
             score = self.dataset.score(self.held_out, own)
         except Unscorable as error:
-            return CVResult(
-                "invalid_submission", None, f"{log}\nInvalid submission: {error}".lstrip(), seconds
-            )
-        shared = [rest for _, rest in self._parts(results)]
-        shared = shared if self.dataset.times is None else shared[-1:]
-        bagged = blend(self.dataset.task, shared, [1.0] * len(shared))
-        return CVResult("ok", score, log, seconds, np.concatenate([own, bagged]))
+            return CVResult("invalid_submission", None, f"{log}\nInvalid submission: {error}".lstrip(), times)
+        scores = self.fold_scores(results) if len(results) > 1 else (score,)
+        unseen = [rest for _, rest in self._parts(results)[self.bagged.start :]]
+        return CVResult(
+            "ok", score, log, times, self.completed(own, unseen) if len(unseen[0]) else own, scores
+        )
 
-    def _parts(self, results: Sequence[FoldResult]) -> list[list[Predictions]]:
-        """Cut each fold's predictions in two: its held-out rows, and the sealed and test rows."""
+    def completed(self, out_of_fold: Predictions, unseen: Sequence[Predictions]) -> Predictions:
+        """Add what the `bagged` folds predicted for the unseen rows."""
+        return np.concatenate([out_of_fold, blend(self.dataset.task, unseen, [1.0] * len(unseen))])
+
+    def try_score(self, rows: Rows, predictions: Predictions) -> float | None:
+        try:
+            return self.dataset.score(rows, predictions)
+        except Unscorable:
+            return None
+
+    def _use(self, plan: SplitPlan) -> None:
+        self.plan = plan
+        self.splits = [Split(fold.train, np.concatenate([fold.query, self.unseen])) for fold in plan.folds]
+        self.held_out = np.concatenate([fold.query for fold in plan.folds])
+        self.oof = slice(0, len(self.held_out))
+        self.sealed = slice(self.oof.stop, self.oof.stop + len(plan.sealed))
+        self.test = slice(self.sealed.stop, None)
+
+    def splits_for(self, program: str) -> Sequence[Split]:
+        """Give the splits to run a program on. A staged one can predict the unseen rows later, if need be."""
+        return self.plan.folds if parse(program) else self.splits
+
+    def _parts(self, results: Sequence[FoldResult]) -> list[tuple[Predictions, Predictions]]:
+        """Cut each fold's predictions in two: its held-out rows, and any unseen rows."""
         return [
-            np.split(result.predictions, [len(fold.query)])
+            (result.predictions[: len(fold.query)], result.predictions[len(fold.query) :])
             for fold, result in zip(self.plan.folds, results, strict=False)
             if result.predictions is not None
         ]
@@ -85,7 +123,7 @@ def cross_validate(
     """Cross-validate a program, one fold after another, and stop at the first failure."""
     cv = CrossValidation(dataset, plan)
     results = []
-    for split in cv.splits:
+    for split in cv.splits_for(program):
         results.append(evaluator.run(program, dataset, split, limits))
         if results[-1].status != "ok":
             break

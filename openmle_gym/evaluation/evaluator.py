@@ -18,6 +18,7 @@ from openmle_gym.staged.times import StageTimes
 from openmle_gym.task import Task
 
 BYTES_PER_CELL = 40
+SECONDS_VARIABLE = "OPENMLE_SECONDS"
 NOT_STAGED = (
     "A staged program defines fit(rows, features, seconds) and predict(model, rows, features), so named."
 )
@@ -35,7 +36,7 @@ def with_room(limits: Limits, task: Task, rows: int) -> Limits:
 def variables(limits: Limits, purpose: Purpose) -> dict[str, str]:
     """Make the environment variables that tell a plain script its time and purpose."""
     return {
-        "OPENMLE_SECONDS": f"{limits.aim:g}",
+        SECONDS_VARIABLE: f"{limits.aim:g}",
         "OPENMLE_TIME_LIMIT": f"{limits.seconds:g}",
         "OPENMLE_PURPOSE": purpose,
     }

@@ -43,6 +43,15 @@ class Piece:
     rows: Rows
 
 
+def folder(key: str) -> Path:
+    return _root() / key
+
+
+def listing(piece: Path) -> Path:
+    """The file that lists a piece's rows."""
+    return piece.with_name(piece.name.partition("-")[0] + ROWS)
+
+
 def find(key: str, rows: Rows) -> Path | None:
     """Find a sound file that has exactly these rows, in this order."""
     return next(_sound(key, _digest(rows.tobytes())), None)
@@ -51,10 +60,10 @@ def find(key: str, rows: Rows) -> Path | None:
 def pieces(key: str) -> list[Piece]:
     """List a feature's sound pieces."""
     found = []
-    for listing in sorted((_root() / key).glob(f"*{ROWS}")):
+    for file in sorted(folder(key).glob(f"*{ROWS}")):
         with suppress(OSError):
-            packed = listing.read_bytes()
-            if _digest(packed) == listing.stem and (path := next(_sound(key, listing.stem), None)):
+            packed = file.read_bytes()
+            if _digest(packed) == file.stem and (path := next(_sound(key, file.stem), None)):
                 found.append(Piece(path, np.frombuffer(packed, np.int64)))
     return found
 
@@ -69,12 +78,12 @@ def add(key: str, rows: Rows, file: Path, *, is_piece: bool) -> None:
 
     If the disk is full or the cache is deleted meanwhile, nothing is stored.
     """
-    name, folder = _digest(rows.tobytes()), _root() / key
     with suppress(OSError):
-        folder.mkdir(exist_ok=True)
+        path = folder(key) / f"{_digest(rows.tobytes())}-{_checksum(file)}"
+        path.parent.mkdir(exist_ok=True)
         if is_piece:
-            (folder / f"{name}{ROWS}").write_bytes(rows.tobytes())
-        os.link(file, folder / f"{name}-{_checksum(file)}")
+            listing(path).write_bytes(rows.tobytes())
+        os.link(file, path)
     trim()
 
 
@@ -96,7 +105,7 @@ def trim(most: int | None = None) -> None:
 
 def _sound(key: str, name: str) -> Iterator[Path]:
     """Yield the files for these rows whose checksums hold, and mark them as used. Drop the others."""
-    for path in sorted((_root() / key).glob(f"{name}-*")):
+    for path in sorted(folder(key).glob(f"{name}-*")):
         try:
             sound = path.name == f"{name}-{_checksum(path)}"
             os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
@@ -111,7 +120,7 @@ def _sound(key: str, name: str) -> Iterator[Path]:
 def _drop(path: Path) -> None:
     with suppress(OSError):
         path.unlink()
-        path.with_name(path.name.partition("-")[0] + ROWS).unlink(missing_ok=True)
+        listing(path).unlink(missing_ok=True)
         path.parent.rmdir()
 
 

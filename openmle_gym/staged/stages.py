@@ -320,7 +320,12 @@ def _predict(
     folder: Path, texts: list[str], header: list[str], chunk: int, checked: bool, arrays: bool
 ) -> None:
     program, output = importlib.import_module(MODULE), Path("submission.csv").absolute()
-    model, rows, features = load(folder / "model"), read_rows(folder, texts), _features(folder)
+    try:
+        model = load(folder / "model")
+    except Exception:
+        print("[The fitted model could not be loaded from its pickle]")
+        raise
+    rows, features = read_rows(folder, texts), _features(folder)
 
     def predict(places: NDArray[np.int64]) -> NDArray[Any]:
         own = {name: take(value, places) for name, value in features.items()}

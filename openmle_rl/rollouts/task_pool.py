@@ -16,6 +16,7 @@ from openmle_evo.search.fold_runner import CandidateResult, FoldRunner
 from openmle_evo.search.judge import Judge, freeze, to_candidate
 from openmle_evo.search.state import SearchState
 from openmle_evo.settings.policy import Policy
+from openmle_evo.workers.jobs import Jobs
 from openmle_evo.workers.pool import Pool, PoolError
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError
@@ -58,7 +59,14 @@ class TaskPool:
         limits = Limits(seconds=settings.timeout, memory=workers.resources.memory)
         self._judge = Judge(
             self._state,
-            FoldRunner(workers, self._validation, limits, self.population, {}, Policy(early_stop=False)),
+            FoldRunner(
+                Jobs(workers, dataset),
+                self._validation,
+                limits,
+                self.population,
+                {},
+                Policy(early_stop=False),
+            ),
         )
         task = dataset.task.model_copy(update={"rows": min(dataset.task.rows, settings.rows)})
         preview = staging.preview(dataset, folds[0])

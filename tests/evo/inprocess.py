@@ -52,7 +52,7 @@ class Pool:
     async def ready(self):
         return Environment(python="3", libraries={}, cores=1)
 
-    async def run(self, program, dataset, split, limits, priority, name=""):
+    async def run(self, program, dataset, split, limits, priority, name="", **options):
         self.jobs.append(Job(program, split, name))
         await (self.before(self.jobs[-1]) if self.before else asyncio.sleep(0))
         train, test = (

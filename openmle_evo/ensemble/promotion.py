@@ -1,0 +1,114 @@
+"""Promotion: run the best scalable nodes' folds again with more `seconds`, before the ensemble is chosen."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+
+from openmle_evo import sizing
+from openmle_evo.ensemble.fold_models import FoldModels, until_failure
+from openmle_evo.ensemble.selection import error
+from openmle_evo.journal import Journal
+from openmle_evo.records.fits import Promotion
+from openmle_evo.records.node import Node
+from openmle_evo.workers.jobs import Jobs
+from openmle_gym.errors import InfrastructureError
+from openmle_gym.evaluation.cross_validation import CrossValidation
+from openmle_gym.evaluation.results import FoldResult
+from openmle_gym.predictions.arrays import Predictions, pack
+from openmle_gym.sandbox.base import Limits
+from openmle_gym.system.logs import logger
+
+FINALISTS = 3
+"""Or one for each worker, if that is more."""
+SMALLEST_STEP = 2.5
+"""A promotion is worth its time only with this many times the search's `seconds`."""
+WORSE = 0.03
+"""More time counts as harmful if it adds this share to a node's error."""
+
+
+class Promotions:
+    """Promotes each node at most once. One that gains gets new predictions and models, and keeps its score.
+
+    So the search's scores stay comparable, and the ensemble is chosen on the best predictions at hand.
+    """
+
+    def __init__(
+        self,
+        journal: Journal,
+        cv: CrossValidation,
+        predictions: dict[int, Predictions],
+        jobs: Jobs,
+        fold_models: FoldModels,
+    ) -> None:
+        self._journal, self._cv, self._predictions = journal, cv, predictions
+        self._jobs, self._fold_models = jobs, fold_models
+        self.done = journal.promotions()
+
+    def kept(self, node: int) -> bool:
+        return node in self.done and self.done[node].kept
+
+    def scales(self, node: Node) -> bool:
+        """Whether the node may gain from a long fit, by the latest that is known of it."""
+        return self.done[node.id].scalable if node.id in self.done else node.scalable
+
+    def limits(self, node: int, limits: Limits) -> Limits:
+        """Give the limits under which the node's predictions were made."""
+        return limits.allowing(self.done[node].seconds) if self.kept(node) else limits
+
+    def finalists(self, elite: Sequence[Node]) -> list[Node]:
+        """Choose the scalable nodes that may be members. The others could not get their share of the time."""
+        return [node for node in elite if node.scalable][: max(FINALISTS, int(self._jobs.workers))]
+
+    async def run(self, finalists: Sequence[Node], limits: Limits, seconds: float) -> list[Node]:
+        """Promote as many finalists, best first, as `seconds` are enough for. Return those that are left.
+
+        Once some are promoted the rest drop out, since they can no longer be compared.
+        """
+        folds, lanes = len(self._cv.plan.folds), int(self._jobs.workers)
+        for count in range(len(finalists), 0, -1):
+            new = [node for node in finalists[:count] if node.id not in self.done]
+            if not new:
+                return list(finalists[:count])
+            # What its executions take beyond their `seconds`, such as predicting, is taken off.
+            spare = max(node.times.total - node.times.prepare for node in new) / folds - limits.aim
+            each = seconds / math.ceil(len(new) * folds / lanes) - max(spare, 0)
+            if each >= SMALLEST_STEP * limits.aim:
+                logger.info(
+                    f"Promoting node {', '.join(str(node.id) for node in new)} to fits of {each:.0f} s."
+                )
+                tasks = [asyncio.create_task(self._promote(node, limits.allowing(each))) for node in new]
+                try:
+                    await asyncio.gather(*(await asyncio.wait(tasks, timeout=1.5 * seconds))[0])
+                finally:
+                    for task in tasks:
+                        task.cancel()
+                return list(finalists[:count])
+        return list(finalists)
+
+    async def _promote(self, node: Node, limits: Limits) -> None:
+        cv, code = self._cv, self._journal.code(node.id)
+
+        async def run(fold: int) -> FoldResult:
+            name = f"node {node.id}, promotion, fold {fold + 1}"
+            result = await self._jobs.run(code, cv.splits[fold], limits, -1, name, "promotion")
+            return self._fold_models.save(node.id, fold, result, promoted=True)
+
+        try:
+            result = cv.result(await until_failure(map(run, range(len(cv.splits)))))
+        except InfrastructureError as failure:
+            logger.info(f"Node {node.id} could not be promoted: {failure}")
+            return
+        assert node.score is not None
+        gained = result.score is not None and cv.dataset.task.fitness(result.score - node.score) > 0
+        scalable = result.score is not None and (
+            sizing.used_its_time(result.times.fit / len(cv.splits), limits.aim)
+            and error(cv.dataset, cv.held_out, result.score)
+            <= (1 + WORSE) * error(cv.dataset, cv.held_out, node.score)
+        )
+        promotion = Promotion(seconds=limits.aim, score=result.score, kept=gained, scalable=scalable)
+        self.done[node.id] = promotion
+        if gained and result.predictions is not None:
+            self._predictions[node.id] = result.predictions
+        self._journal.set_predictions(node.id, pack(self._predictions[node.id]) if gained else b"", promotion)
+        outcome = result.status if result.score is None else f"{result.score:.5g}"
+        logger.info(f"Node {node.id} with more time: {cv.dataset.task.metric} {node.score:.5g} -> {outcome}")
