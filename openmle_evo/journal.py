@@ -58,7 +58,7 @@ class Facts(TypedDict, total=False):
     folds: bytes
     folds_open: bool
     fit_seconds: float
-    time: TimeSpent
+    time: TimeSpent | None
     state: RunState
     reason: str
     cut_short: bool
@@ -134,7 +134,10 @@ class Journal:
         """Commit these facts together."""
         with self._db:
             for name, value in facts.items():
-                self._put(name, value.model_dump_json() if isinstance(value, Record) else value)
+                self._put(
+                    name,
+                    value.model_dump_json() if isinstance(value, Record) else "" if value is None else value,
+                )
 
     def record(self, name: Literal["sketch", "diagnostics"], kind: type[R]) -> R | None:
         """Read a fact whose type needs NumPy, which this module does not load."""

@@ -190,7 +190,10 @@ class ProgramEnv(gymnasium.Env[Observation, str]):
         return (
             f"{task.description}\n\n"
             "Write one Python script that learns from input/train.csv, predicts each row of input/test.csv, "
-            "and writes submission.csv with the columns of input/sample_submission.csv. "
+            "and writes submission.csv with the columns of input/sample_submission.csv. Or write a module "
+            "with fit(rows, features, seconds), which gets train.csv as a data frame and returns a model to "
+            "pickle, and predict(model, rows, features), which returns an entry for each row. Each "
+            "prepare_NAME(rows) that it defines is computed once for each row, and passed as features[NAME]. "
             f"Each prediction is {task.prediction}. The metric is {task.metric}, and {better} is better."
             f"{positive}\n\n{staging.preview(self.dataset, self._validation.splits[0])}{sides}\n\n"
             f"Limits: {self._limits.seconds:g} s, {self._limits.memory >> 20} MB, {machine.cores} CPU cores, "

@@ -27,6 +27,7 @@ EXCEPTIONS = {name for name in vars(builtins) if name.endswith(("Error", "Except
     *("InvalidParameterError", "NotFittedError", "LightGBMError", "XGBoostError", "CatBoostError"),
     *("LinAlgError", "AxisError", "ParserError", "DateParseError", "IntCastingNaNError", "MergeError"),
     *("InvalidIndexError", "IndexingError", "UFuncTypeError", "UnidentifiedImageError", "ArrowInvalid"),
+    "StageError",
 }
 PHRASES = (
     "could not convert string to float",
@@ -53,6 +54,12 @@ PHRASES = (
     "unsupported operand",
     "not supported between",
     "empty vocabulary",
+    "must give a row the same result whatever rows come with it",
+    "must return an entry for each row",
+    "must return an array",
+    "value(s) for each row",
+    "must be picklable",
+    "but its time limit is",
 )
 """Parts of libraries' messages that say what went wrong without saying with which value."""
 SUBMISSION_FAULTS = {

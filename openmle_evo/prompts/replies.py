@@ -65,7 +65,11 @@ class _Block:
     def likeness(self) -> tuple[bool, bool, bool]:
         """Ranks a program above the fragments, commands and sample output that may surround it."""
         imports = bool(_IMPORT.search(self.code))
-        return imports, imports and "submission" in self.code, imports or self.tagged
+        return (
+            imports,
+            imports and ("submission" in self.code or "def fit(" in self.code),
+            imports or self.tagged,
+        )
 
 
 @dataclass

@@ -58,7 +58,11 @@ class Driver:
         self._clock, self._jobs = clock, Jobs(pool, dataset, share)
         self._timesheet = Timesheet(journal, self._jobs, clock)
         self._before = Facts(
-            state=journal.state, reason=journal.reason, settings=journal.settings, elapsed=journal.elapsed
+            state=journal.state,
+            reason=journal.reason,
+            settings=journal.settings,
+            elapsed=journal.elapsed,
+            time=journal.time,
         )
         journal.set(settings=settings)
         self._state = SearchState(journal, dataset.task)

@@ -12,6 +12,7 @@ import json
 import mmap
 import os
 import pickle
+import re
 import sys
 import time
 import traceback
@@ -361,15 +362,18 @@ def main() -> None:
     arguments = json.loads(os.environ.pop(VARIABLE))
     sys.dont_write_bytecode = True
     sys.path.insert(0, str(Path.cwd()))
+    stage = arguments.pop("stage")
     try:
-        STAGES[arguments.pop("stage")](Path("input", FOLDER).absolute(), **arguments)
+        STAGES[stage](Path("input", FOLDER).absolute(), **arguments)
     except StageError as error:
         sys.exit(f"StageError: {error}")
     except Exception as error:
         report = traceback.TracebackException.from_exception(error)
         own = [at for at, frame in enumerate(report.stack) if Path(frame.filename).stem == MODULE]
         del report.stack[: own[0] if own else 0]
-        sys.exit("".join(report.format()).rstrip())
+        text = "".join(report.format()).rstrip()
+        # A prepare stage runs only the code that it reaches, so its line numbers are not the program's.
+        sys.exit(re.sub(rf'({MODULE}\.py"), line \d+', r"\1", text) if stage == "prepare" else text)
 
 
 if __name__ == "__main__":

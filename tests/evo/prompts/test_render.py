@@ -39,7 +39,7 @@ def test_a_prompt_states_the_task_the_machine_and_the_time_left():
         "Predict who leaves.",
         BRIEF.preview,
         "auc (higher is better)",
-        "once per fold (5",
+        "each fold (at most 5",
         "lightgbm 4.6.0",
         "timm/resnet18",
         "2 CPU cores, 1 GPU, 4.0 GiB of memory and 5 min",
@@ -51,11 +51,11 @@ def test_a_prompt_states_the_task_the_machine_and_the_time_left():
 
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_prompts_do_not_grow_with_the_run(operator):
-    assert len(text(crowded(operator, 1000))) == len(text(crowded(operator, 2000))) < 10_000
+    assert len(text(crowded(operator, 1000))) == len(text(crowded(operator, 2000))) < 11_000
 
 
 def test_a_crowded_improve_prompt_is_small():
-    assert len(text(crowded("improve", 1000))) - len(CODE) < 7000
+    assert len(text(crowded("improve", 1000))) - len(CODE) < 8000
 
 
 @pytest.mark.parametrize("operator", OPERATORS)

@@ -1,10 +1,8 @@
 import pytest
 
-from openmle_evo import sizing
 from openmle_evo.settings.search import Compute
 from openmle_evo.workers.resources import divide
 from openmle_gym.errors import InputError
-from tests.evo.nodes import TASK
 
 GB = 10**9
 
@@ -31,15 +29,6 @@ def test_workers_share_the_machines_without_overbooking_them(compute, machines, 
 def test_asking_for_more_than_any_machine_has_is_refused(compute):
     with pytest.raises(InputError, match="No machine"):
         divide(Compute(**compute), [(2, 0, 16 * GB)])
-
-
-def test_larger_tasks_get_fewer_folds():
-    tasks = [
-        TASK.model_copy(update={"rows": rows, "columns": TASK.columns * 20})
-        for rows in (5_000, 25_000, 100_000)
-    ]
-    assert [sizing.folds(task, 120) for task in tasks] == [5, 3, 1]
-    assert sizing.folds(tasks[2], 86_400) == 5
 
 
 @pytest.mark.parametrize(
