@@ -101,7 +101,7 @@ def suits(task: Task) -> bool:
         plain
         and width <= MOST_COLUMNS
         and len(task.targets) == 1
-        and task.kind not in ("string", "multilabel")
+        and task.kind not in ("string", "multilabel", "array")
     )
 
 

@@ -49,7 +49,7 @@ class MetaFeatures(Record):
         """Measure how unlike two tasks are. It is infinite where nothing would carry over."""
         if any((kind in self.columns) != (kind in other.columns) for kind in ("image", "audio")):
             return math.inf
-        if self.kind != other.kind and "string" in (self.kind, other.kind):
+        if self.kind != other.kind and {"string", "array"} & {self.kind, other.kind}:
             return math.inf
         counts = [(self.rows, other.rows), (self.classes, other.classes)]
         types = sorted(self.columns | other.columns)

@@ -57,7 +57,7 @@ class CellLines:
 
     def _folder(self) -> Path:
         stat = self.path.stat()
-        identity = f"{self.path.resolve()} {stat.st_size} {stat.st_mtime_ns} {sorted(self.row_ids)}"
+        identity = str([self.path.resolve(), stat.st_size, stat.st_mtime_ns, sorted(self.row_ids)])
         return cached("cells", identity, self._parse, lambda at: all((at / n).is_file() for n in FILES))
 
     def _parse(self, folder: Path) -> None:
