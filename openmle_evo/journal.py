@@ -222,6 +222,15 @@ class Journal:
         """List the templates that were kept, as JSON."""
         return [text for (text,) in self._db.execute("SELECT value FROM facts WHERE name LIKE 'templates %'")]
 
+    def add_entry(self, topic: Literal["request", "hook"], id: str, entry: Record) -> None:
+        with self._db:
+            self._put(f"{topic} {id}", entry.model_dump_json())
+
+    def entries(self, topic: Literal["request", "hook"], kind: type[R]) -> list[R]:
+        """List what was added under this topic, in order."""
+        rows = self._db.execute("SELECT value FROM facts WHERE name GLOB ? ORDER BY rowid", (f"{topic} *",))
+        return [kind.model_validate_json(text) for (text,) in rows]
+
     def add_brief(self, brief: Brief) -> int:
         """Store the brief unless it is there already, and return its id."""
         text = brief.model_dump_json()

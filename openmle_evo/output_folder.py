@@ -16,6 +16,7 @@ JOURNAL = "journal.sqlite"
 BEST = "best.py"
 SUBMISSION = "submission.csv"
 MODELS = "models"
+INBOX = "inbox"
 REPORT = "report.html"
 FINDINGS = "report.json"
 LOG = "log.txt"
@@ -46,7 +47,7 @@ def refuse_to_overwrite(folder: Path) -> None:
         raise InputError(f"{folder} is a file; --out needs a folder.")
     if kind_of(folder):
         raise InputError(f"{folder} already holds a run. Use `openmle resume {folder}`, or another --out.")
-    for name in (BEST, SUBMISSION, REPORT, MODELS):
+    for name in (BEST, SUBMISSION, REPORT, MODELS, INBOX):
         if (folder / name).exists():
             raise InputError(f"{folder / name} exists and would be overwritten. Choose another --out.")
 

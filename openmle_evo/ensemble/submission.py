@@ -109,6 +109,12 @@ class SubmissionBuilder:
         self._following: asyncio.Task[None] | None = None
         self._publish_seconds = 0.0
         self._score_seconds = 0.0
+        self.hurried = False
+        """Whether to do without promotion and long fits."""
+
+    def is_current(self) -> bool:
+        """Whether the background work of `keep_current` is done."""
+        return self._following is None or self._following.done()
 
     def keep_current(self) -> None:
         """Write best.py, and in the background submit the incumbent, unless the submission is better."""
@@ -122,7 +128,7 @@ class SubmissionBuilder:
         if self._journal.result is None:
             blend = self._blend({best.id: 1.0})
             self._publish(blend, self._prepare(blend, 0, None))
-        if self._following is None or self._following.done():
+        if self.is_current():
             self.stop()
             self._following = asyncio.create_task(self._follow())
 
@@ -202,7 +208,7 @@ class SubmissionBuilder:
         return seconds if enough else 0
 
     def _may_gain(self, node: Node) -> bool:
-        return self._refits.sampled or self._promotions.scales(node)
+        return not self.hurried and (self._refits.sampled or self._promotions.scales(node))
 
     def _is_complete(self, node: int) -> bool:
         return self._fold_models.is_complete(self._predictions[node])

@@ -9,7 +9,6 @@ from openmle_evo.journal import Journal
 from openmle_evo.proposers.hyperparameters import HyperparameterProposer
 from openmle_evo.proposers.primer import Primer
 from openmle_evo.proposers.recipes.proposer import Recipes
-from openmle_evo.proposers.user_scripts import UserScripts
 from openmle_evo.records.context import Proposer
 from openmle_evo.records.node import Decisions
 from openmle_evo.settings.search import BUILT_IN, Settings
@@ -24,7 +23,7 @@ async def proposers(
 
     `seen` says whether a program was tried already. `starts` are recipes from the priors.
     """
-    found: list[Proposer] = [UserScripts(settings.start_from)] if settings.start_from else []
+    found: list[Proposer] = []
     async with AsyncExitStack() as stack:
         if settings.models:  # The client is slow to import.
             from openmle_evo.llm.caps import Spend

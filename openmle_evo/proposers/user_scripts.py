@@ -1,4 +1,4 @@
-"""The proposer of the user's own scripts, from --start-from."""
+"""The proposer of the user's own scripts, from --start-from and `openmle add`."""
 
 from collections.abc import Sequence
 
@@ -15,8 +15,12 @@ class UserScripts:
     traits = Traits(max_share=0)
 
     def __init__(self, scripts: Sequence[Script]) -> None:
-        self._scripts = scripts
+        self._scripts = list(scripts)
         self.first_programs = [script.code for script in scripts]
+
+    def add(self, script: Script) -> None:
+        self._scripts.append(script)
+        self.first_programs.append(script.code)
 
     def accepts(self, operator: Operator, parents: Sequence[Node]) -> bool:
         return False

@@ -8,5 +8,6 @@ From the outside in:
 - scheduler.py decides when to start a move and which proposer gets it, with bandit.py and backoff.py.
 - judge.py freezes a move's context, with memory.py, and scores its program, with static_checks.py and
   fold_runner.py.
+- steering.py acts on the user's advice, programs and stops, and hooks.py runs the user's commands.
 - state.py holds the run in memory and commits each node to the journal.
 """

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from openmle_evo import sizing
 from openmle_evo.ensemble.fold_models import FoldModels
@@ -17,11 +18,15 @@ from openmle_evo.records.context import Brief, Context, Proposer
 from openmle_evo.records.node import Decisions, Node
 from openmle_evo.search.clock import Clock
 from openmle_evo.search.fold_runner import FoldRunner
+from openmle_evo.search.hooks import HookRunner
 from openmle_evo.search.loop import Ending, Loop
 from openmle_evo.search.progress import Progress
 from openmle_evo.search.state import SearchState
+from openmle_evo.search.steering import Steering
 from openmle_evo.search.timesheet import Timesheet
+from openmle_evo.settings.hooks import Hooks
 from openmle_evo.settings.search import Settings
+from openmle_evo.storage import inbox
 from openmle_evo.storage.overlap import Sketch
 from openmle_evo.storage.reopening import store_plan, stored_plan
 from openmle_evo.workers.jobs import Jobs
@@ -42,7 +47,7 @@ EXIT_SECONDS = 0.8
 class Driver:
     """Sets up one run's folds, brief and proposers, runs its loop, and records how it ended.
 
-    `share` is the part of the pool that this run should keep busy.
+    `share` is the part of the pool that this run should keep busy. `batch` is the folder of its batch.
     """
 
     def __init__(
@@ -53,7 +58,12 @@ class Driver:
         pool: Pool,
         clock: Clock,
         share: float = 1.0,
+        batch: Path | None = None,
+        hooks: Hooks | None = None,
     ) -> None:
+        inbox.drop_stops(journal.folder)
+        if settings.trusted and not journal.settings.trusted:
+            settings = settings.model_copy(update={"foreign_code": True})
         self._journal, self._settings, self._dataset, self._pool = journal, settings, dataset, pool
         self._clock, self._jobs = clock, Jobs(pool, dataset, share)
         self._timesheet = Timesheet(journal, self._jobs, clock)
@@ -67,12 +77,17 @@ class Driver:
         journal.set(settings=settings)
         self._state = SearchState(journal, dataset.task)
         self._progress = Progress(self._state, clock)
+        self._steering, self._hooks = Steering(self._state, batch), HookRunner(journal, hooks or Hooks())
 
     async def drive(self) -> None:
         """Search, and record how that ended. If it raises, the run is there to be resumed.
 
         A finished run stays as it was if errors keep a resume from adding a node.
         """
+        async with self._hooks.running(lambda: self._state.population.incumbent):
+            await self._drive()
+
+    async def _drive(self) -> None:
         journal, population = self._journal, self._state.population
         nodes, restored = len(population.nodes), Facts()
         journal.set(state="running", competition=self._dataset.competition or "", reason="")
@@ -126,11 +141,13 @@ class Driver:
             self._timesheet.begin()
             state.models.adopt(state.population.nodes)
             cv = self._cross_validation()
-            brief = self._brief(cv, environment, notes)
+            self._steering.begin(environment.confined)
+            brief = self._steering.advised(self._brief(cv, environment, notes))
             self._progress.begin(brief, len(cv.plan.sealed), self._pool.size, [one.name for one in team])
             builder = self._builder(cv, brief.limits)
             stack.callback(builder.stop)
-            return await self._search_and_submit(brief, team, cv, builder)
+            self._hooks.is_current = builder.is_current
+            return await self._search_and_submit(brief, [self._steering.scripts, *team], cv, builder)
 
     def _brief(self, cv: CrossValidation, environment: Environment, notes: tuple[str, ...]) -> Brief:
         settings, dataset = self._settings, self._dataset
@@ -159,11 +176,12 @@ class Driver:
         self, brief: Brief, team: Sequence[Proposer], cv: CrossValidation, builder: SubmissionBuilder
     ) -> Ending:
         """Search, then build the submission. If that leaves a good part of the time unused, do both again."""
-        state = self._state
+        state, steering = self._state, self._steering
 
         def on_node(node: Node) -> None:
             if node is state.population.incumbent:
                 builder.keep_current()
+                self._hooks.new_best(node)
             self._progress.node(node)
             self._timesheet.record()
 
@@ -183,20 +201,22 @@ class Driver:
             settle_folds if self._journal.folds_open else None,
         )
         runner.promoted = builder.promoted
-        loop = Loop(state, brief, team, runner, self._workers, self._clock, on_node)
+        loop = Loop(state, brief, team, runner, self._workers, self._clock, on_node, steering)
         self._progress.pending = loop.pending.values()
         budget = self._clock.budget or math.inf
 
         def searching_time() -> float:
             return self._left() - builder.reserve(left_before, budget)
 
-        while True:
-            left_before = self._left()
-            out_of_time = await loop.search(searching_time)
-            if state.population.incumbent:
-                await builder.finish(self._left())
-            if not out_of_time or self._left() < max(1.5, 0.03 * budget):
-                break
+        with steering.watching(loop.refresh):
+            while True:
+                left_before = self._left()
+                out_of_time = await loop.search(searching_time)
+                if state.population.incumbent:
+                    await steering.finish(builder, self._left())
+                short = self._left() < max(1.5, 0.03 * budget if self._clock.budget else 0)
+                if steering.stopping or short or not (out_of_time or steering.added_late):
+                    break
         ending = loop.close(out_of_time)
         await builder.grade()
         troubles = [getattr(one, "trouble", "") for one in (self._pool, *team)]

@@ -13,10 +13,12 @@ from openmle_evo import output_folder
 from openmle_evo.events import BatchStarted, announce
 from openmle_evo.journal import Journal
 from openmle_evo.log_file import logging_to
+from openmle_evo.records.steering import STOPPED
 from openmle_evo.search.clock import Clock
 from openmle_evo.search.driver import Driver
+from openmle_evo.settings.hooks import Hooks
 from openmle_evo.settings.search import Settings
-from openmle_evo.storage import relocation
+from openmle_evo.storage import inbox, relocation
 from openmle_evo.storage.batch import Batch, RunSpec
 from openmle_evo.storage.reopening import reopen
 from openmle_evo.workers.cluster import Cluster
@@ -38,13 +40,24 @@ USUAL_LOAD_SECONDS = 5.0
 """What loading takes beyond these seconds is outside a default budget, of which it could leave little."""
 
 
-def launch(batch: Batch, out: Path, cluster: Cluster, started: float, data: Path | None = None) -> None:
+def launch(
+    batch: Batch,
+    out: Path,
+    cluster: Cluster,
+    started: float,
+    data: Path | None = None,
+    hooks: Hooks | None = None,
+) -> None:
     """Run a batch to its end, resuming the runs that are already in `out`.
 
     `started`, on `time.monotonic`, starts a lone run's clock. `data` is where the tasks' files are now. Every
     task is loaded before anything is written, so that a mistake in the last costs no hours.
     """
-    specs = [spec for spec in batch.orders if not _is_finished(out / spec.folder, batch.settings_for(spec))]
+    specs = [
+        spec
+        for spec in batch.orders
+        if not _is_finished(out / spec.folder, batch.settings_for(spec), batch.single)
+    ]
     if not specs:
         return
     weights: dict[str, None] = {}
@@ -69,7 +82,7 @@ def launch(batch: Batch, out: Path, cluster: Cluster, started: float, data: Path
         logger.info(f"The cap is shared equally: a run may use {caps}.")
     began = time.monotonic()
     confinement = batch.settings.confinement(tuple(weights), tuple(hidden))
-    trusted = all(batch.settings_for(spec).trusted for spec in specs)
+    trusted = all(batch.settings_for(spec).trusted and _is_trusted(out / spec.folder) for spec in specs)
     sandbox = prepare(confinement, trusted=trusted)
     started += max(0.0, time.monotonic() - began - USUAL_SETUP_SECONDS)
 
@@ -78,9 +91,9 @@ def launch(batch: Batch, out: Path, cluster: Cluster, started: float, data: Path
             cluster, batch.settings, sandbox, max(sizes) * min(batch.settings.parallel, len(specs))
         ) as pool:
             if batch.single:
-                await _drive(out, found, batch.settings, dataset, pool, started, 1.0)
+                await _drive(out, found, batch.settings, dataset, pool, started, 1.0, None, hooks)
             else:
-                await _drive_many(batch, specs, out, data, pool)
+                await _drive_many(batch, specs, out, data, pool, hooks)
 
     asyncio.run(main())
     if not batch.arms:
@@ -111,7 +124,9 @@ def _caps(settings: Settings) -> str:
     return " and ".join(form.format(cap) for form, cap in caps.items() if cap)
 
 
-async def _drive_many(batch: Batch, specs: list[RunSpec], out: Path, data: Path | None, pool: Pool) -> None:
+async def _drive_many(
+    batch: Batch, specs: list[RunSpec], out: Path, data: Path | None, pool: Pool, hooks: Hooks | None
+) -> None:
     """Drive up to `parallel` runs at a time."""
     lanes = min(batch.settings.parallel, len(specs))
     waiting = iter(specs)
@@ -119,12 +134,16 @@ async def _drive_many(batch: Batch, specs: list[RunSpec], out: Path, data: Path 
 
     async def lane() -> None:
         for spec in waiting:
+            if inbox.has_stop(out):
+                return
             started, settings = time.monotonic(), batch.settings_for(spec)
             try:
                 with prefixed(spec.folder), logging_to(out / spec.folder):
                     source, dataset = await asyncio.to_thread(_load, spec, out, data)
                     started += _not_charged(settings, started)
-                    await _drive(out / spec.folder, source, settings, dataset, pool, started, 1 / lanes)
+                    await _drive(
+                        out / spec.folder, source, settings, dataset, pool, started, 1 / lanes, out, hooks
+                    )
             except (PoolError, OSError):
                 raise
             except Exception as error:  # One task's trouble must not cost the others their night.
@@ -136,6 +155,7 @@ async def _drive_many(batch: Batch, specs: list[RunSpec], out: Path, data: Path 
     announce(BatchStarted(runs=len(batch.orders), left=len(specs)))
     await pool.ready()
     with output_folder.lock(out):
+        inbox.drop_stops(out)
         atomic.write(out / output_folder.BATCH, batch.model_dump_json(indent=2).encode())
         await asyncio.gather(*(lane() for _ in range(lanes)))
     for spec, error in failures:
@@ -153,6 +173,8 @@ async def _drive(
     pool: Pool,
     started: float,
     share: float,
+    batch: Path | None,
+    hooks: Hooks | None,
 ) -> None:
     """Create or open one run's journal, and drive the run."""
     new, found = not output_folder.kind_of(folder), {*folder.iterdir()} if folder.is_dir() else None
@@ -164,7 +186,7 @@ async def _drive(
         journal.set(source=source)
         clock = Clock(started - journal.elapsed, settings.wall)
         try:
-            await Driver(journal, settings, dataset, pool, clock, share).drive()
+            await Driver(journal, settings, dataset, pool, clock, share, batch, hooks).drive()
         except (InputError, PoolError):
             if (
                 new and not journal.last_move()
@@ -187,15 +209,32 @@ def _list_for_grading(batch: Batch, out: Path) -> None:
         atomic.write(out / name, mlebench_lines(paths).encode())
 
 
-def _is_finished(folder: Path, settings: Settings) -> bool:
-    """Whether the run has finished under these very budgets."""
+def _is_trusted(folder: Path) -> bool:
+    """Whether the run, if it has begun, holds only our own programs."""
+    if not output_folder.kind_of(folder):
+        return True
+    with Journal.read(folder) as journal:
+        return journal.settings.trusted and not inbox.has_programs(journal)
+
+
+def _is_finished(folder: Path, settings: Settings, alone: bool) -> bool:
+    """Whether the run has finished under these very budgets, and the user has asked nothing more of it."""
     if not output_folder.kind_of(folder):
         return False
     with Journal.read(folder) as journal:
-        if journal.settings.budgets != settings.budgets:
-            if journal.state == "finished" and journal.elapsed > (settings.wall or float("inf")) - 2:
-                raise InputError(
-                    f"{folder} has used up its time. Give a larger --budget: it is the run's total."
-                )
+        if journal.state != "finished":
             return False
-        return journal.state == "finished" and not journal.cut_short
+        before = journal.settings
+        rebudgeted = before.budgets != settings.budgets
+        # Dumps are compared, because a stored URL has its secrets masked.
+        writers = {"models", "recipes", "goal"}
+        redirected = alone and before.model_dump(include=writers) != settings.model_dump(include=writers)
+        if not (
+            rebudgeted or redirected or journal.reason.startswith(STOPPED) or inbox.has_programs(journal)
+        ):
+            return not journal.cut_short
+        if journal.elapsed <= (settings.wall or float("inf")) - 2:
+            return False
+        if alone or rebudgeted:
+            raise InputError(f"{folder} has used up its time. Give a larger --budget: it is the run's total.")
+        return True

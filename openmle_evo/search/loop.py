@@ -10,15 +10,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from openmle_evo.llm.caps import CapReached
-from openmle_evo.records.context import Brief, Consultant, Context, Proposer, Starter, traits_of
+from openmle_evo.records.context import Brief, Consultant, Context, Proposer, Starter, Traits, traits_of
 from openmle_evo.records.move import Answer, MoveRecord
 from openmle_evo.records.node import Node, Program
+from openmle_evo.records.steering import STOPPED
 from openmle_evo.search.backoff import PATIENCE, Backoff
 from openmle_evo.search.clock import Clock
 from openmle_evo.search.fold_runner import CandidateResult, FoldRunner
 from openmle_evo.search.judge import Judge, to_candidate
 from openmle_evo.search.scheduler import PendingMove, Scheduler
 from openmle_evo.search.state import SearchState
+from openmle_evo.search.steering import BY_USER, NodeStopped, Steering
 from openmle_evo.workers.pool import PoolError
 from openmle_gym.errors import InfrastructureError, InputError, PermanentError
 from openmle_gym.system.logs import logger
@@ -55,10 +57,11 @@ class Loop:
         workers: Callable[[], float],
         clock: Clock,
         on_node: Callable[[Node], None],
+        steering: Steering,
     ) -> None:
         self._state, self._journal, self._brief = state, state.journal, brief
         self._judge = Judge(state, runner)
-        self._clock, self._on_node = clock, on_node
+        self._clock, self._on_node, self._steering = clock, on_node, steering
         if state.settings.refines:
             proposers = [one for one in proposers if isinstance(one, Consultant | Starter)]
             if not any(isinstance(one, Consultant) for one in proposers):
@@ -71,13 +74,19 @@ class Loop:
         self._cut_off: list[PendingMove] = []
         self._cap_reached = ""
 
+    def refresh(self) -> None:
+        """Pass the user's new advice and programs on to later moves."""
+        self._brief = self._steering.advised(self._brief)
+        self._brief_id = self._journal.add_brief(self._brief)
+        self._scheduler.refresh(self._brief_id)
+
     async def search(self, seconds_left: Callable[[], float]) -> bool:
         """Resume unfinished moves, then make new ones. Return True if it stopped because time ran out."""
         pending = self.pending
         try:
             for unfinished in self._journal.unfinished_moves():
                 self._start(unfinished)
-            while (left := seconds_left()) > 0:
+            while (left := seconds_left()) > 0 and not self._steering.stopping:
                 while not self._cap_reached and (move := self._scheduler.ask(pending.values(), left)):
                     self._start(move)
                 if not pending:
@@ -105,7 +114,11 @@ class Loop:
         return self._ending(out_of_time)
 
     def _start(self, move: MoveRecord) -> None:
-        pending = PendingMove(move, self._traits[move.proposer])
+        if move.proposer not in self._proposers and move.redo is None:
+            logger.info(f"Move {move.id} was dropped: the run no longer uses {move.proposer}.")
+            self._journal.drop_move(move.id)
+            return
+        pending = PendingMove(move, self._traits.get(move.proposer, Traits()))
         self.pending[asyncio.create_task(self._make_move(pending))] = pending
 
     async def _make_move(self, pending: PendingMove) -> None:
@@ -117,11 +130,16 @@ class Loop:
             if move.question:
                 await self._consult(move)
                 return
-            pending.program = await self._propose(move)
-            pending.candidate = to_candidate(
-                move.id, pending.program, may_have_typos=not pending.traits.instant
-            )
-            result = await self._judge.run(pending.program, pending.candidate)
+            async with self._steering.stoppable(move):
+                pending.program = await self._propose(move)
+                pending.candidate = to_candidate(
+                    move.id, pending.program, may_have_typos=not pending.traits.instant
+                )
+                self._steering.check(move)
+                result = await self._judge.run(pending.program, pending.candidate)
+        except NodeStopped:
+            pending.program = pending.program or Program(code="")
+            self._commit(pending, CandidateResult("stopped" if pending.candidate else "no_program", BY_USER))
         except CapReached as cap:  # The move stays unfinished, for a resume with a higher cap.
             self._cap_reached = str(cap)
         except PoolError:
@@ -135,6 +153,8 @@ class Loop:
         """Ask the proposer for a program, or read back that of the cancelled node which is to be redone."""
         if move.redo is not None:
             return self._journal.program(move.redo)
+        if self._traits[move.proposer].costs_tokens:
+            self._steering.check(move)
         stats, began = self._state.proposer_stats[move.proposer], time.monotonic()
         program = await self._proposers[move.proposer].propose(self._context(move))
         if calls := self._journal.calls(move.id):
@@ -211,6 +231,8 @@ class Loop:
         backoff.given_up |= isinstance(error, PermanentError)
 
     def _ending(self, out_of_time: bool) -> Ending:
+        if self._steering.stopping:
+            return Ending(STOPPED)
         if spent := self._scheduler.spent():
             return Ending(f"the budget of {spent} is spent")
         # A proposer with a `max_share` cannot carry a search, so only the others count.

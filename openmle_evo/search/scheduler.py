@@ -44,18 +44,23 @@ class Scheduler:
         workers: Callable[[], float],
         clock: Clock,
     ) -> None:
-        self._state, self._proposers, self._brief = state, proposers, brief
+        self._state, self._proposers = state, proposers
         self._workers, self._clock = workers, clock
         self._unrepairable = {one.name for one in proposers if not traits_of(one).repairable}
-        self._first_programs = [
-            (one.name, number, static_checks.inspect(code).digest)
-            for one in proposers
-            if isinstance(one, Starter)
-            for number, code in enumerate(one.first_programs)
-        ]
+        self.refresh(brief)
         self._tries: Counter[str] = Counter()
         self.short_of_time = False
         """Whether the last `ask` passed over a proposer because its reply would come too late."""
+
+    def refresh(self, brief: int) -> None:
+        """Give later moves this brief, and look again at the `Starter`s' programs."""
+        self._brief = brief
+        self._first_programs = [
+            (one.name, number, static_checks.inspect(code).digest)
+            for one in self._proposers
+            if isinstance(one, Starter)
+            for number, code in enumerate(one.first_programs)
+        ]
 
     def ask(self, pending: Collection[PendingMove], seconds_left: float) -> MoveRecord | None:
         """Return the next move, already journalled, or None if none should start now."""

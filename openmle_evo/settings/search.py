@@ -132,6 +132,8 @@ class Settings(Budgets, Compute, Policy):
     start_from: Annotated[tuple[Annotated[Script, BeforeValidator(_script)], ...], _ONE_OR_MORE] = ()
     goal: str = Field(default="", max_length=LONGEST_GOAL)
     private: bool = False
+    foreign_code: bool = False
+    """Set by the run: it holds programs that were added, or written by a model that it no longer uses."""
 
     @model_validator(mode="after")
     def _has_distinct_proposers(self) -> Self:
@@ -171,7 +173,7 @@ class Settings(Budgets, Compute, Policy):
     @property
     def trusted(self) -> bool:
         """Whether only our own programs will run."""
-        return not (self.models or self.proposers or self.start_from)
+        return not (self.models or self.proposers or self.start_from or self.foreign_code)
 
     @property
     def wall(self) -> float | None:
