@@ -68,4 +68,4 @@ def staging_seconds(task: Task, rows: int) -> float:
 
 def refit_seconds(node: Node, folds: int, times: float) -> float:
     """Estimate how long the node's program takes on `times` as many rows as a fold has."""
-    return float((node.seconds - node.times.prepare) / folds * times**GROWTH)
+    return float((node.per_fold.total or node.seconds / folds) * times**GROWTH)

@@ -70,7 +70,7 @@ class Promotions:
             if not new:
                 return list(finalists[:count])
             # What its executions take beyond their `seconds`, such as predicting, is taken off.
-            spare = max(node.times.total - node.times.prepare for node in new) / folds - limits.aim
+            spare = max(node.per_fold.total for node in new) - limits.aim
             each = seconds / math.ceil(len(new) * folds / lanes) - max(spare, 0)
             if each >= SMALLEST_STEP * limits.aim:
                 logger.info(

@@ -126,14 +126,14 @@ class Refits:
     def _fidelity(self, node: Node, limits: Limits, long_seconds: float) -> tuple[Limits, int]:
         """Choose a final fit's `seconds` and its most training rows, from what the node's folds took."""
         task, cv = self._dataset.task, self._cv
-        folds, trained = len(cv.plan.folds), len(cv.plan.folds[-1].train)
+        trained = len(cv.plan.folds[-1].train)
         rows = min(task.rows, sizing.rows_in_memory(task, limits.memory))
         if not long_seconds:
             longer = limits.allowing(limits.aim * max(1, rows / trained))
             return longer.model_copy(update={"seconds": max(longer.seconds, 3 * limits.seconds)}), rows
-        fit = max(node.times.fit / folds, 0.1)
-        predict = node.times.predict / folds * max(1, len(cv.unseen) / len(cv.plan.folds[-1].query))
-        seconds = max(limits.aim, 0.95 * long_seconds - 2 * max(fit - limits.aim, 0) - predict)
+        fit = max(node.per_fold.fit, 0.1)
+        predict = node.per_fold.predict * max(1, len(cv.unseen) / len(cv.plan.folds[-1].query))
+        seconds = max(limits.aim, 0.97 * long_seconds - 1.5 * max(fit - limits.aim, 0) - predict)
         if self.sampled:  # Half of the time is for more rows, and half for a larger model.
             rows = min(rows, max(trained, math.floor(trained * (seconds / 2 / fit) ** (1 / sizing.GROWTH))))
             seconds = max(limits.aim, 0.9 * seconds - sizing.staging_seconds(task, rows))

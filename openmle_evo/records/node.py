@@ -59,6 +59,8 @@ class Node(Record):
     """Sandbox time over all its executions."""
     times: StageTimes = StageTimes()
     """`seconds`, by stage."""
+    per_fold: StageTimes = StageTimes()
+    """What fitting and predicting one fold took on average, if it has a score."""
     fold_scores: tuple[float | None, ...] = ()
     """For each fold that it finished. None where the metric has no value on that fold's rows."""
     scalable: bool = False

@@ -39,6 +39,7 @@ class CandidateResult:
     predictions: Predictions | None = None
     fold_scores: tuple[float | None, ...] = ()
     fold_logs: tuple[str, ...] = ()
+    per_fold: StageTimes = field(default_factory=StageTimes)
     scalable: bool = False
 
 
@@ -147,7 +148,8 @@ class FoldRunner:
 
     async def _conclude(self, candidate: Candidate, results: list[FoldResult]) -> CandidateResult:
         judged, limits = self._cv.result(results), self._limits
-        held_back = sizing.used_its_time(judged.times.fit / len(results), limits.aim)
+        per_fold = StageTimes(fit=judged.times.fit / len(results), predict=judged.times.predict / len(results))
+        held_back = sizing.used_its_time(per_fold.fit, limits.aim)
         result = CandidateResult(
             judged.status,
             judged.log,
@@ -155,6 +157,7 @@ class FoldRunner:
             judged.predictions,
             judged.fold_scores,
             tuple(result.log for result in results),
+            per_fold,
             scalable=judged.status == "ok" and held_back and _is_told(candidate.code),
         )
         models, best = self._fold_models, self._population.incumbent

@@ -88,6 +88,7 @@ class SearchState:
             digest=candidate.syntax.digest if candidate else "",
             seconds=times.total,
             times=times,
+            per_fold=result.per_fold,
             fold_scores=result.fold_scores,
             scalable=result.scalable,
             tokens=sum(self.journal.spent(move.id)[:2]),
