@@ -268,7 +268,11 @@ class Journal:
 
     def context(self, move: MoveRecord, brief: Brief | None = None) -> Context:
         """Rebuild the move's context, exactly as its proposer had it. Pass its `brief` if that is at hand."""
-        parents = [Parent(node=self.node(i), code=self.code(i), log=self.log(i)) for i in move.parents]
+        errors = dict(zip(move.parents, move.errors, strict=False))
+        parents = [
+            Parent(node=self.node(i), code=self.code(i), log=self.log(i), errors=errors.get(i, ""))
+            for i in move.parents
+        ]
         by_id = {
             "brief": brief or self.brief(move.brief),
             "parents": [parent.unseen() for parent in parents] if move.sees == "code" else parents,

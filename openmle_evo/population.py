@@ -10,13 +10,18 @@ from openmle_gym.task import Task
 
 ELITE_NODES = 24
 ELITE_FAMILIES = 12
+NOTES, FIRST_NOTES = 16, 4
+"""The notebook's size. When it is full the oldest goes, but for the first few, which tell of the data."""
 
 
 class Population:
-    """A run's nodes, by id, parent, family and error, with its incumbent and elite."""
+    """A run's nodes, by id, parent, family and error, with its incumbent, elite and notebook."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
+        self.perfect: float | None = None
+        """The score of the true labels, where that is known."""
+        self.notebook: dict[int, str] = {}
         self.nodes: dict[int, Node] = {}
         self.children: dict[int, list[Node]] = defaultdict(list)
         self.families: dict[str, FamilyStats] = {}
@@ -32,6 +37,12 @@ class Population:
         self.nodes[node.id] = node
         for parent in node.parents:
             self.children[parent].append(node)
+        for dropped in node.dropped_notes:
+            self.notebook.pop(dropped, None)
+        if node.note:
+            self.notebook[node.id] = node.note
+            if len(self.notebook) > NOTES:
+                del self.notebook[list(self.notebook)[FIRST_NOTES]]
         if node.status in FAILURES:
             self.failures[node.signature].append(node)
             self.errors[node.signature] += 1
@@ -68,6 +79,22 @@ class Population:
         """Give the node's score, signed so that higher is better."""
         assert node.score is not None
         return self.task.fitness(node.score)
+
+    @property
+    def solved(self) -> bool:
+        """Whether the incumbent's score is perfect."""
+        best = self.incumbent
+        return best is not None and self.perfect is not None and self._error(best) <= 1e-12
+
+    def shortfall(self, node: Node) -> float:
+        """Give the share of the node's error that the incumbent is rid of: 0 for an equal, and at most 1."""
+        if self.perfect is None or self.incumbent is None or (error := self._error(node)) <= 0:
+            return 0.0
+        return 1 - self._error(self.incumbent) / error
+
+    def _error(self, node: Node) -> float:
+        assert self.perfect is not None
+        return max(self.task.fitness(self.perfect) - self.fitness(node), 0.0)
 
     def gain(self, score: float, parents: Sequence[int]) -> float | None:
         """Measure a score against the best parent's. For a repair, that is the failed move's best parent."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from openmle_evo import sizing
 from openmle_evo.ensemble.fold_models import FoldModels, until_failure
@@ -16,14 +16,15 @@ from openmle_gym.evaluation.cross_validation import CrossValidation
 from openmle_gym.evaluation.results import FoldResult
 from openmle_gym.predictions.arrays import Predictions, pack
 from openmle_gym.sandbox.base import Limits
+from openmle_gym.system.digits import score_text
 from openmle_gym.system.logs import logger
 
 FINALISTS = 3
 """Or one for each worker, if that is more."""
 SMALLEST_STEP = 2.5
 """A promotion is worth its time only with this many times the search's `seconds`."""
-WORSE = 0.03
-"""More time counts as harmful if it adds this share to a node's error."""
+CHANGE = 0.03
+"""More time counts as a gain, or as harmful, if it changes a node's error by this share."""
 
 
 class Promotions:
@@ -47,9 +48,11 @@ class Promotions:
     def kept(self, node: int) -> bool:
         return node in self.done and self.done[node].kept
 
-    def scales(self, node: Node) -> bool:
-        """Whether the node may gain from a long fit, by the latest that is known of it."""
-        return self.done[node.id].scalable if node.id in self.done else node.scalable
+    def scales(self, node: Node, nodes: Mapping[int, Node]) -> bool:
+        """Whether a node may gain from more time, by its own promotion or else the latest in its family."""
+        alike = (self.done[id] for id in sorted(self.done, reverse=True) if nodes[id].family == node.family)
+        promotion = self.done.get(node.id) or next(alike, None)
+        return node.scalable and (promotion is None or promotion.scalable)
 
     def limits(self, node: int, limits: Limits) -> Limits:
         """Give the limits under which the node's predictions were made."""
@@ -59,10 +62,13 @@ class Promotions:
         """Choose the scalable nodes that may be members. The others could not get their share of the time."""
         return [node for node in elite if node.scalable][: max(FINALISTS, int(self._jobs.workers))]
 
-    async def run(self, finalists: Sequence[Node], limits: Limits, seconds: float) -> list[Node]:
+    async def run(
+        self, finalists: Sequence[Node], limits: Limits, seconds: float, rivalled: bool
+    ) -> list[Node]:
         """Promote as many finalists, best first, as `seconds` are enough for. Return those that are left.
 
-        Once some are promoted the rest drop out, since they can no longer be compared.
+        Once some are promoted the rest drop out, since they can no longer be compared. `rivalled` says that
+        the search could use the time too, so that a long fit must be earned by a gain.
         """
         folds, lanes = len(self._cv.plan.folds), int(self._jobs.workers)
         for count in range(len(finalists), 0, -1):
@@ -76,7 +82,9 @@ class Promotions:
                 logger.info(
                     f"Promoting node {', '.join(str(node.id) for node in new)} to fits of {each:.0f} s."
                 )
-                tasks = [asyncio.create_task(self._promote(node, limits.allowing(each))) for node in new]
+                tasks = [
+                    asyncio.create_task(self._promote(node, limits.allowing(each), rivalled)) for node in new
+                ]
                 try:
                     await asyncio.gather(*(await asyncio.wait(tasks, timeout=1.5 * seconds))[0])
                 finally:
@@ -85,7 +93,7 @@ class Promotions:
                 return list(finalists[:count])
         return list(finalists)
 
-    async def _promote(self, node: Node, limits: Limits) -> None:
+    async def _promote(self, node: Node, limits: Limits, rivalled: bool) -> None:
         cv, code = self._cv, self._journal.code(node.id)
 
         async def run(fold: int) -> FoldResult:
@@ -103,12 +111,13 @@ class Promotions:
         scalable = result.score is not None and (
             sizing.used_its_time(result.times.fit / len(cv.splits), limits.aim)
             and error(cv.dataset, cv.held_out, result.score)
-            <= (1 + WORSE) * error(cv.dataset, cv.held_out, node.score)
+            <= (1 - CHANGE if rivalled else 1 + CHANGE) * error(cv.dataset, cv.held_out, node.score)
         )
         promotion = Promotion(seconds=limits.aim, score=result.score, kept=gained, scalable=scalable)
         self.done[node.id] = promotion
         if gained and result.predictions is not None:
             self._predictions[node.id] = result.predictions
         self._journal.set_predictions(node.id, pack(self._predictions[node.id]) if gained else b"", promotion)
-        outcome = result.status if result.score is None else f"{result.score:.5g}"
-        logger.info(f"Node {node.id} with more time: {cv.dataset.task.metric} {node.score:.5g} -> {outcome}")
+        outcome = result.status if result.score is None else score_text(result.score)
+        metric = cv.dataset.task.metric
+        logger.info(f"Node {node.id} with more time: {metric} {score_text(node.score)} -> {outcome}")

@@ -131,11 +131,11 @@ def interval(
     # A resample of fewer clusters than there are spreads wider, by the square root of the ratio.
     scale = np.sqrt(size / count) * _small_sample_factor(count)
     low, high = centre + (np.quantile(scores, [0.025, 0.975]) - centre) * scale
-    perfect_score = _perfect_score(dataset, rows)
+    best = perfect_score(dataset, rows)
     if dataset.task.higher_is_better:
-        high = min(high, max(perfect_score, *scores))
+        high = min(high, max(best, *scores))
     else:
-        low = max(low, min(perfect_score, *scores))
+        low = max(low, min(best, *scores))
     return (float(low), float(high)) if low < high else None
 
 
@@ -159,10 +159,10 @@ def clearly_behind(dataset: Dataset, rows: Rows, own: Predictions, other: Predic
 
 def error(dataset: Dataset, rows: Rows, score: float) -> float:
     """Measure how far a score on these rows falls short of a perfect one."""
-    return max(dataset.task.fitness(_perfect_score(dataset, rows) - score), 0.0)
+    return max(dataset.task.fitness(perfect_score(dataset, rows) - score), 0.0)
 
 
-def _perfect_score(dataset: Dataset, rows: Rows) -> float:
+def perfect_score(dataset: Dataset, rows: Rows) -> float:
     return dataset.score(rows, perfect(dataset.task, dataset.y_true[rows]))
 
 

@@ -43,8 +43,10 @@ FINISH_SHARE = 0.3
 """The largest share of the time that is kept back for the ensemble and ordinary refits."""
 LONG_SHARE, LONGEST = 0.72, 40
 """For promotion and long fits: that share of the time is kept back, but at most so many times `seconds`."""
-PROMOTION_SHARE = 0.14
-"""The part of that time which promotion gets."""
+PROMOTION_SHARE, GRACE_SHARE = 0.14, 0.35
+"""The parts of that time which promotion gets, and which the last paid moves may take."""
+STALLED = 8
+"""Until this many nodes in a row bring no gain, a model's search is taken to be worth its time."""
 
 
 def submit_constant(folder: Path, dataset: Dataset) -> None:
@@ -104,6 +106,8 @@ class SubmissionBuilder:
         self._promotions = Promotions(journal, cv, predictions, jobs, self._fold_models)
         self.promoted = self._promotions.done
         self._refits = Refits(journal, cv, predictions, jobs, models)
+        usual = sizing.fit_seconds(journal.settings.wall, jobs.workers)
+        self._longest = LONGEST * max(usual, limits.aim if limits else 0)
         self._unusable: set[int] = set()
         """Nodes that failed on the sealed or test rows."""
         self._following: asyncio.Task[None] | None = None
@@ -158,6 +162,10 @@ class SubmissionBuilder:
         most = min(FINISH_SHARE * budget, seconds / 2)
         return min(most, choosing + running + 2 * self._publish_seconds)
 
+    def grace(self, seconds: float) -> float:
+        """Choose how much of what `reserve` keeps back may go to moves that are paid for already."""
+        return GRACE_SHARE * self._time_for_long_fits(LONG_SHARE * seconds)
+
     async def finish(self, seconds: float) -> None:
         """Promote the finalists, select an ensemble, give its members their final fits, and submit it.
 
@@ -169,7 +177,8 @@ class SubmissionBuilder:
         elite = elite[: None if self._journal.settings.ensemble else 1]
         if self._limits and (long := self._time_for_long_fits(seconds)):
             finalists = self._promotions.finalists(elite)
-            finalists = await self._promotions.run(finalists, self._limits, PROMOTION_SHARE * long)
+            rivalled = bool(self._journal.settings.language_models) and self._population.since_gain < STALLED
+            finalists = await self._promotions.run(finalists, self._limits, PROMOTION_SHARE * long, rivalled)
             elite = [node for node in elite if node in finalists or not node.scalable]
         weights, calibration = await self._members(elite, deadline)
         refits = self._start_refits(weights, deadline - time.monotonic() - 2 * self._publish_seconds)
@@ -203,12 +212,14 @@ class SubmissionBuilder:
         best = self._population.incumbent
         if best is None or self._limits is None or math.isinf(most) or not self._may_gain(best):
             return 0
-        seconds = min(most, LONGEST * self._limits.aim)
+        seconds = min(most, self._longest)
         enough = seconds > 2 * self._limits.aim and self._refits.wanted(best.id, seconds / 2)
         return seconds if enough else 0
 
     def _may_gain(self, node: Node) -> bool:
-        return not self.hurried and (self._refits.sampled or self._promotions.scales(node))
+        if self.hurried or self._population.solved:
+            return False
+        return self._refits.sampled or self._promotions.scales(node, self._population.nodes)
 
     def _is_complete(self, node: int) -> bool:
         return self._fold_models.is_complete(self._predictions[node])
@@ -265,7 +276,7 @@ class SubmissionBuilder:
             )
             count = sum(len(refits.executions(node.id, long=True)) for node in long)
             each = (seconds - (others / lanes if count >= lanes else 0)) / math.ceil(count / lanes)
-            each = min(each, LONGEST * self._limits.aim) if each > 2 * self._limits.aim else 0
+            each = min(each, self._longest) if each > 2 * self._limits.aim else 0
         offers = [(node, each if node in long else 0) for node in members]
         offers = [(node, offer) for node, offer in offers if refits.wanted(node.id, offer)]
         if offered := [str(node.id) for node, offer in offers if offer]:

@@ -86,7 +86,7 @@ def redacted(context: Context) -> Context:
         parents=tuple(map(_parent, context.parents)),
         cards=tuple(map(_node, context.cards)),
         board=Board(
-            **_only(board, "nodes since_gain families"),
+            **_only(board, "nodes since_gain families notebook"),
             incumbent=board.incumbent and _node(board.incumbent),
             errors=dict(errors),
         ),
@@ -144,6 +144,7 @@ def _preview(task: Task) -> str:
 def _node(node: Node) -> Node:
     return Node(
         **_only(node, "id operator parents status score gain family seconds tokens finished chance"),
+        **_only(node, "times per_fold fold_scores scalable"),
         plan=node.plan if node.shareable else "",
         signature=node.signature and _error(node.signature),
     )

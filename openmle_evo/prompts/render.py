@@ -19,6 +19,7 @@ from openmle_evo.records.context import Context
 from openmle_evo.records.node import Operator
 from openmle_gym.errors import InputError
 from openmle_gym.record import Record
+from openmle_gym.system.digits import score_text
 
 
 class Message(TypedDict):
@@ -143,7 +144,7 @@ def _line(text: str, length: int) -> str:
 
 
 def _number(value: float | None) -> str:
-    return "unknown" if value is None else f"{value:.5g}"
+    return "unknown" if value is None else score_text(value)
 
 
 def _duration(seconds: float) -> str:

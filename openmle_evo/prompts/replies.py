@@ -9,6 +9,7 @@ from openmle_evo.records.context import Context
 from openmle_evo.records.node import Program
 
 LONGEST_PLAN = 600
+LONGEST_NOTE = 400
 
 _TAG = "(?:think|thinking|reasoning)"
 _THINKS = re.compile(rf"\s*<{_TAG}>")
@@ -19,6 +20,9 @@ _FENCE = re.compile(r"( *+)(`{3,}+|~{3,}+) *+([^\s`]*+)[^`]*+")
 _FENCE_AFTER_PROSE = re.compile(r"([^`]++)(`{3,}+python3?)\s*+")
 _IMPORT = re.compile(r"^(?:import|from [\w.]++ import) ", re.MULTILINE)
 _CHANCE = re.compile(r"\bchance[ *:_`]{1,9}(\d{1,3}(?:\.\d{1,9})?) ?(%?)", re.IGNORECASE)
+_NOTE = re.compile(r"[ *_#>-]{0,6}notebook[ *_]{0,3}:[ *_]{0,3}(.*)", re.IGNORECASE)
+_DROP = re.compile(r"[ *_#>-]{0,6}strike out[ *_]{0,3}:(.*)", re.IGNORECASE)
+_PASS = re.compile(r"[ *_#>`]{0,6}PASS\b[ *_`:.-]{0,4}(.*)")
 _PYTHON = frozenset({"python", "python3", "py"})
 
 
@@ -115,6 +119,7 @@ def _program(answer: str, context: Context) -> Program:
         raise Unusable("The reply holds no answer.")
     parts = _Parts()
     parts.read(iter(answer.split("\n")))
+    written = _written(parts.prose)
     block = max(reversed(parts.blocks), key=lambda block: block.likeness, default=None)
     # Beside edits a block is an illustration, unless it is a whole program that has the last word.
     if block and (not parts.edits or (all(block.likeness) and block.edits_before == len(parts.edits))):
@@ -125,9 +130,30 @@ def _program(answer: str, context: Context) -> Program:
         code = apply(parts.edits, context.parents[0].code)
     elif answer.lstrip().startswith(("import ", "from ", "#", '"""')) and _IMPORT.search(answer):
         return Program(code=answer.strip() + "\n")
+    elif any(map(_PASS.match, parts.prose)):
+        return written.model_copy(update={"passed": True})
     else:
         raise Unusable("The reply holds no Python program.")
     if not code.strip():
         raise Unusable("The edits leave no program.")
-    plan = " ".join(" ".join(parts.prose).split())
-    return Program(code=code.strip("\n") + "\n", plan=plan[:LONGEST_PLAN])
+    return written.model_copy(update={"code": code.strip("\n") + "\n"})
+
+
+def _written(prose: list[str]) -> Program:
+    """Read the plan, and the lines that are meant for the notebook."""
+    plan: list[str] = []
+    note: list[str] = []
+    dropped: list[str] = []
+    for line in prose:
+        if found := _NOTE.match(line):
+            note += found[1].split()
+        elif found := _DROP.match(line):
+            dropped += re.findall(r"\d{1,9}", found[1])
+        else:
+            plan += line.split()
+    return Program(
+        code="",
+        plan=" ".join(plan)[:LONGEST_PLAN],
+        note=" ".join(note)[:LONGEST_NOTE],
+        dropped_notes=tuple(map(int, dropped[:20])),
+    )

@@ -35,6 +35,8 @@ class Parent(Record):
     node: Node
     code: str
     log: str
+    errors: str = ""
+    """Where its out-of-fold errors lie, as aggregates."""
 
     def unseen(self) -> "Parent":
         """Return a copy without the score, log or anything else that came of running it."""
@@ -61,6 +63,10 @@ class Board(Record):
     families: tuple[FamilyStats, ...] = ()
     errors: dict[str, int] = Field(default_factory=dict)
     """The commonest error signatures, with their counts."""
+    notebook: dict[int, str] = Field(default_factory=dict)
+    """The notes that earlier moves left, by node."""
+    running: tuple[str, ...] = ()
+    """What the other moves under way are trying."""
 
 
 class Context(Record):

@@ -32,6 +32,8 @@ class MoveRecord(Move):
     brief: int
     cards: tuple[int, ...] = ()
     board: Board = Board()
+    errors: tuple[str, ...] = ()
+    """For each parent, where its errors lie."""
     drafts: int = 0
     seconds_left: float | None = None
     seed: int = 0

@@ -31,6 +31,12 @@ class Program(Record):
     """The chance of beating the parent, as the proposer stated it when asked."""
     family: str = ""
     """Its family, if that is not to be read from its code."""
+    note: str = ""
+    """What the proposer adds to the run's notebook."""
+    dropped_notes: tuple[int, ...] = ()
+    """The notes that it strikes out, by their nodes."""
+    passed: bool = False
+    """It chose to write no program."""
 
 
 class Node(Record):
@@ -50,6 +56,8 @@ class Node(Record):
     """Its fitness less that of its best working parent. A repair's is against the failed move's parents."""
     family: str = ""
     plan: str = ""
+    note: str = ""
+    dropped_notes: tuple[int, ...] = ()
     signature: str = ""
     """The error, with what varies between equal failures taken out."""
     decisions: Decisions | None = None

@@ -11,6 +11,8 @@ PATIENCE = 50
 """The `empty_streak` at which a proposer is no longer asked."""
 GRACE = 10
 """The `empty_streak` up to which it is asked with no pause."""
+PASSES = 3
+"""The passes in a row, with nothing else under way, after which a proposer is no longer asked."""
 FIRST_PAUSE = 0.25
 LONGEST_PAUSE = 60.0
 SHORTEST_OUTAGE, LONGEST_OUTAGE = 60.0, 3600.0
@@ -32,6 +34,9 @@ class Backoff:
     """When the current outage began."""
     cause: str = ""
     given_up: bool = False
+    passes: int = 0
+    passed_at: int | None = None
+    """If it has just passed, the number of nodes that there were then. It waits for another."""
     _retry_at: float = 0.0
     _drops: Counter[tuple[Operator, int]] = field(default_factory=Counter)
     """Dropped moves by operator and parent. A draft's parent is 0."""
@@ -41,7 +46,7 @@ class Backoff:
     @property
     def exhausted(self) -> bool:
         """Whether it is no longer asked."""
-        return self.given_up or self.empty_streak >= PATIENCE
+        return self.given_up or self.empty_streak >= PATIENCE or self.passes >= PASSES
 
     def allows(self, awaited: int) -> bool:
         """Whether it may be asked again while this many of its answers are awaited."""

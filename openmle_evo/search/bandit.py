@@ -21,6 +21,8 @@ class ProposerStats:
     """
 
     nodes: int = 0
+    seconds: float = 0.0
+    """The sandbox time of all its nodes."""
     drafts: int = 0
     tries: float = 0.0
     reward: float = 0.0
@@ -29,7 +31,7 @@ class ProposerStats:
     proposing_seconds: float | None = None
     """A moving average of the wait for a program."""
     running_seconds: float | None = None
-    """A moving average of a node's sandbox time."""
+    """A moving average of the sandbox time of a node that works."""
 
     def credit(self, node: Node, new_best: bool, timed: bool) -> None:
         """Add a node's reward and cost.
@@ -39,11 +41,15 @@ class ProposerStats:
         reward = 1.0 if new_best else 0.3 * ((node.gain or 0.0) > 0)
         cost = (node.seconds if timed else UNTIMED_NODE_COST) + node.tokens / TOKENS_A_SECOND
         self.nodes += 1
+        self.seconds += node.seconds
         self.drafts += node.operator == "draft"
         self.tries = DECAY * self.tries + 1
         self.reward = DECAY * self.reward + reward
         self.cost = DECAY * self.cost + cost
-        self.running_seconds = _smooth(self.running_seconds, node.seconds)
+        if node.status in ("ok", "stopped", "timeout") or self.running_seconds is None:
+            self.running_seconds = _smooth(self.running_seconds, node.seconds)
+        else:  # Quick failures must not make the next working program look quick.
+            self.running_seconds = 0.95 * self.running_seconds + 0.05 * node.seconds
 
     def time_proposal(self, seconds: float) -> None:
         self.proposing_seconds = _smooth(self.proposing_seconds, seconds)
@@ -55,15 +61,10 @@ class ProposerStats:
         success_rate = rng.betavariate(0.5 + self.reward, 1 + self.tries - self.reward)
         return success_rate / max(self.cost / self.tries, 0.01)
 
-    def utilisation(self, waited: float) -> float:
-        """Estimate the share of a worker that one pending move keeps busy (Little's law).
-
-        `waited` is how long the move has been waiting for its program, if it still is.
-        """
-        if self.running_seconds is None or self.proposing_seconds is None:
-            return 1 / (1 + waited)
-        running_seconds = max(self.running_seconds, 0.01)
-        return running_seconds / (running_seconds + max(self.proposing_seconds, waited))
+    @property
+    def promise(self) -> float:
+        """From 1 down, as recent nodes fail to gain."""
+        return min(1.0, (3 + 8 * self.reward) / (3 + self.tries))
 
 
 def _smooth(mean: float | None, value: float) -> float:

@@ -5,11 +5,12 @@ import math
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 from openmle_evo import sizing
 from openmle_evo.ensemble.fold_models import FoldModels
+from openmle_evo.ensemble.selection import perfect_score
 from openmle_evo.ensemble.submission import SubmissionBuilder, submit_constant
 from openmle_evo.journal import Facts, Journal
 from openmle_evo.proposers import priors
@@ -17,6 +18,7 @@ from openmle_evo.proposers.choose import proposers
 from openmle_evo.records.context import Brief, Context, Proposer
 from openmle_evo.records.node import Decisions, Node
 from openmle_evo.search.clock import Clock
+from openmle_evo.search.error_analysis import ErrorAnalysis
 from openmle_evo.search.fold_runner import FoldRunner
 from openmle_evo.search.hooks import HookRunner
 from openmle_evo.search.loop import Ending, Loop
@@ -141,6 +143,7 @@ class Driver:
             self._timesheet.begin()
             state.models.adopt(state.population.nodes)
             cv = self._cross_validation()
+            state.population.perfect = perfect_score(self._dataset, cv.held_out)
             self._steering.begin(environment.confined)
             brief = self._steering.advised(self._brief(cv, environment, notes))
             self._progress.begin(brief, len(cv.plan.sealed), self._pool.size, [one.name for one in team])
@@ -185,6 +188,12 @@ class Driver:
             self._progress.node(node)
             self._timesheet.record()
 
+        analysis = ErrorAnalysis(cv)
+
+        @lru_cache(maxsize=64)
+        def errors(node: int) -> str:
+            return analysis.describe(state.predictions[node]) if node in state.predictions else ""
+
         def settle_folds() -> None:
             store_plan(self._journal, cv.plan)
             if len(cv.plan.folds) < brief.folds:
@@ -201,21 +210,25 @@ class Driver:
             settle_folds if self._journal.folds_open else None,
         )
         runner.promoted = builder.promoted
-        loop = Loop(state, brief, team, runner, self._workers, self._clock, on_node, steering)
+        loop = Loop(state, brief, team, runner, self._workers, self._clock, on_node, steering, errors)
         self._progress.pending = loop.pending.values()
         budget = self._clock.budget or math.inf
 
         def searching_time() -> float:
             return self._left() - builder.reserve(left_before, budget)
 
+        left_before = self._left()
         with steering.watching(loop.refresh):
             while True:
-                left_before = self._left()
-                out_of_time = await loop.search(searching_time)
+                out_of_time = await loop.search(searching_time, partial(builder.grace, left_before))
+                unused = searching_time()
                 if state.population.incumbent:
                     await steering.finish(builder, self._left())
-                short = self._left() < max(1.5, 0.03 * budget if self._clock.budget else 0)
-                if steering.stopping or short or not (out_of_time or steering.added_late):
+                left_before = self._left()
+                # A promotion that shows no gain frees the time that was kept for long fits.
+                more = out_of_time or searching_time() > unused + 1 or steering.added_late
+                short = left_before < max(1.5, 0.03 * budget if self._clock.budget else 0)
+                if steering.stopping or short or not more:
                     break
         ending = loop.close(out_of_time)
         await builder.grade()

@@ -51,6 +51,8 @@ class Candidate:
     code: str
     syntax: StaticCheck
     may_have_typos: bool
+    priority: float
+    """The lowest runs first."""
     times: StageTimes = field(default_factory=StageTimes)
 
 
@@ -148,7 +150,9 @@ class FoldRunner:
 
     async def _conclude(self, candidate: Candidate, results: list[FoldResult]) -> CandidateResult:
         judged, limits = self._cv.result(results), self._limits
-        per_fold = StageTimes(fit=judged.times.fit / len(results), predict=judged.times.predict / len(results))
+        per_fold = StageTimes(
+            fit=judged.times.fit / len(results), predict=judged.times.predict / len(results)
+        )
         held_back = sizing.used_its_time(per_fold.fit, limits.aim)
         result = CandidateResult(
             judged.status,
@@ -180,7 +184,7 @@ class FoldRunner:
         self, candidate: Candidate, split: Split, limits: Limits, label: str, purpose: Purpose = "fold"
     ) -> FoldResult:
         name = f"node {candidate.id} ({candidate.syntax.family}), {label}"
-        result = await self._jobs.run(candidate.code, split, limits, candidate.id, name, purpose)
+        result = await self._jobs.run(candidate.code, split, limits, candidate.priority, name, purpose)
         candidate.times += result.times
         return result
 

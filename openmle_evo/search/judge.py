@@ -1,6 +1,7 @@
 """The steps that search and training share: freeze a move's context, and score the program that it gets."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import replace
 
 from openmle_evo.records.context import Board
@@ -19,8 +20,10 @@ def freeze(
     drafts: int,
     seed: int,
     seconds_left: float | None = None,
+    running: Sequence[str] = (),
+    errors: Sequence[str] = (),
 ) -> MoveRecord:
-    """Fix all that the proposer may know for this move, and journal it."""
+    """Fix all that the proposer may know for this move, and journal it. `errors` describe the parents'."""
     population, settings = state.population, state.settings
     recalls = settings.recall and move.sees == "memory"
     contends = move.operator == "improve" and not move.question and move.sees != "code"
@@ -30,7 +33,8 @@ def freeze(
         proposer=proposer,
         brief=brief,
         cards=tuple(node.id for node in memory.cards(population, move, settings.cards)) if recalls else (),
-        board=memory.board(population, move) if recalls and settings.board else Board(),
+        board=memory.board(population, move, running) if recalls and settings.board else Board(),
+        errors=tuple(errors) if move.sees != "code" else (),
         drafts=drafts,
         seconds_left=seconds_left,
         seed=seed,
@@ -39,12 +43,15 @@ def freeze(
     return state.issue(frozen)
 
 
-def to_candidate(id: int, program: Program, may_have_typos: bool) -> Candidate | None:
+def to_candidate(
+    id: int, program: Program, may_have_typos: bool, priority: float | None = None
+) -> Candidate | None:
     """Make a candidate of a program, unless it has no code."""
     if not program.code.strip():
         return None
     found = static_checks.inspect(program.code)
-    return Candidate(id, program.code, replace(found, family=program.family or found.family), may_have_typos)
+    found = replace(found, family=program.family or found.family)
+    return Candidate(id, program.code, found, may_have_typos, id if priority is None else priority)
 
 
 class Judge:
@@ -57,7 +64,7 @@ class Judge:
     async def run(self, program: Program, candidate: Candidate | None) -> CandidateResult:
         """Score the candidate on the folds, or say why it was not run."""
         if candidate is None:
-            return CandidateResult("no_program", program.plan)
+            return CandidateResult("skipped" if program.passed else "no_program", program.plan)
         digest, digests = candidate.syntax.digest, self._state.digests
         if digest in digests:
             return CandidateResult("duplicate", f"The same program as node {digests[digest]}.")

@@ -45,7 +45,7 @@ class Ending:
 class Loop:
     """Makes moves until a budget is spent or no proposer has one to make.
 
-    `workers` gives the number of workers that this run should keep busy now.
+    `workers` gives the number of workers that this run should keep busy now, and `errors` describes a node's.
     """
 
     def __init__(
@@ -58,6 +58,7 @@ class Loop:
         clock: Clock,
         on_node: Callable[[Node], None],
         steering: Steering,
+        errors: Callable[[int], str],
     ) -> None:
         self._state, self._journal, self._brief = state, state.journal, brief
         self._judge = Judge(state, runner)
@@ -69,7 +70,7 @@ class Loop:
         self._proposers = {proposer.name: proposer for proposer in proposers}
         self._traits = {proposer.name: traits_of(proposer) for proposer in proposers}
         self._brief_id = self._journal.add_brief(brief)
-        self._scheduler = Scheduler(state, proposers, self._brief_id, workers, clock)
+        self._scheduler = Scheduler(state, proposers, self._brief_id, workers, clock, errors)
         self.pending: dict[asyncio.Task[None], PendingMove] = {}
         self._cut_off: list[PendingMove] = []
         self._cap_reached = ""
@@ -80,26 +81,36 @@ class Loop:
         self._brief_id = self._journal.add_brief(self._brief)
         self._scheduler.refresh(self._brief_id)
 
-    async def search(self, seconds_left: Callable[[], float]) -> bool:
-        """Resume unfinished moves, then make new ones. Return True if it stopped because time ran out."""
+    async def search(self, seconds_left: Callable[[], float], grace: Callable[[], float]) -> bool:
+        """Resume unfinished moves, then make new ones. Return True if it stopped because time ran out.
+
+        Moves that cost tokens may end up to `grace` seconds late.
+        """
         pending = self.pending
         try:
             for unfinished in self._journal.unfinished_moves():
                 self._start(unfinished)
-            while (left := seconds_left()) > 0 and not self._steering.stopping:
-                while not self._cap_reached and (move := self._scheduler.ask(pending.values(), left)):
+            while True:
+                left = seconds_left()
+                wait = left + (grace() if any(one.traits.costs_tokens for one in pending.values()) else 0)
+                if wait <= 0 or self._steering.stopping:
+                    return True
+                while (
+                    left > 0
+                    and not self._cap_reached
+                    and (move := self._scheduler.ask(pending.values(), left))
+                ):
                     self._start(move)
                 if not pending:
                     return False
                 done, _ = await asyncio.wait(
-                    pending, timeout=min(left, 1), return_when=asyncio.FIRST_COMPLETED
+                    pending, timeout=min(wait, 1), return_when=asyncio.FIRST_COMPLETED
                 )
                 for task in done:
                     del pending[task]
                     task.result()
                 if not done:
                     self._journal.set(elapsed=self._clock.elapsed)
-            return True
         finally:
             for task in pending:
                 task.cancel()
@@ -133,7 +144,7 @@ class Loop:
             async with self._steering.stoppable(move):
                 pending.program = await self._propose(move)
                 pending.candidate = to_candidate(
-                    move.id, pending.program, may_have_typos=not pending.traits.instant
+                    move.id, pending.program, not pending.traits.instant, self._scheduler.priority(pending)
                 )
                 self._steering.check(move)
                 result = await self._judge.run(pending.program, pending.candidate)
@@ -188,6 +199,9 @@ class Loop:
         calls = len(self._journal.calls(move.id))
         if move.redo is None and not calls:  # With no model to wait for, only a whole move ends an outage.
             backoff.answered()
+        passed = bool(pending.program and pending.program.passed)
+        backoff.passes = backoff.passes + (len(self.pending) == 1) if passed else 0
+        backoff.passed_at = len(self._state.population.nodes) + 1 if passed else None
         nothing_new = result.status in ("no_program", "duplicate")
         if result.status in ("ok", "stopped") or not (calls or nothing_new):
             backoff.empty_streak = 0
@@ -235,6 +249,8 @@ class Loop:
             return Ending(STOPPED)
         if spent := self._scheduler.spent():
             return Ending(f"the budget of {spent} is spent")
+        if self._scheduler.solved:
+            return Ending("the score is perfect")
         # A proposer with a `max_share` cannot carry a search, so only the others count.
         backoffs = {name: self._backoff(name) for name, own in self._traits.items() if own.max_share is None}
         now = self._clock.elapsed
@@ -248,7 +264,9 @@ class Loop:
         if len(failing) + len(exhausted) == len(backoffs):
             if failing:
                 return Ending(f"errors ended the search: {'; '.join(failing.values())}", by_errors=True)
-            if paid := [name for name in exhausted if self._traits[name].costs_tokens]:
+            if paid := [
+                name for name in exhausted if self._traits[name].costs_tokens and not backoffs[name].passes
+            ]:
                 reason = f"{PATIENCE} calls in a row to {' and '.join(paid)} gave no new working program"
                 return Ending(reason, fruitless=True)
         if out_of_time:

@@ -1,11 +1,13 @@
 """Choose the cards and the board that a move is shown. Both are bounded, and cost no model call."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from openmle_evo.population import Population
 from openmle_evo.records.context import Board
 from openmle_evo.records.move import Move
 from openmle_evo.records.node import Node
+
+RUNNING = 6
 
 
 def cards(population: Population, move: Move, depth: int = 3) -> tuple[Node, ...]:
@@ -25,11 +27,11 @@ def cards(population: Population, move: Move, depth: int = 3) -> tuple[Node, ...
     return tuple({node.id: node for node in recalled if node.id not in move.parents}.values())
 
 
-def board(population: Population, move: Move) -> Board:
-    """Summarise the run for this move: its incumbent, families and commonest errors."""
+def board(population: Population, move: Move, running: Sequence[str] = ()) -> Board:
+    """Summarise the run for this move: its incumbent, families, commonest errors and notebook."""
     errors = dict(population.errors.most_common(3))
     if move.operator == "debug":
-        return Board(nodes=len(population.nodes), errors=errors)
+        return Board(nodes=len(population.nodes), errors=errors, notebook=population.notebook)
     names = [population.nodes[parent].family for parent in move.parents]
     if move.operator != "crossover":
         leading = _distinct(node.family for node in population.elite())[:3]
@@ -41,6 +43,8 @@ def board(population: Population, move: Move) -> Board:
         since_gain=population.since_gain,
         families=tuple(population.families[name] for name in _distinct(names) if name in population.families),
         errors=errors,
+        notebook=population.notebook,
+        running=tuple(running[-RUNNING:]),
     )
 
 

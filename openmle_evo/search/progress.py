@@ -11,6 +11,7 @@ from openmle_evo.records.node import Node
 from openmle_evo.search.clock import Clock, duration
 from openmle_evo.search.scheduler import PendingMove
 from openmle_evo.search.state import SearchState
+from openmle_gym.system.digits import score_text
 from openmle_gym.system.logs import logger
 
 SNAPSHOT_SECONDS = 0.5
@@ -65,7 +66,9 @@ class Progress:
         if self._bests and task.fitness(node.score) <= self._bests[-1][1]:
             return False
         self._bests.append((node.finished, task.fitness(node.score)))
-        self._best = f"node {node.id} ({node.operator}, {node.family}): {task.metric} {node.score:.5g}"
+        self._best = (
+            f"node {node.id} ({node.operator}, {node.family}): {task.metric} {score_text(node.score)}"
+        )
         return True
 
     async def _report_forever(self) -> None:

@@ -20,6 +20,12 @@ FIRST_NODES = 10
 """A proposer with a `max_share` gets no move until the run has this many nodes."""
 TRIES = 3
 """How often a cancelled program or a first program is started, if its moves keep being dropped."""
+BACKLOG = 10.0
+"""Nothing is asked while paid programs await a worker for this many seconds beyond two replies' time."""
+SLOW_REPLY = 1.0
+"""A model that answers faster than this loses nothing by waiting for room."""
+LATE = 1e9
+"""Added to the priority of a move that only fills idle workers."""
 
 
 @dataclass
@@ -32,6 +38,13 @@ class PendingMove:
     program: Program | None = None
     candidate: Candidate | None = None
 
+    @property
+    def summary(self) -> str:
+        """Say what it is trying, for other moves to see."""
+        move, program = self.move, self.program
+        parents = " of #" + " and #".join(map(str, move.parents)) if move.parents else ""
+        return f"#{move.id} {move.operator}{parents}: {program.plan if program else 'still being written'}"
+
 
 class Scheduler:
     """Hands out moves: cancelled programs first, then the `Starter`s' programs, then the strategy's moves."""
@@ -43,10 +56,12 @@ class Scheduler:
         brief: int,
         workers: Callable[[], float],
         clock: Clock,
+        errors: Callable[[int], str],
     ) -> None:
         self._state, self._proposers = state, proposers
-        self._workers, self._clock = workers, clock
+        self._workers, self._clock, self._errors = workers, clock, errors
         self._unrepairable = {one.name for one in proposers if not traits_of(one).repairable}
+        self._pays = any(traits_of(one).costs_tokens for one in proposers)
         self.refresh(brief)
         self._tries: Counter[str] = Counter()
         self.short_of_time = False
@@ -79,7 +94,19 @@ class Scheduler:
                     operator="draft", chain=-number, id=0, proposer=name, brief=self._brief, drafts=number
                 )
             )
-        return self._new_move(pending, seconds_left)
+        return None if self.solved else self._new_move(pending, seconds_left)
+
+    @property
+    def solved(self) -> bool:
+        """Whether to stop at a perfect score. A run that was asked for a number of nodes makes them all."""
+        return self._state.population.solved and not self._state.settings.evals
+
+    def priority(self, pending: PendingMove) -> float:
+        """Place a program in the workers' queue: a paid idea for the incumbent first, and filler last."""
+        move, best = pending.move, self._state.population.incumbent
+        if pending.traits.costs_tokens and best and best.id in move.parents:
+            return move.id / LATE
+        return move.id + LATE * (pending.traits.max_share is not None and self._pays)
 
     def spent(self, pending: int = 0) -> str | None:
         """Name the budget that is used up, if that of nodes or of sandbox time is."""
@@ -122,21 +149,56 @@ class Scheduler:
         now = self._clock.elapsed
         ready.sort(key=lambda one: stats[one.name].backoff.is_waiting(now))
         for proposer in ready:
-            if move := self._choose(proposer, moves, rng):
-                if settings.sandbox_budget:
-                    unspent = settings.sandbox_budget - state.sandbox_seconds
-                    seconds_left = min(seconds_left, unspent / max(self._workers(), 1))
-                own = (other for other in moves if other.proposer == proposer.name and not other.question)
-                return freeze(
-                    state,
-                    move,
-                    proposer.name,
-                    self._brief,
-                    drafts=stats[proposer.name].drafts + sum(other.operator == "draft" for other in own),
-                    seed=rng.getrandbits(31),
-                    seconds_left=None if math.isinf(seconds_left) else round(seconds_left),
-                )
+            paid = traits_of(proposer).costs_tokens
+            move = self._for_new_best(proposer, pending)
+            if not move and self._has_room(proposer.name, pending):
+                move = self._choose(proposer, moves, rng)
+            if not move or (paid and self._is_crowded(move, pending)):
+                continue
+            if settings.sandbox_budget:
+                unspent = settings.sandbox_budget - state.sandbox_seconds
+                seconds_left = min(seconds_left, unspent / max(self._workers(), 1))
+            if paid:  # What will be left when its reply comes.
+                seconds_left -= stats[proposer.name].proposing_seconds or 0
+            own = (other for other in moves if other.proposer == proposer.name and not other.question)
+            shown = [
+                one for one in pending if not (settings.private or one.traits.instant or one.move.question)
+            ]
+            return freeze(
+                state,
+                move,
+                proposer.name,
+                self._brief,
+                drafts=stats[proposer.name].drafts + sum(other.operator == "draft" for other in own),
+                seed=rng.getrandbits(31),
+                seconds_left=None if math.isinf(seconds_left) else round(seconds_left),
+                running=[one.summary for one in shown] if paid else (),
+                errors=[self._errors(parent) for parent in move.parents] if paid else (),
+            )
         return None
+
+    def _for_new_best(self, proposer: Proposer, pending: Collection[PendingMove]) -> Move | None:
+        """Ask a model to improve a new incumbent at once, however busy the workers are."""
+        population, settings = self._state.population, self._state.settings
+        best, stats = population.incumbent, self._state.proposer_stats[proposer.name]
+        if not (best and traits_of(proposer).costs_tokens and settings.timed and settings.strategy == "evo"):
+            return None
+        if settings.in_flight or stats.backoff.failing or (stats.proposing_seconds or math.inf) < SLOW_REPLY:
+            return None
+        asked = any(one.traits.costs_tokens and best.id in one.move.parents for one in pending)
+        answered = any(child.tokens for child in population.children[best.id])
+        # A model's first drafts come before any work on another proposer's.
+        early = not best.tokens and not stats.nodes
+        if asked or answered or early or not proposer.accepts("improve", [best]):
+            return None
+        return Move(operator="improve", parents=(best.id,))
+
+    def _is_crowded(self, move: Move, pending: Collection[PendingMove]) -> bool:
+        """Whether enough paid moves on this parent await their scores. One more would know nothing new."""
+        if not move.parents or self._state.settings.in_flight or self._state.settings.refines:
+            return False
+        alike = sum(one.traits.costs_tokens and one.move.parents[:1] == move.parents[:1] for one in pending)
+        return alike >= 1 + 2 * self._workers()
 
     def _choose(self, proposer: Proposer, pending: Collection[Move], rng: Random) -> Move | None:
         """Ask the strategy for a move that the proposer accepts, and if possible none like a dropped one."""
@@ -153,16 +215,21 @@ class Scheduler:
         return strategy.ask(accepts, pending, rng) if backoff.failing and not move else move
 
     def _may_ask(self, proposer: Proposer, pending: Collection[PendingMove]) -> bool:
-        """Check the proposer's concurrency, its backoff, the workers' load and its `max_share`."""
-        stats = self._state.proposer_stats[proposer.name]
+        """Check the proposer's concurrency, its backoff and its `max_share`."""
+        state, stats = self._state, self._state.proposer_stats[proposer.name]
         own = [one for one in pending if one.move.proposer == proposer.name]
         awaited = sum(one.program is None for one in own)
         if awaited >= proposer.concurrency or not stats.backoff.allows(awaited):
             return False
-        if not self._has_room(proposer.name, pending):
+        share, nodes = traits_of(proposer).max_share, len(state.population.nodes)
+        if pending and stats.backoff.passed_at == nodes:
             return False
-        share, nodes = traits_of(proposer).max_share, len(self._state.population.nodes)
-        return share is None or (nodes >= FIRST_NODES and stats.nodes + len(own) < share * nodes)
+        if share is None:
+            return True
+        if nodes < FIRST_NODES or stats.nodes + len(own) >= share * nodes:
+            return False
+        seconds = stats.seconds + sum(map(self._seconds_to_run, own))
+        return not state.settings.timed or seconds <= share * stats.promise * state.sandbox_seconds
 
     def _is_in_time(self, proposer: Proposer, seconds_left: float) -> bool:
         """Check that a reply would come in time to be scored, so that no tokens are wasted."""
@@ -172,15 +239,35 @@ class Scheduler:
         return (stats.proposing_seconds or 0) + (stats.running_seconds or 0) < seconds_left
 
     def _has_room(self, proposer: str, pending: Collection[PendingMove]) -> bool:
-        """Check the load. The aim is a little more work than the workers can take, so that none is idle.
+        """Check the queue: by the time that this proposer answers, the workers should be running out of work.
 
         A proposer that is late with its answers leaves its room to the others, but gets no more itself.
         """
-        settings, workers = self._state.settings, self._workers()
+        settings, workers, stats = self._state.settings, self._workers(), self._state.proposer_stats
         if settings.in_flight or (workers == 1 and not settings.timed):
             return len(pending) < (settings.in_flight or 1)
-        now, load = time.monotonic(), 0.0
+        now, load, wait = time.monotonic(), 0.0, stats[proposer].proposing_seconds or 0
         for one in pending:
+            if self._pays and one.traits.max_share is not None and one.move.proposer != proposer:
+                continue  # It gives way.
+            own = stats[one.move.proposer]
             waited = 0 if one.program or one.move.proposer == proposer else now - one.began
-            load += self._state.proposer_stats[one.move.proposer].utilisation(waited)
-        return load < 1.15 * workers + 0.3
+            if own.running_seconds is None or own.proposing_seconds is None:
+                load += 1 / (1 + waited)
+            else:  # The share of a worker that it takes, until an answer could follow it.
+                seconds = max(self._seconds_to_run(one), 0.01)
+                load += seconds / (seconds + (wait if one.program else max(own.proposing_seconds, waited)))
+        backlog = sum(self._seconds_to_run(one) for one in pending if one.program and one.traits.costs_tokens)
+        return load < 1.15 * workers + 0.3 and (
+            len(pending) <= workers or backlog <= workers * (2 * wait + BACKLOG)
+        )
+
+    def _seconds_to_run(self, pending: PendingMove) -> float:
+        """Estimate a move's sandbox time: its proposer's usual, or its parents' if those took longer."""
+        nodes = self._state.population.nodes
+        parents = (
+            nodes[id].seconds - nodes[id].times.prepare
+            for id in pending.move.parents
+            if nodes[id].score is not None
+        )
+        return max([self._state.proposer_stats[pending.move.proposer].running_seconds or 0.0, *parents])

@@ -83,6 +83,8 @@ class SearchState:
             gain=None if result.score is None or baseless else population.gain(result.score, move.parents),
             family=candidate.syntax.family if candidate else "",
             plan=program.plan[:LONGEST_PLAN].encode(errors="replace").decode(),
+            note=program.note.encode(errors="replace").decode(),
+            dropped_notes=program.dropped_notes,
             signature=static_checks.signature(result.status, result.log) if result.status in FAILURES else "",
             decisions=program.decisions,
             digest=candidate.syntax.digest if candidate else "",

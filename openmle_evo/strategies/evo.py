@@ -11,6 +11,12 @@ from openmle_evo.settings.policy import Policy
 from openmle_evo.strategies.base import Accepts
 from openmle_evo.strategies.greedy import Greedy
 
+SHORTFALL_WEIGHT = 4.0
+"""Against a clear leader: at the default temperature, a tenth more error leaves a fifth of the chance."""
+WORST_MATE = 0.25
+"""The largest `Population.shortfall` of a parent of a Crossover."""
+GENERATIONS = 4
+
 
 class Evo(Greedy):
     """Draws parents from the elite by score, gain and novelty, for Improve or Crossover."""
@@ -22,11 +28,13 @@ class Evo(Greedy):
 
     def _build(self, accepts: Accepts, rng: Random) -> Move | None:
         elite = self.population.elite()
-        mates = [node for node in elite if accepts("crossover", [node])] if self.policy.crossover else []
+        good = [node for node in elite if self.population.shortfall(node) <= WORST_MATE]
+        mates = [node for node in good if accepts("crossover", [node])] if self.policy.crossover else []
         if len(mates) > 1 and rng.random() < self.policy.crossover_share:
             first = self._select(mates, rng)
-            second = self._select([node for node in mates if node is not first], rng, unlike=first)
-            if accepts("crossover", [first, second]):
+            # A node has nothing to give to its own descendant of the same family.
+            others = [node for node in mates if node.family != first.family or not self._in_line(node, first)]
+            if others and accepts("crossover", [first, second := self._select(others, rng, unlike=first)]):
                 return Move(operator="crossover", parents=(first.id, second.id))
         if parents := [node for node in elite if accepts("improve", [node])]:
             return Move(operator="improve", parents=(self._select(parents, rng).id,))
@@ -39,7 +47,7 @@ class Evo(Greedy):
         for rank, (node, gain) in enumerate(zip(ranked, gains, strict=True)):
             novelty = 1 / math.sqrt(self.population.families[node.family].tried)
             utility = 1 - rank / len(ranked) + policy.gain_weight * gain / (max(gains) or 1)
-            utility += policy.novelty_weight * novelty
+            utility += policy.novelty_weight * novelty - SHORTFALL_WEIGHT * self.population.shortfall(node)
             if unlike:
                 utility += policy.distance_weight * self._distance(node, unlike)
             weights.append(math.exp(utility / policy.selection_temperature))
@@ -47,6 +55,12 @@ class Evo(Greedy):
 
     def _distance(self, one: Node, other: Node) -> float:
         """From 0 to 1: half for sharing no recent ancestor, half for being of another family."""
-        lines = [{node.id, *(n.id for n in self.population.ancestors(node, 4))} for node in (one, other)]
+        lines = self._line(one), self._line(other)
         kinship = len(lines[0] & lines[1]) / len(lines[0] | lines[1])
         return (1 - kinship + (one.family != other.family)) / 2
+
+    def _in_line(self, one: Node, other: Node) -> bool:
+        return one.id in self._line(other) or other.id in self._line(one)
+
+    def _line(self, node: Node) -> set[int]:
+        return {node.id, *(ancestor.id for ancestor in self.population.ancestors(node, GENERATIONS))}

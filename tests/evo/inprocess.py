@@ -1,9 +1,11 @@
 """The real driver, loop, scheduler, fold runner and submission builder in this process, with no Ray and no sandbox.
 
-A program is one expression in the data frames `train` and `test`, whose value is its predictions.
+A program is one expression in the data frames `train` and `test`, whose value is its predictions. It takes
+no time, unless it uses `OPENMLE_SECONDS` and so takes those, or says `# takes N`.
 """
 
 import asyncio
+import re
 import selectors
 import time
 from dataclasses import dataclass
@@ -26,8 +28,6 @@ from openmle_gym.sandbox.base import Environment
 from openmle_gym.source import Source
 from openmle_gym.staged.times import StageTimes
 
-BRIEF = StageTimes(fit=0.001)
-
 
 class Stop(BaseException):
     """Stands for Ctrl-C."""
@@ -38,6 +38,8 @@ class Job:
     program: str
     split: object
     name: str
+    limits: object
+    priority: float
 
 
 class Pool:
@@ -48,24 +50,35 @@ class Pool:
 
     def __init__(self, size=1, before=None):
         self.size, self.before, self.jobs = size, before, []
+        self._workers = asyncio.Semaphore(size)
 
     async def ready(self):
         return Environment(python="3", libraries={}, cores=1)
 
     async def run(self, program, dataset, split, limits, priority, name="", **options):
-        self.jobs.append(Job(program, split, name))
+        self.jobs.append(Job(program, split, name, limits, priority))
         await (self.before(self.jobs[-1]) if self.before else asyncio.sleep(0))
+        seconds = limits.aim if "OPENMLE_SECONDS" in program else 0.001
+        if takes := re.search(r"# takes ([\d.]+)", program):
+            seconds = float(takes[1])
+        if seconds > 0.001:
+            async with self._workers:
+                await asyncio.sleep(seconds)
         train, test = (
             pd.DataFrame({name: np.asarray(column)[rows] for name, column in dataset.features.items()})
             for rows in (split.train, split.query)
         )
         train["y"] = dataset.y_true[split.train]
         try:
-            value = eval(program, {"np": np, "pd": pd, "train": train, "test": test})
+            value = eval(
+                program, {"np": np, "pd": pd, "train": train, "test": test, "OPENMLE_SECONDS": limits.aim}
+            )
         except Exception as error:
-            return FoldResult("error", f"{type(error).__name__}: {error}", BRIEF)
+            return FoldResult("error", f"{type(error).__name__}: {error}", StageTimes(fit=seconds))
         kind = dataset.y_true.dtype if dataset.task.form == "label" else float
-        return FoldResult("ok", "", BRIEF, np.broadcast_to(np.asarray(value, kind), len(test)).copy())
+        return FoldResult(
+            "ok", "", StageTimes(fit=seconds), np.broadcast_to(np.asarray(value, kind), len(test)).copy()
+        )
 
     def release(self, dataset):
         pass

@@ -51,11 +51,11 @@ def test_a_prompt_states_the_task_the_machine_and_the_time_left():
 
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_prompts_do_not_grow_with_the_run(operator):
-    assert len(text(crowded(operator, 1000))) == len(text(crowded(operator, 2000))) < 11_000
+    assert len(text(crowded(operator, 1000))) == len(text(crowded(operator, 2000))) < 14_000
 
 
 def test_a_crowded_improve_prompt_is_small():
-    assert len(text(crowded("improve", 1000))) - len(CODE) < 8000
+    assert len(text(crowded("improve", 1000))) - len(CODE) < 11_000
 
 
 @pytest.mark.parametrize("operator", OPERATORS)
