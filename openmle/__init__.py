@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from openmle.api.calls import ablate, evaluate, first_prompt, resume, search, tune
+    from openmle.api.calls import ablate, dry_run, evaluate, first_prompt, resume, search, tune
     from openmle.api.run import Run
     from openmle.api.training import train
     from openmle_evo.population import Population
@@ -35,6 +35,7 @@ __all__ = [
     "Strategy",
     "Traits",
     "ablate",
+    "dry_run",
     "evaluate",
     "first_prompt",
     "resume",
@@ -44,7 +45,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "openmle.api.calls": ("ablate", "evaluate", "first_prompt", "resume", "search", "tune"),
+    "openmle.api.calls": ("ablate", "dry_run", "evaluate", "first_prompt", "resume", "search", "tune"),
     "openmle.api.run": ("Run",),
     "openmle.api.training": ("train",),
     "openmle_evo.records.context": ("Context", "Proposer", "Traits"),

@@ -56,6 +56,11 @@ def search_rows(task: Task, rows: int, fit_seconds: float, memory: int) -> int:
     return min(rows if rows < 2 * most else most, rows_in_memory(task, memory))
 
 
+def is_sample(task: Task, rows: int) -> bool:
+    """Whether a fold with so many training rows has only a small sample of the task's."""
+    return rows >= FEWEST_SEARCH_ROWS and 2 * rows < task.rows
+
+
 def rows_in_memory(task: Task, memory: int) -> int:
     """Estimate the most training rows that a program has memory for. A smaller table is never cut."""
     return max(4 * FEWEST_SEARCH_ROWS, memory // (BYTES_A_CELL * (len(task.columns) + 2)))

@@ -21,6 +21,8 @@ def _weights(name: str) -> str:
 class RolloutSettings(Compute):
     """Where rollouts run, and the limits that keep one slow program from stalling the others."""
 
+    gpus_per_run: NonNegativeInt = 0
+    """Never automatic, since the model that is trained needs the GPUs."""
     folds: PositiveInt = 3
     rows: int = Field(default=5000, ge=20)
     """The most rows that a fold trains on, and the most that it predicts."""

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Unpack, cast
 
 from openmle.api.arguments import Tasks, described, listed
 from openmle.api.flags import settings
@@ -16,6 +16,8 @@ from openmle.api.run import Run
 from openmle.reports import terminal
 from openmle_evo import output_folder
 from openmle_evo.log_file import logging_to
+from openmle_evo.records.search_plan import SearchPlan
+from openmle_evo.settings.model import ModelSettings
 from openmle_evo.settings.search import Script, Settings
 from openmle_evo.storage import relocation
 from openmle_evo.storage.batch import Batch
@@ -157,18 +159,50 @@ def first_prompt(
         >>> for message in openmle.first_prompt(train, target="price", private=True):
         ...     print(message["content"])
     """
+    prompt = _plan(task, options, config, say, with_a_model=True).prompt
+    return [cast("Message", message) for message in prompt]
+
+
+@keywords
+def dry_run(
+    task: Tasks, *, config: Place | None = None, say: Say = terminal.say, **options: Unpack[SearchOptions]
+) -> SearchPlan:
+    """Return the plan that `search` would follow. No model is contacted and no program runs.
+
+    Args:
+        task: As for `search`. Of a list, the first task is planned.
+        config: A TOML file of settings, which the options override.
+        say: Called with each line of progress. By default, the lines go to stderr.
+
+    Returns:
+        The workers, folds, rows and limits, the time that is kept back, and the first `prompt`. `slow` and
+        `quick` estimate the candidates, tokens and dollars.
+
+    Example:
+        >>> plan = openmle.dry_run(train, target="price", budget="12h")
+        >>> plan.slow.candidates, plan.quick.candidates
+    """
+    return _plan(task, options, config, say, with_a_model=False)
+
+
+def _plan(
+    task: Tasks, options: SearchOptions, config: Place | None, say: Say, with_a_model: bool
+) -> SearchPlan:
     with (
         reporting(say),
         tempfile.TemporaryDirectory() as scratch,
         described(task, options, Path(scratch)) as (sources, flags),
     ):
         chosen = settings(flags, _path(config))
+        if with_a_model and not chosen.models:
+            logger.info("No --model is named, so this search would send nothing. A model would get this:")
+            chosen = chosen.model_copy(update={"models": (ModelSettings(name="any"),)})
 
-        def work() -> list[Message]:
+        def work() -> SearchPlan:
             with Cluster(chosen.ray_address) as cluster:
-                from openmle_evo.search.dry_run import first_messages  # Ray starts while this loads.
+                from openmle_evo.search.dry_run.plan import plan_search  # Ray starts meanwhile.
 
-                return first_messages(sources[0], chosen, cluster)
+                return plan_search(Batch.of(sources, chosen), cluster)
 
         return blocking(work)
 
@@ -209,7 +243,7 @@ def evaluate(
         folds = plan(dataset, chosen.folds or sizing.most_folds(dataset.task), chosen.seed)
         for note in dataset.notes:
             logger.info(note)
-        with local_sandbox(chosen, dataset, False) as (sandbox, memory):
+        with local_sandbox(chosen, dataset, False, programs=[script.code]) as (sandbox, memory):
             fit_seconds = chosen.fit_seconds or sizing.fit_seconds(None, 1, chosen.timeout)
             timeout = chosen.timeout or sizing.timeout(fit_seconds, None)
             limits = Limits(seconds=timeout, memory=memory, disk=chosen.disk, fit_seconds=fit_seconds)

@@ -41,7 +41,7 @@ class SandboxOptions(TypedDict, total=False):
     weights: Annotated[str | Sequence[str], "Hugging Face models that programs may load."]
     memory: Annotated[str | int, "The memory limit of one execution: bytes, or text such as '8GB'."]
     cpus_per_run: Annotated[int, "Cores for one execution."]
-    gpus_per_run: Annotated[int, "GPUs for one execution."]
+    gpus_per_run: Annotated[int, "GPUs for one execution, or 0. By default, free ones where they help."]
 
 
 class MachineOptions(SandboxOptions, total=False):
@@ -125,7 +125,7 @@ class SearchOptions(
     AdvancedOptions,
     total=False,
 ):
-    """Of `search`, `first_prompt`, `ablate` and `tune`."""
+    """Of `search`, `dry_run`, `first_prompt`, `ablate` and `tune`."""
 
 
 class ResumeOptions(BudgetOptions, SandboxOptions, ClusterOptions, total=False):

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from openmle_evo.workers.cluster import Cluster
 from openmle_evo.workers.resources import divide
 from openmle_gym.errors import InfrastructureError, InputError, OpenMLEError
 from openmle_gym.record import Record
+from openmle_gym.sandbox import gpus
 from openmle_gym.sandbox.base import Limits, SandboxSettings, last_line
 from openmle_gym.sandbox.choose import open_sandbox, prepare
 from openmle_gym.sandbox.cores import available
@@ -72,7 +72,7 @@ def _local(settings: Settings) -> Diagnosis:
 
 def _docker(settings: Settings) -> Diagnosis:
     """Check Docker. OpenMLE's own image is not built here, as that takes minutes."""
-    from openmle_gym.sandbox.image import engine
+    from openmle_gym.sandbox.image import engine, passes_gpus
 
     subject = "docker sandbox"
     try:
@@ -83,7 +83,7 @@ def _docker(settings: Settings) -> Diagnosis:
     if settings.image:
         return _try(SandboxSettings(backend="docker", image=settings.image))
     detail = f"engine {info.get('ServerVersion')} answers; a search builds its image if need be"
-    toolkit = not settings.gpus_per_run or "nvidia" in info.get("Runtimes", {})
+    toolkit = passes_gpus(info) or settings.gpus_per_run == 0 or not (settings.gpus_per_run or gpus.visible())
     hint = "" if toolkit else "It lists no nvidia runtime. For GPUs, install the NVIDIA Container Toolkit."
     return Diagnosis(state="ok", subject=subject, detail=detail, cure=hint)
 
@@ -107,22 +107,16 @@ def _try(wanted: SandboxSettings) -> Diagnosis:
 
 
 def _gpus(settings: Settings) -> Diagnosis:
-    query = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader"]
-    needed = 0 if settings.ray_address else settings.gpus_per_run
-    try:
-        asked = subprocess.run(query, capture_output=True, text=True, timeout=SECONDS)
-        names = [] if asked.returncode else asked.stdout.strip().splitlines()
-        detail = "; ".join(names) or " ".join((asked.stdout + asked.stderr).split())[:200]
-    except (OSError, subprocess.TimeoutExpired):
-        names, detail = [], "none found: nvidia-smi is missing or does not answer"
-    if len(names) >= max(needed, 1):
-        hint = "" if settings.gpus_per_run else "Programs get one only with --gpus-per-run 1."
+    found, needed = gpus.visible(), 0 if settings.ray_address else settings.gpus_per_run or 0
+    detail = "; ".join(f"{gpu.name} ({'busy' if gpu.busy else 'free'})" for gpu in found)
+    if len(found) >= max(needed, 1):
+        automatic = "A search uses the free ones where its task and its sandbox can."
+        hint = automatic if settings.gpus_per_run is None else ""
         return Diagnosis(state="ok", subject="GPUs", detail=detail, cure=hint)
-    hint = (
-        "Lower --gpus-per-run."
-        if names
-        else "If this machine has one, install NVIDIA's driver. Tables need none."
-    )
+    hint = "Lower --gpus-per-run."
+    if not found:
+        detail = "none found: nvidia-smi is missing or does not answer, or CUDA_VISIBLE_DEVICES allows none"
+        hint = "If this machine has one, install NVIDIA's driver. Tables need none."
     return Diagnosis(state="FAIL" if needed else "note", subject="GPUs", detail=detail, cure=hint)
 
 
@@ -137,8 +131,8 @@ def _ray(settings: Settings) -> Diagnosis:
         if settings.ray_address:
             hint = "Check the address, RAY_AUTH_TOKEN, and that the nodes have this Ray and Python."
         return _failed("Ray", error, hint)
-    cores, gpus, _ = map(sum, zip(*machines, strict=True))
-    detail = f"{len(machines)} machine(s), {cores} core(s), {gpus} GPU(s): room for {workers} worker(s)"
+    cores, devices, _ = map(sum, zip(*machines, strict=True))
+    detail = f"{len(machines)} machine(s), {cores} core(s), {devices} GPU(s): room for {workers} worker(s)"
     return Diagnosis(state="ok", subject="Ray", detail=detail)
 
 

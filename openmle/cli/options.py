@@ -38,7 +38,7 @@ _MACHINE = (
     ("--timeout", "TIME", "The time limit of one execution, such as 5m."),
     ("--memory", "SIZE", "The memory limit of one execution, such as 8GB."),
     ("--cpus-per-run", "N", "Cores for one execution."),
-    ("--gpus-per-run", "N", "GPUs for one execution."),
+    ("--gpus-per-run", "N", "GPUs for one execution, or 0. By default, free ones where they help."),
 )
 machine_options = options(*_MACHINE)
 execution_options = options(

@@ -1,30 +1,33 @@
 """One sandbox on this machine, for work that is too small for a pool of workers."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 import psutil
 
 from openmle_evo.settings.search import Compute
+from openmle_evo.workers.gpu_use import prepare_here
 from openmle_evo.workers.resources import divide
 from openmle_gym.dataset import Dataset
 from openmle_gym.sandbox.base import Sandbox
-from openmle_gym.sandbox.choose import open_sandbox, prepare
+from openmle_gym.sandbox.choose import open_sandbox
 from openmle_gym.sandbox.cores import claim
 from openmle_gym.sandbox.weights import for_task
 
 
 @contextmanager
-def local_sandbox(compute: Compute, dataset: Dataset, trusted: bool) -> Iterator[tuple[Sandbox, int]]:
-    """Open a sandbox here. Yield it, and the bytes of memory that an execution may use."""
-    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(compute.gpus_per_run)))).split(",")
-    machine = (os.cpu_count() or 1, len(gpus), psutil.virtual_memory().total)
-    shape = divide(compute.model_copy(update={"workers": 1}), [machine], dataset.nbytes)
-    confinement = prepare(compute.confinement(for_task(dataset.task), dataset.hidden), trusted=trusted)
+def local_sandbox(
+    compute: Compute, dataset: Dataset, trusted: bool, *, programs: Iterable[str]
+) -> Iterator[tuple[Sandbox, int]]:
+    """Open a sandbox here for these programs. Yield it, and the bytes of memory that an execution may use."""
+    confinement = compute.confinement(for_task(dataset.task), dataset.hidden)
     with ExitStack() as stack:
+        confinement, gpus = prepare_here(confinement, compute, dataset.task, programs, stack, trusted=trusted)
+        machine = (os.cpu_count() or 1, len(gpus), psutil.virtual_memory().total)
+        shape = divide(compute.model_copy(update={"workers": 1}), [machine], dataset.nbytes)
         cores = claim(shape.cores)
         for file in cores.values():
             stack.enter_context(file)
-        sandbox = open_sandbox(confinement, sorted(cores), gpus[: shape.gpus])
+        sandbox = open_sandbox(confinement, sorted(cores), gpus)
         yield stack.enter_context(closing(sandbox)), shape.memory

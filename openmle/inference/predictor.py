@@ -122,7 +122,10 @@ class Predictor:
         )
         for note in (*self.notes, *rows.notes):
             logger.info(note)
-        with local_sandbox(settings, self.dataset, settings.trusted) as (sandbox, memory):
+        with local_sandbox(settings, self.dataset, settings.trusted, programs=self.programs.values()) as (
+            sandbox,
+            memory,
+        ):
             limits = Limits(
                 seconds=settings.timeout or max(sizing.LONGEST_UNBUDGETED, 10 * seconds), memory=memory
             )

@@ -20,7 +20,7 @@ from openmle_gym.system.digits import score_text
 from openmle_gym.system.logs import logger
 
 FINALISTS = 3
-"""Or one for each worker, if that is more."""
+"""Or one for each worker that can run them, if that is more."""
 SMALLEST_STEP = 2.5
 """A promotion is worth its time only with this many times the search's `seconds`."""
 CHANGE = 0.03
@@ -60,7 +60,10 @@ class Promotions:
 
     def finalists(self, elite: Sequence[Node]) -> list[Node]:
         """Choose the scalable nodes that may be members. The others could not get their share of the time."""
-        return [node for node in elite if node.scalable][: max(FINALISTS, int(self._jobs.workers))]
+        scalable = [node for node in elite if node.scalable]
+        kinds = self._jobs.by_kind({node.id: self._journal.code(node.id) for node in scalable})
+        with_a_lane = {node for ids, lanes in kinds for node in ids[:lanes]}
+        return [node for at, node in enumerate(scalable) if at < FINALISTS or node.id in with_a_lane]
 
     async def run(
         self, finalists: Sequence[Node], limits: Limits, seconds: float, rivalled: bool
@@ -70,14 +73,15 @@ class Promotions:
         Once some are promoted the rest drop out, since they can no longer be compared. `rivalled` says that
         the search could use the time too, so that a long fit must be earned by a gain.
         """
-        folds, lanes = len(self._cv.plan.folds), int(self._jobs.workers)
+        folds = len(self._cv.plan.folds)
         for count in range(len(finalists), 0, -1):
             new = [node for node in finalists[:count] if node.id not in self.done]
             if not new:
                 return list(finalists[:count])
             # What its executions take beyond their `seconds`, such as predicting, is taken off.
             spare = max(node.per_fold.total for node in new) - limits.aim
-            each = seconds / math.ceil(len(new) * folds / lanes) - max(spare, 0)
+            kinds = self._jobs.by_kind({node.id: self._journal.code(node.id) for node in new})
+            each = seconds / max(math.ceil(len(ids) * folds / lanes) for ids, lanes in kinds) - max(spare, 0)
             if each >= SMALLEST_STEP * limits.aim:
                 logger.info(
                     f"Promoting node {', '.join(str(node.id) for node in new)} to fits of {each:.0f} s."

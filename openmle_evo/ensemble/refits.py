@@ -74,8 +74,7 @@ class Refits:
     @property
     def sampled(self) -> bool:
         """Whether the search had only a small sample of the rows."""
-        fold = self._cv.plan.folds[-1]
-        return len(fold.train) >= sizing.FEWEST_SEARCH_ROWS and 2 * len(fold.train) < self._dataset.task.rows
+        return sizing.is_sample(self._dataset.task, len(self._cv.plan.folds[-1].train))
 
     def wanted(self, node: int, long_seconds: float = 0) -> bool:
         """Whether the node lacks a refit or, given the seconds for one, a long fit of half as many."""
@@ -127,7 +126,7 @@ class Refits:
         """Choose a final fit's `seconds` and its most training rows, from what the node's folds took."""
         task, cv = self._dataset.task, self._cv
         trained = len(cv.plan.folds[-1].train)
-        rows = min(task.rows, sizing.rows_in_memory(task, limits.memory))
+        rows = min(task.rows, sizing.rows_in_memory(task, self._jobs.memory(self._journal.code(node.id))))
         if not long_seconds:
             longer = limits.allowing(limits.aim * max(1, rows / trained))
             return longer.model_copy(update={"seconds": max(longer.seconds, 3 * limits.seconds)}), rows

@@ -207,14 +207,19 @@ class SubmissionBuilder:
                 graded = {"test_score": grade.score, "medal": grade.medal, "rank": grade.rank}
                 self._journal.set(result=result.model_copy(update=graded))
 
+    def worthwhile(self, most: float) -> float:
+        """Give what promotion and long fits can use of `most`: none if it is endless or too short."""
+        if self._limits is None or not 2 * self._limits.aim < most < math.inf:
+            return 0
+        return min(most, self._longest)
+
     def _time_for_long_fits(self, most: float) -> float:
         """Give the seconds for promotion and long fits: none, unless the incumbent may gain by them."""
         best = self._population.incumbent
-        if best is None or self._limits is None or math.isinf(most) or not self._may_gain(best):
+        if best is None or not self._may_gain(best):
             return 0
-        seconds = min(most, self._longest)
-        enough = seconds > 2 * self._limits.aim and self._refits.wanted(best.id, seconds / 2)
-        return seconds if enough else 0
+        seconds = self.worthwhile(most)
+        return seconds if seconds and self._refits.wanted(best.id, seconds / 2) else 0
 
     def _may_gain(self, node: Node) -> bool:
         if self.hurried or self._population.solved:
@@ -266,9 +271,21 @@ class SubmissionBuilder:
             self._journal.set_predictions(node, pack(result.predictions))
 
     def _start_refits(self, weights: Mapping[int, float], seconds: float) -> list[asyncio.Task[None]]:
-        """Start the members' final fits, heaviest first. Those that may gain share what the others leave."""
-        refits, lanes = self._refits, int(self._jobs.workers)
-        members = [self._population.nodes[node] for node in sorted(weights, key=lambda node: -weights[node])]
+        """Start the members' final fits, heaviest first."""
+        if self._limits is None:
+            return []
+        programs = {
+            node: self._journal.code(node) for node in sorted(weights, key=lambda node: -weights[node])
+        }
+        return [
+            task
+            for ids, lanes in self._jobs.by_kind(programs)
+            for task in self._refit_on(lanes, [self._population.nodes[node] for node in ids], seconds)
+        ]
+
+    def _refit_on(self, lanes: int, members: list[Node], seconds: float) -> list[asyncio.Task[None]]:
+        """Start fits that have the same workers. Members that may gain share what the others leave."""
+        refits = self._refits
         each, long = 0.0, [node for node in members if self._may_gain(node)]
         if self._limits and long and not math.isinf(seconds):
             others = sum(

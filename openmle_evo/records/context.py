@@ -11,6 +11,13 @@ from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.task import Task
 
 
+class CpuWorkers(Record):
+    """What a stage gets if its code cannot use a GPU, where only some workers have one."""
+
+    cores: int
+    memory: int
+
+
 class Brief(Record):
     """What holds for the whole run: the task, a preview of its data, and the sandbox.
 
@@ -27,6 +34,8 @@ class Brief(Record):
     """The user's advice."""
     private: bool = False
     """Whether prompts must hold no cell of the data."""
+    cpu_workers: CpuWorkers | None = None
+    """If there are such, `environment` and `limits` describe the workers with a GPU."""
 
 
 class Parent(Record):

@@ -11,11 +11,11 @@ from pathlib import Path
 from openmle_evo import sizing
 from openmle_evo.ensemble.fold_models import FoldModels
 from openmle_evo.ensemble.selection import perfect_score
-from openmle_evo.ensemble.submission import SubmissionBuilder, submit_constant
+from openmle_evo.ensemble.submission import LONG_SHARE, SubmissionBuilder, submit_constant
 from openmle_evo.journal import Facts, Journal
 from openmle_evo.proposers import priors
 from openmle_evo.proposers.choose import proposers
-from openmle_evo.records.context import Brief, Context, Proposer
+from openmle_evo.records.context import Brief, Context, CpuWorkers, Proposer
 from openmle_evo.records.node import Decisions, Node
 from openmle_evo.search.clock import Clock
 from openmle_evo.search.error_analysis import ErrorAnalysis
@@ -120,6 +120,11 @@ class Driver:
         left = None if math.isinf(self._left()) else round(self._left())
         return Context(id=1, brief=brief, operator="draft", seconds_left=left)
 
+    def kept_for_long_fits(self, limits: Limits) -> float:
+        """For a dry run: the seconds that would be kept back for a best program that may gain from them."""
+        builder = self._builder(self._cross_validation(), limits)
+        return builder.worthwhile(LONG_SHARE * self._left()) if self._settings.refit else 0
+
     def _is_as_finished(self, nodes: int) -> bool:
         """Whether the run had finished before this resume, and still has only these nodes."""
         return self._before["state"] == "finished" and len(self._state.population.nodes) == nodes
@@ -146,7 +151,7 @@ class Driver:
             state.population.perfect = perfect_score(self._dataset, cv.held_out)
             self._steering.begin(environment.confined)
             brief = self._steering.advised(self._brief(cv, environment, notes))
-            self._progress.begin(brief, len(cv.plan.sealed), self._pool.size, [one.name for one in team])
+            self._progress.begin(brief, len(cv.plan.sealed), self._pool.groups, [one.name for one in team])
             builder = self._builder(cv, brief.limits)
             stack.callback(builder.stop)
             self._hooks.is_current = builder.is_current
@@ -158,12 +163,13 @@ class Driver:
         timeout = settings.timeout or sizing.timeout(max(fit_seconds, sizing.fit_seconds(budget, 1)), budget)
         limits = Limits(
             seconds=timeout,
-            memory=self._pool.resources.memory,
+            memory=self._pool.groups[0].resources.memory,
             disk=settings.disk,
             fit_seconds=fit_seconds,
             prepare_seconds=sizing.prepare_seconds(timeout, budget),
         )
         preview = staging.preview(dataset, cv.splits[0])
+        beside = next((group.resources for group in self._pool.groups[1:] if group.size), None)
         return Brief(
             task=dataset.task,
             preview=preview,
@@ -173,6 +179,7 @@ class Driver:
             notes=notes,
             goal=settings.goal.strip(),
             private=settings.private and bool(settings.models),
+            cpu_workers=beside and CpuWorkers(cores=beside.cores, memory=beside.memory),
         )
 
     async def _search_and_submit(
@@ -258,7 +265,7 @@ class Driver:
                 sizing.search_rows,
                 dataset.task,
                 fit_seconds=self._fit_seconds(),
-                memory=self._pool.resources.memory,
+                memory=min(group.resources.memory for group in self._pool.groups if group.size),
             )
             folds = (
                 Split(fewer(dataset, f.train, rows(len(f.train)), settings.seed), f.query)

@@ -22,13 +22,13 @@ from openmle_evo.storage import inbox, relocation
 from openmle_evo.storage.batch import Batch, RunSpec
 from openmle_evo.storage.reopening import reopen
 from openmle_evo.workers.cluster import Cluster
+from openmle_evo.workers.gpu_use import prepare_sandbox
 from openmle_evo.workers.mapped_tables import mapped
 from openmle_evo.workers.pool import Pool, PoolError
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError
 from openmle_gym.grade import mlebench_lines
 from openmle_gym.loading.load import load
-from openmle_gym.sandbox.choose import prepare
 from openmle_gym.sandbox.weights import for_task
 from openmle_gym.source import Source
 from openmle_gym.system import atomic
@@ -65,10 +65,11 @@ def launch(
     firsts: dict[Source, RunSpec] = {}
     for spec in specs:
         firsts.setdefault(spec.source, spec)
-    began, sizes = time.monotonic(), []
+    began, sizes, tasks = time.monotonic(), [], []
     for source, spec in firsts.items():
         found, dataset = _load(spec, out, data)
         sizes.append(dataset.nbytes)
+        tasks.append(dataset.task)
         for note in dataset.notes:
             logger.info(note if batch.single else f"{dataset.task.name}: {note}")
         weights |= dict.fromkeys(for_task(dataset.task))
@@ -83,7 +84,8 @@ def launch(
     began = time.monotonic()
     confinement = batch.settings.confinement(tuple(weights), tuple(hidden))
     trusted = all(batch.settings_for(spec).trusted and _is_trusted(out / spec.folder) for spec in specs)
-    sandbox = prepare(confinement, trusted=trusted)
+    runs = [batch.settings_for(spec) for spec in specs]
+    sandbox = prepare_sandbox(confinement, runs, tasks, cluster, trusted=trusted)
     started += max(0.0, time.monotonic() - began - USUAL_SETUP_SECONDS)
 
     async def main() -> None:

@@ -11,6 +11,7 @@ from openmle_evo.records.node import Node
 from openmle_evo.search.clock import Clock, duration
 from openmle_evo.search.scheduler import PendingMove
 from openmle_evo.search.state import SearchState
+from openmle_evo.workers.groups import Group
 from openmle_gym.system.digits import score_text
 from openmle_gym.system.logs import logger
 
@@ -42,15 +43,17 @@ class Progress:
             reporter.cancel()
             announce(self._snapshot(ended=True))
 
-    def begin(self, brief: Brief, sealed: int, workers: int, proposers: Sequence[str]) -> None:
+    def begin(self, brief: Brief, sealed: int, groups: Sequence[Group], proposers: Sequence[str]) -> None:
         """Log what the search has to work with."""
-        is_open = self._state.journal.folds_open
+        is_open, workers = self._state.journal.folds_open, sum(group.size for group in groups)
         logger.info(
             f"Searching with {', '.join(proposers)} on {workers} worker(s): {'up to ' * is_open}"
             f"{brief.folds} fold(s), {sealed:,} rows sealed, fits of {duration(brief.limits.aim)}; "
             f"an execution gets {brief.environment.cores} core(s), "
             f"{duration(brief.limits.seconds)} and {brief.limits.memory / 1e9:.1f} GB."
         )
+        if brief.environment.gpus:
+            logger.info(f"Workers: {'; '.join(str(group.describe()) for group in groups if group.size)}.")
 
     def node(self, node: Node) -> None:
         """Count a new node, and log it if it is the incumbent."""

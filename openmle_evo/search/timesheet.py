@@ -30,7 +30,7 @@ class Timesheet:
             self._journal.set(time=self.total())
 
     def total(self) -> TimeSpent:
-        usage, workers, now = self._jobs.usage, self._jobs.workers, self._clock.elapsed
+        usage, workers, now = self._jobs.usage, self._jobs.size, self._clock.elapsed
         began = now if self._began is None else self._began
         self._last_call, calls = self._journal.calls_after(self._last_call)
         self._model += sum(call.seconds for call in calls)

@@ -84,7 +84,7 @@ class Compute(Record):
 
     workers: PositiveInt | None = None
     cpus_per_run: PositiveInt | None = None
-    gpus_per_run: NonNegativeInt = 0
+    gpus_per_run: NonNegativeInt | None = None
     memory: ByteSize | None = Field(default=None, ge=16 << 20)
     disk: ByteSize = Field(default=ByteSize(DISK), ge=1 << 20)
     ray_address: str | None = None
@@ -99,7 +99,7 @@ class Compute(Record):
             backend=self.sandbox,
             image=self.image,
             python=self.python,
-            gpus_per_run=self.gpus_per_run,
+            gpus_per_run=self.gpus_per_run or 0,
             weights=self.weights or weights,
             hidden=hidden,
         )

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from openmle_gym.errors import InfrastructureError, InputError
+from openmle_gym.sandbox import gpus
 from openmle_gym.system.environ import NO_TELEMETRY, library_environment
 
 # Ray reads these when it is imported.
@@ -59,6 +60,11 @@ class Cluster:
     def __init__(self, address: str | None = None) -> None:
         self.address = address
         self._node: subprocess.Popen[bytes] | None = None
+        self._connected = False
+        self._unavailable: dict[str, int] = {}
+        """By node, the GPUs that others had reserved from Ray."""
+        self.claimed: list[str] | None = None
+        """The ids of this machine's GPUs that were claimed. Ray has no say in these."""
 
     def __enter__(self) -> "Cluster":
         with ExitStack() as stack:
@@ -84,6 +90,8 @@ class Cluster:
         """Connect to Ray, first restarting the private node if it has died."""
         import ray
 
+        if self._connected and not self.died:
+            return
         # Otherwise Ray prints pages to stdout when a worker dies.
         ray._private.worker._worker_logs_enabled = False
         _reconfigure_ray()
@@ -97,19 +105,40 @@ class Cluster:
             cause = " ".join(str(error).split())
             kind = InfrastructureError if self.private else InputError
             raise kind(f"Cannot connect to Ray at {address}: {cause}") from error
+        self._connected = True
+
+    def has_gpus(self) -> bool:
+        """Whether there is a GPU, free or not. Call it outside an event loop."""
+        if self.private:
+            return bool(gpus.visible())
+        asyncio.run(self.connect())
+        return any(count for _, count, _ in self.machines())
+
+    def keep_to_free_gpus(self, most: int | None = None) -> None:
+        """Have `machines` count only the GPUs that are free now, and on a cluster those that join later."""
+        if self.private:
+            self.claimed = gpus.claim(self._stack, most)
+            return
+        from ray._private.state import available_resources_per_node
+
+        free = available_resources_per_node()  # type: ignore[no-untyped-call]
+        self._unavailable = {
+            node: int(offer.get("GPU", 0)) - int(free[node].get("GPU", 0))
+            for node, offer in _offers().items()
+            if node in free
+        }
 
     def machines(self) -> list[tuple[int, int, int]]:
         """Cores, GPUs and bytes of memory on each live node that offers cores."""
-        import ray
-
-        offers = [node["Resources"] for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-        return [
-            (int(offer["CPU"]), int(offer.get("GPU", 0)), int(offer["memory"]))
-            for offer in offers
-            if offer.get("CPU", 0) >= 1
-        ]
+        machines = []
+        for node, offer in _offers().items():
+            count = int(offer.get("GPU", 0)) - self._unavailable.get(node, 0)
+            count = count if self.claimed is None else len(self.claimed)
+            machines.append((int(offer["CPU"]), count, int(offer["memory"])))
+        return machines
 
     def _stop(self) -> None:
+        self._connected = False
         if "ray" in sys.modules:
             sys.modules["ray"].shutdown()
         if self._node:
@@ -127,6 +156,14 @@ class Cluster:
             return address
         lines = self._node.stderr.read().decode(errors="replace").strip().splitlines()
         raise InfrastructureError(f"Ray did not start: {lines[-1] if lines else 'it was killed'}")
+
+
+def _offers() -> dict[str, dict[str, float]]:
+    """Give the resources of each live node that offers cores, by its id."""
+    import ray
+
+    nodes = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+    return {node["NodeID"]: node["Resources"] for node in nodes if node["Resources"].get("CPU", 0) >= 1}
 
 
 def _reconfigure_ray() -> None:

@@ -1,5 +1,7 @@
 """One run's use of the pool: it runs programs on the run's data, and totals the workers' time."""
 
+from collections.abc import Mapping
+
 from openmle_evo.workers.pool import Pool, Usage
 from openmle_gym.dataset import Dataset
 from openmle_gym.evaluation.evaluator import Purpose
@@ -16,8 +18,34 @@ class Jobs:
         self.usage = Usage()
 
     @property
-    def workers(self) -> float:
+    def size(self) -> float:
+        """The run's share of all workers."""
         return max(1.0, self._pool.size * self._share)
+
+    @property
+    def workers(self) -> float:
+        """The workers that the run can keep busy: fewer than `size`, if its jobs mostly need one kind."""
+        groups, recent = [group for group in self._pool.groups if group.size], self.usage.recent
+        if len(groups) < 2:
+            return self.size
+        total = sum(recent.values())
+        most = min(group.size * total / max(recent[bool(group.resources.gpus)], 1e-9) for group in groups)
+        return max(1.0, most * self._share)
+
+    def lanes(self, program: str) -> int:
+        """Count the fits of this program that can run at once."""
+        return max(1, int(self._pool.group_for(program).size * self._share))
+
+    def memory(self, program: str) -> int:
+        """Give the bytes that this program's fits may use."""
+        return self._pool.group_for(program).resources.memory
+
+    def by_kind(self, programs: Mapping[int, str]) -> list[tuple[list[int], int]]:
+        """Group nodes by the kind of worker that fits their programs, and give each group's `lanes`."""
+        found: dict[int, list[int]] = {}
+        for node, program in programs.items():
+            found.setdefault(self._pool.group_for(program).resources.gpus, []).append(node)
+        return [(nodes, self.lanes(programs[nodes[0]])) for nodes in found.values()]
 
     async def run(
         self,

@@ -20,8 +20,10 @@ from openmle_evo.settings.search import Compute
 from openmle_evo.workers import data_transfer, feature_transfer
 from openmle_evo.workers.cluster import Cluster
 from openmle_evo.workers.feature_transfer import Machine
+from openmle_evo.workers.gpu_use import uses_gpu
+from openmle_evo.workers.groups import Group, kinds
 from openmle_evo.workers.preparation import Preparation
-from openmle_evo.workers.resources import WorkerResources, divide
+from openmle_evo.workers.resources import counts
 from openmle_evo.workers.worker import Worker
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError, InputError
@@ -39,10 +41,15 @@ T = TypeVar("T")
 
 ATTEMPTS = 5
 LONGEST_PAUSE = 30.0
+DECAY = 0.98
 
 
 class PoolError(InfrastructureError):
     """The whole pool has failed, so no further job can run."""
+
+
+class _NoStart(InfrastructureError):
+    """Not one worker has been able to start."""
 
 
 @dataclass
@@ -52,6 +59,12 @@ class Usage:
     stages: StageTimes = field(default_factory=StageTimes)
     busy: float = 0.0
     """The stages, and all that workers did around them."""
+    recent: dict[bool, float] = field(default_factory=lambda: {False: 1.0, True: 1.0})
+    """The time of the latest jobs, by whether they had a GPU."""
+
+    def add(self, seconds: float, on_gpu: bool) -> None:
+        self.busy += seconds
+        self.recent = {kind: DECAY * had + seconds * (kind == on_gpu) for kind, had in self.recent.items()}
 
 
 @dataclass
@@ -81,24 +94,30 @@ class Pool:
     `data_bytes` is the size of the datasets that will be in use at once.
     """
 
-    resources: WorkerResources
-
     def __init__(
         self, cluster: Cluster, compute: Compute, sandbox: SandboxSettings, data_bytes: int = 0
     ) -> None:
         self._data_bytes = data_bytes
         self._cluster, self._compute, self._sandbox = cluster, compute, sandbox
-        self._jobs: asyncio.PriorityQueue[tuple[Place, _Job]] = asyncio.PriorityQueue()
         self._preparation = Preparation()
         self._order = itertools.count()
-        self._workers: set[asyncio.Task[None]] = set()
         self._dataset_refs: dict[str, data_transfer.DatasetRef] = {}
         self._deliveries: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._restoring = asyncio.Lock()
         self._busy: dict[Place, tuple[str, float]] = {}
-        self.size = 0
+        self.groups: list[Group] = []
+        """The workers by kind. Of two kinds, the first has GPUs."""
         self.trouble = ""
         """Why the last worker was lost, until one runs a job again."""
+
+    @property
+    def size(self) -> int:
+        return sum(group.size for group in self.groups)
+
+    def group_for(self, program: str, feature: str | None = None) -> Group:
+        """Choose the workers for a program's `prepare_FEATURE`, or else for the rest of it."""
+        first, last = self.groups[0], self.groups[-1]
+        return first if first is last or not last.size or uses_gpu(program, feature) else last
 
     async def __aenter__(self) -> Self:
         self._environment: asyncio.Future[Environment] = asyncio.get_running_loop().create_future()
@@ -111,7 +130,7 @@ class Pool:
         await self._stop_workers()
 
     async def ready(self) -> Environment:
-        """Wait for the first worker, and return what programs will find in its sandbox."""
+        """Wait for a worker of the first group, and return what programs will find in its sandbox."""
         return await self._unless_broken(asyncio.shield(self._environment))
 
     async def run(
@@ -129,30 +148,35 @@ class Pool:
     ) -> FoldResult:
         """Run a program on one split as `Evaluator.run` does, lowest `priority` first.
 
-        Cancelling ends it. `name` is for the live view, and the time is added to `usage`.
+        Cancelling ends it. `name` is for the live view, and the time is added to `usage`. With two kinds
+        of worker, each stage gets the memory of the one that it runs on.
         """
+        environment = await self.ready()
         job = partial(_Job, program=program, dataset=dataset, usage=usage or Usage())
         keys, log, times = [], "", StageTimes()
         for feature, code in staged.prepare.items() if (staged := parse(program)) else ():
-            keys.append(key := cache.key(code, dataset.fingerprint, await self.ready()))
+            keys.append(key := cache.key(code, dataset.fingerprint, environment))
 
             def prepare(rows: Rows, feature: str = feature, key: str = key) -> Awaitable[FoldResult]:
+                group = self.group_for(program, feature)
                 piece = job(
                     f"{name}, prepare_{feature}",
                     method="prepare",
-                    arguments=(feature, rows, limits),
+                    arguments=(feature, rows, self._within(group, limits)),
                     features=(key,),
                 )
-                return self._queue(priority, piece)
+                return self._queue(group, priority, piece)
 
             rows = np.concatenate([split.train, split.query]) if model is None else split.query
-            prepared = await self._preparation.ensure(key, rows, self.size, prepare)
+            workers = self.group_for(program, feature).size
+            prepared = await self._preparation.ensure(key, rows, workers, prepare)
             log, times = log + prepared.log, times + prepared.times
             if prepared.status != "ok":
                 return FoldResult(prepared.status, log, times)
-        arguments = split, limits, purpose, model
+        group = self.group_for(program)
+        arguments = split, self._within(group, limits), purpose, model
         result = await self._queue(
-            priority, job(name, method="run", arguments=arguments, features=tuple(keys))
+            group, priority, job(name, method="run", arguments=arguments, features=tuple(keys))
         )
         return replace(result, log=log + result.log, times=times + result.times) if keys else result
 
@@ -160,8 +184,15 @@ class Pool:
         """Free the cluster's copy of the tables. Another job on them would make a new one."""
         self._dataset_refs.pop(dataset.fingerprint, None)
 
-    async def _queue(self, priority: float, job: _Job) -> FoldResult:
-        self._jobs.put_nowait(((priority, next(self._order)), job))
+    def _within(self, group: Group, limits: Limits) -> Limits:
+        return (
+            limits
+            if group is self.groups[0]
+            else limits.model_copy(update={"memory": group.resources.memory})
+        )
+
+    async def _queue(self, group: Group, priority: float, job: _Job) -> FoldResult:
+        group.jobs.put_nowait(((priority, next(self._order)), job))
         return await self._unless_broken(job.outcome)
 
     async def _unless_broken(self, future: asyncio.Future[T]) -> T:
@@ -176,17 +207,33 @@ class Pool:
             future.cancel()
 
     async def _supervise(self) -> None:
-        """Connect, keep the number of workers right, and restart the private node if it dies."""
+        """Connect and keep the workers going. GPUs that were not asked for are dropped if they fail."""
         await self._cluster.connect()
-        machines = await asyncio.to_thread(self._cluster.machines)
-        self.resources = divide(self._compute, machines, self._data_bytes)
-        self.size = self.resources.count(machines)
+        chosen = await asyncio.to_thread(kinds, self._cluster, self._compute, self._sandbox, self._data_bytes)
         while True:
-            self._workers |= {
-                asyncio.create_task(self._work()) for _ in range(self.size - len(self._workers))
-            }
+            self.groups = [Group(resources) for resources in chosen]
+            await self._resize()
+            try:
+                await self._keep_workers()
+            except _NoStart as error:
+                if len(chosen) == 1:
+                    raise InfrastructureError(f"No worker could start: {error}") from error
+                logger.info(f"Not using GPUs: no worker could start with one: {error}")
+                await self._stop_workers()
+                chosen = chosen[1:]
+
+    async def _keep_workers(self) -> None:
+        """Keep the number of workers right, and restart the private node if it dies."""
+        while True:
+            for group in self.groups:
+                numbers = range(len(group.workers), group.size)
+                group.workers += [asyncio.create_task(self._work(group, number)) for number in numbers]
+                if numbers and not self._cluster.private:
+                    break  # Ray places the GPU workers first, or the others might take their cores.
             self._announce()
-            for ended in (await asyncio.wait(self._workers, timeout=1))[0]:
+            for ended in (
+                await asyncio.wait(self._workers(), timeout=1, return_when=asyncio.FIRST_COMPLETED)
+            )[0]:
                 ended.result()
             if self._cluster.died:
                 logger.info("Ray died. Starting it again.")
@@ -194,37 +241,51 @@ class Pool:
                 self._dataset_refs.clear()
                 await self._cluster.connect()
             elif not self._cluster.private:
-                self.size = self.resources.count(await asyncio.to_thread(self._cluster.machines))
+                await self._resize()
+
+    async def _resize(self) -> None:
+        machines = await asyncio.to_thread(self._cluster.machines)
+        sizes = counts([group.resources for group in self.groups], machines)
+        for group, size in zip(self.groups, sizes, strict=True):
+            group.size = size
+        first, last = self.groups[0], self.groups[-1]
+        while last is not first and not last.size and not last.jobs.empty():
+            first.jobs.put_nowait(last.jobs.get_nowait())
+
+    def _workers(self) -> list[asyncio.Task[None]]:
+        return [worker for group in self.groups for worker in group.workers]
 
     async def _stop_workers(self) -> None:
-        for worker in self._workers:
+        for worker in self._workers():
             worker.cancel()
-        await asyncio.gather(*self._workers, return_exceptions=True)
-        self._workers.clear()
+        await asyncio.gather(*self._workers(), return_exceptions=True)
+        for group in self.groups:
+            group.workers.clear()
 
-    async def _work(self) -> None:
+    async def _work(self, group: Group, number: int) -> None:
         """Keep one actor alive and fed. One for which the cluster has no room waits until there is."""
-        pause = 0.1
+        pause, resources, claimed = 0.1, group.resources, self._cluster.claimed
+        own = [claimed[number]] if claimed and resources.gpus else []
         options = {
-            "num_cpus": self.resources.cpus,
-            "num_gpus": self.resources.gpus,
-            "memory": self.resources.memory,
+            "num_cpus": resources.cpus,
+            "num_gpus": resources.gpus - len(own),
+            "memory": resources.memory,
         }
         while True:
             actor: Any = ray.remote(Worker).options(max_concurrency=2, **options).remote()
             started = False
             try:
-                node, environment = await actor.start.remote(self._sandbox, self.resources.cores)
+                node, environment = await actor.start.remote(self._sandbox, resources.cores, own)
                 started = True
-                if not self._environment.done():
+                if group is self.groups[0] and not self._environment.done():
                     self._environment.set_result(environment)
                 while True:
-                    await self._serve(actor, node, *await self._jobs.get())
+                    await self._serve(actor, node, group, *await group.jobs.get())
                     pause, self.trouble = 0.1, ""
             except RayError as error:
                 cause = _cause(error)
                 if not self._environment.done() and pause > 0.1:
-                    raise InfrastructureError(f"No worker could start: {cause}") from error
+                    raise _NoStart(cause) from error
                 if cause != self.trouble:
                     logger.info(f"A worker was lost and its work will be run again: {cause}")
                 self.trouble = cause
@@ -236,7 +297,7 @@ class Pool:
             await asyncio.sleep(pause)
             pause = min(2 * pause, LONGEST_PAUSE)
 
-    async def _serve(self, actor: Any, node: str, place: Place, job: _Job) -> None:
+    async def _serve(self, actor: Any, node: str, group: Group, place: Place, job: _Job) -> None:
         """Run one job on an actor, and queue it again if the actor dies."""
         if job.outcome.done():
             return
@@ -267,10 +328,10 @@ class Pool:
             if isinstance(error, RayError):
                 raise
         finally:
-            job.usage.busy += time.monotonic() - self._busy.pop(place)[1]
+            job.usage.add(time.monotonic() - self._busy.pop(place)[1], bool(group.resources.gpus))
             self._announce()
             if not job.outcome.done():
-                self._jobs.put_nowait((place, job))
+                group.jobs.put_nowait((place, job))
 
     async def _share(self, features: tuple[str, ...], node: str, source: Machine, target: Machine) -> None:
         """Copy features to or from a node. The private node has the driver's own cache."""

@@ -19,10 +19,13 @@ CACHED_DATASETS = 4
 class Worker:
     """Runs programs one at a time, and keeps the datasets that it used last."""
 
-    def start(self, settings: SandboxSettings, cores: int) -> tuple[str, Environment]:
-        """Open the sandbox. Return the id of the Ray node, and what programs will find."""
+    def start(self, settings: SandboxSettings, cores: int, gpus: list[str]) -> tuple[str, Environment]:
+        """Open the sandbox. Return the id of the Ray node, and what programs will find.
+
+        It gets `gpus`, and those that Ray has reserved for it.
+        """
         self._settings, self._cores = settings, cores
-        self._gpus = [str(gpu) for gpu in ray.get_gpu_ids()]
+        self._gpus = [*gpus, *map(str, ray.get_gpu_ids())]
         self._open()
         self._datasets: dict[str, Dataset] = {}
         return ray.get_runtime_context().get_node_id(), self._evaluator.sandbox.environment

@@ -16,7 +16,8 @@ class SandboxSettings(Record):
     backend: Literal["auto", "docker", "local", "none"] = "auto"
     image: str | None = None
     python: Path | None = None
-    gpus_per_run: int = 0
+    gpus_per_run: int | None = 0
+    """None asks `prepare` for one, if the backend can pass it and has a library for it."""
     weights: tuple[str, ...] = ()
     hidden: tuple[Path, ...] = ()
     """Paths that stay out of reach even if they lie inside the Python installation."""

@@ -23,12 +23,14 @@ NAMES = {
     "local": "local (Linux namespaces)",
     "none": "none (programs run unconfined, with your permissions)",
 }
+NO_CUDA = "the sandbox has no library built for CUDA, such as torch. Install one, or see --python and --image"
 
 
-def prepare(settings: SandboxSettings, *, trusted: bool) -> SandboxSettings:
+def prepare(settings: SandboxSettings, *, trusted: bool, may_build_cuda: bool = False) -> SandboxSettings:
     """Resolve `auto`, build the image and fetch the weights, or raise `InputError`.
 
-    `trusted` means that only our own programs will run, which may do without a sandbox.
+    `trusted` means that only our own programs will run, which may do without a sandbox. With
+    `gpus_per_run` left open, only `may_build_cuda` lets the large image be built for a GPU's sake.
     """
     if settings.python:
         settings = settings.model_copy(update={"python": _interpreter(settings.python)})
@@ -37,7 +39,11 @@ def prepare(settings: SandboxSettings, *, trusted: bool) -> SandboxSettings:
     for backend in _candidates(settings, trusted):
         chosen = settings.model_copy(update={"backend": backend})
         try:
-            libraries = _survey(chosen).libraries
+            no_gpu = ""
+            if settings.gpus_per_run is None:
+                no_gpu = _gpu_obstacle(chosen, may_build_cuda)
+                chosen = chosen.model_copy(update={"gpus_per_run": int(not no_gpu)})
+            survey = _survey(chosen)
         except OSError as error:
             obstacles.append(f"{backend}: {error}")
             continue
@@ -47,7 +53,10 @@ def prepare(settings: SandboxSettings, *, trusted: bool) -> SandboxSettings:
             continue
         if settings.backend == "auto":
             logger.info(f"Sandbox: {NAMES[backend]}" + "".join(f"; not {why}" for why in obstacles))
-        return chosen.model_copy(update={"weights": weights.provide(settings.weights, libraries)})
+        if settings.gpus_per_run is None and (no_gpu or not survey.cuda):
+            logger.info(f"Not using GPUs: {no_gpu or NO_CUDA}.")
+            chosen = chosen.model_copy(update={"gpus_per_run": 0})
+        return chosen.model_copy(update={"weights": weights.provide(settings.weights, survey.libraries)})
     hints.append("pass --sandbox none to run unconfined")
     raise InputError(f"No sandbox can start ({'; '.join(obstacles)}).", ", or ".join(hints))
 
@@ -98,6 +107,20 @@ def _interpreter(path: Path) -> Path:
     if answer != b"True\n":
         raise InputError(f"--python {python} is not Python 3.10 or later.")
     return python
+
+
+def _gpu_obstacle(settings: SandboxSettings, may_build: bool) -> str:
+    """Say why the backend cannot give programs a GPU, if it cannot."""
+    if settings.backend != "docker":
+        return ""
+    from openmle_gym.sandbox import image
+
+    with image.engine() as client:
+        if not image.passes_gpus(client.info()):
+            return "Docker lacks the NVIDIA Container Toolkit. Install it, or pass --sandbox local"
+        if may_build or image.needs_no_larger_build(client, settings):
+            return ""
+    return "the Docker image for CUDA takes several GB. To build it, pass --gpus-per-run 1"
 
 
 def _survey(settings: SandboxSettings) -> Survey:

@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from typing import Any
 
 import docker
 from docker.errors import APIError, DockerException, ImageNotFound
@@ -53,18 +55,38 @@ def find(client: docker.DockerClient, settings: SandboxSettings) -> Image:
             return client.images.get(settings.image)
         except ImageNotFound:
             raise InputError(f"Docker has no image {settings.image!r}: pull or build it first.") from None
-    # Text has good models that need no torch, so its defaults alone do not call for the far larger image.
-    needs_torch = settings.gpus_per_run or set(settings.weights) - set(DEFAULTS["text"][1])
-    kind = "cuda" if needs_torch else "cpu"
-    folder, base = bundled("sandboxes"), os.environ.get("OPENMLE_BASE_IMAGE", "")
-    files = sorted({f"{kind}.Dockerfile", f"{kind}.txt", "cpu.txt"})
-    digest = hashlib.sha256(base.encode() + b"".join((folder / name).read_bytes() for name in files))
-    tag = f"openmle-{kind}:{digest.hexdigest()[:12]}"
+    kind = _kind(settings)
+    tag = _tag(kind)
     with FileLock(cache("images") / "build.lock"):
         if not client.images.list(tag):
             logger.info(f"Building the Docker image {tag}, which is done once")
-            _build(client, kind, tag, base)
+            _build(client, kind, tag, _base())
     return client.images.get(tag)
+
+
+def needs_no_larger_build(client: docker.DockerClient, settings: SandboxSettings) -> bool:
+    """Whether giving these settings a GPU would build nothing that they do not build anyway."""
+    return bool(settings.image or _kind(settings) == "cuda" or client.images.list(_tag("cuda")))
+
+
+def passes_gpus(info: dict[str, Any]) -> bool:
+    """Whether the engine with this `info` can give a container GPUs. The toolkit's hook alone is enough."""
+    return "nvidia" in info.get("Runtimes", {}) or bool(shutil.which("nvidia-container-runtime-hook"))
+
+
+def _kind(settings: SandboxSettings) -> str:
+    # Text has good models that need no torch, so its defaults alone do not call for the far larger image.
+    return "cuda" if settings.gpus_per_run or set(settings.weights) - set(DEFAULTS["text"][1]) else "cpu"
+
+
+def _base() -> str:
+    return os.environ.get("OPENMLE_BASE_IMAGE", "")
+
+
+def _tag(kind: str) -> str:
+    files = sorted({f"{kind}.Dockerfile", f"{kind}.txt", "cpu.txt"})
+    content = b"".join((bundled("sandboxes") / name).read_bytes() for name in files)
+    return f"openmle-{kind}:{hashlib.sha256(_base().encode() + content).hexdigest()[:12]}"
 
 
 def _build(client: docker.DockerClient, kind: str, tag: str, base: str) -> None:

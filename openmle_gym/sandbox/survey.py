@@ -13,3 +13,5 @@ class Survey(Record):
 
     libraries: dict[str, str]
     withheld: dict[str, bool]
+    cuda: bool = False
+    """Whether a library, such as torch, is built for CUDA."""

@@ -24,6 +24,14 @@ numpy pandas scipy scikit-learn lightgbm xgboost xgboost-cu13 catboost torch tor
 transformers sentence-transformers accelerate tensorflow keras jax pillow opencv-python opencv-python-headless
 scikit-image av librosa soundfile pydicom statsmodels nltk spacy optuna numba polars pyarrow joblib matplotlib
 """
+CUDA_FILES = (
+    "torch/lib/libtorch_cuda.so",
+    "../../libtorch_cuda.so",  # Where conda puts it.
+    "jax_plugins/xla_cuda*",
+    "nvidia/cudnn",
+    "cupy",
+)
+"""Within a folder of packages: the signs of a deep-learning or array library that is built for CUDA."""
 REQUIREMENT = re.compile(rb"\nRequires-Dist: ([\w.-]+)(.*)")
 
 
@@ -74,9 +82,14 @@ def libraries() -> dict[str, str]:
     return {name: found[name] for name in names if name in found and not name.startswith("nvidia-")}
 
 
+def has_cuda() -> bool:
+    return any(any(folder.glob(pattern)) for folder in package_folders() for pattern in CUDA_FILES)
+
+
 def _normal(name: str) -> str:
     return re.sub(r"[_.]", "-", name.lower())
 
 
 if __name__ == "__main__":
-    print(json.dumps({"libraries": libraries(), "withheld": {str(p): p.is_dir() for p in withheld()}}))
+    hidden = {str(path): path.is_dir() for path in withheld()}
+    print(json.dumps({"libraries": libraries(), "withheld": hidden, "cuda": has_cuda()}))

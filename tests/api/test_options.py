@@ -21,6 +21,7 @@ from openmle_rl.settings import GrpoSettings, SftSettings
 COMMANDS = {
     openmle.search: "search",
     openmle.resume: "resume",
+    openmle.dry_run: "search",
     openmle.first_prompt: "search",
     openmle.evaluate: "eval",
     openmle.ablate: "ablate",
@@ -70,6 +71,7 @@ def test_the_keywords_are_the_commands_flags(function, command):
         *options.AdvancedOptions.__annotations__,
     }
     assert keywords_of(function) - without_flag == flags ^ {
+        openmle.dry_run: {"out"},
         openmle.first_prompt: {"out"},
         openmle.resume: set(options.SandboxOptions.__annotations__),
     }.get(function, set())

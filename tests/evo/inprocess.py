@@ -21,6 +21,7 @@ from openmle_evo.search.clock import Clock
 from openmle_evo.search.driver import Driver
 from openmle_evo.settings.search import Settings
 from openmle_evo.storage.summary import of_run
+from openmle_evo.workers.groups import Group
 from openmle_evo.workers.resources import WorkerResources
 from openmle_gym.evaluation.results import FoldResult
 from openmle_gym.loading.load import load
@@ -46,11 +47,14 @@ class Pool:
     """Stands in for `openmle_evo.workers.pool.Pool`. `before` is awaited with each job, and may hold it up or raise."""
 
     trouble = ""
-    resources = WorkerResources(cpus=1, gpus=0, memory=1 << 30, most=None)
 
     def __init__(self, size=1, before=None):
         self.size, self.before, self.jobs = size, before, []
         self._workers = asyncio.Semaphore(size)
+        self.groups = [Group(WorkerResources(cpus=1, gpus=0, memory=1 << 30, most=None), size)]
+
+    def group_for(self, program):
+        return self.groups[0]
 
     async def ready(self):
         return Environment(python="3", libraries={}, cores=1)

@@ -13,7 +13,9 @@ from openmle.reports.terminal import answer
 @click.command()
 @click.argument("tasks", metavar="TASK...", nargs=-1, required=True)
 @click.option("--out", type=Path, metavar="RUN", help="The run's folder. By default, a new one under runs/.")
-@click.option("--dry-run", is_flag=True, help="Print the first prompt. Nothing is sent, run or written.")
+@click.option(
+    "--dry-run", is_flag=True, help="Print the plan and the first prompt. Nothing is sent, run or written."
+)
 @search_options
 def search(tasks: tuple[str, ...], out: Path | None, dry_run: bool, **flags: Any) -> int:
     """Search for the best program for a task.
@@ -31,8 +33,9 @@ def search(tasks: tuple[str, ...], out: Path | None, dry_run: bool, **flags: Any
     from openmle.cli.live import watch
 
     if dry_run:
-        messages = calls.first_prompt(tasks, **flags)
-        answer("\n\n".join(f"==== {message['role']} ====\n{message['content']}" for message in messages))
+        from openmle.reports.text.plan import describe
+
+        answer(describe(calls.dry_run(tasks, **flags)))
         return 0
     out = out or calls.new_folder()
     with resumable(out), watch():
