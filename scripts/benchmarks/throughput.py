@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -21,7 +22,14 @@ from scripts.benchmarks import peers
 from tests.command import model, openmle, show
 from tests.scripted import Raw, Scripted, program
 
-ENTRIES = {"openmle": 500, "forks": 500, "openevolve-inside": 500, "openevolve-subprocess": 60, "aide": 40}
+ENTRIES = {
+    "openmle": 500,
+    "openmle-staged": 500,
+    "forks": 500,
+    "openevolve-inside": 500,
+    "openevolve-subprocess": 60,
+    "aide": 40,
+}
 """How many candidates each gets. The slow ones get fewer."""
 PROGRAM = """\
 import pandas as pd
@@ -31,8 +39,13 @@ features = [name for name in test if name != "id"]
 fitted = LogisticRegression(C={}).fit(train[features], train["y"])
 test[["id"]].assign(y=fitted.predict_proba(test[features])[:, 1]).to_csv("submission.csv", index=False)
 """
-
-
+STAGED = """\
+from sklearn.linear_model import LogisticRegression
+def fit(rows, features, seconds):
+    return LogisticRegression(C={}).fit(rows.drop(columns=["id", "y"]), rows["y"])
+def predict(model, rows, features):
+    return model.predict_proba(rows.drop(columns="id"))[:, 1]
+"""
 FORKS = """\
 import gc, os, sys
 import pandas, sklearn.linear_model
@@ -48,9 +61,9 @@ print(worked)
 """
 
 
-def reply(request):
-    if "tools" not in request.body:
-        return program(PROGRAM.format(0.01 + request.number / 500))
+def reply(code, request):
+    if "submit_review" not in str(request.body.get("tools")):
+        return program(code.format(0.01 + request.number / 500))
     review = {"is_bug": False, "summary": "It ran.", "metric": 0.9, "lower_is_better": False}
     call = {
         "id": "1",
@@ -76,7 +89,7 @@ def write(folder: Path) -> None:
 def measure(environments: Path, entry: str, folder: Path) -> None:
     write(folder)
     peer, _, mode = entry.partition("-")
-    with Scripted(reply) as server:
+    with Scripted(partial(reply, STAGED if mode == "staged" else PROGRAM)) as server:
         began = time.monotonic()
         if peer == "openmle":
             task = [folder / "table.csv", "--target", "y", "--id", "id", "--metric", "auc", "--folds", 1]

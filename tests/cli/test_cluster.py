@@ -15,12 +15,18 @@ from tests.scripted import Scripted, program
 
 BRIGHTNESS = """\
 import time
-import numpy as np, pandas as pd
+import numpy as np
 from PIL import Image
-time.sleep(0.5)
-test, sample = pd.read_csv("input/test.csv"), pd.read_csv("input/sample_submission.csv")
-sample.iloc[:, 1] = ["light" if np.mean(Image.open("input/" + p)) > {} else "dark" for p in test.iloc[:, 1]]
-sample.to_csv("submission.csv", index=False)
+
+def prepare_level(rows):
+    return np.array([np.mean(Image.open("input/" + path)) for path in rows.iloc[:, 1]])
+
+def fit(rows, features, seconds):
+    time.sleep(0.5)
+    return {}
+
+def predict(model, rows, features):
+    return np.where(features["level"] > model, "light", "dark")
 """
 
 
@@ -77,7 +83,15 @@ def test_a_run_outlives_a_node_and_uses_one_that_joins(tmp_path):
             1,
         ]
         search = stack.enter_context(
-            Started("search", *arguments, "--ray-address", address, "--out", tmp_path / "run", env=PRIVATE)
+            Started(
+                "search",
+                *arguments,
+                "--ray-address",
+                address,
+                "--out",
+                tmp_path / "run",
+                env=PRIVATE | {"XDG_CACHE_HOME": str(tmp_path / "driver")},
+            )
         )
         until(lambda: len(server.requests) >= 2 or search.poll() is not None)
         for process in psutil.Process(first.pid).children(recursive=True):
@@ -89,6 +103,12 @@ def test_a_run_outlives_a_node_and_uses_one_that_joins(tmp_path):
     assert len(server.requests) == 6
     for name in ("first", "second"):
         assert len(list((tmp_path / name / "openmle/shipped").glob("*/*"))) == 40
+    # The second node got the features that the first had prepared, by way of the driver.
+    first, driver, second = (
+        {path.name for path in (tmp_path / name).glob("*/features/*/*.rows")}
+        for name in ("first", "driver", "second")
+    )
+    assert first and first <= driver == second
 
 
 def test_a_private_node_offers_only_the_cores_that_the_command_may_use(tmp_path):
