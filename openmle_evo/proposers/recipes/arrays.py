@@ -57,6 +57,7 @@ def constants(profile: DataProfile, recipe: Choices) -> Constants:
         "RECIPE": recipe,
         "RADIUS": recipe["radius"],
         "NETWORKS": 1,
+        "EPOCHS": 200 if cells.large else 30,
         "REGRESSION": True,
         "LARGE": cells.large,
         "TIME_SHARE": sampling.time_share,

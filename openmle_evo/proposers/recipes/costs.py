@@ -38,7 +38,8 @@ class Sampling:
             * task.rows
             * (16 + sum(8 if column.type == "number" else 32 for column in task.columns))
         )
-        fitting = max(room - given, room / 5) / (200 + 32 * columns + 16 * dense) * min(2 * effort, 1)
+        row_bytes = 200 + 32 * columns * profile.stored + 16 * dense
+        fitting = max(room - given, room / 5) / row_bytes * min(2 * effort, 1)
         # With many classes, a sample that leaves each only a few rows costs more than it saves.
         least = max(200, profile.classes * (10 if effort >= 0.5 else 3))
         most = max(least, int(rough(min(fitting, family.max_rows(profile)))))

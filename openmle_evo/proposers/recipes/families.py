@@ -40,7 +40,7 @@ class Family:
     max_rows: Callable[[DataProfile], float] = lambda profile: math.inf
     library: str = "scikit-learn"
     extras: Callable[[DataProfile], dict[str, BlockOptions]] = lambda profile: {}
-    """Options that only some tasks have."""
+    """Options that depend on the task."""
 
 
 def rough(value: float) -> float:
@@ -149,7 +149,10 @@ FAMILIES = {
         _boosting,
         lambda p: (200 if p.large else 80) * _round_seconds(p)[1],
         library="lightgbm",
-        extras=lambda p: {"linear_tree": when(p.regression and p.width <= 300, False, True)},
+        extras=lambda p: {
+            "linear_tree": when(p.regression and p.width <= 300, False, True),
+            "num_leaves": (63, 4, 8, 16, 31, 127, 255) if p.task.rows >= 1e6 else BOOSTING["num_leaves"],
+        },
     ),
     "forest": Family(
         "A forest",

@@ -91,12 +91,13 @@ def train(
     if LARGE:
         started = time.monotonic()
     for epoch in range(epochs):
-        if LARGE:
-            progress = max(epoch / epochs, (time.monotonic() - started) / allowed if epoch else 0)
-            if progress > 0.95:
-                break
-        rate = LEARNING_RATE * (1 - progress) if LARGE else LEARNING_RATE * (1 - epoch / epochs)
+        if not LARGE:
+            rate = LEARNING_RATE * (1 - epoch / epochs)
         for rows in np.array_split(np.random.permutation(fit), len(fit) // BATCH_SIZE + 1):
+            if LARGE:
+                rate = LEARNING_RATE * (1 - max(epoch / epochs, (time.monotonic() - started) / allowed))
+                if rate <= 0:
+                    break
             steps += 1
             dropped = masks[:, np.random.randint(500) :][:, : len(rows)]
             for i, gradient in enumerate(gradients(net, X[rows], wanted[rows], dropped, weight[rows])):
@@ -117,6 +118,8 @@ def train(
             best, best_loss, best_epoch = average, loss, epoch
         elif epoch > best_epoch + max(3, epochs // 8):
             break
+        if LARGE and rate <= 0:
+            break
     return best
 
 
@@ -125,7 +128,10 @@ def fit_model(X: Array, y: Array, weight: Array, seconds: float) -> tuple[list[N
     held_out = np.full((len(y), y.max() + 1), np.nan)
     wanted = y[:, None].astype(np.float32) if REGRESSION else np.eye(y.max() + 1, dtype=np.float32)[y]
     affordable = int(seconds / (STEP_SECONDS + ROW_SECONDS * len(y)))
-    epochs = min(max(affordable, 6), EPOCHS)
+    if LARGE:
+        epochs = min(max(3 * affordable, 6), EPOCHS)  # the clock ends training, not the rough costs
+    else:
+        epochs = min(max(affordable, 6), EPOCHS)
     # Networks mostly stop early, and several of them gain more than a longer one would.
     count = min(max(affordable // EPOCHS if LARGE else 4 * affordable // EPOCHS, 1), NETWORKS)
     allowed = seconds / count

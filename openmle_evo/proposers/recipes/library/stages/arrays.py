@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from openmle_evo.proposers.recipes.library.constants import (
+    LARGE,
     SEED,
     TARGET,
     TIME_SHARE,
@@ -79,7 +80,8 @@ def fit(rows: pd.DataFrame, features: Features, seconds: float) -> Learnt:
     np.random.seed(SEED)
     if TIME_SHARE < 1:
         seconds *= TIME_SHARE
-    deadline = time.monotonic() + seconds
+    if LARGE:
+        deadline = time.monotonic() + seconds
     model: Learnt = {}
     count = int(min(max(seconds * ROWS_PER_SECOND, MIN_ROWS), MAX_ROWS))
     X, y, weight = sample_cells(rows, features["planes"], count, model)
@@ -89,8 +91,9 @@ def fit(rows: pd.DataFrame, features: Features, seconds: float) -> Learnt:
     )
     model["centre"], model["spread"] = y.mean(axis=0, dtype=float), y.std(dtype=float) + 1e-30
     X, y = (X - model["middle"]) / model["scale"], (y - model["centre"]) / model["spread"]
-    seconds = max(deadline - time.monotonic(), seconds / 4) / y.shape[1]
-    model["fitted"] = [fit_model(X, channel, weight, seconds) for channel in y.T]
+    if LARGE:
+        seconds = max(deadline - time.monotonic(), seconds / 4)
+    model["fitted"] = [fit_model(X, channel, weight, seconds / y.shape[1]) for channel in y.T]
     return model
 
 
