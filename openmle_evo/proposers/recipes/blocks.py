@@ -81,7 +81,8 @@ def _meanings(profile: DataProfile, view: FeatureView) -> BlockOptions:
 
 
 def _images(profile: DataProfile, view: FeatureView) -> BlockOptions:
-    return when(profile.images, *when(profile.side is not None, *profile.weights(image=True)), *HANDMADE)
+    backbones = [name for name in profile.weights(image=True) if profile.side(name) is not None]
+    return when(profile.images, *backbones, *HANDMADE)
 
 
 BLOCKS = {

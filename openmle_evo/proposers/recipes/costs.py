@@ -38,8 +38,11 @@ class Sampling:
             * task.rows
             * (16 + sum(8 if column.type == "number" else 32 for column in task.columns))
         )
-        row_bytes = 200 + 32 * columns * profile.stored + 16 * dense
-        fitting = max(room - given, room / 5) / row_bytes * min(2 * effort, 1)
+        one_hot = 75 * len(profile.dates) * (recipe.get("dates") == "levels")
+        one_hot += 32 * (len(profile.numbers) * bool(recipe.get("levels")) + 10 * bool(recipe.get("crosses")))
+        row_bytes = 200 + 32 * columns * profile.stored + 16 * dense + 6 * one_hot * bool(dense)
+        # The search gives a program no more rows than leave it most of its memory.
+        fitting = max(room - given, room / 2) / row_bytes * min(2 * effort, 1)
         # With many classes, a sample that leaves each only a few rows costs more than it saves.
         least = max(200, profile.classes * (10 if effort >= 0.5 else 3))
         most = max(least, int(rough(min(fitting, family.max_rows(profile)))))

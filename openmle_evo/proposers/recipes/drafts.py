@@ -58,6 +58,8 @@ def drafts(profile: DataProfile, starts: Sequence[Decisions]) -> list[Decisions]
     if profile.task.array:
         return [complete(profile, recipe) for recipe in arrays.DRAFTS if recipe["family"] in allowed]
     own = list(UNSTRUCTURED if profile.unstructured else TABLES)
+    if profile.unstructured and profile.images and not profile.texts:
+        own[2] = {"family": "linear", "penalty": 100.0}  # Hundreds of dense features need more of it.
     if profile.texts and (models := profile.weights(image=False)):
         own.insert(2, {"family": "linear", "meanings": models[0], "penalty": 30.0})
     turns = chain.from_iterable(zip_longest(own[OWN_FIRST:], starts))

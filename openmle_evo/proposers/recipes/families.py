@@ -59,6 +59,7 @@ def _costs(profile: DataProfile, step: float, row: float) -> Constants:
 
 def _round_seconds(profile: DataProfile) -> tuple[float, float]:
     columns = min(profile.width, len(profile.columns) + profile.width / 4)
+    columns += 400 * len(profile.images) * bool(profile.weights(image=True))  # A backbone's are all dense.
     return profile.classes * (2e-4 + columns * 1e-5), profile.classes * (4e-8 + 1.5e-9 * columns)
 
 

@@ -18,8 +18,9 @@ from openmle_evo.records.node import Decisions, Node, Operator, Program
 DRAWS = 20
 """How many programs that were tried already may be drawn before a move gives up."""
 
+NO_NETWORKS: Decisions = {"images": "edges", "meanings": False}
 KNOWN_FIXES: dict[str, Decisions] = {
-    r"timm|huggingface|torch": {"images": "edges", "meanings": False},
+    r"timm|huggingface|torch": NO_NETWORKS,
     r"feature_extraction|in (topics|ridge_scores|bayes_odds)": {"words": False, "names": False},
     r"target_means": {"categories": "one-hot"},
     r"in (unskew|splines|ramps|ranks)": {"numbers": "standard"},
@@ -99,6 +100,8 @@ def _cross(profile: DataProfile, parents: list[Decisions], random: Random) -> It
 
 def _debug(profile: DataProfile, recipe: Decisions, parent: Parent) -> Iterator[Decisions]:
     """Try the fix for a known error, then the plainest features, then other models."""
+    if re.search(r"In prepare_(images|meanings)", parent.log):  # Less effort would change nothing there.
+        yield recipe | NO_NETWORKS
     if parent.node.status in ("timeout", "out_of_memory"):
         effort = float(str(recipe.get("effort", 1)))
         yield from (recipe | {"effort": less} for less in sorted(EFFORTS, reverse=True) if less <= effort / 4)

@@ -139,7 +139,7 @@ def _feature_constants(profile: DataProfile, recipe: Choices) -> Constants:
         "SCREEN": recipe.get("screen"),
         "VOCABULARY": min(100_000, 600_000 // profile.classes // max(1, len(profile.texts + profile.names))),
         "BACKBONE": "" if recipe.get("images") in HANDMADE else recipe.get("images"),
-        "SIDE": profile.side,
+        "SIDE": profile.side(str(recipe.get("images"))),
         "BANDS": recipe.get("sounds"),
         "TEXT_MODEL": recipe.get("meanings"),
     }

@@ -8,7 +8,8 @@ from openmle_evo.proposers.recipes.proposer import Recipes
 from openmle_evo.records.context import Context, Parent
 from openmle_evo.records.node import Node
 from openmle_evo.settings.search import Settings
-from tests.evo.proposers.recipes.bench import LIBRARIES, brief, dataset, table
+from openmle_gym.task import Column
+from tests.evo.proposers.recipes.bench import LIBRARIES, TORCH, WEIGHTS, brief, dataset, table
 
 
 @pytest.fixture(scope="module")
@@ -105,3 +106,16 @@ def test_programs_written_by_others_are_declined():
         other = node.model_copy(update={"proposer": "neighbours", "decisions": decisions})
         assert not recipes.accepts("improve", [other])
         assert not recipes.accepts("crossover", [own, other])
+
+
+def test_debug_gives_up_a_backbone_that_is_too_slow(task):
+    photos = task.model_copy(
+        update={"columns": (Column(name="photo", type="image", distinct=300, missing=0),)}
+    )
+    context = Context(id=9, brief=brief(photos, TORCH, WEIGHTS), operator="draft")
+    recipes = Recipes(lambda code: False)
+    first = asyncio.run(recipes.propose(context))
+    slow = {"operator": "debug", "parents": (parent(first, "timeout", "[In prepare_images]"),)}
+    child = asyncio.run(recipes.propose(context.model_copy(update=slow)))
+    assert first.decisions["images"] == WEIGHTS[0]
+    assert child.decisions == first.decisions | {"images": "edges"}

@@ -128,10 +128,7 @@ def fit_model(X: Array, y: Array, weight: Array, seconds: float) -> tuple[list[N
     held_out = np.full((len(y), y.max() + 1), np.nan)
     wanted = y[:, None].astype(np.float32) if REGRESSION else np.eye(y.max() + 1, dtype=np.float32)[y]
     affordable = int(seconds / (STEP_SECONDS + ROW_SECONDS * len(y)))
-    if LARGE:
-        epochs = min(max(3 * affordable, 6), EPOCHS)  # the clock ends training, not the rough costs
-    else:
-        epochs = min(max(affordable, 6), EPOCHS)
+    epochs = min(max(3 * affordable if LARGE else affordable, 6), EPOCHS)
     # Networks mostly stop early, and several of them gain more than a longer one would.
     count = min(max(affordable // EPOCHS if LARGE else 4 * affordable // EPOCHS, 1), NETWORKS)
     allowed = seconds / count
