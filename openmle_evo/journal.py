@@ -10,7 +10,7 @@ from typing import IO, Any, Literal, Self, TypedDict, TypeVar, Unpack
 
 from openmle_evo import output_folder
 from openmle_evo.output_folder import JOURNAL
-from openmle_evo.records.call import Call
+from openmle_evo.records.call import Call, ToolResult
 from openmle_evo.records.context import Brief, Context, Parent
 from openmle_evo.records.fits import Promotion, RefitRecord
 from openmle_evo.records.move import Answer, MoveRecord
@@ -251,6 +251,7 @@ class Journal:
         """Mark a move as one that will make no node."""
         with self._db:
             self._db.execute("UPDATE moves SET dropped = 1 WHERE id = ?", (id,))
+            self._drop_tool_files(id)
 
     def move(self, id: int) -> MoveRecord:
         return MoveRecord.model_validate_json(
@@ -313,6 +314,23 @@ class Journal:
         rows = self._db.execute("SELECT zipped FROM calls WHERE rowid > ?", (last,)).fetchall()
         return last + len(rows), [Call.model_validate_json(_unzip(zipped)) for (zipped,) in rows]
 
+    def add_tool_result(self, move: int, result: ToolResult, files: bytes | None) -> None:
+        with self._db:
+            self._put(f"turn {move} {len(self.tool_results(move)):06}", _zip(result.model_dump_json()))
+            if files is not None:
+                self._put(f"files {move}", files)
+
+    def tool_results(self, move: int) -> list[ToolResult]:
+        query = "SELECT value FROM facts WHERE name BETWEEN :first AND :first || '~' ORDER BY name"
+        rows = self._db.execute(query, {"first": f"turn {move} "})
+        return [ToolResult.model_validate_json(_unzip(zipped)) for (zipped,) in rows]
+
+    def tool_files(self, move: int) -> bytes:
+        return bytes(self._fact(f"files {move}") or b"")
+
+    def _drop_tool_files(self, move: int) -> None:
+        self._db.execute("DELETE FROM facts WHERE name = ?", (f"files {move}",))
+
     def spent(self, move: int | None = None) -> tuple[int, int, float]:
         """Total the prompt tokens, completion tokens and dollars, of one move or of the whole run."""
         query = "SELECT max(rowid), total(prompt), total(completion), total(dollars) FROM calls WHERE "
@@ -336,6 +354,7 @@ class Journal:
     ) -> None:
         """In one transaction, add the node and drop the predictions of all that are not `kept`."""
         with self._db:
+            self._drop_tool_files(node.id)
             if any(fold_logs) and list(fold_logs) != [log]:
                 self._put(f"logs {node.id}", _zip(json.dumps(fold_logs)))
             self._db.execute("INSERT INTO nodes (id, json) VALUES (?, ?)", (node.id, node.model_dump_json()))

@@ -26,7 +26,13 @@ class Request:
 
     @property
     def prompt(self):
-        return "\n\n".join(message["content"] for message in self.body["messages"])
+        contents = (message["content"] for message in self.body["messages"])
+        return "\n\n".join(one if isinstance(one, str) else one[0]["text"] for one in contents)
+
+    @property
+    def results(self):
+        """What the tool has given in this conversation."""
+        return [message["content"] for message in self.body["messages"] if message["role"] == "tool"]
 
     @property
     def operator(self):
@@ -48,6 +54,9 @@ class Reply:
     stream: bool = True
     fault: str = ""
     hidden: float = 0.0
+    tool_calls: tuple = ()
+    """Each is a tool's name and the text of its arguments."""
+    cached: int = 0
 
 
 @dataclass
@@ -65,6 +74,12 @@ def error(status, message, **headers):
 
 def program(code, plan="A scripted plan."):
     return f"{plan}\n\n```python\n{code.strip()}\n```\n"
+
+
+def python(*codes, **options):
+    """A reply that calls the tool with each of these."""
+    calls = tuple(("python", json.dumps({"code": code})) for code in codes)
+    return Reply(None, finish="tool_calls", tool_calls=calls, **options)
 
 
 def edit(search, replace):
@@ -156,18 +171,25 @@ class _Handler(BaseHTTPRequestHandler):
         if reply.usage and not reply.fault:
             usage = {
                 "prompt_tokens": len(request.prompt) // 4,
-                "completion_tokens": len(f"{reply.reasoning}{reply.content or ''}") // 4,
+                "completion_tokens": len(f"{reply.reasoning}{reply.content or ''}{reply.tool_calls or ''}")
+                // 4,
             }
             with self.server.lock:
                 self.server.tokens += sum(usage.values())
+            usage["prompt_tokens_details"] = {"cached_tokens": reply.cached}
+        calls = [
+            {"id": f"call-{request.number}-{n}", "function": {"name": name, "arguments": arguments}}
+            for n, (name, arguments) in enumerate(reply.tool_calls)
+        ]
         if reply.stream and request.body.get("stream"):
-            self.stream(reply, usage)
+            self.stream(reply, calls, usage)
         else:
             message = {"role": "assistant", "content": reply.content, "reasoning": reply.reasoning}
+            message["tool_calls"] = calls or None
             choice = {"index": 0, "message": message, "finish_reason": reply.finish}
             self.send(Raw(200, {"choices": [choice], "usage": usage}))
 
-    def stream(self, reply, usage):
+    def stream(self, reply, calls, usage):
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
@@ -179,6 +201,11 @@ class _Handler(BaseHTTPRequestHandler):
         pieces = [text[i : i + 200] for i in range(0, len(text), 200)] if isinstance(text, str) else [text]
         deltas = [{"role": "assistant", "reasoning_content": reply.reasoning}]
         deltas += [{"content": piece} for piece in pieces]
+        for index, call in enumerate(calls):
+            name, text = call["function"].values()
+            parts = [call | {"function": {"name": name, "arguments": ""}}]
+            parts += [{"function": {"arguments": text[i : i + 20]}} for i in range(0, len(text), 20)]
+            deltas += [{"tool_calls": [part | {"index": index}]} for part in parts]
         self.events(json.dumps({"choices": [{"index": 0, "delta": delta}]}) for delta in deltas)
         if reply.fault == "hang":
             self.server.closing.wait()

@@ -10,7 +10,7 @@ from openmle_gym.system.config import read_toml, validated
 
 PATHS = ("python", "priors_file")
 SCRIPTS = ("start_from", "proposers", "strategy")
-MODEL_FLAGS = ("base_url", "input_price", "output_price")
+MODEL_FLAGS = ("base_url", "input_price", "cached_input_price", "output_price")
 
 
 def settings(flags: dict[str, Any], file: Path | None = None) -> Settings:

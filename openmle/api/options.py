@@ -66,11 +66,13 @@ class ProposerOptions(TypedDict, total=False):
     model: Annotated[str | Sequence[str], "Who writes programs: models' names, or 'recipes' (the default)."]
     base_url: Annotated[str, "The models' OpenAI-compatible server. The key is read from OPENMLE_API_KEY."]
     input_price: Annotated[float, "Dollars for a million prompt tokens."]
+    cached_input_price: Annotated[float, "Dollars for a million prompt tokens that the server had cached."]
     output_price: Annotated[float, "Dollars for a million completion tokens."]
     proposers: Annotated[OwnProposer | Sequence[OwnProposer], "Your own: classes, or 'FILE.py:NAME'."]
     start_from: Annotated[Place | Sequence[Place], "Your own scripts, to join the population."]
     goal: Annotated[str, "Your advice to the model, in plain words."]
     private: Annotated[bool, "Send the model no cell of the data."]
+    turns: Annotated[int, "The most calls of the python tool in a move; 0 gives single replies. Default: 6."]
 
 
 class StrategyOptions(TypedDict, total=False):

@@ -40,6 +40,14 @@ class Spend:
                 "set its input_price and output_price, in dollars per million tokens."
             )
 
+    def covers(self, model: ModelSettings, prompt: int, output: int) -> bool:
+        """Whether the caps leave this many tokens, if no call in flight were charged."""
+        tokens_left = self.max_tokens is None or self.tokens + prompt + output <= self.max_tokens
+        price = model.dollars(prompt, output)
+        return tokens_left and (
+            self.max_dollars is None or not price or self.dollars + price <= self.max_dollars
+        )
+
     def charge(self, tokens: int, dollars: float) -> None:
         self.tokens += tokens
         self.dollars += dollars

@@ -1,6 +1,7 @@
 """Get a reply from a model: retry through brief outages, stay within the caps, and journal every cost."""
 
 import asyncio
+import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,8 +19,9 @@ from openmle_evo.llm.notices import Notices
 from openmle_evo.llm.retries import ATTEMPTS, BILLED_ATTEMPTS, DOUBTFUL_ATTEMPTS, Retries
 from openmle_evo.llm.throttle import Slot, Throttle
 from openmle_evo.llm.window import TEMPLATE_TOKENS, Window
-from openmle_evo.prompts.render import Message, checksum, size
+from openmle_evo.prompts.render import Message, checksum, count_pictures, size
 from openmle_evo.prompts.replies import split_reasoning
+from openmle_evo.prompts.tool import DEFINITION
 from openmle_evo.records.call import Call, CallLog
 from openmle_evo.settings.endpoint import Endpoint
 from openmle_evo.settings.model import ModelSettings
@@ -34,6 +36,12 @@ REFUSAL_SECONDS = 10.0
 """A request that fails later than this may have been worked on."""
 FIRST_MOVES = 500
 """How many of a resumed run's moves are searched for an earlier answer from this model."""
+TOOL_BYTES = len(json.dumps(DEFINITION)) + 1500
+"""The tool's definition, and what a server may add to the prompt about how to call it."""
+MOST_PICTURE_TOKENS = 26_000
+"""Reserved under a cap for each picture: some models bill a picture as that many tokens of text."""
+TURN_BYTES, ANSWER_TOKENS = 12_000, 4000
+"""A large tool call with its result, and a large program."""
 
 
 @dataclass
@@ -44,6 +52,8 @@ class _Request:
     seed: int = 0
     cool: bool = False
     ample: bool = False
+    tools: bool = False
+    must_answer: bool = False
     retries: Retries = field(default_factory=Retries)
 
 
@@ -67,6 +77,24 @@ class Chat:
         self._window = Window(settings, self.notices.once)
         self._meter = Meter(spend.caps(settings))
         self._open: set[Completion] = set()
+        self.conversations = 0
+        """How many are under way, as their owner counts them. Each will need room in the caps to answer."""
+        self.reply_seconds = 0.0
+        """A moving average of the time that a reply takes."""
+
+    def has_room(self, messages: list[Message], pictures: int = 0) -> bool:
+        """Whether the server, its context and the caps allow another tool call, and an answer after it.
+
+        `pictures` are to be shown beside those in the messages.
+        """
+        if not self._dialect.takes("tools") or (pictures and not self._dialect.takes("pictures")):
+            return False
+        prompt = size(messages) + TOOL_BYTES + TURN_BYTES
+        if not self._window.fits(prompt, ANSWER_TOKENS):
+            return False
+        prompt += MOST_PICTURE_TOKENS * (count_pictures(messages) + pictures)
+        calls = 1 + max(self.conversations, 1)
+        return self._spend.covers(self._settings, calls * prompt, calls * ANSWER_TOKENS)
 
     @property
     def has_answered(self) -> bool:
@@ -100,15 +128,23 @@ class Chat:
                 raise InputError(self._explain(failure) + self._mask(served)) from None
 
     async def ask(
-        self, messages: list[Message], move: int, seed: int = 0, cool: bool = False, ample: bool = False
+        self,
+        messages: list[Message],
+        move: int,
+        seed: int = 0,
+        cool: bool = False,
+        ample: bool = False,
+        tools: bool = False,
+        must_answer: bool = False,
     ) -> Call:
         """Get a reply, retrying for some seconds. A reply that stays empty comes back with `error` set.
 
         A rate limit is waited out for as long as other requests get through. Raises `Overflow` (with
         `ample`, also for a prompt that leaves the reply little room), `CapReached`, `PermanentError`,
         `InputError` if the server refuses and has never answered, or else `InfrastructureError`.
+        `tools` and `must_answer` are as for `Dialect.body`; with `tools` it may also raise `ToolsRefused`.
         """
-        request = _Request(messages, move, self._settings.output_limit, seed, cool, ample)
+        request = _Request(messages, move, self._settings.output_limit, seed, cool, ample, tools, must_answer)
         answers = self.notices.answers
         while True:
             try:
@@ -119,6 +155,7 @@ class Chat:
                 await self._retry_or_raise(failure, request.retries)
                 continue
             self.notices.answer(call)
+            self.reply_seconds = 0.7 * (self.reply_seconds or call.seconds) + 0.3 * call.seconds
             if not call.error or request.retries.billed >= BILLED_ATTEMPTS:
                 return call
             request.seed += 1
@@ -143,14 +180,17 @@ class Chat:
     async def _send(self, request: _Request) -> Call:
         """Send a request, and again at once for each field or reply limit that the server refuses."""
         messages, output, prompt = request.messages, request.output, size(request.messages)
-        longest = prompt + TEMPLATE_TOKENS
+        longest = prompt + TEMPLATE_TOKENS + MOST_PICTURE_TOKENS * count_pictures(messages)
+        longest += TOOL_BYTES if request.tools else 0
         while True:
             output = min(output, self._window.room(prompt, request.ample))
             async with (
                 self._spend.reserve(self._settings, longest, output, self._meter.overrun) as limit,
                 self.throttle.slot() as slot,
             ):
-                body = self._dialect.body(messages, limit, request.seed % 2**31, request.cool)
+                body = self._dialect.body(
+                    messages, limit, request.seed % 2**31, request.cool, request.tools, request.must_answer
+                )
                 tokens = RequestSize(self._window.tokens(prompt), longest, limit)
                 try:
                     return await self._attempt(request, body, tokens, slot)
@@ -159,7 +199,7 @@ class Chat:
                         raise
                     if lower := self._window.lower(prompt, limit, failure, request.ample):
                         output = lower
-                    elif (change := self._dialect.adapt(messages, body, failure)) is None:
+                    elif (change := self._dialect.adapt(body, failure)) is None:
                         raise
                     elif change:
                         self.notices.once(change)
@@ -190,7 +230,9 @@ class Chat:
                 call = self._charge(request, completion, *used, seconds, error)
         if completion.reported is None and self._meter.capped:
             self.notices.once("reports no usage, so each call counts in full against the cap")
-        self._window.observe(size(request.messages), completion.usage.prompt_tokens or 0)
+        self._dialect.accepted(body)
+        if not count_pictures(request.messages):
+            self._window.observe(size(request.messages), completion.usage.prompt_tokens or 0)
         self.throttle.answered(slot, completion.reported or completion.estimated, call.seconds)
         return call
 
@@ -200,18 +242,23 @@ class Chat:
         """Count a call against the caps, and journal it."""
         inline, reply = split_reasoning(completion.content)
         truncated = completion.finish == "length"
+        cached, tool_calls = completion.usage.cached_tokens, completion.tool_calls if request.tools else []
         if completion.finish:
-            error = "" if truncated or reply.strip() else EMPTY
+            error = "" if truncated or reply.strip() or tool_calls else EMPTY
         call = Call(
             move=request.move,
             model=self._settings.name,
             checksum=checksum(request.messages),
             prompt_tokens=prompt,
+            cached_tokens=cached,
             completion_tokens=output,
-            dollars=self._settings.dollars(prompt, output),
+            dollars=self._settings.dollars(prompt, output, cached),
             seconds=seconds,
             reply=self._mask(reply),
             reasoning=self._mask(completion.reasoning + inline),
+            tool_calls=tuple(
+                one.model_copy(update={"arguments": self._mask(one.arguments)}) for one in tool_calls
+            ),
             truncated=truncated,
             error=error,
         )

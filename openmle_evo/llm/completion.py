@@ -1,10 +1,16 @@
 """One response of a chat-completions server, gathered from a stream's events or from one JSON body."""
 
+import json
+import zlib
 from dataclasses import dataclass, field
 
 from pydantic import BaseModel, JsonValue, NonNegativeInt
 
+from openmle_evo.records.call import ToolCall
+
 CHARACTERS_A_TOKEN = 3
+MOST_TOOL_CALLS = 16
+"""In one reply. Any more come from a model that is repeating itself, and are left out."""
 
 
 class _Part(BaseModel):
@@ -12,10 +18,23 @@ class _Part(BaseModel):
     text: str | None = None
 
 
+class _Function(BaseModel):
+    name: str | None = None
+    arguments: JsonValue = None
+
+
+class _ToolCall(BaseModel):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: JsonValue = None
+
+
 class _Message(BaseModel):
     content: str | list[_Part] | None = None
     reasoning: JsonValue = None
     reasoning_content: JsonValue = None
+    tool_calls: list[_ToolCall] | None = None
 
 
 class _Choice(BaseModel):
@@ -24,10 +43,22 @@ class _Choice(BaseModel):
     finish_reason: str | None = None
 
 
+class _PromptDetails(BaseModel):
+    cached_tokens: NonNegativeInt | None = None
+
+
 class Usage(BaseModel):
     prompt_tokens: NonNegativeInt | None = None
     completion_tokens: NonNegativeInt | None = None
     total_tokens: NonNegativeInt | None = None
+    prompt_tokens_details: _PromptDetails | None = None
+    prompt_cache_hit_tokens: NonNegativeInt | None = None
+
+    @property
+    def cached_tokens(self) -> int:
+        """Those of the prompt tokens that the server had cached."""
+        details = self.prompt_tokens_details or _PromptDetails()
+        return min(details.cached_tokens or self.prompt_cache_hit_tokens or 0, self.prompt_tokens or 0)
 
 
 class Chunk(BaseModel):
@@ -36,6 +67,14 @@ class Chunk(BaseModel):
     choices: list[_Choice] | None = None
     usage: Usage | None = None
     error: JsonValue = None
+
+
+@dataclass
+class _GrowingCall:
+    first: _ToolCall
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    extra_content: JsonValue = None
 
 
 @dataclass(eq=False)
@@ -53,6 +92,7 @@ class Completion:
     characters: int = 0
     _content: list[str] = field(default_factory=list)
     _reasoning: list[str] = field(default_factory=list)
+    _calls: list[_GrowingCall] = field(default_factory=list)
 
     @property
     def content(self) -> str:
@@ -61,6 +101,17 @@ class Completion:
     @property
     def reasoning(self) -> str:
         return _joined(self._reasoning)
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """The reply's calls of tools. One that the server gave no id gets one, of a form that all take."""
+        calls = []
+        for number, call in enumerate(self._calls[:MOST_TOOL_CALLS]):
+            arguments = _joined(call.arguments)
+            id = _joined([call.first.id or f"{number:x}{zlib.crc32(arguments.encode()):08x}"])
+            name = _joined([call.name])
+            calls.append(ToolCall(id=id, name=name, arguments=arguments, extra_content=call.extra_content))
+        return calls
 
     @property
     def reported(self) -> int | None:
@@ -94,6 +145,23 @@ class Completion:
             if piece and isinstance(piece, str):
                 pieces.append(piece)
                 self.characters += len(piece)
+        for place, part in enumerate(message.tool_calls or ()):
+            self._add_call(part, follows_another=place > 0)
+
+    def _add_call(self, part: _ToolCall, follows_another: bool) -> None:
+        """Add a piece of a tool call. Servers tell calls apart by index, by id, or only by their place."""
+        same = (call for call in reversed(self._calls) if part.index in (None, call.first.index))
+        call, function = next(same, None), part.function or _Function()
+        unnumbered = follows_another and part.index is None
+        if call is None or unnumbered or (part.id and part.id != call.first.id and function.name):
+            self._calls.append(call := _GrowingCall(part))
+        piece = function.arguments or ""
+        call.arguments.append(piece if isinstance(piece, str) else json.dumps(piece))
+        call.name, call.extra_content = (
+            call.name or function.name or "",
+            call.extra_content or part.extra_content,
+        )
+        self.characters += len(call.arguments[-1])
 
 
 def _joined(pieces: list[str]) -> str:

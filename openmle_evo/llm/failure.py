@@ -29,6 +29,10 @@ class Cramped(Overflow):
     """The messages may fit, but a shorter prompt would be better."""
 
 
+class ToolsRefused(Exception):
+    """The server will not take this request with its tool. The move may be asked for without one."""
+
+
 @dataclass(eq=False)
 class Failure(Exception):
     """A failed request. `words` is the server's message, and `status` the HTTP status if there was one."""

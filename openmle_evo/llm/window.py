@@ -61,6 +61,10 @@ class Window:
         free = self.context_size - self.tokens(prompt) - TEMPLATE_TOKENS
         return self._enough(min(self._output_limit, free), ample)
 
+    def fits(self, prompt: int, reply: int) -> bool:
+        """Whether the server would read all of a prompt, and have room for a reply of this many tokens."""
+        return self.tokens(prompt) <= min(self._most_read, (self.context_size or math.inf) - reply)
+
     def observe(self, prompt: int, tokens: int) -> None:
         """Learn from the tokens that the server counted in a prompt."""
         if tokens < 2 * TEMPLATE_TOKENS:

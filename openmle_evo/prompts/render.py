@@ -1,13 +1,14 @@
 """Render a move's context as chat messages, through Jinja templates."""
 
 import inspect
+import json
 import re
 import zlib
 from collections.abc import Mapping
 from enum import IntEnum
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, Literal, TypedDict, get_args
+from typing import Any, Literal, NotRequired, TypedDict, get_args
 
 from jinja2 import DictLoader, StrictUndefined, TemplateError
 from jinja2.runtime import LoopContext, Macro
@@ -21,10 +22,19 @@ from openmle_gym.errors import InputError
 from openmle_gym.record import Record
 from openmle_gym.system.digits import score_text
 
+PICTURE_BYTES = 4000
+"""A picture takes about as much of a context as a text of this size."""
+
 
 class Message(TypedDict):
-    role: Literal["system", "user", "assistant"]
+    """A chat message in OpenAI's form, except that its pictures are listed apart, as JPEGs in base64."""
+
+    role: Literal["system", "user", "assistant", "tool"]
     content: str
+    tool_calls: NotRequired[list[dict[str, object]]]
+    tool_call_id: NotRequired[str]
+    reasoning_content: NotRequired[str]
+    pictures: NotRequired[list[str]]
 
 
 class Detail(IntEnum):
@@ -53,12 +63,14 @@ class Templates(Record):
     vote: str = Field(default_factory=partial(_default, "vote"))
     guidance: str = Field(default_factory=partial(_default, "guidance"))
     """Wraps the move's text in the critique, the lessons or the request for a chance that it carries."""
+    tool: str = Field(default_factory=partial(_default, "tool"))
+    """What the model is told about the `python` tool. If it is empty, the tool is not offered."""
 
     @classmethod
     def compact(cls) -> "Templates":
         """For small models, which learn the contract by training: no description, preview or memory."""
         names = ("system", "parts", *get_args(Operator))
-        return cls(**{name: _default(f"compact/{name}") for name in names})
+        return cls(**{name: _default(f"compact/{name}") for name in names}, tool="")
 
 
 def render(
@@ -71,10 +83,10 @@ def render(
     goal = f"\n\n# The user's advice\n{context.brief.goal}" if context.brief.goal else ""
     stable = {"brief": context.brief, "task": context.brief.task, "detail": int(detail)}
     move = {**dict(context), **stable, "edits": edits}
-    move["move"] = _fill(templates, context.question or context.operator, move)
+    move["move"] = fill(templates, context.question or context.operator, move)
     return [
-        Message(role="system", content=_fill(templates, "system", stable) + goal),
-        Message(role="user", content=_fill(templates, "guidance", move)),
+        Message(role="system", content=fill(templates, "system", stable) + goal),
+        Message(role="user", content=fill(templates, "guidance", move)),
     ]
 
 
@@ -91,14 +103,21 @@ def check(sources: Mapping[str, str]) -> None:
 
 def size(messages: list[Message]) -> int:
     """Count the messages' bytes, which no byte-level tokeniser exceeds in tokens."""
-    return sum(len(message["content"].encode()) for message in messages)
+    texts = (message["content"] + message.get("reasoning_content", "") for message in messages)
+    calls = (json.dumps(call) for message in messages for call in message.get("tool_calls", ()))
+    return sum(len(text.encode()) for text in (*texts, *calls)) + PICTURE_BYTES * count_pictures(messages)
+
+
+def count_pictures(messages: list[Message]) -> int:
+    return sum(len(message.get("pictures", ())) for message in messages)
 
 
 def checksum(messages: list[Message]) -> int:
     return zlib.crc32("".join(message["content"] for message in messages).encode())
 
 
-def _fill(templates: Templates, name: str, values: dict[str, object]) -> str:
+def fill(templates: Templates, name: str, values: dict[str, object]) -> str:
+    """Fill one template. Raises `InputError` if it is wrong."""
     try:
         return _environment(templates).get_template(name).render(values).strip()
     except TemplateError as error:

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from openmle_evo import plugins
 from openmle_evo.journal import Journal
 from openmle_evo.proposers.hyperparameters import HyperparameterProposer
+from openmle_evo.proposers.move_tool import ToolSupport, turns_for
 from openmle_evo.proposers.primer import Primer
 from openmle_evo.proposers.recipes.proposer import Recipes
 from openmle_evo.records.context import Proposer
@@ -17,11 +18,16 @@ from openmle_gym.errors import InputError
 
 @asynccontextmanager
 async def proposers(
-    settings: Settings, journal: Journal, seen: Callable[[str], bool], starts: Sequence[Decisions]
+    settings: Settings,
+    journal: Journal,
+    seen: Callable[[str], bool],
+    starts: Sequence[Decisions],
+    tool: Callable[[], ToolSupport | None],
 ) -> AsyncIterator[list[Proposer]]:
     """Yield the run's proposers, once each model has passed its check, and close them afterwards.
 
-    `seen` says whether a program was tried already. `starts` are recipes from the priors.
+    `seen` says whether a program was tried already. `starts` are recipes from the priors. `tool` gives
+    what the `python` tool needs, once the search has begun.
     """
     found: list[Proposer] = []
     async with AsyncExitStack() as stack:
@@ -39,7 +45,13 @@ async def proposers(
                 profile = await asyncio.to_thread(for_model, model, settings.templates)
                 journal.add_templates(profile.templates)
                 proposer = ModelProposer(
-                    profile.applied(model), profile.templates, journal, spend, settings.private
+                    profile.applied(model),
+                    profile.templates,
+                    journal,
+                    spend,
+                    settings.private,
+                    turns_for(settings, model, profile),
+                    tool,
                 )
                 stack.push_async_callback(proposer.close)
                 await proposer.check()

@@ -1,12 +1,16 @@
-"""A language model as a proposer: render the move, ask, and parse the reply."""
+"""A language model as a proposer: render the move, ask, run its tool calls, and parse the reply."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from openmle_evo.llm.caps import Spend
 from openmle_evo.llm.chat import Chat
-from openmle_evo.llm.failure import Cramped, Overflow
-from openmle_evo.prompts.render import Detail, Templates, render
+from openmle_evo.llm.conversation import Conversation, ask
+from openmle_evo.llm.failure import Overflow, ToolsRefused
+from openmle_evo.prompts.render import Detail, Message, Templates, render
 from openmle_evo.prompts.replies import parse
+from openmle_evo.prompts.tool import offering
+from openmle_evo.proposers.move_tool import MoveTool, ToolSupport
 from openmle_evo.records.call import Call, CallLog
 from openmle_evo.records.context import Context, Traits
 from openmle_evo.records.node import Node, Operator, Program
@@ -17,7 +21,8 @@ from openmle_gym.errors import InputError
 class ModelProposer:
     """Proposes programs and answers questions by asking one language model.
 
-    `propose` raises what `Chat.ask` does. A prompt that is too long is first shortened.
+    `propose` raises what `Chat.ask` does. A prompt that is too long is first shortened. In each move the
+    model may make `turns` calls of the `python` tool, which runs on what `support` gives.
     """
 
     traits = Traits(costs_tokens=True, sees_data=False)
@@ -29,8 +34,10 @@ class ModelProposer:
         log: CallLog,
         spend: Spend,
         private: bool = False,
+        turns: int = 0,
+        support: Callable[[], ToolSupport | None] = lambda: None,
     ) -> None:
-        self._private = private
+        self._private, self._turns, self._support = private, turns, support
         self.name = settings.name
         self.chat = Chat(settings, log, spend)
         self._edits, self._templates, self._log = settings.edits, templates, log
@@ -74,23 +81,35 @@ class ModelProposer:
         await self.chat.close()
 
     async def _ask(self, context: Context) -> Call:
-        """Ask with as much detail as leaves ample room for the reply.
+        """Ask with as much detail as leaves ample room for the reply, and with the tool if the move gets it.
 
         A reply that was paid for before a resume is not asked for again.
         """
-        for call in self._log.calls(context.id):
-            if call.model == self.name and not call.error:
+        paid = [call for call in self._log.calls(context.id) if call.model == self.name and not call.error]
+        if paid and not paid[-1].tool_calls:
+            return paid[-1]
+        openings = [
+            render(context, self._templates, edits=self._edits, detail=detail)
+            for detail in sorted(Detail, reverse=True)
+        ]
+        with suppress(ToolsRefused):
+            if call := await self._converse(context, openings, begun=bool(paid)):
                 return call
-        refused, reason, cool = None, "", context.question == "vote"
-        for detail in sorted(Detail, reverse=True):
-            messages = render(context, self._templates, edits=self._edits, detail=detail)
-            if messages != refused:
-                try:
-                    return await self.chat.ask(
-                        messages, context.id, context.seed, cool, detail > Detail.LEAST
-                    )
-                except Cramped:
-                    continue
-                except Overflow as overflow:
-                    refused, reason = messages, str(overflow)
-        raise Overflow(reason)
+        return await ask(self.chat, openings, context.id, context.seed, cool=context.question == "vote")
+
+    async def _converse(self, context: Context, openings: list[list[Message]], begun: bool) -> Call | None:
+        """Get a reply through turns, or None if the move gets no tool."""
+        # A move that may see only its parents' code could otherwise run them.
+        blind = any(parent.node.status == "unseen" for parent in context.parents)
+        if not self._turns or context.question or blind or not (support := self._support()):
+            return None
+        chat, tool = self.chat, MoveTool(support, context, self._templates)
+        offers = [offering(opening, context, self._templates, self._turns) for opening in openings]
+        chat.conversations += 1
+        try:
+            if not (begun or (chat.has_room(offers[0]) and tool.has_time(0, chat.reply_seconds))):
+                return None
+            conversation = Conversation(chat, support.log, tool, offers, context.id, context.seed)
+            return await conversation.answer(self._turns)
+        finally:
+            chat.conversations -= 1

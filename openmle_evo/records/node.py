@@ -69,6 +69,8 @@ class Node(Record):
     """`seconds`, by stage."""
     per_fold: StageTimes = StageTimes()
     """What fitting and predicting one fold took on average, if it has a score."""
+    tool_seconds: float = 0.0
+    """Sandbox time of the model's tool calls in its move. It is not in `seconds`."""
     fold_scores: tuple[float | None, ...] = ()
     """For each fold that it finished. None where the metric has no value on that fold's rows."""
     scalable: bool = False
@@ -80,3 +82,8 @@ class Node(Record):
     chain: int = 0
     shareable: bool = False
     """In a private run: a model may see its code and plan, as no proposer that sees data had a part in it."""
+
+    @property
+    def sandbox_seconds(self) -> float:
+        """All the sandbox time that it cost."""
+        return self.seconds + self.tool_seconds

@@ -39,17 +39,17 @@ class ProposerStats:
         Where time is not a budget it is not a cost either, which also lets such runs repeat exactly.
         """
         reward = 1.0 if new_best else 0.3 * ((node.gain or 0.0) > 0)
-        cost = (node.seconds if timed else UNTIMED_NODE_COST) + node.tokens / TOKENS_A_SECOND
+        cost = (node.sandbox_seconds if timed else UNTIMED_NODE_COST) + node.tokens / TOKENS_A_SECOND
         self.nodes += 1
-        self.seconds += node.seconds
+        self.seconds += node.sandbox_seconds
         self.drafts += node.operator == "draft"
         self.tries = DECAY * self.tries + 1
         self.reward = DECAY * self.reward + reward
         self.cost = DECAY * self.cost + cost
         if node.status in ("ok", "stopped", "timeout") or self.running_seconds is None:
-            self.running_seconds = _smooth(self.running_seconds, node.seconds)
+            self.running_seconds = _smooth(self.running_seconds, node.sandbox_seconds)
         else:  # Quick failures must not make the next working program look quick.
-            self.running_seconds = 0.95 * self.running_seconds + 0.05 * node.seconds
+            self.running_seconds = 0.95 * self.running_seconds + 0.05 * node.sandbox_seconds
 
     def time_proposal(self, seconds: float) -> None:
         self.proposing_seconds = _smooth(self.proposing_seconds, seconds)

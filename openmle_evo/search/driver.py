@@ -15,6 +15,7 @@ from openmle_evo.ensemble.submission import LONG_SHARE, SubmissionBuilder, submi
 from openmle_evo.journal import Facts, Journal
 from openmle_evo.proposers import priors
 from openmle_evo.proposers.choose import proposers
+from openmle_evo.proposers.move_tool import ToolSupport
 from openmle_evo.records.context import Brief, Context, CpuWorkers, Proposer
 from openmle_evo.records.node import Decisions, Node
 from openmle_evo.search.clock import Clock
@@ -80,6 +81,7 @@ class Driver:
         self._state = SearchState(journal, dataset.task)
         self._progress = Progress(self._state, clock)
         self._steering, self._hooks = Steering(self._state, batch), HookRunner(journal, hooks or Hooks())
+        self._tool: ToolSupport | None = None
 
     async def drive(self) -> None:
         """Search, and record how that ended. If it raises, the run is there to be resumed.
@@ -136,7 +138,7 @@ class Driver:
             try:
                 async with asyncio.timeout(None if math.isinf(self._left()) else self._left()):
                     team = await stack.enter_async_context(
-                        proposers(settings, self._journal, state.seen, starts)
+                        proposers(settings, self._journal, state.seen, starts, lambda: self._tool)
                     )
                     environment = await self._pool.ready()
             except TimeoutError:
@@ -224,6 +226,11 @@ class Driver:
         def searching_time() -> float:
             return self._left() - builder.reserve(left_before, budget)
 
+        def time_for_turns() -> float:
+            unspent = (self._settings.sandbox_budget or math.inf) - state.sandbox_seconds
+            return min(searching_time(), unspent / self._workers())
+
+        self._tool = ToolSupport(self._jobs, self._journal, lambda: cv.plan.folds[0].train, time_for_turns)
         left_before = self._left()
         with steering.watching(loop.refresh):
             while True:

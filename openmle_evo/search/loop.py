@@ -169,8 +169,8 @@ class Loop:
         stats, began = self._state.proposer_stats[move.proposer], time.monotonic()
         program = await self._proposers[move.proposer].propose(self._context(move))
         if calls := self._journal.calls(move.id):
-            # The call that was answered tells the model's pace; an outage before it does not.
-            stats.time_proposal(calls[-1].seconds)
+            # The calls that were answered tell the model's pace; an outage among them does not.
+            stats.time_proposal(sum(call.seconds for call in calls if not call.error) or calls[-1].seconds)
             stats.backoff.answered()
         else:
             stats.time_proposal(time.monotonic() - began)
@@ -196,7 +196,7 @@ class Loop:
     def _settle(self, pending: PendingMove, result: CandidateResult) -> None:
         """Update the proposer's backoff with the result, and commit the node."""
         move, backoff = pending.move, self._backoff(pending.move.proposer)
-        calls = len(self._journal.calls(move.id))
+        calls = self._paid_calls(move)
         if move.redo is None and not calls:  # With no model to wait for, only a whole move ends an outage.
             backoff.answered()
         passed = bool(pending.program and pending.program.passed)
@@ -241,7 +241,7 @@ class Loop:
         self._journal.drop_move(move.id)
         backoff.failed(str(error), self._clock.elapsed, timed=bool(self._clock.budget))
         backoff.avoid(move)
-        backoff.empty_streak += len(self._journal.calls(move.id))
+        backoff.empty_streak += self._paid_calls(move)
         backoff.given_up |= isinstance(error, PermanentError)
 
     def _ending(self, out_of_time: bool) -> Ending:
@@ -279,6 +279,11 @@ class Loop:
 
     def _context(self, move: MoveRecord) -> Context:
         return self._journal.context(move, self._brief if move.brief == self._brief_id else None)
+
+    def _paid_calls(self, move: MoveRecord) -> int:
+        """Count a move's calls to a model. Those that use the tool count as one with its answer."""
+        calls = self._journal.calls(move.id)
+        return sum(not call.tool_calls for call in calls) or min(len(calls), 1)
 
     def _backoff(self, proposer: str) -> Backoff:
         return self._state.proposer_stats[proposer].backoff

@@ -91,6 +91,7 @@ class SearchState:
             seconds=times.total,
             times=times,
             per_fold=result.per_fold,
+            tool_seconds=sum(turn.seconds for turn in self.journal.tool_results(move.id)),
             fold_scores=result.fold_scores,
             scalable=result.scalable,
             tokens=sum(self.journal.spent(move.id)[:2]),
@@ -131,7 +132,7 @@ class SearchState:
         if self.settings.history and node is self.population.incumbent:
             self._history.add(node.id)
         self.strategy.tell(node)
-        self.sandbox_seconds += node.seconds
+        self.sandbox_seconds += node.sandbox_seconds
         if node.status == "cancelled":
             self.cancelled[node.digest] = node
             return

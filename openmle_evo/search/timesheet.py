@@ -37,7 +37,8 @@ class Timesheet:
         own = dict(usage.stages) | {
             "startup": workers * (began - self._resumed),
             "model": self._model,
-            "harness": max(usage.busy - usage.stages.total, 0),
+            "tools": usage.tools,
+            "harness": max(usage.busy - usage.stages.total - usage.tools, 0),
             "idle": max(workers * (now - began) - usage.busy, 0),
         }
         return TimeSpent(**{name: round(spent + own.get(name, 0), 3) for name, spent in self._before})

@@ -1,8 +1,9 @@
 """How to reach one model and what to ask of it. Safe to journal: no key is ever serialised."""
 
 from pathlib import Path
+from typing import Self
 
-from pydantic import Field, JsonValue, field_serializer, field_validator
+from pydantic import Field, JsonValue, field_serializer, field_validator, model_validator
 
 from openmle_evo.settings.endpoint import KEY_VARIABLE, check_url, public_url
 from openmle_gym.errors import InputError
@@ -39,6 +40,8 @@ class ModelSettings(Record):
     input_price: float | None = Field(default=None, ge=0)
     """Dollars per million tokens, like `output_price`."""
     output_price: float | None = Field(default=None, ge=0)
+    cached_input_price: float | None = Field(default=None, ge=0)
+    """For the prompt tokens that the server says it had cached. None: `input_price`."""
     edits: bool = True
     """Whether Improve and Debug are invited to answer with search-and-replace edits."""
     prompts: str | None = None
@@ -49,8 +52,19 @@ class ModelSettings(Record):
         """What to load into this process; empty for a model on a server."""
         return self.name.removeprefix(LOCAL) if self.name.startswith(LOCAL) else ""
 
-    def dollars(self, prompt_tokens: int, completion_tokens: int) -> float:
-        return (prompt_tokens * (self.input_price or 0) + completion_tokens * (self.output_price or 0)) / 1e6
+    def dollars(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int = 0) -> float:
+        """Price a call. `cached_tokens` are among the `prompt_tokens`."""
+        price = self.input_price or 0
+        saving = 0 if self.cached_input_price is None else price - self.cached_input_price
+        prompt = prompt_tokens * price - cached_tokens * saving
+        return (prompt + completion_tokens * (self.output_price or 0)) / 1e6
+
+    @model_validator(mode="after")
+    def _cache_is_no_dearer(self) -> Self:
+        # The caps reserve `input_price` for every prompt token.
+        if (self.cached_input_price or 0) > (self.input_price or 0):
+            raise ValueError("cached_input_price needs an input_price that is at least as high")
+        return self
 
     # A run may be resumed from another working folder.
     @field_validator("name")

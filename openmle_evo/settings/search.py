@@ -134,6 +134,8 @@ class Settings(Budgets, Compute, Policy):
     private: bool = False
     foreign_code: bool = False
     """Set by the run: it holds programs that were added, or written by a model that it no longer uses."""
+    turns: NonNegativeInt = 6
+    """The most calls of the `python` tool in a move."""
 
     @model_validator(mode="after")
     def _has_distinct_proposers(self) -> Self:

@@ -51,12 +51,29 @@ def of_run(folder: Path) -> dict[str, Any]:
 
 
 def of_node(folder: Path, id: int) -> dict[str, Any]:
-    """Give all of one node, with its code and log."""
+    """Give all of one node, with its code, log and turns."""
     with Journal.read(folder) as journal:
         for node in journal.nodes():
             if node.id == id:
-                return node.model_dump(mode="json") | {"code": journal.code(id), "log": journal.log(id)}
+                texts = {"code": journal.code(id), "log": journal.log(id), "turns": turns_of(journal, id)}
+                return node.model_dump(mode="json") | texts
     raise InputError(f"{folder} has no node {id}.")
+
+
+def turns_of(journal: Journal, move: int, pictures: bool = False) -> list[dict[str, Any]]:
+    """List a move's tool calls, each with its result and the number of the model's `call` that made it."""
+    calls = [(number, call) for number, call in enumerate(journal.calls(move)) if not call.error]
+    made = [(number, one) for number, call in calls for one in call.tool_calls]
+    return [
+        {
+            "call": number,
+            "code": one.code or one.arguments,
+            "output": result.output,
+            "seconds": result.seconds,
+        }
+        | ({"pictures": result.pictures} if pictures else {})
+        for (number, one), result in zip(made, journal.tool_results(move), strict=False)
+    ]
 
 
 def of_batch(folder: Path) -> dict[str, Any]:

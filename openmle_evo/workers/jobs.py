@@ -6,8 +6,9 @@ from openmle_evo.workers.pool import Pool, Usage
 from openmle_gym.dataset import Dataset
 from openmle_gym.evaluation.evaluator import Purpose
 from openmle_gym.evaluation.results import FoldResult
-from openmle_gym.rows import Split
+from openmle_gym.rows import Rows, Split
 from openmle_gym.sandbox.base import Limits
+from openmle_gym.tool.turn import Turn, TurnOutput
 
 
 class Jobs:
@@ -46,6 +47,10 @@ class Jobs:
         for node, program in programs.items():
             found.setdefault(self._pool.group_for(program).resources.gpus, []).append(node)
         return [(nodes, self.lanes(programs[nodes[0]])) for nodes in found.values()]
+
+    async def turn(self, turn: Turn, rows: Rows, limits: Limits, name: str) -> TurnOutput:
+        """As `Pool.turn`."""
+        return await self._pool.turn(turn, self._dataset, rows, limits, name, self.usage)
 
     async def run(
         self,

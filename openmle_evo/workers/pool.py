@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import math
 import time
 import uuid
 from collections import defaultdict
@@ -36,6 +37,7 @@ from openmle_gym.staged import cache
 from openmle_gym.staged.source import parse
 from openmle_gym.staged.times import StageTimes
 from openmle_gym.system.logs import logger
+from openmle_gym.tool.turn import Turn, TurnOutput
 
 T = TypeVar("T")
 
@@ -57,8 +59,9 @@ class Usage:
     """The workers' time that went into some jobs, cancelled ones included."""
 
     stages: StageTimes = field(default_factory=StageTimes)
+    tools: float = 0.0
     busy: float = 0.0
-    """The stages, and all that workers did around them."""
+    """Those two, and all that workers did around them."""
     recent: dict[bool, float] = field(default_factory=lambda: {False: 1.0, True: 1.0})
     """The time of the latest jobs, by whether they had a GPU."""
 
@@ -72,14 +75,14 @@ class _Job:
     """A call of a worker's `method`, with the program, the data and `arguments`."""
 
     name: str
-    program: str
+    program: str | Turn
     dataset: Dataset
     usage: Usage
-    method: Literal["run", "prepare"]
+    method: Literal["run", "prepare", "turn"]
     arguments: tuple[object, ...]
     features: tuple[str, ...]
     """The keys of the features that it needs or makes."""
-    outcome: asyncio.Future[FoldResult] = field(default_factory=asyncio.Future)
+    outcome: asyncio.Future[Any] = field(default_factory=asyncio.Future)
     attempts: int = 0
 
 
@@ -175,10 +178,23 @@ class Pool:
                 return FoldResult(prepared.status, log, times)
         group = self.group_for(program)
         arguments = split, self._within(group, limits), purpose, model
-        result = await self._queue(
+        result: FoldResult = await self._queue(
             group, priority, job(name, method="run", arguments=arguments, features=tuple(keys))
         )
         return replace(result, log=log + result.log, times=times + result.times) if keys else result
+
+    async def turn(
+        self, turn: Turn, dataset: Dataset, rows: Rows, limits: Limits, name: str, usage: Usage
+    ) -> TurnOutput:
+        """Run a call of the `python` tool as `Evaluator.turn` does. A model waits, so it goes first."""
+        environment = await self.ready()
+        codes = (code for parent in map(parse, turn.parents) if parent for code in parent.prepare.values())
+        keys = tuple(cache.key(code, dataset.fingerprint, environment) for code in codes)
+        used = (turn.code, *turn.parents) if "parent" in turn.code else (turn.code,)
+        group = max(map(self.group_for, used), key=lambda group: group.resources.gpus)
+        job = _Job(name, turn, dataset, usage, "turn", (rows, self._within(group, limits)), keys)
+        output: TurnOutput = await self._queue(group, -math.inf, job)
+        return output
 
     def release(self, dataset: Dataset) -> None:
         """Free the cluster's copy of the tables. Another job on them would make a new one."""
@@ -191,7 +207,7 @@ class Pool:
             else limits.model_copy(update={"memory": group.resources.memory})
         )
 
-    async def _queue(self, group: Group, priority: float, job: _Job) -> FoldResult:
+    async def _queue(self, group: Group, priority: float, job: _Job) -> Any:
         group.jobs.put_nowait(((priority, next(self._order)), job))
         return await self._unless_broken(job.outcome)
 
@@ -305,7 +321,7 @@ class Pool:
         self._announce()
         try:
             reference = await self._deliver(actor, node, job.dataset, thorough=job.attempts > 0)
-            if job.method == "run":
+            if job.method != "prepare":
                 await self._share(job.features, node, feature_transfer.HERE, actor.call.remote)
             running = asyncio.ensure_future(
                 getattr(actor, job.method).remote(job.program, reference, *job.arguments)
@@ -316,7 +332,10 @@ class Pool:
                 await actor.interrupt.remote()
                 await asyncio.wait([running], timeout=0.1)
             outcome = running.result()
-            job.usage.stages += outcome.times
+            if job.method == "turn":
+                job.usage.tools += outcome.seconds
+            else:
+                job.usage.stages += outcome.times
             if job.method == "prepare":
                 await self._share(job.features, node, actor.call.remote, feature_transfer.HERE)
             if not job.outcome.done():

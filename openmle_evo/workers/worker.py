@@ -12,6 +12,7 @@ from openmle_gym.rows import Rows, Split
 from openmle_gym.sandbox.base import Environment, Limits, SandboxSettings
 from openmle_gym.sandbox.choose import open_sandbox
 from openmle_gym.sandbox.cores import claim
+from openmle_gym.tool.turn import Turn, TurnOutput
 
 CACHED_DATASETS = 4
 
@@ -47,6 +48,10 @@ class Worker:
     ) -> FoldResult:
         dataset = self._ready_for(data)
         return self._evaluator.prepare(program, name, dataset, rows, limits)
+
+    def turn(self, turn: Turn, data: data_transfer.DatasetRef, rows: Rows, limits: Limits) -> TurnOutput:
+        dataset = self._ready_for(data)
+        return self._evaluator.turn(turn, dataset, rows, limits)
 
     def call(self, function: Callable[..., object], *arguments: object) -> object:
         """Call one of our functions on this worker's machine."""

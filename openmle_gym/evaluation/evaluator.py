@@ -11,11 +11,13 @@ from openmle_gym.evaluation import staging
 from openmle_gym.evaluation.input_folders import InputFolders
 from openmle_gym.evaluation.results import FoldResult
 from openmle_gym.evaluation.staged_run import StagedRun, StageFailed
+from openmle_gym.evaluation.tool_run import run_turn
 from openmle_gym.rows import Rows, Split
 from openmle_gym.sandbox.base import Limits, Sandbox
 from openmle_gym.staged.source import parse
 from openmle_gym.staged.times import StageTimes
 from openmle_gym.task import Task
+from openmle_gym.tool.turn import Turn, TurnOutput
 
 BYTES_PER_CELL = 40
 SECONDS_VARIABLE = "OPENMLE_SECONDS"
@@ -86,6 +88,10 @@ class Evaluator:
             with suppress(StageFailed):
                 run.prepare(name, rows)
             return FoldResult(run.status, run.log, run.times)
+
+    def turn(self, turn: Turn, dataset: Dataset, rows: Rows, limits: Limits) -> TurnOutput:
+        """Run one call of the `python` tool on these training rows."""
+        return run_turn(self.sandbox, self._inputs, dataset, rows, turn, limits)
 
     def _run_script(
         self, program: str, dataset: Dataset, split: Split, limits: Limits, purpose: Purpose

@@ -85,6 +85,16 @@ class StagedRun:
         cache.add(self._key(name), rows, path, is_piece=True)
         return cache.Piece(path, rows)
 
+    def cached_features(self, rows: Rows) -> dict[str, Path]:
+        """Get a file for each feature that the cache has for all of these rows, by name. None is computed."""
+        rows, found = staging.shuffled(self._dataset, rows), {}
+        for name in self._program.prepare:
+            key = self._key(name)
+            if cache.find(key, rows) or not len(cache.missing(cache.pieces(key), rows)):
+                with suppress(StageFailed):
+                    found[name] = self._feature(name, rows)
+        return found
+
     def _features(self, rows: Rows) -> dict[str, Path]:
         if not self._program.prepare:
             return {}

@@ -54,7 +54,17 @@ def stage(dataset: Dataset, split: Split, folder: Path) -> None:
 
 def stage_rows(dataset: Dataset, rows: Rows, folder: Path, *, labelled: bool, arrow: bool) -> None:
     """Write what one stage of a staged program finds: these rows, their files and the side files."""
-    task = dataset.task
+    task, table = dataset.task, write_rows(dataset, rows, folder, labelled=labelled, arrow=arrow)
+    with (sample := folder / "sample_submission.csv").open("wb") as file:
+        to_csv(pa.table([pa.array([], TEXT)] * (1 + len(task.outputs)), [task.id, *task.outputs]), file)
+    sample.chmod(0o644)
+    _link(dataset, [table], folder)
+    del table
+    pa.default_memory_pool().release_unused()
+
+
+def write_rows(dataset: Dataset, rows: Rows, folder: Path, *, labelled: bool, arrow: bool) -> pa.Table:
+    """Write the table that a stage gets as `rows`, and return it."""
     table = _table(dataset, shuffled(dataset, rows), "train" if labelled else "test", typed=True)
     stage_nothing(folder)
     path = folder / FOLDER / ("rows.arrow" if arrow else "rows.csv")
@@ -64,13 +74,8 @@ def stage_rows(dataset: Dataset, rows: Rows, folder: Path, *, labelled: bool, ar
                 writer.write_table(table)
         else:
             to_csv(table, file)
-    with (sample := folder / "sample_submission.csv").open("wb") as file:
-        to_csv(pa.table([pa.array([], TEXT)] * (1 + len(task.outputs)), [task.id, *task.outputs]), file)
-    for written in (path, sample):
-        written.chmod(0o644)
-    _link(dataset, [table], folder)
-    del table
-    pa.default_memory_pool().release_unused()
+    path.chmod(0o644)
+    return table
 
 
 def stage_nothing(folder: Path) -> None:

@@ -78,7 +78,7 @@ def test_the_keywords_are_the_commands_flags(function, command):
 
 
 def test_the_options_are_the_settings():
-    of_models = {"model", "base_url", "input_price", "output_price"}
+    of_models = {"model", "base_url", "input_price", "cached_input_price", "output_price"}
     search = TASK_FIELDS | of_models | Settings.model_fields.keys() - {"models", "foreign_code"}
     assert options.SearchOptions.__annotations__.keys() == search
     assert options.ResumeOptions.__annotations__.keys() == {*Budgets.model_fields, *Compute.model_fields}

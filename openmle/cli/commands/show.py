@@ -8,7 +8,7 @@ from openmle.reports.terminal import answer, answer_json
 
 @click.command()
 @click.argument("run", type=Path)
-@click.option("--node", type=int, metavar="ID", help="Print one node's plan, code and log.")
+@click.option("--node", type=int, metavar="ID", help="Print one node's tool calls, plan, code and log.")
 @json_option
 def show(run: Path, node: int | None, as_json: bool) -> None:
     """Summarise a run, a batch, an ablation or a tuning, while it runs or after.
@@ -30,4 +30,7 @@ def show(run: Path, node: int | None, as_json: bool) -> None:
         heading = (
             f"Node {node}: {found['operator']} by {found['proposer']}{parents}, {found['status']}{score}"
         )
+        for number, turn in enumerate(found["turns"], 1):
+            heading += f"\n\nTool call {number}, {turn['seconds']:.1f} s:\n{turn['code'].rstrip()}"
+            heading += f"\n\nIts output:\n{turn['output'].rstrip()}"
         answer(heading + "\n\n{plan}\n\n{code}\n{log}".format_map(found))

@@ -9,8 +9,10 @@ from typing import Any
 
 from openmle_evo.journal import Journal
 from openmle_evo.prompts.render import Detail, Message, Templates, checksum, render
+from openmle_evo.prompts.tool import offering
 from openmle_evo.records.context import Brief
 from openmle_evo.records.node import Node
+from openmle_evo.storage.summary import turns_of
 from openmle_gym.errors import InputError
 
 CHUNK = 64
@@ -44,13 +46,17 @@ class _Exchanges:
         self._journal = journal
         self._briefs: dict[int, Brief] = {}
         templates = [Templates.model_validate_json(text) for text in journal.templates()]
-        self._ways = list(product(sorted(Detail, reverse=True), templates, (True, False)))
+        self._ways = list(
+            product(sorted(Detail, reverse=True), templates, (True, False), {journal.settings.turns, 0})
+        )
 
     def of(self, node: Node, systems: dict[str, int]) -> list[dict[str, Any]]:
-        found = []
-        for call in self._journal.calls(node.id):
-            shown = call.model_dump(exclude={"move", "checksum"})
-            if messages := self._prompt(node.id, call.checksum):
+        found, turns = [], turns_of(self._journal, node.id, pictures=True)
+        for number, call in enumerate(self._journal.calls(node.id)):
+            shown = call.model_dump(exclude={"move", "checksum", "tool_calls"})
+            shown["turns"] = [turn for turn in turns if turn["call"] == number]
+            opens = not turns or number <= turns[0]["call"]  # A later prompt is the conversation so far.
+            if opens and (messages := self._prompt(node.id, call.checksum)):
                 system, user = (message["content"] for message in messages)
                 shown |= {"system": systems.setdefault(system, len(systems)), "user": user}
             found.append(shown)
@@ -63,9 +69,10 @@ class _Exchanges:
             self._briefs[record.brief] = self._journal.brief(record.brief)
         context = self._journal.context(record, self._briefs[record.brief])
         for way in self._ways:
-            detail, templates, edits = way
+            detail, templates, edits, turns = way
             try:
                 messages = render(context, templates, edits=edits, detail=detail)
+                messages = offering(messages, context, templates, turns)
             except InputError:  # Another version's templates may ask for what this one lacks.
                 continue
             if checksum(messages) == sent:

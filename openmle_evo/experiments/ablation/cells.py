@@ -151,7 +151,7 @@ def _cell(spec: RunSpec, journal: Journal, dataset: Dataset) -> Cell:
     population, steps, tokens, seconds = Population(dataset.task), [], 0, 0.0
     for node in journal.nodes():
         tokens += consulted[len(population.nodes)] + node.tokens
-        seconds += node.seconds
+        seconds += node.sandbox_seconds
         population.add(node)
         if node is population.incumbent:
             cost = Cost(

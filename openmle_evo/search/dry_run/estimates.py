@@ -16,6 +16,8 @@ START_SECONDS = 0.2
 """What starting a fold's executions, predicting and scoring are assumed to add."""
 PARENT_TOKENS = 2_500
 """What a parent's code and log are assumed to add to the first prompt."""
+USUAL_TURNS, CALL_TOKENS, RESULT_TOKENS = 2, 800, 700
+"""A guess at the tool calls in a move, and at the size of each."""
 REPLY_TOKENS, REPLY_SECONDS = 3_000, 45.0
 
 
@@ -26,6 +28,7 @@ class Estimator:
     settings: Settings
     prompt: list[Message]
     staging_seconds: float
+    turns: int = 0
 
     @property
     def move_tokens(self) -> tuple[int, int]:
@@ -34,7 +37,9 @@ class Estimator:
             return 0, 0
         first = sum(len(message["content"].encode()) for message in self.prompt) / BYTES_A_TOKEN
         reply = fmean(min(REPLY_TOKENS, model.output_limit) for model in models)
-        return round(first + PARENT_TOKENS), round(reply)
+        calls = min(self.turns, USUAL_TURNS)  # Each sends the conversation so far again.
+        prompt = (calls + 1) * (first + PARENT_TOKENS + calls * (CALL_TOKENS + RESULT_TOKENS) / 2)
+        return round(prompt), round(reply + calls * CALL_TOKENS)
 
     @property
     def reply_seconds(self) -> float:

@@ -11,6 +11,8 @@ from openmle_evo.ensemble.submission import FINISH_SHARE, PROMOTION_SHARE
 from openmle_evo.journal import Journal
 from openmle_evo.llm.profile import for_model
 from openmle_evo.prompts.render import render
+from openmle_evo.prompts.tool import offering
+from openmle_evo.proposers.move_tool import turns_for
 from openmle_evo.records.context import Context
 from openmle_evo.records.search_plan import SearchPlan, Workers
 from openmle_evo.search.clock import Clock
@@ -66,10 +68,13 @@ def _plan(
 ) -> SearchPlan:
     settings, split = batch.settings_for(batch.orders[0]), stored_plan(journal)
     task, limits, folds, fold = first.brief.task, first.brief.limits, first.brief.folds, split.folds[-1]
-    models = settings.models[:1]
-    prompt = render(first, for_model(models[0], settings.templates).templates) if models else []
+    prompt, turns = [], 0
+    for model in settings.models[:1]:
+        profile = for_model(model, settings.templates)
+        turns = turns_for(settings, model, profile)
+        prompt = offering(render(first, profile.templates), first, profile.templates, turns)
     left = math.inf if first.seconds_left is None else max(first.seconds_left, 0)
-    estimator = Estimator(settings, prompt, sizing.staging_seconds(task, len(fold.train)))
+    estimator = Estimator(settings, prompt, sizing.staging_seconds(task, len(fold.train)), turns)
     slow_folds = min(folds, sizing.affordable_folds(limits.aim, limits.aim)) if journal.folds_open else folds
     # Fits that take all their time are those of networks, which only the workers with a GPU run.
     slow_workers, all_workers = workers[0].count, sum(kind.count for kind in workers)

@@ -11,6 +11,13 @@ function exchanges(node, calls, show) {
   return calls.length ? show() : [note("No model was asked for this node.")];
 }
 
+const turn = ({ code, output, seconds, pictures }) => [
+  element("h3", "", "Tool call"),
+  element("pre", "", coloured(code)),
+  ...titled(`Its output (${seconds.toFixed(1)} s)`, output),
+  ...pictures.map((data) => Object.assign(element("img", "", []), { src: `data:image/jpeg;base64,${data}`, alt: "A picture that it saved" })),
+];
+
 const panes = {
   code: (_, { code }) => [code ? element("pre", "", coloured(code)) : note("There was no program.")],
   log: (_, { log }) => [log ? element("pre", "", log) : note("It printed nothing.")],
@@ -25,7 +32,7 @@ const panes = {
   },
   prompt: (node, { calls, systems }) =>
     exchanges(node, calls, () => {
-      const { system, user } = calls.at(-1);
+      const { system, user } = calls.findLast((call) => call.user !== undefined) ?? {};
       if (user === undefined) return [note("The prompt that was sent cannot be rendered again from this journal.")];
       return [...titled("System", systems[system]), ...titled("User", user)];
     }),
@@ -34,7 +41,7 @@ const panes = {
       calls.flatMap((call) => {
         const facts = [call.model, `${call.completion_tokens} tokens`, call.truncated && "cut off", call.error];
         const reasoning = call.reasoning ? titled("Reasoning", call.reasoning) : [];
-        return [...reasoning, ...titled(`Reply (${facts.filter(Boolean).join(", ")})`, call.reply)];
+        return [...reasoning, ...titled(`Reply (${facts.filter(Boolean).join(", ")})`, call.reply), ...call.turns.flatMap(turn)];
       }),
     ),
 };
