@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from openmle.api.calls import ablate, dry_run, evaluate, first_prompt, resume, search, tune
     from openmle.api.run import Run
+    from openmle.api.steering import add, logs, stop, tell
     from openmle.api.training import train
     from openmle_evo.population import Population
     from openmle_evo.records.context import Context, Proposer, Traits
@@ -35,11 +36,15 @@ __all__ = [
     "Strategy",
     "Traits",
     "ablate",
+    "add",
     "dry_run",
     "evaluate",
     "first_prompt",
+    "logs",
     "resume",
     "search",
+    "stop",
+    "tell",
     "train",
     "tune",
 ]
@@ -47,6 +52,7 @@ __all__ = [
 _HOMES = {
     "openmle.api.calls": ("ablate", "dry_run", "evaluate", "first_prompt", "resume", "search", "tune"),
     "openmle.api.run": ("Run",),
+    "openmle.api.steering": ("add", "logs", "stop", "tell"),
     "openmle.api.training": ("train",),
     "openmle_evo.records.context": ("Context", "Proposer", "Traits"),
     "openmle_evo.records.move": ("Move",),

@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Unpack, cast
 
 from openmle.api.arguments import Tasks, described, listed
-from openmle.api.flags import settings
+from openmle.api.flags import hooks, resumed, settings
 from openmle.api.notebook import blocking
-from openmle.api.options import EvaluateOptions, Place, ResumeOptions, SearchOptions
+from openmle.api.options import EvaluateOptions, ModelOptions, Place, ResumeOptions, SearchOptions
 from openmle.api.run import Run
 from openmle.reports import terminal
 from openmle_evo import output_folder
 from openmle_evo.log_file import logging_to
 from openmle_evo.records.search_plan import SearchPlan
+from openmle_evo.settings.hooks import Hooks
 from openmle_evo.settings.model import ModelSettings
 from openmle_evo.settings.search import Script, Settings
 from openmle_evo.storage import relocation
@@ -57,6 +58,8 @@ def search(
     *,
     out: Place | None = None,
     config: Place | None = None,
+    on_best: str | None = None,
+    on_end: str | None = None,
     say: Say = terminal.say,
     started: float | None = None,
     **options: Unpack[SearchOptions],
@@ -67,6 +70,8 @@ def search(
         task: A data frame, a table, a folder or a built-in name. A list of them makes a batch.
         out: The run's folder. By default, a new one under runs/.
         config: A TOML file of settings, which the options override.
+        on_best: A shell command to run on each new best. Facts reach it as OPENMLE_RUN, OPENMLE_SCORE...
+        on_end: A shell command to run when a run ends. Neither command is stored for a resume.
         say: Called with each line of progress. By default, the lines go to stderr.
         started: When the budget began, on `time.monotonic`. By default, now.
 
@@ -87,7 +92,7 @@ def search(
         batch = Batch.of(sources, settings(flags, _path(config)))
         if batch.settings.goal and not (batch.settings.models or batch.settings.proposers):
             logger.info("The recipes cannot read --goal; it is for a --model.")
-        return _launch(batch, out, started)
+        return _launch(batch, out, started, hooks(on_best, on_end, _path(config)))
 
 
 @keywords
@@ -95,17 +100,22 @@ def resume(
     run: Place,
     *,
     data: Place | None = None,
+    on_best: str | None = None,
+    on_end: str | None = None,
     say: Say = terminal.say,
     started: float | None = None,
     **options: Unpack[ResumeOptions],
 ) -> Run:
     """Continue an interrupted run, batch, ablation or tuning, or give a finished run a larger budget.
 
-    Only the budgets and where programs run can change. A budget is the new total, with what is used.
+    The budgets, the models, the goal and where programs run can change. A budget is the new total, with
+    what is used. `model` replaces the run's models, and a new one is looked for on the same server.
 
     Args:
         run: A `Run`, or its folder.
         data: The folder that the task's files were moved to, if they were.
+        on_best: A shell command to run on each new best. Facts reach it as OPENMLE_RUN, OPENMLE_SCORE...
+        on_end: A shell command to run when a run ends. Neither command is stored for a resume.
         say: Called with each line of progress. By default, the lines go to stderr.
         started: When this call's time began to count, on `time.monotonic`. By default, now.
 
@@ -117,14 +127,17 @@ def resume(
     """
     started, folder, moved = started or time.monotonic(), Path(run), _path(data)
     changed = given(options)
-    if "python" in changed:
-        changed["python"] = Path(str(changed["python"])).absolute()
+    commands, kind = hooks(on_best, on_end), output_folder.kind_of(folder)
+    if kind in ("ablation", "tuning") and (
+        changed.keys() & ModelOptions.__annotations__ or commands != Hooks()
+    ):
+        raise InputError(f"The runs of this {kind} are compared, so only budgets and machines can change.")
 
     def updated(before: Settings) -> dict[str, Settings]:
-        return {"settings": validated(Settings, before.model_dump() | changed)}
+        return {"settings": resumed(before, changed)}
 
     with reporting(say), logging_to(folder):
-        if (kind := output_folder.kind_of(folder)) == "tuning":
+        if kind == "tuning":
             from openmle_evo.experiments.harness_tuning.tune import read
 
             plan = read(folder).plan
@@ -132,13 +145,14 @@ def resume(
             return Run(folder)
         batch = Batch.open(folder)
         batch = batch.model_copy(update=updated(batch.settings))
-        if changed.keys() & {"max_tokens", "max_dollars"}:  # Format 1 gave each run the whole cap.
+        if changed.keys() & {"max_tokens", "max_dollars", "model"}:
+            # Format 1 gave each run the whole cap, and a batch of recipes had none to share.
             batch = batch.sharing()
         if kind == "ablation":
             _run_ablation(batch, folder, moved)
             return Run(folder)
         batch = batch.model_copy(update={"settings": relocation.plugins(batch.settings, folder)})
-        return _launch(batch, folder, started, moved)
+        return _launch(batch, folder, started, commands, moved)
 
 
 @keywords
@@ -346,12 +360,12 @@ def _path(path: Place | None) -> Path | None:
     return None if path is None else Path(path)
 
 
-def _launch(batch: Batch, out: Path, started: float, data: Path | None = None) -> Run:
+def _launch(batch: Batch, out: Path, started: float, commands: Hooks, data: Path | None = None) -> Run:
     def work() -> None:
         with Cluster(batch.settings.ray_address) as cluster:
             from openmle_evo.search.launch import launch  # Ray starts while this loads.
 
-            launch(batch, out, cluster, started, data)
+            launch(batch, out, cluster, started, data, commands)
 
     blocking(work)
     return Run(out)

@@ -62,15 +62,18 @@ class ClusterOptions(TypedDict, total=False):
     ray_address: Annotated[str, "HOST:PORT of a Ray cluster to run on."]
 
 
-class ProposerOptions(TypedDict, total=False):
+class ModelOptions(TypedDict, total=False):
     model: Annotated[str | Sequence[str], "Who writes programs: models' names, or 'recipes' (the default)."]
     base_url: Annotated[str, "The models' OpenAI-compatible server. The key is read from OPENMLE_API_KEY."]
     input_price: Annotated[float, "Dollars for a million prompt tokens."]
     cached_input_price: Annotated[float, "Dollars for a million prompt tokens that the server had cached."]
     output_price: Annotated[float, "Dollars for a million completion tokens."]
+    goal: Annotated[str, "Your advice to the model, in plain words."]
+
+
+class ProposerOptions(ModelOptions, total=False):
     proposers: Annotated[OwnProposer | Sequence[OwnProposer], "Your own: classes, or 'FILE.py:NAME'."]
     start_from: Annotated[Place | Sequence[Place], "Your own scripts, to join the population."]
-    goal: Annotated[str, "Your advice to the model, in plain words."]
     private: Annotated[bool, "Send the model no cell of the data."]
     turns: Annotated[int, "The most calls of the python tool in a move; 0 gives single replies. Default: 6."]
 
@@ -130,7 +133,7 @@ class SearchOptions(
     """Of `search`, `dry_run`, `first_prompt`, `ablate` and `tune`."""
 
 
-class ResumeOptions(BudgetOptions, SandboxOptions, ClusterOptions, total=False):
+class ResumeOptions(BudgetOptions, ModelOptions, SandboxOptions, ClusterOptions, total=False):
     """Of `resume`."""
 
 

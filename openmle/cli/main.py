@@ -17,6 +17,7 @@ from openmle.cli.commands.report import report
 from openmle.cli.commands.revisions import revisions
 from openmle.cli.commands.search import resume, search
 from openmle.cli.commands.show import show
+from openmle.cli.commands.steering import add, logs, stop, tell
 from openmle.cli.commands.task import task
 from openmle.cli.commands.traces import traces
 from openmle.cli.commands.train import train
@@ -31,6 +32,10 @@ from openmle_gym.system.logs import reporting
     commands=[
         search,
         resume,
+        tell,
+        add,
+        stop,
+        logs,
         show,
         report,
         predict,

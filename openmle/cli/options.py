@@ -41,6 +41,7 @@ _MACHINE = (
     ("--gpus-per-run", "N", "GPUs for one execution, or 0. By default, free ones where they help."),
 )
 machine_options = options(*_MACHINE)
+sandbox_options = options(*(flag for flag in _MACHINE if flag[0] != "--timeout"))
 execution_options = options(
     *_MACHINE,
     ("--disk", "SIZE", "The limit on the files that one execution writes, such as 20GB."),
@@ -51,6 +52,23 @@ execution_options = options(
 cluster_options = options(
     ("--workers", "N", "Executions at once."),
     ("--ray-address", "ADDR", "HOST:PORT of a Ray cluster to run on."),
+)
+model_options = options(
+    ("--model", "NAME...", "Who writes programs: a model's name, or recipes (the default). Repeatable."),
+    ("--base-url", "URL", "The models' OpenAI-compatible server. The key is read from OPENMLE_API_KEY."),
+    ("--input-price", "DOLLARS", "For a million prompt tokens."),
+    ("--cached-input-price", "DOLLARS", "For a million prompt tokens that the server had cached."),
+    ("--output-price", "DOLLARS", "For a million completion tokens."),
+    ("--turns", "N", "The most calls of the python tool in a move (default 6); 0 gives single replies."),
+    ("--goal", "TEXT", "Your advice to the model, in plain words."),
+)
+hook_options = options(
+    (
+        "--on-best",
+        "COMMAND",
+        "A shell command to run on each new best. It finds OPENMLE_RUN, OPENMLE_SCORE...",
+    ),
+    ("--on-end", "COMMAND", "A shell command to run when a run ends. Neither is stored for a resume."),
 )
 data_option = click.option(
     "--data", type=Path, metavar="FOLDER", help="Where the task's files are now, if they were moved."
@@ -65,14 +83,7 @@ def _switch(name: str, help: str) -> Decorator:
 _SEARCH: list[Decorator] = [
     source_options,
     budget_options,
-    options(
-        ("--model", "NAME...", "Who writes programs: a model's name, or recipes (the default). Repeatable."),
-        ("--base-url", "URL", "The models' OpenAI-compatible server. The key is read from OPENMLE_API_KEY."),
-        ("--input-price", "DOLLARS", "For a million prompt tokens."),
-        ("--cached-input-price", "DOLLARS", "For a million prompt tokens that the server had cached."),
-        ("--output-price", "DOLLARS", "For a million completion tokens."),
-        ("--turns", "N", "The most calls of the python tool in a move (default 6); 0 gives single replies."),
-    ),
+    model_options,
     execution_options,
     cluster_options,
     options(
@@ -87,10 +98,7 @@ _SEARCH: list[Decorator] = [
         ("--priors-file", "FILE", "Priors made by `openmle priors`, in place of the built-in ones."),
         ("--skip-below", "CHANCE", "Do not run an Improve whose stated chance is under this, such as 0.3."),
     ),
-    options(
-        ("--start-from", "FILE.py...", "Your own solution, to join the population. Repeatable."),
-        ("--goal", "TEXT", "Your advice to the model, in plain words."),
-    ),
+    options(("--start-from", "FILE.py...", "Your own solution, to join the population. Repeatable.")),
     click.option("--private", is_flag=True, default=None, help="Send the model no cell of the data."),
     click.option(
         "--proposer",

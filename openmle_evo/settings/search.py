@@ -31,6 +31,11 @@ class Script(Record):
     name: str
     code: str
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether the file held no script: nothing at all, or a notebook."""
+        return not self.code.strip() or self.name.endswith(".ipynb")
+
     @classmethod
     def read(cls, path: Path) -> "Script":
         try:
@@ -44,7 +49,7 @@ def _script(value: object) -> object:
     if not isinstance(value, str | Path):
         return value
     script = Script.read(Path(value))
-    if not script.code.strip() or script.name.endswith(".ipynb"):
+    if script.is_empty:
         raise ValueError(f"{value} holds no Python script")
     return script
 

@@ -6,7 +6,7 @@ the inbox when it is journalled, and is known by its id. So no kill can lose it 
 
 import secrets
 import time
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -68,9 +68,9 @@ def taken(journal: Journal) -> list[Request]:
     return journal.entries("request", Request)
 
 
-def node_of(request: Request, nodes: list[Node]) -> Node | None:
-    """Find the node that judged the program of a taken request. It may be older than the request."""
-    same = (node for node in nodes if node.digest == request.digest)
+def node_of(digest: str, nodes: Iterable[Node]) -> Node | None:
+    """Find the node that judged the program with this digest."""
+    same = (node for node in nodes if node.digest == digest)
     return next((node for node in same if node.status not in ("cancelled", "duplicate")), None)
 
 
@@ -81,7 +81,7 @@ def has_programs(journal: Journal) -> bool:
         return True
     programs = [request for request in known.values() if request.kind == "program"]
     nodes = list(journal.nodes()) if programs else []
-    return any(node_of(request, nodes) is None for request in programs)
+    return any(node_of(request.digest, nodes) is None for request in programs)
 
 
 def _path(folder: Path, request: Request) -> Path:

@@ -21,6 +21,10 @@ from openmle_rl.settings import GrpoSettings, SftSettings
 COMMANDS = {
     openmle.search: "search",
     openmle.resume: "resume",
+    openmle.tell: "tell",
+    openmle.add: "add",
+    openmle.stop: "stop",
+    openmle.logs: "logs",
     openmle.dry_run: "search",
     openmle.first_prompt: "search",
     openmle.evaluate: "eval",
@@ -71,9 +75,8 @@ def test_the_keywords_are_the_commands_flags(function, command):
         *options.AdvancedOptions.__annotations__,
     }
     assert keywords_of(function) - without_flag == flags ^ {
-        openmle.dry_run: {"out"},
-        openmle.first_prompt: {"out"},
-        openmle.resume: set(options.SandboxOptions.__annotations__),
+        openmle.dry_run: {"out", "on_best", "on_end"},
+        openmle.first_prompt: {"out", "on_best", "on_end"},
     }.get(function, set())
 
 
@@ -81,7 +84,12 @@ def test_the_options_are_the_settings():
     of_models = {"model", "base_url", "input_price", "cached_input_price", "output_price"}
     search = TASK_FIELDS | of_models | Settings.model_fields.keys() - {"models", "foreign_code"}
     assert options.SearchOptions.__annotations__.keys() == search
-    assert options.ResumeOptions.__annotations__.keys() == {*Budgets.model_fields, *Compute.model_fields}
+    assert options.ResumeOptions.__annotations__.keys() == {
+        *Budgets.model_fields,
+        *Compute.model_fields,
+        *of_models,
+        "goal",
+    }
     train = {*SftSettings.model_fields, *GrpoSettings.model_fields} - {"model"}
     assert options.TrainOptions.__annotations__.keys() == train
     assert keywords_of(ProgramEnv) >= TASK_FIELDS

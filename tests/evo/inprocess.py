@@ -118,7 +118,7 @@ def line(folder, rows=200, **options):
     return task(folder, frame.assign(y=2 * frame.a + frame.b + frame.y / 10), rows, **options)
 
 
-async def driving(folder, source, *proposers, pool=None, **options):
+async def driving(folder, source, *proposers, pool=None, batch=None, hooks=None, **options):
     """Start a run, or resume it with these settings changed. Models are asked for real."""
     dataset = load(source)
     names = tuple(f"tests:{one.name}" for one in proposers)
@@ -131,7 +131,7 @@ async def driving(folder, source, *proposers, pool=None, **options):
     ):
         settings = Settings(**dict(journal.settings) | options)
         clock = Clock(time.monotonic() - journal.elapsed, settings.wall)
-        await Driver(journal, settings, dataset, pool or Pool(), clock).drive()
+        await Driver(journal, settings, dataset, pool or Pool(), clock, 1.0, batch, hooks).drive()
     return of_run(folder)
 
 

@@ -6,7 +6,15 @@ import click
 
 from openmle.cli.commands import ablate, tune
 from openmle.cli.interrupts import resumable
-from openmle.cli.options import budget_options, cluster_options, data_option, search_options
+from openmle.cli.options import (
+    budget_options,
+    cluster_options,
+    data_option,
+    hook_options,
+    model_options,
+    sandbox_options,
+    search_options,
+)
 from openmle.reports.terminal import answer
 
 
@@ -17,6 +25,7 @@ from openmle.reports.terminal import answer
     "--dry-run", is_flag=True, help="Print the plan and the first prompt. Nothing is sent, run or written."
 )
 @search_options
+@hook_options
 def search(tasks: tuple[str, ...], out: Path | None, dry_run: bool, **flags: Any) -> int:
     """Search for the best program for a task.
 
@@ -35,6 +44,7 @@ def search(tasks: tuple[str, ...], out: Path | None, dry_run: bool, **flags: Any
     if dry_run:
         from openmle.reports.text.plan import describe
 
+        del flags["on_best"], flags["on_end"]
         answer(describe(calls.dry_run(tasks, **flags)))
         return 0
     out = out or calls.new_folder()
@@ -46,12 +56,16 @@ def search(tasks: tuple[str, ...], out: Path | None, dry_run: bool, **flags: Any
 @click.command()
 @click.argument("run", type=Path)
 @budget_options
+@model_options
+@sandbox_options
 @cluster_options
 @data_option
+@hook_options
 def resume(run: Path, **flags: Any) -> int:
     """Continue an interrupted run or batch, or give a finished one a larger budget.
 
-    A budget is the new total, what was already used included.
+    A budget is the new total, what was already used included. --model replaces the run's models, and
+    --goal its goal.
 
     \b
     Example:
