@@ -48,8 +48,11 @@ class MachineOptions(SandboxOptions, total=False):
     timeout: Annotated[Time, "The time limit of one execution, such as '5m'."]
 
 
-class ExecutionOptions(MachineOptions, total=False):
+class DiskOptions(TypedDict, total=False):
     disk: Annotated[str | int, "The limit on the files that one execution writes, such as '20GB'."]
+
+
+class ExecutionOptions(MachineOptions, DiskOptions, total=False):
     fit_seconds: Annotated[
         Time, "How long a program is told that its fit should take, while programs compete."
     ]
@@ -68,6 +71,7 @@ class ModelOptions(TypedDict, total=False):
     input_price: Annotated[float, "Dollars for a million prompt tokens."]
     cached_input_price: Annotated[float, "Dollars for a million prompt tokens that the server had cached."]
     output_price: Annotated[float, "Dollars for a million completion tokens."]
+    turns: Annotated[int, "The most calls of the python tool in a move; 0 gives single replies. Default: 6."]
     goal: Annotated[str, "Your advice to the model, in plain words."]
 
 
@@ -75,7 +79,6 @@ class ProposerOptions(ModelOptions, total=False):
     proposers: Annotated[OwnProposer | Sequence[OwnProposer], "Your own: classes, or 'FILE.py:NAME'."]
     start_from: Annotated[Place | Sequence[Place], "Your own scripts, to join the population."]
     private: Annotated[bool, "Send the model no cell of the data."]
-    turns: Annotated[int, "The most calls of the python tool in a move; 0 gives single replies. Default: 6."]
 
 
 class StrategyOptions(TypedDict, total=False):
@@ -133,7 +136,7 @@ class SearchOptions(
     """Of `search`, `dry_run`, `first_prompt`, `ablate` and `tune`."""
 
 
-class ResumeOptions(BudgetOptions, ModelOptions, SandboxOptions, ClusterOptions, total=False):
+class ResumeOptions(BudgetOptions, ModelOptions, SandboxOptions, DiskOptions, ClusterOptions, total=False):
     """Of `resume`."""
 
 

@@ -186,11 +186,9 @@ def logs(run: Place, *, node: int | None = None, follow: bool = False) -> Iterat
 def _steerable(run: Place) -> Path:
     """Give the run's folder, unless it is part of an experiment, whose runs must be treated alike."""
     folder = Run(run).folder.resolve()
-    above = folder.parents
-    stages = [
-        tuning for runs, tuning in zip(above[:2], above[1:], strict=False) if runs.name == output_folder.RUNS
-    ]
-    for whole in (folder, folder.parent, *stages):
+    # A tuning's searches lie two or three folders below it.
+    tunings = [above.parent for above in folder.parents[:2] if above.name == output_folder.RUNS]
+    for whole in (folder, folder.parent, *tunings):
         if (kind := output_folder.kind_of(whole)) in ("ablation", "tuning"):
             raise InputError(
                 f"The runs of this {kind} are compared, so none is steered. Ctrl-C stops them all."

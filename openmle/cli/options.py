@@ -40,11 +40,12 @@ _MACHINE = (
     ("--cpus-per-run", "N", "Cores for one execution."),
     ("--gpus-per-run", "N", "GPUs for one execution, or 0. By default, free ones where they help."),
 )
+_DISK = ("--disk", "SIZE", "The limit on the files that one execution writes, such as 20GB.")
 machine_options = options(*_MACHINE)
-sandbox_options = options(*(flag for flag in _MACHINE if flag[0] != "--timeout"))
+sandbox_options = options(*(flag for flag in _MACHINE if flag[0] != "--timeout"), _DISK)
 execution_options = options(
     *_MACHINE,
-    ("--disk", "SIZE", "The limit on the files that one execution writes, such as 20GB."),
+    _DISK,
     ("--fit-seconds", "TIME", "How long a program is told that its fit should take, while programs compete."),
     ("--folds", "K", "Folds to score on; 1 is one held-out split."),
     ("--seed", "N", "Fixes the split and the search's choices."),

@@ -89,6 +89,7 @@ def test_the_options_are_the_settings():
         *Compute.model_fields,
         *of_models,
         "goal",
+        "turns",
     }
     train = {*SftSettings.model_fields, *GrpoSettings.model_fields} - {"model"}
     assert options.TrainOptions.__annotations__.keys() == train

@@ -5,6 +5,7 @@ import json
 import shlex
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -14,12 +15,13 @@ from openmle_evo import output_folder
 from openmle_evo.journal import Journal
 from openmle_evo.records.steering import STOPPED, HookRun
 from openmle_evo.search import hooks, launch
-from openmle_evo.search.steering import ADVICE_ROOM, STOP_SECONDS
+from openmle_evo.search.steering import ADVICE_ROOM
 from openmle_evo.settings.hooks import Hooks
 from openmle_evo.settings.search import Settings
 from openmle_evo.storage import inbox
 from openmle_evo.storage.batch import Batch
 from openmle_gym.sandbox.base import Environment
+from openmle_gym.staged.times import StageTimes
 from tests.evo.inprocess import FastClock, Pool, Proposer, Stop, line, search
 from tests.scripted import Scripted, program
 
@@ -114,10 +116,8 @@ def test_an_added_program_is_judged_once_across_an_interruption_and_joins_the_en
             openmle.add(run, write(run, TRUTH))
             await asyncio.sleep(2)
 
-    assert (
-        search(run, source, Proposer(weak), evals=4, pool=(pool := Pool(before=before)))["state"]
-        == "interrupted"
-    )
+    pool = Pool(before=before)
+    assert search(run, source, Proposer(weak), evals=4, pool=pool)["state"] == "interrupted"
     summary = search(run, source, Proposer(weak))
     assert [node["proposer"] for node in summary["nodes"]] == ["scripted", "user", "scripted", "scripted"]
     assert summary["result"]["members"]["2"] > 0.9
@@ -140,9 +140,12 @@ def test_a_program_added_during_the_refit_is_judged_in_the_time_that_is_left(run
     once = Proposer(weak)
     once.accepts = lambda *_: not once.asked
     pool = when("refit", lambda: openmle.add(run, write(run, TRUTH)))
-    assert search(run, source, once, budget=100, pool=pool)["result"]["members"]["2"] > 0.9
+    summary = search(run, source, once, budget=100, pool=pool)
+    added = summary["nodes"][-1]
+    assert added["proposer"] == "user" and summary["result"]["members"][str(added["id"])] > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sandbox", "runs"), [("auto", False), ("none", True)])
 def test_an_added_program_runs_unconfined_only_if_the_user_said_so(run, source, sandbox, runs):
     class Bare(Pool):
@@ -183,15 +186,26 @@ def test_a_stop_ends_the_search_with_a_refit_and_does_not_reach_the_resume(run, 
     assert len(search(run, source, Proposer(weak))["nodes"]) == 5
 
 
-def test_a_stop_cuts_a_slow_finish_short(run, source, fast):
-    async def before(job):
-        if "refit" in job.name:
-            openmle.stop(run)
-            await asyncio.sleep(9999)
+@pytest.mark.parametrize("phase", ["promotion", "long fit"])
+def test_a_stop_gives_up_promotion_and_long_fits_for_a_refit(run, source, fast, phase):
+    class Patient(Pool):
+        """Its programs take the seconds that they are told."""
 
-    summary = search(run, source, Proposer(weak), evals=2, pool=Pool(before=before))
-    assert summary["state"] == "finished" and summary["result"]["interval"]
-    assert summary["seconds"] < 10 * STOP_SECONDS  # On the test's clock.
+        async def run(self, program, dataset, split, limits, *arguments, **options):
+            result = await super().run(program, dataset, split, limits, *arguments, **options)
+            await asyncio.sleep(limits.aim)
+            return replace(result, times=StageTimes(fit=limits.aim))
+
+    async def before(job):
+        if phase in job.name:
+            stopped.append(len(pool.jobs))
+            openmle.stop(run)
+
+    stopped, pool = [], Patient(before=before)
+    told = Proposer([f"{TRUTH}  # OPENMLE_SECONDS"])
+    summary = search(run, source, told, evals=1, budget=3600, fit_seconds=10, folds=1, pool=pool)
+    assert [job.name for job in pool.jobs[stopped[0] :]] == ["node 1, refit on all rows"]
+    assert summary["result"]["refitted"] and not summary["result"]["long_fits"]
 
 
 def test_a_stopped_node_ends_and_the_search_goes_on(run, source, fast):
