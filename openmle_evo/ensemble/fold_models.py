@@ -1,11 +1,10 @@
 """A node's models from its folds: keep them, and predict the sealed and test rows with them when needed."""
 
-import asyncio
-from collections.abc import Awaitable, Iterable
 from dataclasses import replace
 
 from openmle_evo.storage.models import Models
 from openmle_evo.workers.jobs import Jobs
+from openmle_evo.workers.waiting import until_failure
 from openmle_gym.evaluation.cross_validation import CrossValidation
 from openmle_gym.evaluation.results import FoldResult
 from openmle_gym.predictions.arrays import Predictions
@@ -16,21 +15,6 @@ from openmle_gym.staged.times import StageTimes
 DAMAGED = "The fitted model could not be loaded"
 """What staged/stages.py then says."""
 UNSEEN = "[It worked on the held-out rows, but failed on the other rows that it must predict]"
-
-
-async def until_failure(runs: Iterable[Awaitable[FoldResult]]) -> list[FoldResult]:
-    """Run these in parallel, and return their results up to the first that fails."""
-    tasks = [asyncio.ensure_future(run) for run in runs]
-    results = []
-    try:
-        for task in tasks:
-            results.append(await task)
-            if results[-1].status != "ok":
-                break
-    finally:
-        for task in tasks:
-            task.cancel()
-    return results
 
 
 class FoldModels:

@@ -5,12 +5,13 @@ import math
 from collections.abc import Mapping, Sequence
 
 from openmle_evo import sizing
-from openmle_evo.ensemble.fold_models import FoldModels, until_failure
+from openmle_evo.ensemble.fold_models import FoldModels
 from openmle_evo.ensemble.selection import error
 from openmle_evo.journal import Journal
 from openmle_evo.records.fits import Promotion
 from openmle_evo.records.node import Node
 from openmle_evo.workers.jobs import Jobs
+from openmle_evo.workers.waiting import until_failure, within
 from openmle_gym.errors import InfrastructureError
 from openmle_gym.evaluation.cross_validation import CrossValidation
 from openmle_gym.evaluation.results import FoldResult
@@ -89,11 +90,7 @@ class Promotions:
                 tasks = [
                     asyncio.create_task(self._promote(node, limits.allowing(each), rivalled)) for node in new
                 ]
-                try:
-                    await asyncio.gather(*(await asyncio.wait(tasks, timeout=1.5 * seconds))[0])
-                finally:
-                    for task in tasks:
-                        task.cancel()
+                await within(1.5 * seconds, tasks)
                 return list(finalists[:count])
         return list(finalists)
 

@@ -9,9 +9,9 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from openmle_evo import sizing
-from openmle_evo.ensemble.fold_models import FoldModels
+from openmle_evo.ensemble.final_fits import LONG_SHARE, FinalFits
 from openmle_evo.ensemble.selection import perfect_score
-from openmle_evo.ensemble.submission import LONG_SHARE, SubmissionBuilder, submit_constant
+from openmle_evo.ensemble.submission import SubmissionBuilder, submit_constant
 from openmle_evo.journal import Facts, Journal
 from openmle_evo.proposers import priors
 from openmle_evo.proposers.choose import proposers
@@ -125,7 +125,7 @@ class Driver:
     def kept_for_long_fits(self, limits: Limits) -> float:
         """For a dry run: the seconds that would be kept back for a best program that may gain from them."""
         builder = self._builder(self._cross_validation(), limits)
-        return builder.worthwhile(LONG_SHARE * self._left()) if self._settings.refit else 0
+        return builder.fits.worthwhile(LONG_SHARE * self._left()) if self._settings.refit else 0
 
     def _is_as_finished(self, nodes: int) -> bool:
         """Whether the run had finished before this resume, and still has only these nodes."""
@@ -215,10 +215,10 @@ class Driver:
             state.population,
             state.predictions,
             self._settings,
-            FoldModels(self._jobs, cv, state.models),
+            builder.fits.fold_models,
             settle_folds if self._journal.folds_open else None,
         )
-        runner.promoted = builder.promoted
+        runner.promoted = builder.fits.promotions.done
         loop = Loop(state, brief, team, runner, self._workers, self._clock, on_node, steering, errors)
         self._progress.pending = loop.pending.values()
         budget = self._clock.budget or math.inf
@@ -234,7 +234,7 @@ class Driver:
         left_before = self._left()
         with steering.watching(loop.refresh):
             while True:
-                out_of_time = await loop.search(searching_time, partial(builder.grace, left_before))
+                out_of_time = await loop.search(searching_time, partial(builder.fits.grace, left_before))
                 unused = searching_time()
                 if state.population.incumbent:
                     await steering.finish(builder, self._left())
@@ -252,9 +252,10 @@ class Driver:
 
     def _builder(self, cv: CrossValidation, limits: Limits | None) -> SubmissionBuilder:
         state = self._state
-        builder = SubmissionBuilder(
+        fits = FinalFits(
             self._journal, cv, state.population, state.predictions, self._jobs, state.models, limits
         )
+        builder = SubmissionBuilder(self._journal, cv, state.population, state.predictions, fits)
         builder.keep_current()
         return builder
 

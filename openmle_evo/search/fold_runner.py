@@ -4,13 +4,14 @@ from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, replace
 
 from openmle_evo import sizing
-from openmle_evo.ensemble.fold_models import FoldModels, until_failure
+from openmle_evo.ensemble.fold_models import FoldModels
 from openmle_evo.ensemble.selection import clearly_behind
 from openmle_evo.population import Population
 from openmle_evo.records.node import NodeStatus
 from openmle_evo.search.static_checks import StaticCheck
 from openmle_evo.settings.policy import Policy
 from openmle_evo.workers.jobs import Jobs
+from openmle_evo.workers.waiting import until_failure
 from openmle_gym.evaluation.cross_validation import CrossValidation
 from openmle_gym.evaluation.evaluator import SECONDS_VARIABLE, Purpose
 from openmle_gym.evaluation.results import FoldResult

@@ -121,7 +121,7 @@ class Steering:
                     work.cancel()
                     stop.cancel()
                     await asyncio.gather(work, stop, return_exceptions=True)
-            builder.hurried = True
+            builder.fits.hurried = True
             await builder.finish(min(deadline - time.monotonic(), STOP_SECONDS))
         finally:
             self._finishing = False

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from hashlib import blake2b
 
+from openmle_evo.workers.waiting import until_failure
 from openmle_gym.evaluation.results import FoldResult
 from openmle_gym.rows import Rows
 from openmle_gym.staged import cache
@@ -35,16 +36,8 @@ class Preparation:
                 return self._failures[request]
             lacking = await asyncio.to_thread(lambda: cache.missing(cache.pieces(key), rows))
             count = min(max(1, workers), -(-len(lacking) // FEWEST_ROWS))
-            jobs = [asyncio.ensure_future(prepare(lacking[start::count])) for start in range(count)]
-            result, times = FoldResult("ok", ""), StageTimes()
-            try:
-                for job in jobs:
-                    result = await job
-                    times += result.times
-                    if result.status != "ok":
-                        self._failures[request] = replace(result, times=StageTimes())
-                        break
-            finally:
-                for job in jobs:
-                    job.cancel()
-            return replace(result, times=times)
+            results = await until_failure(prepare(lacking[start::count]) for start in range(count))
+            last = results[-1] if results else FoldResult("ok", "")
+            if last.status != "ok":
+                self._failures[request] = replace(last, times=StageTimes())
+            return replace(last, times=sum((result.times for result in results), StageTimes()))

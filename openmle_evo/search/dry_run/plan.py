@@ -7,7 +7,8 @@ import time
 from pathlib import Path
 
 from openmle_evo import sizing
-from openmle_evo.ensemble.submission import FINISH_SHARE, PROMOTION_SHARE
+from openmle_evo.ensemble.final_fits import PROMOTION_SHARE
+from openmle_evo.ensemble.submission import FINISH_SHARE
 from openmle_evo.journal import Journal
 from openmle_evo.llm.profile import for_model
 from openmle_evo.prompts.render import render
