@@ -53,6 +53,7 @@ class Facts(TypedDict, total=False):
     task: Task
     fingerprint: str
     sketch: Record
+    inputs: Record
     competition: str
     sealed: bytes
     folds: bytes
@@ -139,7 +140,7 @@ class Journal:
                     value.model_dump_json() if isinstance(value, Record) else "" if value is None else value,
                 )
 
-    def record(self, name: Literal["sketch", "diagnostics"], kind: type[R]) -> R | None:
+    def record(self, name: Literal["sketch", "diagnostics", "inputs"], kind: type[R]) -> R | None:
         """Read a fact whose type needs NumPy, which this module does not load."""
         stored = self._fact(name)
         return kind.model_validate_json(stored) if stored else None

@@ -20,6 +20,7 @@ INBOX = "inbox"
 REPORT = "report.html"
 FINDINGS = "report.json"
 LOG = "log.txt"
+SIDE_FILES = "side_files"
 BATCH = "batch.json"
 TUNING = "tuning.json"
 HARNESS = "harness.toml"
@@ -59,6 +60,8 @@ def discard(folder: Path, found: Collection[Path] | None) -> None:
         return
     for path in {folder / name for name in (JOURNAL, SUBMISSION, REPORT, LOG, LOCK)} - {*found}:
         path.unlink(missing_ok=True)
+    if folder / SIDE_FILES not in found:
+        shutil.rmtree(folder / SIDE_FILES, ignore_errors=True)
 
 
 def lock(folder: Path) -> IO[str]:

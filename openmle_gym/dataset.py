@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -20,11 +20,29 @@ from openmle_gym.predictions.submission import read_submission
 from openmle_gym.rows import Rows, Split
 from openmle_gym.submission_template import SubmissionTemplate
 from openmle_gym.tables.aliases import Aliases
+from openmle_gym.tables.expansions import Expansion
 from openmle_gym.task import Task
+from openmle_gym.task_config import FileColumn
 
 ROWS_FOR_A_CONSTANT = 2_000_000
 ROW_FIELDS = ("ids", "places", "features", "training_only", "y_true", "units", "times", "sample_weight")
 """The fields that grow with the labelled rows."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What only the user's own tables show of how they were read. New rows are read in the same way."""
+
+    id: str | None
+    header: tuple[str, ...]
+    """The user's name for each output."""
+    decimal: Literal[".", ","] | None
+    dates: Literal["dmy", "mdy"] | None
+    strays: Mapping[str, tuple[str, ...]]
+    expansions: tuple[Expansion, ...]
+    patterns: Mapping[str, FileColumn]
+    folder: Path
+    version: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,6 +70,7 @@ class Dataset:
     places: Rows
     """A random rank for each row. Staged rows are written in this order."""
     aliases: Aliases
+    reading: Reading
     features: Mapping[str, pa.Array]
     training_only: Mapping[str, pa.Array]
     """Columns that programs get in train.csv but not in test.csv. A target that names files is one."""

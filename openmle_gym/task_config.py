@@ -12,6 +12,7 @@ from openmle_gym.record import Record
 from openmle_gym.source import Names, TaskOptions
 from openmle_gym.system.config import read_toml, validated
 from openmle_gym.tables.cell_lines import CellLines
+from openmle_gym.tables.expansions import Expansion
 
 
 class FileColumn(Record):
@@ -66,6 +67,8 @@ class RawTask:
     competition: str | None = None
     files: Mapping[str, Path] = field(default_factory=dict)
     """The copy of each side file, once they are attached."""
+    expansions: tuple[Expansion, ...] = ()
+    """Those that were applied to the tables."""
     originals: tuple[Path, ...] = ()
     """The user's own files and folders, which a sandbox must keep out of reach."""
     notes: tuple[str, ...] = ()

@@ -257,7 +257,10 @@ def evaluate(
         folds = plan(dataset, chosen.folds or sizing.most_folds(dataset.task), chosen.seed)
         for note in dataset.notes:
             logger.info(note)
-        with local_sandbox(chosen, dataset, False, programs=[script.code]) as (sandbox, memory):
+        opening = local_sandbox(
+            chosen, dataset.task, dataset.hidden, False, programs=[script.code], held=dataset.nbytes
+        )
+        with opening as (sandbox, memory):
             fit_seconds = chosen.fit_seconds or sizing.fit_seconds(None, 1, chosen.timeout)
             timeout = chosen.timeout or sizing.timeout(fit_seconds, None)
             limits = Limits(seconds=timeout, memory=memory, disk=chosen.disk, fit_seconds=fit_seconds)

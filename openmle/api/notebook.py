@@ -1,4 +1,4 @@
-"""Support for what only Python callers have: a running event loop, typed results and metric functions."""
+"""Support for what only Python callers have: a running event loop and metric functions."""
 
 import ast
 import asyncio
@@ -10,14 +10,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from openmle_evo.events import watching
 from openmle_gym.errors import InputError
-
-if TYPE_CHECKING:
-    import pandas as pd
-    import pyarrow as pa
 
 T = TypeVar("T")
 
@@ -52,19 +48,6 @@ def _on_a_thread(work: Callable[[], T]) -> T:
         except KeyboardInterrupt:
             interrupted.set()
             raise
-
-
-def typed_frame(table: "pa.Table") -> "pd.DataFrame":
-    """Convert predictions to a data frame. Ids and labels become integers or booleans if nothing is lost."""
-    frame: pd.DataFrame = table.to_pandas()
-    for name in frame.select_dtypes(exclude="number").columns:
-        present = frame[name].dropna()
-        whole = len(present) == len(frame)
-        if present.isin(["True", "False"]).all():
-            frame[name] = frame[name].map({"True": True, "False": False}).astype(bool if whole else "boolean")
-        elif present.str.fullmatch(r"0|-?[1-9][0-9]{0,17}").all():
-            frame[name] = frame[name].astype(int if whole else "Int64")
-    return frame
 
 
 def metric_source(function: Callable[..., float]) -> str:

@@ -1,12 +1,10 @@
 """A run's folder, as Python callers see it."""
 
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-from openmle.api.notebook import typed_frame
 from openmle.api.options import Place, PredictOptions
 from openmle.reports import terminal
 from openmle.reports.text.run import account, summarise
@@ -17,10 +15,9 @@ from openmle_evo.storage.summary import of_node
 from openmle_gym.errors import InputError
 from openmle_gym.system.keywords import keywords
 from openmle_gym.system.logs import Say, reporting
-from openmle_gym.tables.frames import DataFrame, Table, as_frame, frame_bytes
+from openmle_gym.tables.frames import DataFrame, Table, as_frame
 
 COLUMNS = "id operator parents proposer status score gain family plan seconds tokens finished"
-ROW = "openmle row"
 
 
 def describe(folder: Path) -> str:
@@ -100,18 +97,20 @@ class Run:
         out: Place | None = None,
         *,
         data: Place | None = None,
+        best_only: bool = False,
         say: Say = terminal.say,
         **options: Unpack[PredictOptions],
     ) -> DataFrame:
-        """Refit the ensemble on all labelled rows, and predict new rows.
+        """Predict new rows with the ensemble's fitted models.
 
-        Each call refits, so pass many rows at once. Programs run in the search's sandbox unless the
-        options name another.
+        Members that have none are refitted on all labelled rows. Programs run in the search's sandbox unless
+        the options name another. Each call starts that anew, so for many calls, load an export.
 
         Args:
             new: A data frame, a table's path, one row as a dict, or a list of dicts.
             out: A CSV file that also gets the predictions.
-            data: The folder that the task's files were moved to, if they were.
+            data: The folder that the task's files were moved to, if they were. Only a refit needs them.
+            best_only: Use only the member with the best score.
             say: Called with each line of progress. By default, the lines go to stderr.
 
         Returns:
@@ -121,35 +120,42 @@ class Run:
             >>> run.predict(new_frame)
             >>> run.predict({"rooms": 3, "district": "north"})
         """
+        import pyarrow as pa
+
         from openmle.inference.predictor import Predictor
-        from openmle_gym.inference.new_rows import check_out, save
+        from openmle_gym.inference.output import save, typed_frame
 
         rows = Path(new) if isinstance(new, str | os.PathLike) else as_frame(new)
-        predictor = Predictor.of(one_run(self.folder), Path(data) if data else None)
-        with tempfile.TemporaryDirectory() as scratch:
-            path = rows if isinstance(rows, Path) else Path(scratch, "new.parquet")
-            if not isinstance(rows, Path):  # The reader would skip a row whose values are all missing.
-                path.write_bytes(frame_bytes(rows.assign(**{ROW: 1})))
+        with reporting(say):
+            predictor = Predictor.of(one_run(self.folder), Path(data) if data else None, best_only=best_only)
             if out:
-                own = (self.folder / name for name in (output_folder.JOURNAL, output_folder.BEST))
-                check_out(Path(out), [path, *predictor.dataset.hidden, *own])
-            with reporting(say):
-                table = predictor.predict(path, options)
+                predictor.check_out(Path(out), rows)
+            table = predictor.predict(rows, options, pa.concat_tables)
         if out:
-            save(table, Path(out))
-        frame = typed_frame(table)
-        return frame if isinstance(rows, Path) else frame.set_axis(rows.index)
+            save([table], Path(out))
+        return typed_frame(predictor.ensemble.schema.task, table, rows)
 
     @keywords
-    def export(self, folder: Place, *, data: Place | None = None) -> Path:
-        """Write the ensemble, its training data and its requirements as a folder that needs no OpenMLE.
+    def export(
+        self,
+        folder: Place,
+        *,
+        data: Place | None = None,
+        best_only: bool = False,
+        with_data: bool = False,
+        say: Say = terminal.say,
+    ) -> Path:
+        """Write the ensemble, its fitted models and its requirements as a folder that needs no OpenMLE.
 
         Args:
             folder: Where to write it.
-            data: The folder that the task's files were moved to, if they were.
+            data: The folder that the task's files were moved to, if they were. Only a refit needs them.
+            best_only: Keep only the member with the best score.
+            with_data: Include the training data, even if no member must be refitted.
+            say: Called with each line of progress. By default, the lines go to stderr.
 
         Returns:
-            The folder. Its predict.py predicts new rows.
+            The folder. Its predict.py is a command, and a module whose `load()` gives the model.
 
         Example:
             >>> run.export("model")
@@ -157,5 +163,7 @@ class Run:
         from openmle.inference.export import export
         from openmle.inference.predictor import Predictor
 
-        export(Predictor.of(one_run(self.folder), Path(data) if data else None), Path(folder))
+        with reporting(say):
+            predictor = Predictor.of(one_run(self.folder), Path(data) if data else None, best_only=best_only)
+            export(predictor, Path(folder), with_data=with_data)
         return Path(folder)

@@ -74,6 +74,7 @@ hook_options = options(
 data_option = click.option(
     "--data", type=Path, metavar="FOLDER", help="Where the task's files are now, if they were moved."
 )
+best_only_option = click.option("--best-only", is_flag=True, help="Use only the member with the best score.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

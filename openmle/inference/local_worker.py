@@ -3,29 +3,39 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 
 import psutil
 
 from openmle_evo.settings.search import Compute
 from openmle_evo.workers.gpu_use import prepare_here
 from openmle_evo.workers.resources import divide
-from openmle_gym.dataset import Dataset
 from openmle_gym.sandbox.base import Sandbox
 from openmle_gym.sandbox.choose import open_sandbox
 from openmle_gym.sandbox.cores import claim
 from openmle_gym.sandbox.weights import for_task
+from openmle_gym.task import Task
 
 
 @contextmanager
 def local_sandbox(
-    compute: Compute, dataset: Dataset, trusted: bool, *, programs: Iterable[str]
+    compute: Compute,
+    task: Task,
+    hidden: tuple[Path, ...],
+    trusted: bool,
+    *,
+    programs: Iterable[str],
+    held: int,
 ) -> Iterator[tuple[Sandbox, int]]:
-    """Open a sandbox here for these programs. Yield it, and the bytes of memory that an execution may use."""
-    confinement = compute.confinement(for_task(dataset.task), dataset.hidden)
+    """Open a sandbox here for these programs. Yield it, and the bytes of memory that an execution may use.
+
+    `hidden` are the user's files, and `held` is the bytes of data that this process holds.
+    """
+    confinement = compute.confinement(for_task(task), hidden)
     with ExitStack() as stack:
-        confinement, gpus = prepare_here(confinement, compute, dataset.task, programs, stack, trusted=trusted)
+        confinement, gpus = prepare_here(confinement, compute, task, programs, stack, trusted=trusted)
         machine = (os.cpu_count() or 1, len(gpus), psutil.virtual_memory().total)
-        shape = divide(compute.model_copy(update={"workers": 1}), [machine], dataset.nbytes)
+        shape = divide(compute.model_copy(update={"workers": 1}), [machine], held)
         cores = claim(shape.cores)
         for file in cores.values():
             stack.enter_context(file)

@@ -1,154 +1,231 @@
-"""A run's ensemble with the data that it learns from, and its predictions for new rows."""
+"""A run's ensemble, and its predictions for new rows."""
 
-import tempfile
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
 import pyarrow as pa
 
 from openmle.inference.local_worker import local_sandbox
-from openmle_evo import sizing
+from openmle.inference.sandboxed import SandboxedModels, Unloadable
+from openmle_evo import output_folder, sizing
 from openmle_evo.journal import Journal
-from openmle_evo.records.node import Node
 from openmle_evo.records.result import Result
 from openmle_evo.search.clock import duration
 from openmle_evo.settings.search import Settings
-from openmle_evo.storage.reopening import reopen_training, stored_plan
-from openmle_gym.dataset import Dataset
+from openmle_evo.storage.inputs import Inputs, stored_inputs
 from openmle_gym.errors import InputError
-from openmle_gym.evaluation.evaluator import with_room
-from openmle_gym.inference.fold_replay import FoldReplay
-from openmle_gym.inference.new_rows import InputSchema, read_rows
-from openmle_gym.inference.refitting import Member, MemberError, Refitting
-from openmle_gym.inference.schema import infer_schema, stage_training
-from openmle_gym.predictions.agreement import distances
-from openmle_gym.predictions.arrays import perfect, unpack
-from openmle_gym.rows import Rows
-from openmle_gym.sandbox.base import Environment, Limits, last_line
-from openmle_gym.splits import SplitPlan
+from openmle_gym.inference.ensemble import Ensemble
+from openmle_gym.inference.member import Member
+from openmle_gym.inference.new_rows import NewRows
+from openmle_gym.inference.output import check_out
+from openmle_gym.inference.refitting import Refitting
+from openmle_gym.sandbox.base import Environment, Limits, Sandbox
+from openmle_gym.staged.source import parse
+from openmle_gym.staged.standalone import standalone
 from openmle_gym.system import config
 from openmle_gym.system.config import validated
 from openmle_gym.system.logs import logger
+from openmle_gym.tables.frames import DataFrame
 
+if TYPE_CHECKING:
+    from openmle.inference.training import Training
+
+T = TypeVar("T")
 READING = ("decimal", "dates", "sheet")
-SET_UP_SECONDS = 2.0
+DEFAULT_FIT_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """All that refitting a run's ensemble needs: its programs, its data and its input schema."""
+    """A run's ensemble with its programs. `training` is loaded only if something needs it."""
 
-    dataset: Dataset
-    schema: InputSchema
+    folder: Path
+    data: Path | None
+    """Where the task's files are now, if they were moved."""
+    ensemble: Ensemble
+    programs: dict[int, str]
+    """By node, its program in a form that also runs by itself."""
+    fit_seconds: float
+    hidden: tuple[Path, ...]
     settings: Settings
     environment: Environment
     result: Result
-    members: tuple[Member, ...]
-    nodes: dict[int, Node]
-    programs: dict[int, str]
-    plan: SplitPlan
-    validation: FoldReplay
-    notes: tuple[str, ...]
-    """How the data differs from what it was."""
+    training: "Training | None"
 
     @classmethod
-    def of(cls, folder: Path, data: Path | None = None) -> "Predictor":
-        """Load a run's ensemble. `data` is where the task's files are now, if they were moved."""
+    def of(cls, folder: Path, data: Path | None = None, *, best_only: bool = False) -> "Predictor":
+        """Load a run's ensemble, or only the member with the best score."""
         with Journal.read(folder) as journal:
             if not (result := journal.result):
                 raise InputError(f"{folder} has no working program yet.")
-            nodes = {id: journal.node(id) for id in result.members}
-            programs = {id: journal.code(id) for id in nodes}
-            environment = journal.brief(journal.move(next(iter(nodes))).brief).environment
-            settings, plan, found = journal.settings, stored_plan(journal), reopen_training(journal, data)
-            kept = journal.predictions()
-            # Today's recipes answer row by row, whatever other rows come. Of the rest that is not known.
-            trusted = settings.trusted and found.source.reading_version > 1
-            faulty = {id for id, (_, refit) in journal.refits().items() if refit.fault}
-        dataset = found.dataset
-        held_out, places = _last_fold(dataset, plan)
-        y_true = perfect(dataset.task, dataset.y_true[held_out])
-        errors = {
-            id: distances(dataset.task, unpack(kept[id])[places], y_true).mean() for id in nodes if id in kept
+            if best_only and len(result.members) > 1:
+                result = _best_only(journal, result)
+            codes = {id: journal.code(id) for id in result.members}
+            environment = journal.brief(journal.move(next(iter(codes))).brief).environment
+            settings, inputs, training = journal.settings, stored_inputs(journal), None
+            fit_seconds = journal.fit_seconds or DEFAULT_FIT_SECONDS
+            if inputs:
+                inputs, side_files = inputs.relocated(journal, data), inputs.side_files(folder)
+            else:
+                training = _training(journal, result, data)
+                inputs = Inputs.of(training.dataset)
+                side_files = {name: training.dataset.files[name] for name in training.dataset.extras}
+        schema, members = inputs.intake, []
+        for id, weight in result.members.items():
+            models = result.models.get(id, ())
+            if not all(_holds(folder, Path(path)) for path in models):
+                logger.info(f"The fitted model of node {id} is missing from {folder}, so it is refitted.")
+                models = ()
+            members.append(Member(node=id, weight=weight, models=models))
+        arrays = schema.task.array is not None
+        programs = {
+            id: standalone(code, schema.texts, result.long_fits.get(id, fit_seconds), arrays)
+            for id, code in codes.items()
         }
-        members = tuple(
-            Member(node=id, weight=weight, error=errors.get(id), checked=not trusted or id in faulty)
-            for id, weight in result.members.items()
-        )
-        lines = dataset.places[: dataset.task.rows].argsort().argsort()
-        validation = FoldReplay(
-            np.sort(lines[plan.folds[-1].train]), lines[held_out], y_true, dataset.times is not None
-        )
-        schema = infer_schema(found.material, dataset)
-        return cls(
-            dataset,
-            schema,
+        ensemble = Ensemble(schema, tuple(members), result.calibration, side_files)
+        found = cls(
+            folder,
+            data,
+            ensemble,
+            programs,
+            fit_seconds,
+            inputs.hidden,
             settings,
             environment,
             result,
-            members,
-            nodes,
-            programs,
-            plan,
-            validation,
-            found.notes,
+            training,
         )
+        return found.with_training() if ensemble.unfitted else found
 
-    def seconds(self, new_rows: int) -> float:
-        """About how long predicting takes, from what the members took in the search."""
-        task, folds = self.dataset.task, self.plan.folds
-        read = sum(len(fold.train) + len(fold.query) + task.test_rows for fold in folds)
-        times = (task.rows + new_rows) * len(folds) / read
-        return SET_UP_SECONDS + sum(
-            (1 + member.checked) * sizing.refit_seconds(self.nodes[member.node], len(folds), times)
-            for member in self.members
-        )
+    def with_training(self) -> "Predictor":
+        """Load the training data, so that any member can be refitted."""
+        with Journal.read(self.folder) as journal:
+            training = self.training or _training(journal, self.result, self.data)
+        dataset = training.dataset
+        schema = self.ensemble.schema
+        if schema.folder:
+            schema = schema.model_copy(update={"folder": dataset.reading.folder})
+        members = tuple(map(training.with_checks, self.ensemble.members))
+        ensemble = replace(self.ensemble, schema=schema, members=members)
+        return replace(self, ensemble=ensemble, hidden=dataset.hidden, training=training)
 
-    def predict(self, new: Path, options: Mapping[str, Any]) -> pa.Table:
-        """Refit and predict. `options` say how to read `new`, and where to run if not as the search did."""
+    def check_out(self, out: Path, new: Path | DataFrame) -> None:
+        """Refuse an output that cannot be written, or would replace an input or a part of the run."""
+        models = (path for member in self.ensemble.members for path in member.models)
+        own = (self.folder / name for name in (output_folder.JOURNAL, output_folder.BEST, *models))
+        given = [new] if isinstance(new, Path) else []
+        check_out(out, [*given, *self.hidden, *own, *self.ensemble.side_files.values()])
+
+    def predict(
+        self, new: Path | DataFrame, options: Mapping[str, Any], consume: Callable[[Iterator[pa.Table]], T]
+    ) -> T:
+        """Pass the predictions to `consume`, in chunks. It is called again if a model proves unloadable.
+
+        `options` say how to read `new`, and where to run if not as the search did.
+        """
         given = config.given(options)
         reading = {name: given.pop(name) for name in READING if name in given}
-        rows = read_rows(self.schema.model_copy(update=reading), new)
         # What went with the search's sandbox may not go with another.
         reset = dict.fromkeys(("image", "python") if given.keys() & {"sandbox", "image", "python"} else ())
         settings = validated(Settings, self.settings.model_dump() | reset | {"timeout": None} | given)
-        task, seconds = self.dataset.task, self.seconds(len(rows.table))
-        logger.info(
-            f"Refitting {len(self.members)} program(s) on {task.rows:,} rows to predict {len(rows.table):,}: "
-            f"about {duration(round(seconds))}."
-        )
-        for note in (*self.notes, *rows.notes):
-            logger.info(note)
-        with local_sandbox(settings, self.dataset, settings.trusted, programs=self.programs.values()) as (
-            sandbox,
-            memory,
-        ):
-            limits = Limits(
-                seconds=settings.timeout or max(sizing.LONGEST_UNBUDGETED, 10 * seconds), memory=memory
+        ensemble = replace(self.ensemble, schema=self.ensemble.schema.model_copy(update=reading))
+        predictor = replace(self, ensemble=ensemble, settings=settings)
+        with ExitStack() as stack:
+            opened = cache(lambda: predictor._open(stack))
+            while True:
+                try:
+                    return consume(predictor._chunks(new, opened))
+                except Unloadable as error:
+                    predictor = predictor._refitting(error)
+
+    def checked(self) -> "Predictor":
+        """Load each fitted model in a sandbox. A member with one that does not load is to be refitted."""
+        predictor = replace(self, settings=self.settings.model_copy(update={"timeout": None}))
+        if not (fitted := [member for member in self.ensemble.members if member.models]):
+            return self
+        with ExitStack() as stack:
+            try:
+                models = predictor._models(*predictor._open(stack))
+            except InputError as error:
+                logger.info(f"The fitted models are not checked. {error.problem}")
+                return self
+            for member in fitted:
+                try:
+                    models.check(member)
+                except Unloadable as error:
+                    predictor = predictor._refitting(error)
+        return predictor
+
+    def _chunks(self, new: Path | DataFrame, opened: Callable[[], tuple[Sandbox, int]]) -> Iterator[pa.Table]:
+        models = cache(lambda: self._models(*opened()))
+
+        def fitted(
+            rows: NewRows, batch: pa.Table, members: Sequence[Member]
+        ) -> Iterator[tuple[Member, bytes]]:
+            return models().predict(rows, batch, members)
+
+        def refitting(rows: NewRows) -> Refitting:
+            training, members = self.training, self.ensemble.unfitted
+            assert training
+            seconds = training.seconds(members, len(rows.table))
+            seconds += sum((1 + each.checked) * self.result.long_fits.get(each.node, 0) for each in members)
+            logger.info(
+                f"Refitting {len(members)} program(s) on {rows.schema.task.rows:,} rows to predict "
+                f"{len(rows.table):,}: about {duration(round(seconds))}."
             )
-            limits = with_room(limits, task, len(rows.table) + len(self.validation.held_out))
+            for note in training.notes:
+                logger.info(note)
+            sandbox, memory = opened()
+            most = self.settings.timeout or max(sizing.LONGEST_UNBUDGETED, 10 * seconds)
+            limits = Limits(
+                seconds=most, memory=memory, disk=self.settings.disk, fit_seconds=self.fit_seconds
+            )
+            return training.refitting(rows, self.programs, sandbox, limits)
 
-            def stage() -> Path:
-                inputs = Path(tempfile.mkdtemp(dir=sandbox.scratch))
-                inputs.chmod(0o755)
-                stage_training(self.dataset, inputs)
-                rows.stage(inputs)
-                return inputs
+        return self.ensemble.predict(new, fitted, refitting)
 
-            def run(member: Member, inputs: Path) -> bytes:
-                execution = sandbox.run(self.programs[member.node], inputs, limits)
-                if execution.submission is None:
-                    raise MemberError(last_line(execution.status, execution.log))
-                return execution.submission
+    def _open(self, stack: ExitStack) -> tuple[Sandbox, int]:
+        held = self.training.dataset.nbytes if self.training else 0
+        task, settings = self.ensemble.schema.task, self.settings
+        return stack.enter_context(
+            local_sandbox(
+                settings, task, self.hidden, settings.trusted, programs=self.programs.values(), held=held
+            )
+        )
 
-            return Refitting(rows, self.validation, stage, run).predict(self.members, self.result.calibration)
+    def _models(self, sandbox: Sandbox, memory: int) -> SandboxedModels:
+        limits = Limits(
+            seconds=self.settings.timeout or sizing.LONGEST_UNBUDGETED, memory=memory, disk=self.settings.disk
+        )
+        programs = {id: staged for id, code in self.programs.items() if (staged := parse(code))}
+        return SandboxedModels(sandbox, limits, self.ensemble, programs, self.folder)
+
+    def _refitting(self, error: Unloadable) -> "Predictor":
+        logger.info(f"{error}. It is refitted.")
+        members = tuple(
+            member.model_copy(update={"models": ()}) if member.node == error.member.node else member
+            for member in self.ensemble.members
+        )
+        return replace(self, ensemble=replace(self.ensemble, members=members)).with_training()
 
 
-def _last_fold(dataset: Dataset, plan: SplitPlan) -> tuple[Rows, Rows]:
-    """Return the labelled rows that the last fold predicted, by time, and their places in predictions."""
-    rows = np.concatenate([plan.folds[-1].query, plan.sealed])
-    order = np.arange(len(rows)) if dataset.times is None else np.argsort(dataset.times[rows], kind="stable")
-    return rows[order], order + sum(len(fold.query) for fold in plan.folds[:-1])
+def _best_only(journal: Journal, result: Result) -> Result:
+    """Cut the ensemble to its member with the best score. The blend's calibration and estimate go too."""
+    task = journal.task
+    best = max(result.members, key=lambda id: task.fitness(journal.node(id).score or 0))
+    return result.model_copy(update={"members": {best: 1.0}, "calibration": None, "estimate": None})
+
+
+def _holds(run: Path, path: Path) -> bool:
+    """Whether the run has this file. A run from elsewhere must not get other files into an export."""
+    return not path.is_absolute() and ".." not in path.parts and (run / path).is_file()
+
+
+def _training(journal: Journal, result: Result, data: Path | None) -> "Training":
+    from openmle.inference.training import Training  # Fitted models need none of the importers.
+
+    return Training.of(journal, result.members, data)

@@ -20,6 +20,7 @@ from openmle_evo.settings.hooks import Hooks
 from openmle_evo.settings.search import Settings
 from openmle_evo.storage import inbox, relocation
 from openmle_evo.storage.batch import Batch, RunSpec
+from openmle_evo.storage.inputs import keeping_inputs
 from openmle_evo.storage.reopening import reopen
 from openmle_evo.workers.cluster import Cluster
 from openmle_evo.workers.gpu_use import prepare_sandbox
@@ -188,7 +189,8 @@ async def _drive(
         journal.set(source=source)
         clock = Clock(started - journal.elapsed, settings.wall)
         try:
-            await Driver(journal, settings, dataset, pool, clock, share, batch, hooks).drive()
+            async with keeping_inputs(journal, dataset):
+                await Driver(journal, settings, dataset, pool, clock, share, batch, hooks).drive()
         except (InputError, PoolError):
             if (
                 new and not journal.last_move()

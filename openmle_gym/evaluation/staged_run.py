@@ -29,6 +29,7 @@ from openmle_gym.sandbox.base import Execution, Limits, Sandbox, Status
 from openmle_gym.staged import cache
 from openmle_gym.staged.source import StagedProgram
 from openmle_gym.staged.times import StageTimes
+from openmle_gym.task import Task
 
 CELLS_AT_ONCE = 5_000_000
 """`predict` gets no more rows in one call than have this many cells."""
@@ -36,6 +37,35 @@ CELLS_AT_ONCE = 5_000_000
 
 class StageFailed(Exception):
     """A stage failed by the program's fault. The run's `status` and `log` say how."""
+
+
+def predict_arguments(task: Task, checked: bool) -> dict[str, Any]:
+    """Make the arguments of the predict stage. `checked` tests row independence."""
+    return {
+        "header": [task.id, *task.outputs],
+        "chunk": max(1, CELLS_AT_ONCE // (len(task.columns) + task.predicted_cells)),
+        "checked": checked,
+        "arrays": task.array is not None,
+    }
+
+
+def run_stage(
+    sandbox: Sandbox,
+    code: str,
+    links: Mapping[str, Path],
+    limits: Limits,
+    output: Path | None,
+    arguments: Mapping[str, Any],
+    inputs: Path,
+) -> Execution:
+    """Run the stage that `arguments` name, with `links` to its features and model in `inputs` meanwhile."""
+    try:
+        for name, path in links.items():
+            os.link(path, inputs / FOLDER / name)
+        return sandbox.run(code, inputs, limits, {VARIABLE: json.dumps(arguments)}, output)
+    finally:
+        for name in links:
+            (inputs / FOLDER / name).unlink(missing_ok=True)
 
 
 class StagedRun:
@@ -67,10 +97,8 @@ class StagedRun:
 
     def predict(self, rows: Rows, checked: bool) -> bytes:
         """Predict these rows with `model`, and return submission.csv. `checked` tests row independence."""
-        task, links = self._dataset.task, self._features(rows) | {"model": self.model}
-        chunk = max(1, CELLS_AT_ONCE // (len(task.columns) + task.predicted_cells))
-        arguments = {"header": [task.id, *task.outputs], "chunk": chunk, "checked": checked}
-        arguments["arrays"] = task.array is not None
+        links = self._features(rows) | {"model": self.model}
+        arguments = predict_arguments(self._dataset.task, checked)
         execution = self._on_rows("predict", self._program.fit, rows, links, self._limits, None, **arguments)
         assert execution.submission is not None
         return execution.submission
@@ -125,7 +153,9 @@ class StagedRun:
         places.chmod(0o644)
         links = {f"{number}.piece": piece.path for number, piece in enumerate(pieces)} | {places.name: places}
         arguments = {"stage": "gather", "count": len(pieces)}
-        run = partial(self._execute, self._program.prepare[name], links, self._for_prepare(), path, arguments)
+        run = partial(
+            run_stage, self._sandbox, self._program.prepare[name], links, self._for_prepare(), path, arguments
+        )
         self._finish("prepare", self._inputs.run(self._dataset, "gather", staging.stage_nothing, run), name)
         return path
 
@@ -146,28 +176,17 @@ class StagedRun:
             (labelled, blake2b(rows.tobytes()).digest()),
             partial(staging.stage_rows, dataset, rows, labelled=labelled, arrow=self._arrow),
             partial(
-                self._execute, code, links, limits, output, {"stage": stage, "texts": texts, **arguments}
+                run_stage,
+                self._sandbox,
+                code,
+                links,
+                limits,
+                output,
+                {"stage": stage, "texts": texts, **arguments},
             ),
         )
         self._finish(stage, execution, arguments.get("name", ""))
         return execution
-
-    def _execute(
-        self,
-        code: str,
-        links: Mapping[str, Path],
-        limits: Limits,
-        output: Path | None,
-        arguments: Mapping[str, Any],
-        inputs: Path,
-    ) -> Execution:
-        try:
-            for name, path in links.items():
-                os.link(path, inputs / FOLDER / name)
-            return self._sandbox.run(code, inputs, limits, {VARIABLE: json.dumps(arguments)}, output)
-        finally:
-            for name in links:
-                (inputs / FOLDER / name).unlink(missing_ok=True)
 
     def _finish(self, stage: str, execution: Execution, name: str) -> None:
         """Count an execution, and raise if it failed."""

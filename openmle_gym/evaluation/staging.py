@@ -54,18 +54,29 @@ def stage(dataset: Dataset, split: Split, folder: Path) -> None:
 
 def stage_rows(dataset: Dataset, rows: Rows, folder: Path, *, labelled: bool, arrow: bool) -> None:
     """Write what one stage of a staged program finds: these rows, their files and the side files."""
-    task, table = dataset.task, write_rows(dataset, rows, folder, labelled=labelled, arrow=arrow)
-    with (sample := folder / "sample_submission.csv").open("wb") as file:
-        to_csv(pa.table([pa.array([], TEXT)] * (1 + len(task.outputs)), [task.id, *task.outputs]), file)
-    sample.chmod(0o644)
+    table = write_rows(dataset, rows, folder, labelled=labelled, arrow=arrow)
+    write_header(dataset.task, folder)
     _link(dataset, [table], folder)
     del table
     pa.default_memory_pool().release_unused()
 
 
+def write_header(task: Task, folder: Path) -> None:
+    """Write a sample submission that has only its header."""
+    with (sample := folder / "sample_submission.csv").open("wb") as file:
+        to_csv(pa.table([pa.array([], TEXT)] * (1 + len(task.outputs)), [task.id, *task.outputs]), file)
+    sample.chmod(0o644)
+
+
 def write_rows(dataset: Dataset, rows: Rows, folder: Path, *, labelled: bool, arrow: bool) -> pa.Table:
-    """Write the table that a stage gets as `rows`, and return it."""
+    """Write these of the dataset's rows for a stage, and return their table."""
     table = _table(dataset, shuffled(dataset, rows), "train" if labelled else "test", typed=True)
+    write_table(table, folder, arrow=arrow)
+    return table
+
+
+def write_table(table: pa.Table, folder: Path, *, arrow: bool) -> None:
+    """Write the table that a stage gets as `rows`."""
     stage_nothing(folder)
     path = folder / FOLDER / ("rows.arrow" if arrow else "rows.csv")
     with path.open("wb") as file:
@@ -75,7 +86,6 @@ def write_rows(dataset: Dataset, rows: Rows, folder: Path, *, labelled: bool, ar
         else:
             to_csv(table, file)
     path.chmod(0o644)
-    return table
 
 
 def stage_nothing(folder: Path) -> None:
@@ -87,6 +97,12 @@ def text_columns(dataset: Dataset) -> list[str]:
     """Name the columns that a staged program gets as strings."""
     schema = _table(dataset, np.arange(1), "train", typed=True).schema
     return [column.name for column in schema if not pa.types.is_primitive(column.type)]
+
+
+def integer_columns(dataset: Dataset) -> list[str]:
+    """Name the columns of the rows to predict that a staged program gets as integers."""
+    schema = _table(dataset, np.arange(1), "test", typed=True).schema
+    return [column.name for column in schema if pa.types.is_integer(column.type)]
 
 
 def preview(dataset: Dataset, split: Split) -> str:
@@ -131,8 +147,8 @@ def _table(dataset: Dataset, rows: Rows, part: str, typed: bool = False) -> pa.T
     sources = {task.id: dataset.ids, **dataset.features, **(dataset.training_only if part == "train" else {})}
     columns = {name: column.take(indices) for name, column in sources.items()}
     for name, column in sources.items() if typed else ():
-        if pa.types.is_integer(column.type) and column.null_count:
-            columns[name] = columns[name].cast(pa.float64(), safe=False)
+        if pa.types.is_integer(column.type):
+            columns[name] = columns[name].cast(pa.float64() if column.null_count else pa.int64(), safe=False)
     for name in set(dataset.file_columns) & set(columns):
         columns[name] = pc.binary_join_element_wise(
             pa.scalar(part, TEXT), columns[name], pa.scalar("/", TEXT)

@@ -42,6 +42,7 @@ class FileLookup:
 
     def __init__(self) -> None:
         self._members: dict[Path, set[str]] = {}
+        self._stems: dict[Path, dict[str, list[str]]] = {}
         self._scratch: Path | None = None
 
     def find(
@@ -112,7 +113,7 @@ class FileLookup:
         self, names: Iterable[str], folder: Path, part: str, suffixes: Sequence[str]
     ) -> dict[str, list[Path]]:
         """The likeliest files for each name, which is a path from the folder or the end of one."""
-        stems: dict[str, list[str]] = defaultdict(list)
+        stems = self._stems.setdefault(folder, defaultdict(list))
         found = {}
         for name in dict.fromkeys(names):
             end = name.replace("\\", "/").removeprefix("./")
@@ -145,7 +146,7 @@ class FileLookup:
             children[:] = filter(is_visible, children)
             prefix = f"{os.path.relpath(parent, folder)}/".removeprefix("./")
             yield from (prefix + name for name in names if is_visible(name))
-        for archive in filter(is_archive, folder.iterdir()):
+        for archive in filter(is_archive, folder.iterdir() if folder.is_dir() else ()):
             with suppress(InputError):
                 inside = (name for name in self._inside(archive) if all(map(is_visible, name.split("/"))))
                 yield from (f"{archive.name}/{name}" for name in inside)

@@ -5,68 +5,32 @@ An exported model carries a copy of this module and of those that it imports, so
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
-from pydantic import Field
 
 from openmle_gym.errors import InputError
-from openmle_gym.inference.file_lookup import FileLookup, FilePattern, NoFiles, Paths, role
+from openmle_gym.inference.cleaning import Cleaner, Witnesses, own_names
+from openmle_gym.inference.input_schema import InputSchema
+from openmle_gym.inference.new_table import NewTable
+from openmle_gym.inference.row_files import find_files, readable
 from openmle_gym.inference.side_rows import SideRows, side_rows
 from openmle_gym.predictions.arrays import Predictions, as_columns
 from openmle_gym.predictions.submission import read_submission
-from openmle_gym.record import Record
-from openmle_gym.system import atomic
-from openmle_gym.tables import media, parsing, totals
-from openmle_gym.tables.aliases import Aliases
-from openmle_gym.tables.column_names import listing, respell
-from openmle_gym.tables.expansions import Expansion, expand
-from openmle_gym.tables.io import TEXT, csv_bytes, read_table, to_csv
-from openmle_gym.tables.unpacking import is_archive, is_visible, members
-from openmle_gym.task import Column, Task
-
-
-class InputSchema(Record):
-    """How the user's table was read for training, so that new rows can be read in the same way."""
-
-    task: Task
-    id: str | None
-    """The user's own id column."""
-    header: tuple[str, ...]
-    """The user's name for each output."""
-    guess: tuple[float | str, ...]
-    """The sample submission's constant for each output."""
-    last_id: int | None
-    """The largest id of the staged rows, if their ids are numbers."""
-    files: tuple[str, ...]
-    """The columns that name side files."""
-    strays: dict[str, tuple[str, ...]]
-    """By column, the words among its numbers that are read as missing values."""
-    widths: dict[str, int]
-    """By column, the length of its staged dates, which says how much of the time of day they have."""
-    decimal: Literal[".", ","] | None
-    dates: Literal["dmy", "mdy"] | None
-    sheet: str | None = None
-    categories: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    """By column, the categories of the training rows."""
-    expansions: tuple[Expansion, ...] = ()
-    whereabouts: dict[str, FilePattern] = Field(default_factory=dict)
-    """Where the files were, for each column that came from files, text files included."""
-    aliases: Aliases = Aliases(salt="")
-    folder: Path | None = Field(None, exclude=True)
-    """The task's own folder, where files are looked for last. An export does not know it."""
+from openmle_gym.tables import parsing, totals
+from openmle_gym.tables.chunks import combined
+from openmle_gym.tables.frames import DataFrame
+from openmle_gym.tables.io import TEXT, to_csv, with_column
 
 
 @dataclass(frozen=True)
 class NewRows:
-    """The user's new rows, cleaned and ready to stage."""
+    """The user's new rows, or a chunk of them, cleaned and ready to stage."""
 
     schema: InputSchema
     table: pa.Table
@@ -77,8 +41,10 @@ class NewRows:
     """For each of the user's rows, its row in `table`; null if it gets no prediction."""
     notes: tuple[str, ...]
     """For the user, a line each: which rows get no prediction and why, and what looks amiss."""
-    lookup: FileLookup = field(repr=False)
+    source: NewTable = field(repr=False)
     """Owns those of `files` that came out of archives."""
+    keys: pa.Array | None = None
+    """Each row's id as the side tables have it."""
     sides: tuple[SideRows, ...] = ()
 
     def stage(self, folder: Path) -> None:
@@ -95,241 +61,192 @@ class NewRows:
             (folder / name).chmod(0o644)
         for side in self.sides:
             side.stage(folder)
-        if self.files:
+        self.stage_files(self.table, folder)
+
+    def stage_files(self, table: pa.Table, folder: Path) -> None:
+        """Copy the files of some of these rows into an input folder."""
+        if self.schema.files:
             (folder / "test").mkdir(exist_ok=True)
             (folder / "test").chmod(0o755)
-        for name, original in self.files.items():
-            shutil.copyfile(original, folder / name)
-            (folder / name).chmod(0o644)
+        for column in self.schema.files:
+            for name in table[column].unique().drop_null().to_pylist():
+                shutil.copyfile(self.files[name], folder / name)
+                (folder / name).chmod(0o644)
+
+    def typed(self) -> Iterator[tuple[NDArray[np.int64], pa.Table]]:
+        """Yield the rows as fitted models get them, in batches, each with its places in `table`.
+
+        A gap or a fraction turns a column of integers into floats. Such rows have batches of their own, so
+        that the others keep the types that the models were fitted on.
+        """
+        schema, table = self.schema, self.table
+        if self.keys is not None and schema.aliases.key == schema.task.id:
+            table = with_column(table, schema.task.id, self.keys)
+        columns = dict(zip(table.column_names, map(combined, table.columns), strict=True))
+        regular = np.ones(len(table), bool)
+        for name in columns.keys() - schema.texts:
+            values = parsing.plain_numbers(columns[name]) if columns[name].type == TEXT else columns[name]
+            if values is not None and name not in schema.integers:
+                columns[name] = (
+                    values if values.type == pa.float64() else values.cast(pa.float64(), safe=False)
+                )
+            elif values is not None:
+                columns[name] = values
+                regular &= _is_whole(values)
+        for group in (np.flatnonzero(regular), np.flatnonzero(~regular)):
+            for start in range(0, len(group), schema.chunk_rows):
+                places = group[start : start + schema.chunk_rows]
+                batch = {n: c if len(places) == len(table) else c.take(places) for n, c in columns.items()}
+                for name in (name for name in schema.integers if batch[name].type != TEXT):
+                    kind = pa.int64() if np.all(_is_whole(batch[name])) else pa.float64()
+                    batch[name] = (
+                        batch[name] if batch[name].type == kind else batch[name].cast(kind, safe=False)
+                    )
+                yield places, pa.table(batch)
 
     def read(self, submission: bytes) -> Predictions:
         """Parse a program's submission.csv for these rows. Raises `InvalidSubmission`."""
         task = self.schema.task
         return read_submission(task, self.table[task.id].combine_chunks(), submission)
 
-    def answer(self, predictions: Predictions) -> pa.Table:
-        """Make the table of predictions that the user gets.
+    def answer(self, predictions: Predictions | None) -> pa.Table:
+        """Make the table of predictions that the user gets. There are none if `table` is empty.
 
         It is in the user's row order, and begins with their ids if they gave any. Rows set aside are empty.
         """
-        table = pa.table(as_columns(self.schema.task, predictions), self.schema.header).take(self.places)
+        task, header = self.schema.task, self.schema.header
+        if predictions is None:
+            kind = pa.float64() if task.form in ("probability", "number") else TEXT
+            table = pa.table([pa.nulls(len(self.places), kind)] * len(header), header)
+        else:
+            table = pa.table(as_columns(task, predictions), header)
+            table = table.take(self.places) if self.places.null_count else table
         return table if self.own_ids is None else table.add_column(0, self.schema.id, self.own_ids)
 
 
-def read_rows(schema: InputSchema, path: Path) -> NewRows:
-    """Read a table of new rows, and clean it as the training table was cleaned."""
-    task, lookup = schema.task, FileLookup()
-    table = _table(schema, path, lookup)
-    own_ids = parsing.trimmed(table[schema.id]) if schema.id in table.column_names else None
-    numbers = [c.name for c in task.columns if c.type == "number" and c.name in table.schema.names]
-    decimal = _decimal(table.select(numbers).columns) or schema.decimal
-    kept, notes = np.ones(len(table), bool), []
-    if rows := totals.total_rows(table, decimal):
-        notes.append(f"No prediction for {totals.describe(table, rows, 'row')}.")
-        kept[rows] = False
-    table, key = totals.without(table, rows), schema.aliases.key
-    aliased = schema.aliases.of_rows(table, schema.id)
-    made = {c.name: pa.chunked_array([aliased[c.name]]) for c in task.columns if c.name in aliased}
-    given = _expanded(schema, table, decimal, path) | made
-    features, files, usable = _features(schema, given, decimal, path, lookup, notes)
-    if not usable.any():
-        raise InputError(f"{path}: no row can be predicted. {' '.join(notes)}")
-    notes += _warnings(schema, features)
-    kept[np.flatnonzero(kept)] = usable
-    features = {name: values.filter(usable) for name, values in features.items()}
-    known = {key: aliased[key].filter(usable)} if key else {}
-    ids = _ids(schema, features if schema.aliases.key_aliased else features | known, int(kept.sum()))
-    staged = pa.table({task.id: ids} | features)
-    sides = side_rows(task, schema.aliases, known[key], staged[key], path.parent) if key else []
-    notes += [side.note for side in sides]
-    places = pa.array(kept.cumsum() - 1, mask=~kept)
-    return NewRows(schema, staged, own_ids, files, places, tuple(notes), lookup, tuple(sides))
+def read_rows(schema: InputSchema, new: Path | DataFrame) -> NewRows:
+    """Read a whole table of new rows, and clean it as the training table was cleaned."""
+    source = NewTable(schema, new)
+    return _whole(source, source.whole())
 
 
-def check_out(out: Path, kept: list[Path]) -> None:
-    """Refuse, before any work is done, an --out that cannot be written or would destroy one of `kept`."""
-    if out.exists() and not out.is_file():
-        raise InputError(f"{out} is not a plain file; --out needs one")
-    if not os.access(out.resolve().parent, os.W_OK):
-        raise InputError(f"cannot write {out}: its folder is missing or read-only")
-    if out.exists() and any(path.exists() and out.samefile(path) for path in kept):
-        raise InputError(f"{out} is an input and would be overwritten; choose another --out")
+def read_chunks(schema: InputSchema, new: Path | DataFrame) -> Iterator[NewRows]:
+    """As `read_rows`, but in chunks. A first pass over a long table settles what is ambiguous in it."""
+    source = NewTable(schema, new)
+    if len(head := list(islice(source.chunks(), 2))) == 1:
+        yield _whole(source, head[0])
+        return
+    del head
+    witnesses, total_rows, notes = _survey(source)
+    start, predicted = 0, 0
+    for chunk in source.chunks():
+        own = [row - start for row in total_rows if 0 <= row - start < len(chunk)]
+        rows = _clean(source, chunk, Cleaner(schema, chunk, witnesses, source), own, start, notes)
+        start, predicted, notes = start + len(chunk), predicted + len(rows.table), []
+        yield rows
+    if not predicted:
+        raise InputError(f"{source}: no row can be predicted.")
 
 
-def save(table: pa.Table, out: Path) -> None:
-    """Write a table as CSV, atomically."""
-    atomic.write(out.resolve(), csv_bytes(table))
+def _whole(source: NewTable, table: pa.Table) -> NewRows:
+    cleaner = Cleaner(source.schema, table, {}, source)
+    total_rows, notes = _totals(table, cleaner.decimal) if source.path else ([], [])
+    rows = _clean(source, table, cleaner, total_rows, 0, notes)
+    if not len(rows.table):
+        raise InputError(f"{source}: no row can be predicted. {' '.join(rows.notes)}")
+    return rows
 
 
-def _table(schema: InputSchema, path: Path, lookup: FileLookup) -> pa.Table:
-    """Read the table, which may be zipped by itself, and spell its columns as in training."""
-    if is_archive(path):
-        inside: Paths = [path / name for name in members(path) if all(map(is_visible, name.split("/")))]
-        if len(inside) != 1:
-            raise InputError(f"{path} must hold one table, but holds {len(inside):,} files")
-        path = lookup.fetch(inside)[0] or path
-    names = [column.name for column in schema.task.columns] + [each.column for each in schema.expansions]
-    return respell(read_table(path, schema.sheet), [*names, *filter(None, [schema.id, schema.aliases.key])])
+def _survey(source: NewTable) -> tuple[Mapping[str, pa.Array], list[int], list[str]]:
+    """Find a long table's witnesses, and its rows of totals with a note on them.
+
+    Only a table that seems to have a total, and so is likely to come from a spreadsheet, is read whole.
+    """
+    witnesses, ends = Witnesses(source.schema), None
+    for chunk in source.chunks():
+        witnesses.add(chunk)
+        ends = chunk if ends is None else pa.concat_tables([ends, chunk], promote_options="default")
+        kept = np.arange(len(ends))
+        ends = ends.take(kept[(kept <= totals.SAMPLE) | (kept >= len(ends) - totals.FOOTER_ROWS)])
+    assert ends is not None
+    decimal = Cleaner(source.schema, ends, witnesses.cells, source).decimal
+    if not source.path or not totals.may_have_total(ends, source.chunks(), decimal):
+        return witnesses.cells, [], []
+    table = source.whole()
+    total_rows, notes = _totals(table, decimal)
+    witnesses = Witnesses(source.schema)  # A total's label is none.
+    witnesses.add(totals.without(table, total_rows))
+    return witnesses.cells, total_rows, notes
 
 
-def _features(
-    schema: InputSchema,
-    given: dict[str, pa.ChunkedArray],
-    decimal: str | None,
-    path: Path,
-    lookup: FileLookup,
-    notes: list[str],
-) -> tuple[dict[str, pa.Array], dict[str, Path], NDArray[np.bool_]]:
-    """The staged columns, the file for each staged path, and whether each row's files can be read."""
-    columns = schema.task.columns
-    found = {column.name: _find(schema, column, given, path, lookup, notes) for column in columns}
-    if missing := [name for name, paths in found.items() if paths is None and name not in given]:
-        raise InputError(f"{path} lacks {_own_names(schema, missing)}, which the model was trained with")
-    features: dict[str, pa.Array] = {}
-    files: dict[str, Path] = {}
-    usable = np.ones(len(next(iter(given.values()))), bool)
-    for number, column in enumerate(columns):
-        name = column.name
-        if (paths := found[name]) is None:
-            features[name] = _clean(schema, column, given[name], decimal, path)
-        elif name not in schema.files:
-            texts = [file and file.read_text("utf-8-sig", errors="replace") for file in lookup.fetch(paths)]
-            features[name] = _clean(schema, column, pa.chunked_array([texts], TEXT), decimal, path)
-        else:
-            fetched = lookup.fetch(paths)
-            distinct = enumerate(dict.fromkeys(filter(None, fetched)))
-            staged = {file: f"test/{number}-{place}{file.suffix.lower()}" for place, file in distinct}
-            files |= {copy: file for file, copy in staged.items()}
-            features[name] = pa.array([file and staged[file] for file in fetched], TEXT)
-            usable &= _readable(column, paths, fetched, path, notes)
-    return features, files, usable
-
-
-def _warnings(schema: InputSchema, features: dict[str, pa.Array]) -> Iterator[str]:
-    """Warn of columns that were informative in training, but are empty or wholly unseen here."""
-    columns = schema.task.columns
-    if empty := [c.name for c in columns if c.missing < 0.5 and not features[c.name].is_valid().true_count]:
-        yield f"Warning: {_own_names(schema, empty)} is empty in every row, unlike in training."
-    for name, known in schema.categories.items():
-        present = features[name].drop_null().unique()
-        few = 10 * len(known) <= schema.task.rows
-        if few and len(present) and not pc.is_in(present, pa.array(known, TEXT)).true_count:
-            yield (
-                f"Warning: {name!r} holds only values that training lacked: "
-                f"{listing(present.to_pylist(), 3)}, as against {listing(known, 3)}."
-            )
-
-
-def _own_names(schema: InputSchema, names: list[str]) -> str:
-    """A listing of the user's columns that these come from."""
-    origins = {name: expansion.column for expansion in schema.expansions for name in expansion.names}
-    return listing(dict.fromkeys(origins.get(name, name) for name in names), 30)
-
-
-def _expanded(
-    schema: InputSchema, table: pa.Table, decimal: str | None, path: Path
-) -> dict[str, pa.ChunkedArray]:
-    given = dict(zip(table.column_names, table.columns, strict=True))
-    for expansion in schema.expansions:
-        if expansion.column in given:
-            try:
-                parts = expand(expansion, given[expansion.column], decimal, schema.dates)
-            except InputError as error:
-                raise InputError(f"{path}: {error}") from error
-            given |= {
-                name: pa.chunked_array([part]) for name, part in zip(expansion.names, parts, strict=True)
-            }
-    return given
-
-
-def _find(
-    schema: InputSchema,
-    column: Column,
-    given: dict[str, pa.ChunkedArray],
-    path: Path,
-    lookup: FileLookup,
-    notes: list[str],
-) -> Paths | None:
-    """Find a column's files. None if it does not stand for files, or nothing identifies them."""
-    name, where = column.name, schema.whereabouts.get(column.name, FilePattern())
-    if name not in schema.files and not (
-        _names_texts(column, where, given[name]) if name in given else name in schema.whereabouts
-    ):
-        return None
-    try:
-        return lookup.find(name, where, given, schema.id, path)
-    except NoFiles:
-        # A data frame has no folder, and a table may have been saved away from its files.
-        if schema.folder and schema.folder.resolve() != path.parent.resolve():
-            with suppress(InputError):
-                table = schema.folder / ("train" if role(path) == "train" else "test")
-                found = lookup.find(name, where, given, schema.id, table)
-                example = next(filter(None, found or ()), schema.folder)
-                notes.append(f"Taking the files for {name!r} from the task's own folder, such as {example}.")
-                return found
-        raise
-
-
-def _names_texts(column: Column, where: FilePattern, given: pa.ChunkedArray) -> bool:
-    """Whether the cells name text files, as opposed to holding the text."""
-    if column.type != "text" and where.train is None:
-        return False
-    text, field = parsing.trimmed(given), f"{{{column.name}}}"
-    if field in (where.train or "") and where.train != field and not pc.match_substring(text, " ").true_count:
-        return True
-    return bool(pc.all(pc.ends_with(text, ".txt", ignore_case=True)).as_py())
-
-
-def _readable(column: Column, found: Paths, fetched: Paths, path: Path, notes: list[str]) -> list[bool]:
-    """Whether each row's file can be decoded. A row may lack one only if training rows did."""
-    bad: set[Path | None] = set() if column.missing else {None}
-    if column.type == "image" or column.type == "audio":
-        bad.update(media.unreadable(dict.fromkeys(filter(None, fetched)), column.type))
-    if failed := [own for own, file in zip(found, fetched, strict=True) if file in bad]:
-        names = dict.fromkeys(os.path.relpath(own, path.parent)[-60:] if own else "(none)" for own in failed)
-        notes.append(
-            f"No prediction for {len(failed):,} of {len(found):,} rows, whose file in {column.name!r} "
-            f"cannot be read or is cut off: {listing(names)}."
-        )
-    return [file not in bad for file in fetched]
+def _totals(table: pa.Table, decimal: str | None) -> tuple[list[int], list[str]]:
+    rows = totals.total_rows(table, decimal)
+    return rows, [f"No prediction for {totals.describe(table, rows, 'row')}."] if rows else []
 
 
 def _clean(
-    schema: InputSchema, column: Column, given: pa.ChunkedArray, decimal: str | None, path: Path
-) -> pa.Array:
-    name, kind, text = column.name, column.type, parsing.trimmed(given)
-    if kind in ("number", "date"):
-        text = parsing.without(text, parsing.MISSING | set(schema.strays.get(name, ())))
-    elif schema.task.kind == "string":
-        return given.combine_chunks()
-    if text.null_count == len(text):
-        return text
-    values = parsing.read_as(kind, text, name, decimal, schema.dates)
-    if kind == "date":
-        if (values := values or parsing.dates(text, None, name)) is None:
-            raise InputError(
-                f"{path}: column {name!r} held dates in training; give it dates, all spelled one way"
-            )
-        return pc.utf8_slice_codeunits(values.cast(pa.timestamp("us")).cast(TEXT), 0, schema.widths[name])
-    if name in schema.categories:
-        return parsing.spelled_as(values, pa.array(schema.categories[name], TEXT))
-    if values is None:
-        example = listing((parsing.strays(text) or text.drop_null())[:1].to_pylist())
-        raise InputError(f"{path}: column {name!r} held numbers in training, but here holds {example}")
-    return values
+    source: NewTable, table: pa.Table, cleaner: Cleaner, total_rows: list[int], start: int, notes: list[str]
+) -> NewRows:
+    """Clean the chunk that begins at the row `start`. `notes` is added to."""
+    schema, key = source.schema, source.schema.aliases.key
+    own_ids = parsing.trimmed(table[schema.id]) if schema.id in table.column_names else None
+    kept = np.ones(len(table), bool)
+    kept[total_rows] = False
+    table = totals.without(table, total_rows)
+    nothing = NewRows(schema, table[:0], own_ids, {}, pa.nulls(len(kept), pa.int64()), tuple(notes), source)
+    if not len(table):
+        return nothing
+    aliased = schema.aliases.of_rows(table, schema.id)
+    made = {c.name: pa.chunked_array([aliased[c.name]]) for c in schema.task.columns if c.name in aliased}
+    features, files, usable = _features(source, cleaner.expanded(table) | made, cleaner, notes)
+    if not usable.any():
+        return replace(nothing, notes=tuple(notes))
+    notes += () if start else cleaner.warnings(features)
+    kept[np.flatnonzero(kept)] = usable
+    features = (
+        features if usable.all() else {name: values.filter(usable) for name, values in features.items()}
+    )
+    known = {key: aliased[key].filter(usable)} if key else {}
+    ids = _ids(schema, features if schema.aliases.key_aliased else features | known, start, int(kept.sum()))
+    staged = pa.table({schema.task.id: ids} | features)
+    folder = source.path and source.path.parent
+    sides = side_rows(schema.task, schema.aliases, known[key], staged[key], folder) if key else []
+    notes += [side.note for side in sides]
+    places = pa.array(kept.cumsum() - 1, mask=~kept)
+    keys = known[key] if key else None
+    return NewRows(schema, staged, own_ids, files, places, tuple(notes), source, keys, tuple(sides))
 
 
-def _decimal(columns: list[pa.ChunkedArray]) -> str | None:
-    """Infer the decimal mark from these cells, since new rows may have been saved by another program."""
-    proven = []
-    for mark in ".,":
-        unlike_thousands = rf"[{mark}](\d\d?|\d{{4,}})[^\d.,]*$|^\D*0[{mark}]"
-        if any(pc.any(pc.match_substring_regex(column, unlike_thousands)).as_py() for column in columns):
-            proven.append(mark)
-    return proven[0] if len(proven) == 1 else None
+def _features(
+    source: NewTable, given: dict[str, pa.ChunkedArray], cleaner: Cleaner, notes: list[str]
+) -> tuple[dict[str, pa.Array], dict[str, Path], NDArray[np.bool_]]:
+    """The staged columns, the file for each staged path, and whether each row's files can be read."""
+    schema, columns = source.schema, source.schema.task.columns
+    found = {column.name: find_files(source, column, given, notes) for column in columns}
+    if missing := [name for name, paths in found.items() if paths is None and name not in given]:
+        raise InputError(f"{source} lacks {own_names(schema, missing)}, which the model was trained with")
+    features: dict[str, pa.Array] = {}
+    files: dict[str, Path] = {}
+    usable = np.ones(len(next(iter(given.values()))), bool)
+    for column in columns:
+        name = column.name
+        if (paths := found[name]) is None:
+            features[name] = cleaner.clean(column, given[name])
+            continue
+        fetched = source.lookup.fetch(paths)
+        if name not in schema.files:
+            texts = [file and file.read_text("utf-8-sig", errors="replace") for file in fetched]
+            features[name] = cleaner.clean(column, pa.chunked_array([texts], TEXT))
+            continue
+        # No name is used twice, since a program that stays loaded may remember files by their names.
+        staged = {file: f"test/{os.urandom(10).hex()}{file.suffix.lower()}" for file in fetched if file}
+        files |= {copy: file for file, copy in staged.items()}
+        features[name] = pa.array([file and staged[file] for file in fetched], TEXT)
+        usable &= readable(source, column, paths, fetched, notes)
+    return features, files, usable
 
 
-def _ids(schema: InputSchema, features: dict[str, pa.Array], count: int) -> pa.Array:
+def _ids(schema: InputSchema, features: dict[str, pa.Array], start: int, count: int) -> pa.Array:
     """Make ids of the training rows' form that clash with none of theirs.
 
     A time or a real id that names the rows is kept.
@@ -339,5 +256,12 @@ def _ids(schema: InputSchema, features: dict[str, pa.Array], count: int) -> pa.A
             raise InputError(f"{schema.task.id!r} names the rows, so it must be filled and differ in each")
         return times
     if schema.last_id is None:
-        return pa.array([f"new-row-{row}" for row in range(count)], TEXT)
-    return pa.array(range(schema.last_id + 1, schema.last_id + 1 + count))
+        return pa.array([f"new-row-{row}" for row in range(start, start + count)], TEXT)
+    return pa.array(np.arange(start, start + count) + schema.last_id + 1)
+
+
+def _is_whole(values: pa.Array) -> NDArray[np.bool_] | bool:
+    if pa.types.is_integer(values.type) and not values.null_count:
+        return True
+    numbers = values.to_numpy(zero_copy_only=False)
+    return np.asarray((numbers == np.floor(numbers)) & (abs(numbers) < 2.0**63))

@@ -1,9 +1,9 @@
-"""Predict new rows by refitting an ensemble's members, and check each against a fit that can be validated.
+"""Predict new rows by refitting a member that has no fitted model, and check it against a validated fit.
 
 Both `openmle predict` and an exported model run this; they differ in how a program is run.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,37 +12,21 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from openmle_gym.errors import InfrastructureError, InvalidSubmission
+from openmle_gym.errors import InvalidSubmission
 from openmle_gym.inference.fold_replay import FoldReplay
+from openmle_gym.inference.member import Member, MemberError, failure
 from openmle_gym.inference.new_rows import NewRows
 from openmle_gym.predictions import agreement
-from openmle_gym.predictions.arrays import Predictions, blend
-from openmle_gym.predictions.calibration import Calibration
+from openmle_gym.predictions.arrays import Predictions
 from openmle_gym.predictions.submission import read_submission
-from openmle_gym.record import Record
 from openmle_gym.system.logs import logger
 
 STANDARD_ERRORS = 2
 
 
-class MemberError(InfrastructureError):
-    """A member of the ensemble failed on the new rows."""
-
-
-class Member(Record):
-    """One program of the ensemble, with its weight."""
-
-    node: int
-    weight: float
-    error: float | None
-    """Its mean error on the replayed fold's held-out rows in the search, if its predictions were kept."""
-    checked: bool
-    """Whether to check its refit. False if its prediction for a row is known not to depend on other rows."""
-
-
 @dataclass(frozen=True)
 class Refitting:
-    """Refits each member on all labelled rows, and blends their predictions for the new rows."""
+    """Refits members on all labelled rows, and predicts the new rows."""
 
     rows: NewRows
     validation: FoldReplay
@@ -50,18 +34,6 @@ class Refitting:
     """Makes a new folder of inputs with all labelled rows and the new ones."""
     run: Callable[[Member, Path], bytes]
     """Gives the submission, or raises `MemberError` with the cause."""
-
-    def predict(self, members: Sequence[Member], calibration: Calibration | None) -> pa.Table:
-        """Return the blended predictions as the user's table.
-
-        Raises `MemberError` if a member cannot run on these rows, or if none can be trusted on them.
-        """
-        found = [(own, member.weight) for member in members if (own := self._predict(member)) is not None]
-        if not found:
-            raise MemberError("No member can be trusted on these rows, so nothing was predicted.")
-        predictions, weights = zip(*found, strict=True)
-        calibration = calibration if len(found) == len(members) else None
-        return self.rows.answer(blend(self.rows.schema.task, predictions, weights, calibration))
 
     @cached_property
     def _everything(self) -> Path:
@@ -72,10 +44,10 @@ class Refitting:
         inputs = self.stage()
         return inputs, *self.validation.stage(self.rows, inputs)
 
-    def _predict(self, member: Member) -> Predictions | None:
+    def predict(self, member: Member) -> Predictions | None:
         """Return the refit's predictions if they agree with the replayed fold's, and otherwise the fold's.
 
-        Returns None if the member has got worse on the held-out rows.
+        Returns None if the member has got worse on the held-out rows. Raises `MemberError` if it cannot run.
         """
         task, answers, refit = self.rows.schema.task, self.validation.answers, None
         try:
@@ -89,8 +61,7 @@ class Refitting:
         try:
             replayed = read_submission(task, ids, self.run(member, inputs))
         except (MemberError, InvalidSubmission) as error:
-            failed = f"Node {member.node} failed on these rows, so nothing was predicted: {error}"
-            raise MemberError(failed) from error
+            raise failure(member, error) from error
         reference, validated = replayed[: len(self.rows.table)], replayed[places]
         if not self._holds(member, validated):
             logger.info(

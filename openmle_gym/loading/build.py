@@ -21,6 +21,7 @@ from openmle_gym.loading.ids.joins import with_side_tables
 from openmle_gym.loading.ids.side_tables import read_extras
 from openmle_gym.loading.leaks import warnings
 from openmle_gym.loading.output_spec import OutputSpec, infer_output_spec, read_answers
+from openmle_gym.loading.reading import describe_reading
 from openmle_gym.loading.sample_weights import likely_weights, read_weights, weight_name
 from openmle_gym.metrics.builtin import Weights
 from openmle_gym.metrics.custom import MetricFailure, MetricFunction
@@ -87,6 +88,7 @@ def assemble(raw: RawTask) -> Dataset:
         ids=ids,
         places=places,
         aliases=Aliases(salt=_digest([], shown)),
+        reading=describe_reading(raw, features, id, spec.asked),
         features=features.values,
         training_only=features.training_only,
         file_columns=tuple(name for name in config.files if name in features.values | features.training_only),

@@ -26,6 +26,7 @@ class Features:
     values: dict[str, pa.Array] = field(default_factory=dict)
     types: dict[str, ColumnType] = field(default_factory=dict)
     training_only: dict[str, pa.Array] = field(default_factory=dict)
+    strays: dict[str, tuple[str, ...]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
@@ -61,6 +62,7 @@ def read_features(raw: RawTask, targets: tuple[str, ...], id: str | None) -> Fea
             elif name != id or name == time or cleaned.type == "date":
                 features.values[name], features.types[name] = cleaned.values, cleaned.type
             if cleaned.strays:
+                features.strays[name] = cleaned.strays
                 features.notes.append(
                     f"Reading {listing(cleaned.strays, 3)} as missing values among the numbers of {name!r}."
                 )

@@ -66,7 +66,8 @@ def with_expansions(raw: RawTask) -> RawTask:
     config, names = raw.config, raw.train.column_names
     features, drop, notes = config.features, config.drop, []
     tables = _tables(raw)
-    for expansion, added in expansions(raw, {match(name, names) for name in drop}):
+    found = expansions(raw, {match(name, names) for name in drop})
+    for expansion, added in found:
         column, new = expansion.column, expansion.names
         tables = [_inserted(table, column, each) for table, each in zip(tables, added, strict=True)]
         if column in {match(name, names) for name in features}:
@@ -79,6 +80,7 @@ def with_expansions(raw: RawTask) -> RawTask:
         config=config.model_copy(update={"features": features, "drop": drop}),
         train=tables[0],
         test=tables[1] if raw.test is not None else None,
+        expansions=tuple(expansion for expansion, _ in found),
         notes=(*raw.notes, *notes),
     )
 

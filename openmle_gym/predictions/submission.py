@@ -24,10 +24,10 @@ OFF_SCALE = 10
 """An array that should run from 0 to 1, and has a mean above this, was not scaled."""
 
 
-def read_submission(task: Task, ids: pa.Array, data: bytes) -> Predictions:
-    """Return the predictions for `ids`, in their order. Raises `InvalidSubmission`."""
+def read_submission(task: Task, ids: pa.Array | None, data: bytes) -> Predictions:
+    """Return the predictions for `ids` in their order, or else for each line. Raises `InvalidSubmission`."""
     table = _parse(task, data)
-    order = _order(task.id, table[task.id].combine_chunks(), ids)
+    order = slice(None) if ids is None else _order(task.id, table[task.id].combine_chunks(), ids)
     columns = [_values(task, name, table[name].combine_chunks()) for name in task.outputs]
     values = (np.column_stack(columns) if len(columns) > 1 else columns[0])[order]
     if task.form == "probability" and task.kind == "multiclass":

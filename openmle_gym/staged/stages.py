@@ -271,7 +271,7 @@ def submission(ids: Any, values: NDArray[Any], header: Sequence[str]) -> bytes:
 # The stages
 
 
-def _prepare(folder: Path, texts: list[str], name: str, limit: float) -> None:
+def _prepare(folder: Path, texts: list[str], name: str, limit: float, checked: bool = True) -> None:
     """Call `prepare_NAME` on chunks of the rows, so that its result need not fit in memory."""
     began, rows, label = time.monotonic(), read_rows(folder, texts), f"prepare_{name}"
     function = getattr(importlib.import_module(MODULE), label)
@@ -281,7 +281,7 @@ def _prepare(folder: Path, texts: list[str], name: str, limit: float) -> None:
         return entries(function(take(rows, places)), len(places), label), time.monotonic() - start
 
     done = min(len(rows), FIRST_CHUNK_ROWS)
-    first, probes = timed(np.arange(done))[0], _probes(done)
+    first, probes = timed(np.arange(done))[0], _probes(done) if checked else []
     again = [timed(places) for places in probes]
     _check(label, first, probes, [value for value, _ in again])
     dump(first, Path("0.part"))
@@ -294,7 +294,8 @@ def _prepare(folder: Path, texts: list[str], name: str, limit: float) -> None:
         parts.append(load(Path(f"{done}.part")))
         done, size = done + len(places), min(most, 16 * size)
         # What one row alone takes, such as loading a network, is paid once for each chunk.
-        needed = time.monotonic() - began + (seconds - again[-1][1]) / len(places) * (len(rows) - done)
+        each = (seconds - (again[-1][1] if again else seconds)) / len(places)
+        needed = time.monotonic() - began + each * (len(rows) - done)
         if seconds > 1 and needed > 1.5 * limit:
             raise StageError(f"{label} would take about {needed:.0f} s, but its time limit is {limit:g} s.")
     join(parts, np.arange(len(rows)), Path(OUTPUT).absolute())
@@ -345,6 +346,14 @@ def _predict(
     output.write_bytes(submission(rows[header[0]], values, header))
 
 
+def _load(folder: Path) -> None:
+    """Only load a fitted model, to learn whether that works."""
+    output = Path(OUTPUT).absolute()
+    importlib.import_module(MODULE)
+    load(folder / "model")
+    output.write_bytes(b"loaded")
+
+
 def _features(folder: Path) -> dict[str, Any]:
     return {path.stem: load(path) for path in sorted(folder.glob("*.features"))}
 
@@ -354,6 +363,7 @@ STAGES: Mapping[str, Callable[..., None]] = {
     "gather": _gather,
     "fit": _fit,
     "predict": _predict,
+    "load": _load,
 }
 
 

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -25,6 +25,17 @@ def write(path: Path, content: bytes) -> None:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
+
+
+def link(original: Path, path: Path) -> None:
+    """Make a file that anyone may read: a hard link if that is possible, and else a copy."""
+    if original.stat().st_mode & 0o004:
+        with suppress(OSError):
+            path.hardlink_to(original.resolve())
+            return
+    with replacing(path) as draft:
+        shutil.copyfile(original, draft)
+        draft.chmod(0o644)
 
 
 def _remove(path: Path) -> None:

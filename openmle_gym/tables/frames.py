@@ -3,15 +3,19 @@
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from openmle_gym.errors import InputError
 from openmle_gym.system.keywords import deferred
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from pandas import DataFrame as DataFrame
 else:
     DataFrame = deferred("pandas", "DataFrame")
+
+NUMBERS = ("integer", "floating", "mixed-integer-float")
 
 Table: TypeAlias = str | os.PathLike[str] | DataFrame
 Save: TypeAlias = Callable[[str, bytes], str]
@@ -42,19 +46,41 @@ def as_frame(rows: object) -> DataFrame:
 
 def frame_bytes(frame: DataFrame) -> bytes:
     """Serialise a data frame as Parquet. A named index becomes a column, and an unnamed one is left out."""
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    sink = pa.BufferOutputStream()
+    pyarrow.parquet.write_table(pa.table(frame_columns(frame)), sink)
+    return bytes(sink.getvalue())
+
+
+def frame_columns(frame: DataFrame) -> dict[str, "pa.Array"]:
+    """Convert a data frame's columns and named index to Arrow, as numbers, booleans, times or strings."""
     import pandas as pd
 
     if not isinstance(frame, pd.DataFrame):
         raise InputError(f"Expected a path or a pandas DataFrame, not {type(frame).__name__}.")
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    frame = (frame.reset_index(named) if named else frame).rename(columns=str)
-    if len(twice := frame.columns[frame.columns.duplicated()]):
-        raise InputError(f"The data frame has two columns named {twice[0]!r}; rename one.")
-    texts = [name for name, kind in frame.dtypes.items() if kind.kind not in "biufM"]
-    for name in texts:
-        if frame[name].dtype == object or "list" in str(frame[name].dtype):
-            frame[name] = pd.Series(list(map(_listed, frame[name])), frame.index, object)
-    return frame.astype(dict.fromkeys(texts, "string")).to_parquet(index=False)
+    columns = {}
+    for name, cells in (frame.reset_index(named) if named else frame).items():
+        if str(name) in columns:
+            raise InputError(f"The data frame has two columns named {str(name)!r}; rename one.")
+        columns[str(name)] = _column(cells)
+    return columns
+
+
+def _column(cells: Any) -> "pa.Array":
+    import pandas as pd
+    import pyarrow as pa
+
+    if cells.dtype.kind in "biufM" or isinstance(cells.dtype, pd.StringDtype):
+        return pa.array(cells, from_pandas=True)
+    if cells.dtype == object and pd.api.types.infer_dtype(cells) in NUMBERS:
+        with suppress(OverflowError, pa.ArrowException):
+            return pa.array(cells, from_pandas=True)
+    if cells.dtype == object or "list" in str(cells.dtype):
+        cells = pd.Series(list(map(_listed, cells)), dtype=object)
+    return pa.array(cells.astype("string"))
 
 
 def _listed(cell: Any) -> Any:

@@ -7,7 +7,7 @@ import json
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import median_high
 from typing import Any
@@ -30,6 +30,9 @@ MAX_EXPANSION = 500
 FREE_BYTES = 256 << 20
 HEAD_BYTES = 4 << 20
 HEAD_ROWS = 60
+BLOCK_BYTES = (1 << 20, 16 << 20)
+"""A row must fit into a block. A stream tries small ones first, since Arrow reads dozens ahead."""
+BLOCK_CELLS = 200_000
 TEXT = pa.large_string()
 NULL = pa.scalar(None, TEXT)
 
@@ -41,26 +44,27 @@ def suffix(path: Path) -> str:
 
 def read_table(path: Path, sheet: str | None = None) -> pa.Table:
     """Read a table with every cell as text, exactly as given. Empty cells are null; empty rows are gone."""
+    (table,) = read_blocks(path, sheet, whole=True)
+    return table
+
+
+def read_blocks(path: Path, sheet: str | None = None, *, whole: bool = False) -> Iterator[pa.Table]:
+    """As `read_table`, but a few megabytes at a time if it is delimited text or Parquet."""
     if not path.is_file():
         raise InputError(f"{path} is not a file" if path.exists() else f"{path} does not exist")
+    empty = True
     try:
-        match suffix(path):
-            case ".xlsx" | ".xlsm":
-                table = _excel(path, sheet)
-            case ".xls" | ".ods" | ".numbers":
-                raise InputError(f"{path}: this spreadsheet format is not read; save it as .xlsx or CSV")
-            case ".parquet" | ".pq":
-                table = _parquet(path)
-            case ".json" | ".jsonl" | ".ndjson":
-                table = _json(path)
-            case _:
-                table = _delimited(path)
+        for block in _blocks(path, sheet, whole):
+            if len(table := _tidy(block, path)):
+                empty = False
+                yield table
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from error
     except (OSError, ValueError, csv.Error, zipfile.BadZipFile, pa.ArrowException) as error:
         cause = "it is not UTF-8 text; save it as CSV UTF-8" if "invalid UTF8" in str(error) else str(error)
         raise InputError(f"cannot read {path}: {' '.join(cause.split())[:200]}") from error
-    return _tidy(table, path)
+    if empty:
+        raise InputError(f"{path} has no rows")
 
 
 def from_columns(columns: dict[str, Iterable[Any]]) -> pa.Table:
@@ -81,11 +85,12 @@ def csv_bytes(table: pa.Table) -> bytes:
     return sink.getvalue()
 
 
-def to_csv(table: pa.Table, sink: Any) -> None:
+def to_csv(table: pa.Table, sink: Any, *, header: bool = True) -> None:
     """Write to a binary file, with quotes only in tables that need them."""
-    header = io.StringIO()
-    csv.writer(header).writerow(table.column_names)
-    sink.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
+    if header:
+        line = io.StringIO()
+        csv.writer(line).writerow(table.column_names)
+        sink.write(line.getvalue().removesuffix("\r\n").encode() + b"\n")
     # A blank line is no row to most readers.
     if blank := table.num_columns == 1 and table.column(0).null_count > 0:
         table = pa.table([table.column(0).cast(TEXT).fill_null("")], table.column_names)
@@ -105,6 +110,20 @@ def check_size(path: Path, expanded: int, limit: int = MAX_BYTES) -> None:
         )
 
 
+def _blocks(path: Path, sheet: str | None, whole: bool) -> Iterable[pa.Table]:
+    match suffix(path):
+        case ".xlsx" | ".xlsm":
+            return [_excel(path, sheet)]
+        case ".xls" | ".ods" | ".numbers":
+            raise InputError(f"{path}: this spreadsheet format is not read; save it as .xlsx or CSV")
+        case ".parquet" | ".pq":
+            return _parquet(path, whole)
+        case ".json" | ".jsonl" | ".ndjson":
+            return [_json(path)]
+        case _:
+            return _delimited(path, whole)
+
+
 def _open(path: Path) -> Any:
     return pa.input_stream(path, compression=COMPRESSIONS.get(path.suffix.lower()))
 
@@ -122,7 +141,7 @@ def _measure(path: Path) -> int:
     return size
 
 
-def _delimited(path: Path) -> pa.Table:
+def _delimited(path: Path, whole: bool) -> Iterator[pa.Table]:
     size = _measure(path)
     with _open(path) as stream:
         head = stream.read(HEAD_BYTES)
@@ -141,7 +160,7 @@ def _delimited(path: Path) -> pa.Table:
         names.append("")
     _check_width(path, len(names))
     if not head[start + end :].strip():
-        return pa.table([pa.array([], TEXT)] * len(names), names=names)
+        return
     ragged: list[Any] = []
 
     def on_ragged(row: Any) -> str:
@@ -152,14 +171,18 @@ def _delimited(path: Path) -> pa.Table:
 
     numbers = [str(number) for number in range(len(names))]
     options = (
-        pyarrow.csv.ReadOptions(column_names=numbers, block_size=16 << 20),
+        pyarrow.csv.ReadOptions(column_names=numbers, block_size=BLOCK_BYTES[-1]),
         pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=on_ragged),
         pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(numbers, TEXT), null_values=[""], strings_can_be_null=True
         ),
     )
     try:
-        table = _read_csv(path, start + end, options, spill=size >= chunks.SPILLED_FROM_BYTES)
+        if whole:
+            spill = size >= chunks.SPILLED_FROM_BYTES
+            yield _read_csv(path, start + end, options, spill=spill).rename_columns(names)
+        else:
+            yield from (pa.table(block.columns, names) for block in _stream_csv(path, start + end, options))
     except pa.ArrowInvalid as error:
         if not ragged:
             raise
@@ -167,7 +190,6 @@ def _delimited(path: Path) -> pa.Table:
             f"{path}: the header has {len(names)} cells, but the row {ragged[0].text[:60]!r} has "
             f"{ragged[0].actual_columns}; fix or remove that row"
         ) from error
-    return table.rename_columns(names)
 
 
 def _read_csv(path: Path, start: int, options: Sequence[Any], *, spill: bool) -> pa.Table:
@@ -179,6 +201,24 @@ def _read_csv(path: Path, start: int, options: Sequence[Any], *, spill: bool) ->
         with pyarrow.csv.open_csv(stream, *options) as reader:
             table = chunks.spilled(reader, reader.schema)
     return _read_csv(path, start, options, spill=False) if table is None else table
+
+
+def _stream_csv(path: Path, start: int, options: Sequence[Any]) -> Iterator[pa.RecordBatch]:
+    given = 0
+    for size in BLOCK_BYTES:
+        options[0].block_size = size
+        try:
+            with _open(path) as stream:
+                stream.read(start)
+                read = 0
+                for block in pyarrow.csv.open_csv(stream, *options):
+                    yield block[max(0, given - read) :]
+                    read += len(block)
+                    given = max(given, read)
+            return
+        except pa.ArrowInvalid as error:
+            if "straddl" not in str(error) or size == BLOCK_BYTES[-1]:
+                raise
 
 
 def _head_rows(text: str, delimiter: str) -> list[tuple[list[str], int]]:
@@ -252,19 +292,22 @@ def _excel(path: Path, sheet: str | None) -> pa.Table:
     )
 
 
-def _parquet(path: Path) -> pa.Table:
+def _parquet(path: Path, whole: bool) -> Iterator[pa.Table]:
     from pyarrow.parquet import ParquetFile
 
-    file = ParquetFile(path)
+    file = ParquetFile(path) if whole else ParquetFile(path, buffer_size=1 << 16, pre_buffer=False)
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     check_size(path, sum(group.total_byte_size for group in groups))
     if file.metadata.num_rows * file.metadata.num_columns * 8 > MAX_BYTES:
         raise InputError(f"{path} holds more than the limit of {MAX_BYTES >> 30} GB")
-    table = file.read()
-    return pa.table([_as_text(column) for column in table.columns], names=table.column_names)
+    for block in (
+        [file.read()] if whole else file.iter_batches(1 + BLOCK_CELLS // len(file.schema.names or [""]))
+    ):
+        yield pa.table([as_text(column) for column in block.columns], names=block.column_names)
 
 
-def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Spell a column of any type as text. NaN and empty strings become null."""
     if pa.types.is_nested(column.type) or pa.types.is_boolean(column.type):
         return pa.array(map(_cell, column.to_pylist()), TEXT)
     text = column.cast(TEXT)
@@ -316,6 +359,4 @@ def _tidy(table: pa.Table, path: Path) -> pa.Table:
             filled |= (
                 pc.and_not(pc.not_equal(column, ""), pc.utf8_is_space(column)).fill_null(False).to_numpy()
             )
-    if not filled.any():
-        raise InputError(f"{path} has no rows")
     return pa.table(columns) if filled.all() else chunks.filtered(pa.table(columns), filled)

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +35,7 @@ NUMBER = r"^[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?$"
 UNITS = r"[\p{Sc}%]"
 DATE = re.compile(r"\d{1,4}([-/.])\d{1,2}\1\d{2,4}\b|\d{4}[-/.]\d\d?[-/.]\d|.*\b[A-Za-z]{3,9}\b.*\d\d")
 DAY_AND_MONTH = re.compile(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)\b")
+ORDERS: tuple[Literal["dmy", "mdy"], ...] = ("dmy", "mdy")
 DATE_UNITS = {pa.date32(): 86_400_000_000, pa.timestamp("s"): 1_000_000, pa.timestamp("us"): 1}
 """In microseconds. Times are written in the coarsest that loses nothing."""
 PLAIN_DAY = r"(1[7-9]|2[01])\d\d-\d\d-\d\d"
@@ -91,7 +92,7 @@ def numbers(cells: pa.Array, decimal: str | None, name: str) -> pa.Array | None:
         return None
     encoded = without(cells, MISSING).dictionary_encode()
     distinct = encoded.dictionary
-    point, comma = _spelled(distinct, "."), _spelled(distinct, ",")
+    point, comma = spelled_numbers(distinct, "."), spelled_numbers(distinct, ",")
     if point is None or comma is None:
         values = comma if point is None else point
         return None if values is None else values.take(encoded.indices)
@@ -127,6 +128,8 @@ def spelled_as(cells: pa.Array, known: pa.Array) -> pa.Array:
     def keys(text: pa.Array) -> pa.Array:
         return pc.replace_substring_regex(pc.utf8_lower(text), r"^0*(\d+)(\.0)?$", r"\1")
 
+    if pc.is_in(cells, known).true_count + cells.null_count == len(cells):
+        return cells
     if len(keys(known).unique()) < len(known):
         return cells
     distinct = cells.unique()
@@ -150,7 +153,7 @@ def decimal_mark(table: pa.Table) -> str | None:
     for head in heads:
         if _look_numeric(head):
             cells = without(trimmed(head), MISSING)
-            readable = [mark for mark in ".," if _spelled(cells, mark) is not None]
+            readable = [mark for mark in ".," if spelled_numbers(cells, mark) is not None]
             marks.update(readable if len(readable) == 1 else [])
     return marks.pop() if len(marks) == 1 else None
 
@@ -195,7 +198,7 @@ def _look_numeric(cells: pa.Array) -> bool:
     return all(cell in MISSING or not re.search(r"[^\W\deE]", cell) for cell in cells.drop_null().to_pylist())
 
 
-def _spelled(cells: pa.Array, decimal: str) -> pa.Array | None:
+def spelled_numbers(cells: pa.Array, decimal: str) -> pa.Array | None:
     """Parse numbers with thousands marks, currency and per cent signs, and accountants' brackets."""
     thousands = "[" + ("," if decimal == "." else ".") + " '\u2019]"
     cells = pc.replace_substring_regex(pc.utf8_normalize(cells, "NFKC"), rf"\s*{UNITS}\s*|^\+", "")
@@ -212,6 +215,11 @@ def _spelled(cells: pa.Array, decimal: str) -> pa.Array | None:
 def look_like_dates(cells: pa.Array | pa.ChunkedArray) -> bool:
     head = [cell for cell in first_present(cells, 20).to_pylist() if cell not in MISSING]
     return bool(head) and all(len(cell) < 45 and DATE.match(cell.strip()) for cell in head)
+
+
+def has_order(cells: pa.Array | pa.ChunkedArray) -> bool:
+    """Whether these dates begin with day and month as numbers, in one order or the other."""
+    return any(DAY_AND_MONTH.match(cell.strip()) for cell in first_present(cells, HEAD).to_pylist())
 
 
 def dates(cells: pa.Array, order: str | None, name: str) -> pa.Array | None:

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +49,22 @@ def total_rows(table: pa.Table, decimal: str | None) -> list[int]:
             if _is_total(values[row], values[body], marked):
                 return np.delete(np.arange(count), body).tolist()
     return []
+
+
+def may_have_total(ends: pa.Table, chunks: Iterable[pa.Table], decimal: str | None) -> bool:
+    """Whether `total_rows` is worth calling on a long table, which is given in chunks.
+
+    `ends` are its first `SAMPLE` rows or more, and its last `FOOTER_ROWS`.
+    """
+    rows = [0, *range(max(2, len(ends) - FOOTER_ROWS), len(ends))]
+    sums = dict.fromkeys((name for row in rows for name in _summable(ends, row, decimal)), 0.0)
+    for chunk in chunks if sums else ():
+        for name in sums:
+            values = _numbers(chunk[name], decimal)
+            sums[name] += 0 if values is None else np.nansum(values)
+    # With its subtotals, a column adds up to three times its total.
+    cells = ((_numbers(ends[name].take(rows), decimal), total) for name, total in sums.items())
+    return any(own is not None and (4 * abs(own) > abs(total)).any() for own, total in cells)
 
 
 def describe(table: pa.Table, rows: list[int], noun: str) -> str:

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from openmle import InputError, Run
-from openmle_gym.inference.refitting import MemberError
+from openmle_gym.inference.member import MemberError
 from tests.command import openmle
 
 OWN = """\

@@ -11,16 +11,14 @@ from openmle_gym.errors import InputError
 from openmle_gym.evaluation import staging
 from openmle_gym.inference.new_rows import read_rows
 from openmle_gym.inference.schema import infer_schema, stage_training
-from openmle_gym.loading.build import assemble
-from openmle_gym.loading.load import read_raw
+from openmle_gym.loading.load import load
 from openmle_gym.rows import Split
 from openmle_gym.source import Source
 
 
 def learnt(task, **options):
-    raw = read_raw(Source(task=str(task), **options))
-    dataset = assemble(raw)
-    return dataset, infer_schema(raw, dataset)
+    dataset = load(Source(task=str(task), **options))
+    return dataset, infer_schema(dataset)
 
 
 def rows_of(tmp_path, train, new, **options):

@@ -11,7 +11,8 @@ import pytest
 from PIL import Image
 
 from openmle_gym.errors import InputError
-from openmle_gym.inference.new_rows import InputSchema, read_rows
+from openmle_gym.inference.input_schema import InputSchema
+from openmle_gym.inference.new_rows import read_rows
 from openmle_gym.loading.load import load
 from openmle_gym.source import Source
 from tests.gym.inference.test_new_rows import learnt

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from openmle_gym.errors import InputError
-from openmle_gym.inference.new_rows import InputSchema, read_rows
+from openmle_gym.inference.input_schema import InputSchema
+from openmle_gym.inference.new_rows import read_rows
 from openmle_gym.loading.load import load
 from openmle_gym.loading.scaffold import scaffold
 from openmle_gym.source import Source
@@ -214,11 +215,11 @@ def test_a_test_tables_total_gets_a_row_only_if_the_sample_has_one(tmp_path):
 
 @pytest.mark.parametrize("count", [3, 20])
 def test_a_new_tables_total_keeps_its_row_and_gets_no_prediction(tmp_path, count):
-    from openmle_gym.inference.new_rows import save as write
+    from openmle_gym.inference.output import save as write
 
     rows = new_rows(tmp_path, SHOPS, with_total(SHOPS[:count]).drop(columns="y"))
     assert len(rows.table) == count and f"row {count + 1} ('Total')" in rows.notes[0]
-    write(rows.answer(np.ones(count)), tmp_path / "out.csv")
+    write([rows.answer(np.ones(count))], tmp_path / "out.csv")
     assert pd.read_csv(tmp_path / "out.csv").y.isna().tolist() == [False] * count + [True]
 
 
