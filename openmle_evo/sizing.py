@@ -6,8 +6,8 @@ from openmle_gym.task import Task
 LONGEST_UNBUDGETED = 1800.0
 """With no budget in time: an execution's limit, and the budget that `fit_seconds` is worked out for."""
 FOLDS = 5
-ENOUGH_HELD_OUT = 20_000
-"""Folds are added until about this many rows are held out."""
+ENOUGH_HELD_OUT, ENOUGH_CELLS = 20_000, 4_000_000
+"""Folds are added until about this many rows are held out, or this many values are predicted."""
 SCALABLE_SHARE = 0.75
 FEWEST_SEARCH_ROWS = 250_000
 CELLS_A_SECOND = 500_000
@@ -41,7 +41,8 @@ def used_its_time(seconds: float, fit_seconds: float) -> bool:
 
 def most_folds(task: Task) -> int:
     """Choose 5, 3 or 1 folds, as many as still make a score more precise."""
-    needed = ENOUGH_HELD_OUT / (0.9 * task.rows / FOLDS)
+    fold = 0.9 * task.rows / FOLDS
+    needed = min(ENOUGH_HELD_OUT / fold, ENOUGH_CELLS / (fold * task.predicted_cells))
     return FOLDS if needed > 2.5 else 3 if needed > 1 else 1
 
 
