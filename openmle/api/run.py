@@ -87,7 +87,7 @@ class Run:
         return pd.DataFrame(rows, columns=columns).astype({"score": float, "gain": float})
 
     def node(self, id: int) -> dict[str, Any]:
-        """Return the node with this id as a dict, with its `code`, its `log` and the model's `turns`."""
+        """Return this node as a dict, with its `code`, `log`, `fold_logs` and the model's `turns`."""
         return of_node(one_run(self.folder), id)
 
     @keywords

@@ -113,7 +113,7 @@ class Refits:
                 break
             told, rows = self._fidelity(node, limits, left)[0], rows // 2
         refit = self._checked(
-            node.id, folded, outcomes, RefitRecord(seconds=long_seconds, long=bool(long_seconds))
+            node.id, folded, outcomes, RefitRecord(seconds=long_seconds, long=bool(long_seconds), sample=rows)
         )
         if refit.fault and (earlier := self.done.get(node.id)) and not earlier.fault:
             refit = replace(earlier, record=earlier.record.model_copy(update={"seconds": long_seconds}))
@@ -181,7 +181,9 @@ class Refits:
             )
             self._models.save(node, file, outcomes[used].model)
             models = (Models.path(node, file),)
-        return Refit(reference, record.model_copy(update={"fault": fault, "models": models}))
+        sample = record.sample if record.sample < dataset.task.rows - len(sealed) * (used == PAST) else 0
+        found = {"fault": fault, "models": models, "unsealed": used == PAST, "sample": sample}
+        return Refit(reference, record.model_copy(update=found))
 
     def _agrees(self, test: Predictions, folded: Predictions, reference: Predictions) -> bool:
         dataset, cv, sealed = self._dataset, self._cv, self._cv.plan.sealed

@@ -225,13 +225,16 @@ class SubmissionBuilder:
             *cautions.of_refits(cv, refits),
         )
         self._publish_seconds = time.monotonic() - began
+        used = {node: refit.record for node, refit in refits.items() if refit and not refit.fault}
         result = Result(
             members=blend.weights,
             calibration=blend.calibration,
             score=score,
             estimate=estimate,
             interval=selection.interval(dataset, rows, sealed, seconds) if seconds else interval,
-            refitted=tuple(node for node, refit in refits.items() if refit and not refit.fault and len(test)),
+            refitted=tuple(used) if len(test) else (),
+            unsealed=tuple(node for node, record in used.items() if record.unsealed),
+            samples={node: record.sample for node, record in used.items() if record.sample},
             models=blend.models,
             long_fits=blend.long_fits,
             warnings=warnings,

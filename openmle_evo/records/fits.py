@@ -22,5 +22,9 @@ class RefitRecord(Record):
     """The time that was offered for a long fit, if any was."""
     long: bool = False
     """Whether it was a long fit, which is checked on the sealed rows."""
+    unsealed: bool = False
+    """Whether the fit that is used left out the sealed rows."""
+    sample: int = 0
+    """About how many rows it had, if time or memory did not allow for all."""
     models: tuple[str, ...] = ()
     """The fitted models that gave the test predictions, unless those are the folds'."""

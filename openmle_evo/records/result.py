@@ -19,7 +19,11 @@ class Result(Record):
     interval: tuple[float, float] | None = None
     """A 95% bootstrap interval around `estimate`."""
     refitted: tuple[int, ...] = ()
-    """The members whose test predictions come from all labelled rows. The others' come from their folds."""
+    """The members whose test predictions come from a final fit. The others' come from their folds."""
+    unsealed: tuple[int, ...] = ()
+    """The members whose final fit left out the sealed rows, so that `estimate` is of that very fit."""
+    samples: dict[int, int] = Field(default_factory=dict)
+    """The members whose final fit had only a sample of the rows, with about how many."""
     models: dict[int, tuple[str, ...]] = Field(default_factory=dict)
     """By staged member, the fitted models that gave its part of the submission, as paths in the run's folder.
 

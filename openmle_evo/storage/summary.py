@@ -3,11 +3,15 @@
 import math
 import statistics
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from openmle_evo import output_folder
 from openmle_evo.journal import Journal
+from openmle_evo.records.fits import Promotion
+from openmle_evo.records.node import Node
+from openmle_evo.records.result import Result
 from openmle_evo.storage.batch import Batch
 from openmle_gym.errors import InputError
 
@@ -44,6 +48,7 @@ def of_run(folder: Path) -> dict[str, Any]:
             "result": result and result.model_dump(mode="json"),
             "seconds": journal.elapsed,
             "time": (time := journal.time) and time.model_dump(),
+            "promotions": {str(id): one.model_dump() for id, one in journal.promotions().items()},
             "tokens": {"prompt": prompt, "completion": completion},
             "dollars": dollars,
             "nodes": [{name: getattr(n, name) for name in SHOWN} for n in sorted(nodes, key=lambda n: n.id)],
@@ -51,13 +56,30 @@ def of_run(folder: Path) -> dict[str, Any]:
 
 
 def of_node(folder: Path, id: int) -> dict[str, Any]:
-    """Give all of one node, with its code, log and turns."""
+    """Give all of one node, with its code, logs, turns and later fits."""
     with Journal.read(folder) as journal:
         for node in journal.nodes():
             if node.id == id:
-                texts = {"code": journal.code(id), "log": journal.log(id), "turns": turns_of(journal, id)}
-                return node.model_dump(mode="json") | texts
+                return in_full(journal, node, journal.promotions(), journal.result) | {
+                    "turns": turns_of(journal, id)
+                }
     raise InputError(f"{folder} has no node {id}.")
+
+
+def in_full(
+    journal: Journal, node: Node, promotions: Mapping[int, Promotion], result: Result | None
+) -> dict[str, Any]:
+    """As `of_node` but for the turns, from an open journal and its promotions and result."""
+    log, promotion = journal.log(node.id), promotions.get(node.id)
+    # The journal leaves out the folds' logs if they are empty, or just the node's own.
+    logs = journal.fold_logs(node.id) or [log if node.status == "ok" else ""] * len(node.fold_scores)
+    return node.model_dump(mode="json") | {
+        "code": journal.code(node.id),
+        "log": log,
+        "fold_logs": logs,
+        "promotion": promotion and promotion.model_dump(),
+        "long_fit": result and result.long_fits.get(node.id),
+    }
 
 
 def turns_of(journal: Journal, move: int, pictures: bool = False) -> list[dict[str, Any]]:

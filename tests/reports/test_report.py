@@ -75,6 +75,18 @@ def test_a_node_shows_its_code_log_prompt_and_reply_as_text(page, searched, jour
     assert reasoning == f"Thinking {HOSTILE}" and reply.startswith(failed.plan)
 
 
+def test_the_page_has_each_folds_score_and_log_and_where_the_time_went(page, journal):
+    node = next(node for node in journal.nodes() if node.status == "ok")
+    assert (
+        pane(page, node, "folds") == journal.fold_logs(node.id) and HOSTILE in journal.fold_logs(node.id)[1]
+    )
+    titles = [f"Fold {at}: auc {score:.5g}" for at, score in enumerate(node.fold_scores, 1)]
+    assert page.locator("#pane h3").all_text_contents() == titles
+    time = journal.time
+    share = page.locator("#time tr", has_text="Fitting").locator("meter").get_attribute("value")
+    assert float(share) == pytest.approx(time.fit / (sum(dict(time).values()) - time.model))
+
+
 def test_clicking_a_crossover_shows_its_diff_from_each_parent(page, journal):
     child = next(node for node in journal.nodes() if node.operator == "crossover")
     pane(page, journal.node(1), "diff")

@@ -8,7 +8,9 @@ from openmle.reports.terminal import answer, answer_json
 
 @click.command()
 @click.argument("run", type=Path)
-@click.option("--node", type=int, metavar="ID", help="Print one node's tool calls, plan, code and log.")
+@click.option(
+    "--node", type=int, metavar="ID", help="Print one node's tool calls, code, and each fold's score and log."
+)
 @json_option
 def show(run: Path, node: int | None, as_json: bool) -> None:
     """Summarise a run, a batch, an ablation or a tuning, while it runs or after.
@@ -24,13 +26,6 @@ def show(run: Path, node: int | None, as_json: bool) -> None:
     elif node is None:
         answer(describe(run))
     else:
-        found = Run(run).node(node)
-        parents = f" from node {' and '.join(map(str, found['parents']))}" * bool(found["parents"])
-        score = "" if found["score"] is None else f", score {found['score']:.5g}"
-        heading = (
-            f"Node {node}: {found['operator']} by {found['proposer']}{parents}, {found['status']}{score}"
-        )
-        for number, turn in enumerate(found["turns"], 1):
-            heading += f"\n\nTool call {number}, {turn['seconds']:.1f} s:\n{turn['code'].rstrip()}"
-            heading += f"\n\nIts output:\n{turn['output'].rstrip()}"
-        answer(heading + "\n\n{plan}\n\n{code}\n{log}".format_map(found))
+        from openmle.reports.text import node as text
+
+        answer(text.describe(Run(run).node(node)))

@@ -1,4 +1,4 @@
-"""Each node's code, log, prompt and reply, in compressed chunks that the page opens only when asked."""
+"""Each node's code, logs, prompt and reply, in compressed chunks that the page opens only when asked."""
 
 import base64
 import gzip
@@ -7,30 +7,29 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
+from openmle.reports.text.node import facts
 from openmle_evo.journal import Journal
 from openmle_evo.prompts.render import Detail, Message, Templates, checksum, render
 from openmle_evo.prompts.tool import offering
 from openmle_evo.records.context import Brief
 from openmle_evo.records.node import Node
-from openmle_evo.storage.summary import turns_of
+from openmle_evo.storage.summary import in_full, turns_of
 from openmle_gym.errors import InputError
 
 CHUNK = 64
 MOST_BYTES = 16_000_000
-"""Once the chunks are this large, further nodes get only their code and log."""
+"""Once the chunks are this large, further nodes get only their code and logs."""
 
 
 def chunks(journal: Journal, nodes: Sequence[Node], most_bytes: int = MOST_BYTES) -> list[str]:
     """Base64 of gzipped JSON, by node id. `nodes` come in order of interest, `CHUNK` to a chunk."""
     exchanges, packed, size = _Exchanges(journal), [], 0
+    promotions, result = journal.promotions(), journal.result
     for start in range(0, len(nodes), CHUNK):
         systems: dict[str, int] = {}  # Most moves share one system prompt, which may outgrow gzip's window.
         details = {
-            node.id: {
-                "plan": node.plan,
-                "error": node.signature,
-                "code": journal.code(node.id),
-                "log": journal.log(node.id),
+            node.id: _shown(in_full(journal, node, promotions, result))
+            | {
                 "calls": exchanges.of(node, systems) if size < most_bytes or not node.tokens else None,
             }
             for node in nodes[start : start + CHUNK]
@@ -39,6 +38,11 @@ def chunks(journal: Journal, nodes: Sequence[Node], most_bytes: int = MOST_BYTES
         packed.append(base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode())
         size += len(packed[-1])
     return packed
+
+
+def _shown(node: dict[str, Any]) -> dict[str, Any]:
+    own = {name: node[name] for name in ("plan", "code", "log", "fold_scores", "fold_logs")}
+    return own | {"error": node["signature"], "facts": facts(node)}
 
 
 class _Exchanges:

@@ -9,23 +9,36 @@ from markupsafe import Markup
 
 from openmle.reports.html import charts, details
 from openmle.reports.html.base import render
-from openmle.reports.text.run import provenance
+from openmle.reports.text.node import fold_score, promotion
+from openmle.reports.text.run import final_fit, worker_time
 from openmle_evo.ensemble.diagnostics import Diagnostics
 from openmle_evo.journal import Journal
 from openmle_evo.records.node import FAILURES, Node
 from openmle_evo.records.result import Result
 from openmle_evo.search.clock import duration
 from openmle_gym.errors import InputError
+from openmle_gym.system.digits import score_text
 from openmle_gym.task import Task
 
 COLUMNS = ("id", "operator", "parents", "proposer", "status", "score", "family", "seconds", "tokens")
 UNITS = {"hours": 3600, "minutes": 60}
+USES = {
+    "startup": "Loading the data, and starting the workers",
+    "tools": "Code that a model ran while it made a move",
+    "prepare": "Computing features, which folds and programs share",
+    "fit": "Fitting, with promotions and final fits, and all of a plain script",
+    "predict": "Predicting from fitted models",
+    "harness": "Staging, moving and checking data",
+    "idle": "Waiting for a program, or for the ensemble to be chosen",
+}
 
 
 def page(journal: Journal, wanted: Collection[int] = ()) -> str:
     """Render a run's page. It opens at the first `wanted` node; each has its prompts and replies."""
     # The result is read before the nodes, so that a run under way names no member that is not among them.
     state, task, result = journal.state, journal.task, journal.result
+    promotions, time = journal.promotions(), journal.time
+    stored = result.model_dump(mode="json") if result else {}
     diagnostics = journal.record("diagnostics", Diagnostics)
     nodes = list(journal.nodes())
     by_id = {node.id: node for node in nodes}
@@ -47,7 +60,14 @@ def page(journal: Journal, wanted: Collection[int] = ()) -> str:
         yields=[_yields(field, by_id, incumbents) for field in ("operator", "proposer")],
         result=result,
         members=[by_id[id] for id in members],
-        provenance=provenance(result.model_dump() if result else None),
+        final_fits={id: final_fit(stored, id) for id in members},
+        folds={id: ", ".join(map(fold_score, by_id[id].fold_scores)) for id in members},
+        promotions=[
+            (id, fold_score(by_id[id].score), promotion(one.model_dump())) for id, one in promotions.items()
+        ],
+        uses=_uses(time.model_dump()) if time else [],
+        model_time=time and time.model and duration(time.model),
+        score_text=score_text,
         diagnostics=diagnostics,
         figures=charts.diagnostics(diagnostics) if diagnostics else [],
         colours=charts.OPERATORS,
@@ -62,6 +82,11 @@ def page(journal: Journal, wanted: Collection[int] = ()) -> str:
             "columns": {name: [getattr(node, name) for node in ordered] for name in COLUMNS},
         },
     )
+
+
+def _uses(time: dict[str, float]) -> list[tuple[str, float, str, str]]:
+    uses = worker_time(time)
+    return [(use, spent / sum(uses.values()), duration(spent), USES[use]) for use, spent in uses.items()]
 
 
 def _incumbents(task: Task, nodes: Iterable[Node]) -> list[Node]:
@@ -88,16 +113,19 @@ def _tiles(
 ) -> list[tuple[str, str, str]]:
     tiles = []
     if result and result.estimate is not None:
-        spread = "95% interval {:.4g} to {:.4g}, ".format(*result.interval) if result.interval else ""
-        tiles.append((f"Expected {task.metric}", f"{result.estimate:.4g}", f"{spread}on sealed rows"))
+        ends = [score_text(end, 4) for end in result.interval or ()]
+        spread = "95% interval {} to {}, ".format(*ends) if ends else ""
+        tiles.append((f"Expected {task.metric}", score_text(result.estimate, 4), f"{spread}on sealed rows"))
     if result and result.test_score is not None:
         place = f"; rank {result.rank}, {result.medal or 'no'} medal" if result.rank else ""
-        tiles.append((f"Test {task.metric}", f"{result.test_score:.4g}", f"on the task's own answers{place}"))
+        tiles.append(
+            (f"Test {task.metric}", score_text(result.test_score, 4), f"on the task's own answers{place}")
+        )
     if incumbents:
         tiles.append(
             (
                 "Best program",
-                f"{incumbents[-1].score:.4g}",
+                score_text(incumbents[-1].score or 0, 4),
                 f"node {incumbents[-1].id}, out of fold, which flatters",
             )
         )

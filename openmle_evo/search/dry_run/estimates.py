@@ -64,7 +64,9 @@ class Estimator:
         }
         most, limit = min((most, name) for name, most in allowed.items() if most is not None)
         if math.isinf(most):
-            raise InputError("No budget would end this search.", "give --budget or --evals")
+            raise InputError(
+                "No budget would end this search, as it costs nothing.", "give --budget or --evals"
+            )
         candidates = math.floor(most)
         priced = models and all(None not in (model.input_price, model.output_price) for model in models)
         return Estimate(

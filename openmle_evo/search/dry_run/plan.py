@@ -10,6 +10,7 @@ from openmle_evo import sizing
 from openmle_evo.ensemble.final_fits import PROMOTION_SHARE
 from openmle_evo.ensemble.submission import FINISH_SHARE
 from openmle_evo.journal import Journal
+from openmle_evo.llm.caps import Spend
 from openmle_evo.llm.profile import for_model
 from openmle_evo.prompts.render import render
 from openmle_evo.prompts.tool import offering
@@ -33,6 +34,8 @@ from openmle_gym.system.logs import logger
 def plan_search(batch: Batch, cluster: Cluster) -> SearchPlan:
     """Plan the batch's first run, with the driver that would run it."""
     source, settings = batch.orders[0].source, batch.settings_for(batch.orders[0])
+    for model in settings.language_models:
+        Spend(settings.max_tokens, settings.max_dollars).admit(model)
     dataset = load(source)
     for note in dataset.notes:
         logger.info(note)

@@ -17,8 +17,10 @@ from openmle_evo.workers.pool import Pool
 from openmle_evo.workers.resources import WorkerResources, counts, divide, divide_with_gpus
 from openmle_gym.loading.load import load
 from openmle_gym.rows import Split
+from openmle_gym.sandbox import gpus
 from openmle_gym.sandbox.base import Limits, SandboxSettings
 from openmle_gym.source import Source
+from openmle_gym.system.logs import reporting
 from tests.command import until
 from tests.evo.nodes import TASK
 from tests.gym.sandbox.test_gpu_listing import fake_nvidia_smi
@@ -168,6 +170,17 @@ def test_stages_go_to_the_free_gpu_or_beside_it(run, tmp_path, monkeypatch):
     assert (environment.gpus, sizes) == (1, [1, 1])
     assert "prepare on 'GPU-b2'" in first.log and "fit on ''" in first.log
     assert "prepare on ''" in second.log and "fit on 'GPU-b2'" in second.log
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("claimed", "why"), [([], "all are busy"), (["no\0such"], "no worker could start")])
+def test_with_no_usable_gpu_the_pool_says_why_and_has_cpu_workers(run, monkeypatch, claimed, why):
+    monkeypatch.setattr(gpus, "claim", lambda *_: claimed)
+    said = []
+    with reporting(said.append), Cluster() as cluster:
+        environment, sizes, (result,) = run(cluster, Compute(workers=1), [staged(fit="cuda")])
+    assert (environment.gpus, sizes, result.status) == (0, [1], "ok")
+    assert [line for line in said if line.startswith(f"Not using GPUs: {why}")]
 
 
 @pytest.mark.slow

@@ -21,6 +21,15 @@ const turn = ({ code, output, seconds, pictures }) => [
 const panes = {
   code: (_, { code }) => [code ? element("pre", "", coloured(code)) : note("There was no program.")],
   log: (_, { log }) => [log ? element("pre", "", log) : note("It printed nothing.")],
+  folds(_, { facts, fold_scores, fold_logs }) {
+    const lines = facts.map(([name, text]) => element("p", "", [element("strong", "", `${name}: `), text]));
+    const folds = fold_logs.flatMap((log, at) => {
+      const score = fold_scores[at];
+      const result = score === undefined || score === null ? "no score" : `${run.metric} ${figure(score)}`;
+      return [element("h3", "", `Fold ${at + 1}: ${result}`), log ? element("pre", "", log) : note("It printed nothing.")];
+    });
+    return [...lines, ...(folds.length ? folds : [note("No fold is recorded for this node. See its log.")])];
+  },
   async diff(node, own) {
     if (!node.parents.length || !own.code) return panes.code(node, own);
     const parents = node.parents.map((id) => nodes.get(id));
