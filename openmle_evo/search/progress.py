@@ -52,8 +52,11 @@ class Progress:
             f"an execution gets {brief.environment.cores} core(s), "
             f"{duration(brief.limits.seconds)} and {brief.limits.memory / 1e9:.1f} GB."
         )
+        journal = self._state.journal
         if brief.environment.gpus:
             logger.info(f"Workers: {'; '.join(str(group.describe()) for group in groups if group.size)}.")
+        elif (last := journal.last_move()) and journal.brief(journal.move(last).brief).environment.gpus:
+            logger.info("Warning: this run had GPUs and now has none, so its networks will score lower.")
 
     def node(self, node: Node) -> None:
         """Count a new node, and log it if it is the incumbent."""

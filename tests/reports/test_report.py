@@ -143,7 +143,9 @@ def test_each_prompt_is_the_one_that_was_sent_though_it_was_shrunk_and_its_templ
 def test_a_prompt_that_cannot_be_rendered_again_is_not_guessed(searched, tmp_path):
     run = shutil.copytree(searched.run, tmp_path / "run")
     with sqlite3.connect(run / output_folder.JOURNAL) as database:
-        database.execute("UPDATE facts SET value = replace(value, 'own words', 'new words')")
+        database.execute(
+            "UPDATE facts SET value = replace(value, 'own words', 'new words') WHERE typeof(value) = 'text'"
+        )
     with Journal.read(run) as journal:
         (call,) = unpacked(details.chunks(journal, [journal.node(1)]))[1]["calls"]
     assert call["reply"] and "user" not in call

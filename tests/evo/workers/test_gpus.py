@@ -22,6 +22,7 @@ from openmle_gym.sandbox.base import Limits, SandboxSettings
 from openmle_gym.source import Source
 from openmle_gym.system.logs import reporting
 from tests.command import until
+from tests.evo import inprocess
 from tests.evo.nodes import TASK
 from tests.gym.sandbox.test_gpu_listing import fake_nvidia_smi
 
@@ -141,6 +142,19 @@ def test_a_run_counts_on_the_workers_that_its_programs_get():
         assert (round(jobs.workers), jobs.size) == (busy, 8)
     pool.groups[1].size = 0
     assert jobs.by_kind({1: on_gpu, 2: on_cpu}) == [([1, 2], 2)]
+
+
+def test_a_resume_that_has_lost_its_gpus_says_so(tmp_path):
+    class WithGpu(inprocess.Pool):
+        async def ready(self):
+            return (await super().ready()).model_copy(update={"gpus": 1})
+
+    source, proposer = inprocess.line(tmp_path), inprocess.Proposer(lambda context: f"test.a * {context.id}")
+    for evals, (pool, warned) in enumerate([(WithGpu(), False), (None, True)], 1):
+        said = []
+        with reporting(said.append):
+            inprocess.search(tmp_path / "run", source, proposer, pool=pool, evals=evals, folds=1)
+        assert any("had GPUs and now has none" in line for line in said) is warned
 
 
 @pytest.fixture
