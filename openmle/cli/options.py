@@ -23,17 +23,29 @@ def options(*flags: tuple[str, str, str]) -> Decorator:
     return decorate
 
 
+CAPS = (
+    ("--max-tokens", "N", "Prompt and completion tokens. A hard cap on the whole command."),
+    ("--max-dollars", "N", "Money. A hard cap on the whole command; it needs the model's prices."),
+)
+SERVER = (
+    ("--base-url", "URL", "The models' OpenAI-compatible server. The key is read from OPENMLE_API_KEY."),
+    ("--input-price", "DOLLARS", "For a million prompt tokens."),
+    ("--cached-input-price", "DOLLARS", "For a million prompt tokens that the server had cached."),
+    ("--output-price", "DOLLARS", "For a million completion tokens."),
+)
+SANDBOX = (
+    ("--sandbox", "auto|docker|local|none", "What confines the programs."),
+    ("--image", "NAME", "Your own image for the docker sandbox."),
+    ("--python", "PATH", "Your own Python environment for the local sandbox."),
+)
 budget_options = options(
     ("--budget", "TIME", "Wall-clock time for a run, such as 90s or 12h. With no budget of any kind: 10m."),
     ("--evals", "N", "A budget of nodes, failed ones too."),
     ("--sandbox-budget", "TIME", "A budget of execution time, summed over the workers."),
-    ("--max-tokens", "N", "Prompt and completion tokens. A hard cap on the whole command."),
-    ("--max-dollars", "N", "Money. A hard cap on the whole command; it needs the model's prices."),
+    *CAPS,
 )
 _MACHINE = (
-    ("--sandbox", "auto|docker|local|none", "What confines the programs."),
-    ("--image", "NAME", "Your own image for the docker sandbox."),
-    ("--python", "PATH", "Your own Python environment for the local sandbox."),
+    *SANDBOX,
     ("--weights", "NAME...", "A Hugging Face model that programs may load. Repeatable."),
     ("--timeout", "TIME", "The time limit of one execution, such as 5m."),
     ("--memory", "SIZE", "The memory limit of one execution, such as 8GB."),
@@ -56,10 +68,7 @@ cluster_options = options(
 )
 model_options = options(
     ("--model", "NAME...", "Who writes programs: a model's name, or recipes (the default). Repeatable."),
-    ("--base-url", "URL", "The models' OpenAI-compatible server. The key is read from OPENMLE_API_KEY."),
-    ("--input-price", "DOLLARS", "For a million prompt tokens."),
-    ("--cached-input-price", "DOLLARS", "For a million prompt tokens that the server had cached."),
-    ("--output-price", "DOLLARS", "For a million completion tokens."),
+    *SERVER,
     ("--turns", "N", "The most calls of the python tool in a move (default 6); 0 gives single replies."),
     ("--goal", "TEXT", "Your advice to the model, in plain words."),
 )

@@ -31,14 +31,20 @@ def parse(reply: str, context: Context, *, truncated: bool = False) -> Program:
 
     A truncated reply is never used, since a program inside it may be a discarded thought.
     """
+    program = parse_script(reply, context.parents[0].code if context.parents else None, truncated=truncated)
+    if context.forecast and program.code:
+        return program.model_copy(update={"chance": _chance(split_reasoning(reply)[1])})
+    return program
+
+
+def parse_script(reply: str, parent: str | None = None, *, truncated: bool = False) -> Program:
+    """As `parse`, for a reply that answers no move. `parent` is the code that any edits apply to."""
     if truncated:
         return Program(code="", plan="The reply was cut off at the output limit.")
-    answer = split_reasoning(reply)[1].replace("\r\n", "\n")
     try:
-        program = _program(answer, context)
+        return _program(split_reasoning(reply)[1].replace("\r\n", "\n"), parent)
     except Unusable as reason:
         return Program(code="", plan=str(reason))
-    return program.model_copy(update={"chance": _chance(answer)}) if context.forecast else program
 
 
 def split_reasoning(reply: str) -> tuple[str, str]:
@@ -114,7 +120,7 @@ class _Parts:
             self.blocks.append(_Block(code, bool(language), edits_before))
 
 
-def _program(answer: str, context: Context) -> Program:
+def _program(answer: str, parent: str | None) -> Program:
     if not answer.strip():
         raise Unusable("The reply holds no answer.")
     parts = _Parts()
@@ -125,9 +131,9 @@ def _program(answer: str, context: Context) -> Program:
     if block and (not parts.edits or (all(block.likeness) and block.edits_before == len(parts.edits))):
         code = block.code
     elif parts.edits:
-        if not context.parents:
+        if parent is None:
             raise Unusable("The reply has edits, but there is no program to edit.")
-        code = apply(parts.edits, context.parents[0].code)
+        code = apply(parts.edits, parent)
     elif answer.lstrip().startswith(("import ", "from ", "#", '"""')) and _IMPORT.search(answer):
         return Program(code=answer.strip() + "\n")
     elif any(map(_PASS.match, parts.prose)):

@@ -116,11 +116,11 @@ def paths_by_pattern(folder: Path, pattern: str, table: pa.Table) -> pa.Array:
     paths = [os.path.join(base, path) for path in relative.dictionary.to_pylist()]  # noqa: PTH118
     for path in relative.dictionary.to_pylist():
         if suffix(path) not in TYPES:
-            _check_inside(f"{fixed}/{path}" if fixed else path)
+            check_inside(f"{fixed}/{path}" if fixed else path)
     return pa.array(paths, TEXT).take(relative.indices)
 
 
-def _check_inside(path: str) -> None:
+def check_inside(path: str) -> None:
     """Refuse a path outside the task's folder.
 
     A downloaded task must not hand programs, and so a language model, just any file of the user's.
@@ -132,7 +132,7 @@ def _check_inside(path: str) -> None:
 def _extras(raw: RawTask) -> dict[str, Path]:
     extras: dict[str, Path] = {}
     for pattern in raw.config.extras:
-        _check_inside(pattern)
+        check_inside(pattern)
         found = [path for path in sorted(raw.folder.glob(pattern)) if path.is_file()]
         if not found:
             raise InputError(f"extras: {raw.folder} has no file that matches {pattern!r}")

@@ -1,6 +1,7 @@
 """One call of the `python` tool, inside the sandbox: unpack the folder, run the code, and pack it again.
 
-This file's text is the program that the sandbox runs. It needs Python 3.10 or later.
+`build` runs the script with which a model ends a `task build`. This file's text is the program that the
+sandbox runs. It needs Python 3.10 or later.
 """
 
 import ast
@@ -58,12 +59,30 @@ def main(code: str, seconds: float, parents: list[str], texts: list[str] | None)
     os._exit(0)  # Threads that the code started are not waited for.
 
 
+def build(script: str) -> None:
+    """Run a script that writes task/, and pack that as the file `output`. Links give way to their content."""
+    top = Path.cwd()
+    if not _run(script, 0, {}):
+        sys.exit(1)
+    if not (top / "task").is_dir():
+        sys.exit("Error: the script made no folder task/")
+    with zipfile.ZipFile(top / "output", "w", strict_timestamps=False) as archive:
+        for parent, _, names in os.walk(top / "task", followlinks=True):
+            for path in (Path(parent, name) for name in names):
+                if not path.is_file():
+                    sys.exit(f"Error: {path.relative_to(top)} is a broken link, or no regular file")
+                archive.write(path, path.relative_to(top / "task"))
+
+
 def _parent(number: int) -> str:
     return "parent" if number == 1 else f"parent{number}"
 
 
-def _run(code: str, seconds: float, names: dict[str, Any]) -> None:
-    """Run code as a notebook's cell, in that the value of a last expression is printed."""
+def _run(code: str, seconds: float, names: dict[str, Any]) -> bool:
+    """Run code, and return whether it worked. As in a notebook, the value of a last expression is printed.
+
+    `seconds` may be 0, for no time limit but the sandbox's.
+    """
 
     def stop(*_: object) -> None:
         raise TimeIsUp(f"the call was stopped at its time limit of {seconds:g} s")
@@ -73,6 +92,7 @@ def _run(code: str, seconds: float, names: dict[str, Any]) -> None:
     linecache.cache[SOURCE] = (len(code), None, code.splitlines(keepends=True), SOURCE)
     signal.signal(signal.SIGALRM, stop)
     signal.setitimer(signal.ITIMER_REAL, seconds)
+    failure = ""
     try:
         try:
             tree = ast.parse(code, SOURCE)
@@ -83,14 +103,15 @@ def _run(code: str, seconds: float, names: dict[str, Any]) -> None:
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
     except SystemExit as error:
-        if error.code:
-            print(f"SystemExit: {error.code}", file=sys.stderr)
+        failure = f"SystemExit: {error.code}\n" if error.code else ""
     except BaseException as error:
         report = traceback.TracebackException.from_exception(error)
         report.stack[:] = [frame for frame in report.stack if frame.filename not in (__file__, ast.__file__)]
-        print("".join(report.format()), end="", file=sys.stderr)
+        failure = "".join(report.format())
+    print(failure, end="", file=sys.stderr)
     vars(module).clear()  # This closes the files that it left open.
     gc.collect()
+    return not failure
 
 
 def _loader(inputs: Path, texts: list[str], parents: int) -> Callable[[int], tuple[Any, dict[str, Any]]]:

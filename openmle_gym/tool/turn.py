@@ -3,7 +3,7 @@
 import base64
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,12 +39,16 @@ class TurnOutput:
     files: bytes = b""
 
 
+def calling(function: Callable[..., None], *arguments: object) -> str:
+    """Write the program that calls one of inside.py's functions with these plain values."""
+    return f"{Path(inside.__file__).read_text('utf-8')}\n{function.__name__}(*{arguments!r})\n"
+
+
 def execute(
     sandbox: Sandbox, inputs: Path, turn: Turn, limits: Limits, texts: Sequence[str] | None = None
 ) -> Execution:
     """Run the code on `inputs`, which has an `inside.FOLDER`. `texts` is as for `inside.main`."""
-    arguments = turn.code, limits.seconds, list(turn.parents), texts
-    program = f"{Path(inside.__file__).read_text('utf-8')}\nmain{arguments!r}\n"
+    program = calling(inside.main, turn.code, limits.seconds, list(turn.parents), texts)
     wider = {"seconds": limits.seconds + GRACE_SECONDS, "submission": inside.MOST_BYTES + (8 << 20)}
     archive = inputs / inside.FOLDER / inside.ARCHIVE
     try:

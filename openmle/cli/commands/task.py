@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from openmle.cli.options import CAPS, SANDBOX, SERVER
+from openmle.cli.options import options as flags
 from openmle.cli.task_options import source, source_options
 
 
@@ -83,3 +85,34 @@ def new(name: str, out: Path, **options: Any) -> None:
 
     scaffold(source(name, options), out)
     click.echo(f"Wrote {out / 'task.toml'}. Next: openmle task check {out}")
+
+
+@task.command()
+@click.argument("folder", type=Path)
+@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", required=True, help="A new folder.")
+@flags(
+    ("--model", "NAME...", "The model that reads the download. Its server must take tool calls."),
+    *SERVER,
+    ("--goal", "TEXT", "What is to be predicted, or other advice, in plain words."),
+    ("--turns", "N", "The most calls of the python tool before each attempt (default 12)."),
+    *CAPS,
+    *SANDBOX,
+    ("--timeout", "TIME", "The time limit of the script that writes the task (default 30m)."),
+    ("--memory", "SIZE", "The memory limit of the model's code, such as 8GB."),
+    ("--disk", "SIZE", "The limit on the files that it writes, such as 20GB."),
+)
+@click.option("--config", type=Path, metavar="FILE.toml", help="Settings, which the flags override.")
+def build(folder: Path, out: Path, config: Path | None, **options: Any) -> None:
+    """Have a model turn a raw download into a task. Its provider can see any of the download.
+
+    \b
+    Example:
+      openmle task build download --model NAME --base-url http://localhost:8000/v1 --out my-task
+    """
+    from openmle.api.flags import settings
+    from openmle_evo.task_builder import builder
+
+    builder.build(folder, out, settings(options, config))
+    click.echo(
+        f"Wrote {out / 'task.toml'}, which passes its check. Read it and {builder.SCRIPT} before you search."
+    )
