@@ -178,8 +178,9 @@ def logs(run: Place, *, node: int | None = None, follow: bool = False) -> Iterat
     with Journal.read(folder) as journal:
         folds = journal.fold_logs(node)
     parts = [f"==== fold {number} ====\n{text}" for number, text in enumerate(folds, 1)]
-    if log not in folds:
-        parts.append(f"==== node {node} ====\n{log}" if folds else log)
+    # The node's log is one fold's, with any note on why it ended.
+    if note := min((log.removeprefix(text).strip("\n") for text in ["", *folds]), key=len):
+        parts.append(f"==== node {node} ====\n{note}" if folds else note)
     return (line for part in parts for line in part.splitlines())
 
 

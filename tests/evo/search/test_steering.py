@@ -297,6 +297,17 @@ def test_a_command_that_hangs_holds_up_neither_the_search_nor_its_end(run, sourc
     assert (summary["state"], len(summary["nodes"])) == ("finished", 3)
 
 
+def test_a_nodes_log_gives_each_fold_once_and_why_it_ended(run, source):
+    class Talking(Pool):
+        async def run(self, *arguments, **options):
+            return replace(await super().run(*arguments, **options), log=self.jobs[-1].name[-6:])
+
+    search(run, source, Proposer([TRUTH, "-test.a"]), evals=2, folds=2, pool=Talking())
+    assert list(openmle.logs(run, node=1)) == ["==== fold 1 ====", "fold 1", "==== fold 2 ====", "fold 2"]
+    *folds, why = openmle.logs(run, node=2)
+    assert folds == ["==== fold 1 ====", "fold 1", "==== node 2 ===="] and "clearly behind" in why
+
+
 def test_bad_requests_are_refused(run, source, tmp_path):
     search(run, source, Proposer(weak), evals=1)
     for call, cause in [
