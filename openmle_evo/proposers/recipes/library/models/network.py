@@ -130,7 +130,7 @@ def fit_model(X: Array, y: Array, weight: Array, seconds: float) -> tuple[list[N
     affordable = int(seconds / (STEP_SECONDS + ROW_SECONDS * len(y)))
     epochs = min(max(3 * affordable if LARGE else affordable, 6), EPOCHS)
     # Networks mostly stop early, and several of them gain more than a longer one would.
-    count = min(max(affordable // EPOCHS if LARGE else 4 * affordable // EPOCHS, 1), NETWORKS)
+    count = min(max(affordable // EPOCHS if LARGE else round(4 * affordable / EPOCHS), 1), NETWORKS)
     allowed = seconds / count
     folds = list(KFold(min(len(y), 8 if len(y) < 15_000 else 20), shuffle=True).split(X))[:count]
     nets = [train(X, wanted, fit, held[:50_000], epochs, weight, allowed) for fit, held in folds]
