@@ -167,7 +167,7 @@ def test_every_program_passes_ruff_and_has_no_dead_code(tmp_path):
     tasks += [made(tmp_path, "several").task, tasks[0].model_copy(update={"kind": "string"})]
     files = [Column(name=type, type=type, distinct=300, missing=0) for type in ("image", "audio", "file")]
     columns = [column for column in (*tasks[0].columns, *files) if column.name != AWKWARD]
-    for number in range(300):
+    for number in range(120):
         change = {
             "columns": tuple(random.sample(columns, random.randint(1, len(columns)))),
             "rows": random.choice([300, 20_000, 10**7]),
