@@ -27,6 +27,8 @@ class RolloutSettings(Compute):
     rows: int = Field(default=5000, ge=20)
     """The most rows that a fold trains on, and the most that it predicts."""
     timeout: Duration = 60.0
+    fit_seconds: Duration | None = None
+    """None: a quarter of `timeout`."""
     seed: NonNegativeInt = 0
 
 

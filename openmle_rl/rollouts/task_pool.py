@@ -56,7 +56,12 @@ class TaskPool:
         ]
         self._validation = CrossValidation(dataset, SplitPlan(np.arange(0), tuple(folds)))
         self._validation.splits = folds  # Nothing is submitted, so the test rows need no predictions.
-        limits = Limits(seconds=settings.timeout, memory=workers.groups[0].resources.memory)
+        limits = Limits(
+            seconds=settings.timeout,
+            fit_seconds=settings.fit_seconds,
+            disk=settings.disk,
+            memory=workers.groups[0].resources.memory,
+        )
         self._judge = Judge(
             self._state,
             FoldRunner(
