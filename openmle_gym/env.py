@@ -13,8 +13,9 @@ from gymnasium.spaces import Dict, Space
 from gymnasium.vector import AsyncVectorEnv
 from pydantic import ByteSize, Field, NonNegativeInt, PositiveInt
 
+from openmle_gym.briefing.description import abridged
+from openmle_gym.briefing.preview import preview
 from openmle_gym.errors import InputError, SandboxError
-from openmle_gym.evaluation import staging
 from openmle_gym.evaluation.cross_validation import CrossValidation, CVResult, cross_validate
 from openmle_gym.evaluation.evaluator import Evaluator
 from openmle_gym.loading.load import load
@@ -188,14 +189,14 @@ class ProgramEnv(gymnasium.Env[Observation, str]):
         positive = "" if task.positive is None else f" The positive class is {task.positive!r}."
         sides = "".join(f"\nSide table {table.summary}" for table in task.side_tables)
         return (
-            f"{task.description}\n\n"
+            f"{abridged(task.description)}\n\n"
             "Write one Python script that learns from input/train.csv, predicts each row of input/test.csv, "
             "and writes submission.csv with the columns of input/sample_submission.csv. Or write a module "
             "with fit(rows, features, seconds), which gets train.csv as a data frame and returns a model to "
             "pickle, and predict(model, rows, features), which returns an entry for each row. Each "
             "prepare_NAME(rows) that it defines is computed once for each row, and passed as features[NAME]. "
             f"Each prediction is {task.prediction}. The metric is {task.metric}, and {better} is better."
-            f"{positive}\n\n{staging.preview(self.dataset, self._validation.splits[0])}{sides}\n\n"
+            f"{positive}\n\n{preview(self.dataset, self._validation.splits[0])}{sides}\n\n"
             f"Limits: {self._limits.seconds:g} s, {self._limits.memory >> 20} MB, {machine.cores} CPU cores, "
             f"{machine.gpus} GPUs, no network.\nPython {machine.python} with {libraries}.\n"
             f"Pretrained models: {', '.join(machine.weights) or 'none'}."

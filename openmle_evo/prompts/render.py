@@ -18,6 +18,7 @@ from pydantic import Field
 from openmle_evo.prompts.redaction import redacted
 from openmle_evo.records.context import Context
 from openmle_evo.records.node import Operator
+from openmle_gym.briefing.description import abridged
 from openmle_gym.errors import InputError
 from openmle_gym.record import Record
 from openmle_gym.system.digits import score_text
@@ -139,7 +140,13 @@ def _environment(templates: Templates) -> _Restricted:
         loader=DictLoader(dict(templates)), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(
-        fenced=fenced, head=_head, tail=_tail, line=_line, number=_number, duration=_duration
+        abridged=abridged,
+        fenced=fenced,
+        head=_head,
+        tail=_tail,
+        line=_line,
+        number=_number,
+        duration=_duration,
     )
     return environment
 

@@ -59,6 +59,12 @@ class MetaFeatures(Record):
         )
         return 2 * (self.kind != other.kind) + (self.metric != other.metric) + sizes + mix / 2
 
+    def is_like(self, other: "MetaFeatures") -> bool:
+        """Whether advice carries over: the same kind, a like size, and mostly the same types of column."""
+        own, others = sum(self.columns.values()), sum(other.columns.values())
+        shared = sum(min(n / own, other.columns.get(t, 0) / max(others, 1)) for t, n in self.columns.items())
+        return self.kind == other.kind and 0.1 <= self.rows / other.rows <= 10 and shared >= 0.5
+
     def __str__(self) -> str:
         columns = ", ".join(f"{count} {kind}" for kind, count in sorted(self.columns.items()))
         return f"{self.kind}, {self.metric}, {self.rows:,} rows; columns: {columns}"
@@ -120,12 +126,15 @@ def retrieve(priors: Priors, dataset: Dataset) -> tuple[list[Decisions], tuple[s
         for prior in priors.priors
         if traits.distance(prior.traits) < math.inf and not sketch.shares_data(prior.sketch)
     ]
-    nearest = sorted(others, key=lambda prior: traits.distance(prior.traits))[:NEAREST]
+    others.sort(key=lambda prior: traits.distance(prior.traits))
+    nearest = others[:NEAREST]
+    # A recipe that does not suit costs one draft, but a note steers every prompt.
+    alike = [prior for prior in others if traits.is_like(prior.traits)][:NEAREST]
     starts: list[Decisions] = []
     for place in range(STARTS):
         for prior in nearest:
             starts += [recipe for recipe in prior.recipes[place : place + 1] if recipe not in starts]
-    return starts[:STARTS], tuple(f"On another task ({prior.traits}), {prior.note}" for prior in nearest)
+    return starts[:STARTS], tuple(f"On another task ({prior.traits}), {prior.note}" for prior in alike)
 
 
 def _distil(run: Path) -> Prior:

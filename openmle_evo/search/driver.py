@@ -34,9 +34,9 @@ from openmle_evo.storage.overlap import Sketch
 from openmle_evo.storage.reopening import store_plan, stored_plan
 from openmle_evo.workers.jobs import Jobs
 from openmle_evo.workers.pool import Pool
+from openmle_gym.briefing.preview import preview
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError
-from openmle_gym.evaluation import staging
 from openmle_gym.evaluation.cross_validation import CrossValidation
 from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Environment, Limits
@@ -170,11 +170,11 @@ class Driver:
             fit_seconds=fit_seconds,
             prepare_seconds=sizing.prepare_seconds(timeout, budget),
         )
-        preview = staging.preview(dataset, cv.splits[0])
+        shown = preview(dataset, cv.splits[0])
         beside = next((group.resources for group in self._pool.groups[1:] if group.size), None)
         return Brief(
             task=dataset.task,
-            preview=preview,
+            preview=shown,
             environment=environment,
             limits=limits,
             folds=len(cv.plan.folds),

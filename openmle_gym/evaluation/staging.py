@@ -1,4 +1,4 @@
-"""Staging: write a split into a program's input/ folder, and describe that folder for prompts."""
+"""Staging: write a split into a program's input/ folder."""
 
 import math
 import os
@@ -17,12 +17,10 @@ from openmle_gym.predictions.cells import EXPRESSION
 from openmle_gym.rows import Rows, Split
 from openmle_gym.tables.column_names import listing
 from openmle_gym.tables.io import TEXT, to_csv
-from openmle_gym.task import Column, Task
+from openmle_gym.task import Task
 
 FOLDER, VARIABLE = ".stage", "OPENMLE_STAGE"
 """As in staged/stages.py, which only a sandbox imports."""
-SHOWN_COLUMNS = 60
-SHOWN_ROWS = 3
 SHOWN_FILES = 20
 
 
@@ -105,37 +103,6 @@ def integer_columns(dataset: Dataset) -> list[str]:
     return [column.name for column in schema if pa.types.is_integer(column.type)]
 
 
-def preview(dataset: Dataset, split: Split) -> str:
-    """Describe what `stage` writes, in bounded length."""
-    task = dataset.task
-    head = _table(dataset, dataset.first_staged(split.train, SHOWN_ROWS), "train")
-
-    def examples(name: str) -> str:
-        values = head[name].to_pylist()
-        return ", ".join("(empty)" if value is None else _short(value) for value in values)
-
-    lines = [
-        _layout(dataset),
-        "",
-        f"train.csv has {len(split.train):,} rows. Its columns, with their first cells:",
-    ]
-    lines.append(f"- {task.id!r} (id): {examples(task.id)}")
-    lines += [f"- {name!r} (target): {examples(name)}" for name in task.targets[:SHOWN_COLUMNS]]
-    if task.sample_weight:
-        lines.append(f"- {task.sample_weight!r} (sample weight): {examples(task.sample_weight)}")
-    lines += [
-        f"- {name!r} (not in test.csv): {examples(name)}"
-        for name in dataset.training_only
-        if name not in task.targets
-    ]
-    # Numbers are the ones left out of a wide table: they need the least explaining.
-    shown = {c.name for c in sorted(task.columns, key=lambda column: column.type == "number")[:SHOWN_COLUMNS]}
-    lines += [f"- {c.name!r} ({_traits(c)}): {examples(c.name)}" for c in task.columns if c.name in shown]
-    if rest := [column.name for column in task.columns if column.name not in shown]:
-        lines.append(f"- and {len(rest):,} more columns, from {rest[0]!r} to {rest[-1]!r}")
-    return "\n".join(lines)
-
-
 def shuffled(dataset: Dataset, rows: Rows) -> Rows:
     """Put rows in the order in which programs get them."""
     return rows[np.argsort(dataset.places[rows])]
@@ -201,7 +168,7 @@ def _layout(dataset: Dataset) -> str:
         "input/ holds exactly these, whatever the description above says of files and ids:",
         f"- train.csv: {task.id!r}, the features, and {listing(task.targets)}",
         f"- test.csv: {task.id!r} and the features, for the rows to predict",
-        f"- sample_submission.csv: {task.id!r} and {listing(task.outputs)}, {_meaning(task)}",
+        f"- sample_submission.csv: {task.id!r} and {listing(task.outputs)}, {meaning(task)}",
         "- description.md",
     ]
     for name in dataset.file_columns:
@@ -209,6 +176,12 @@ def _layout(dataset: Dataset) -> str:
         lines.append(f"- {parts}: the files whose paths, relative to input/, are in column {name!r}")
     if dataset.extras:
         lines.append(f"- {listing(dataset.extras, SHOWN_FILES)}")
+    return "\n".join([*lines, *remarks(dataset)])
+
+
+def remarks(dataset: Dataset) -> list[str]:
+    """Say what the columns do not show: how rows are weighted and ordered, and what their ids tell."""
+    task, lines = dataset.task, []
     if task.sample_weight:
         lines.append(
             f"train.csv also has {task.sample_weight!r}, each row's sample weight. It is no feature, and "
@@ -226,10 +199,11 @@ def _layout(dataset: Dataset) -> str:
         )
     if dataset.times is not None:
         lines.append("The rows to predict are later in time than the training rows.")
-    return "\n".join(lines)
+    return lines
 
 
-def _meaning(task: Task) -> str:
+def meaning(task: Task) -> str:
+    """Say what a submission's cells hold."""
     if task.array:
         return f"holding for each row {task.array.summary}. A script writes one as {EXPRESSION}"
     if task.form == "label":
@@ -239,14 +213,3 @@ def _meaning(task: Task) -> str:
     if task.kind == "multiclass":
         return "holding each class's probability; a row sums to 1"
     return f"holding the probability of {task.classes[-1]!r}"
-
-
-def _traits(column: Column) -> str:
-    missing = f", {max(column.missing, 0.01):.0%} empty" if column.missing else ""
-    return f"{column.type}, {column.distinct:,} distinct{missing}"
-
-
-def _short(value: object) -> str:
-    if isinstance(value, str):
-        return repr(value if len(value) <= 80 else value[:77] + "...")
-    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -18,9 +18,9 @@ from openmle_evo.search.state import SearchState
 from openmle_evo.settings.policy import Policy
 from openmle_evo.workers.jobs import Jobs
 from openmle_evo.workers.pool import Pool, PoolError
+from openmle_gym.briefing.preview import preview
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError
-from openmle_gym.evaluation import staging
 from openmle_gym.evaluation.cross_validation import CrossValidation
 from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Environment, Limits
@@ -74,9 +74,9 @@ class TaskPool:
             ),
         )
         task = dataset.task.model_copy(update={"rows": min(dataset.task.rows, settings.rows)})
-        preview = staging.preview(dataset, folds[0])
+        shown = preview(dataset, folds[0])
         self._brief = journal.add_brief(
-            Brief(task=task, preview=preview, environment=environment, limits=limits, folds=len(folds))
+            Brief(task=task, preview=shown, environment=environment, limits=limits, folds=len(folds))
         )
 
     def pose(self, move: Move, proposer: str, seed: int = 0, *, recall: bool = True) -> Context:

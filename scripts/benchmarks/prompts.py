@@ -25,7 +25,7 @@ from openmle_evo.records.context import Brief, Context, Parent
 from openmle_evo.records.node import Node
 from openmle_evo.search import memory, static_checks
 from openmle_evo.strategies.evo import Evo
-from openmle_gym.evaluation import staging
+from openmle_gym.briefing.preview import preview
 from openmle_gym.loading.load import load
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.source import Source
@@ -43,7 +43,7 @@ def brief_for(table: Table) -> Brief:
         dataset = load(Source(task=str(train), target=table.target, id="row_id", metric=table.metric))
         return Brief(
             task=dataset.task,
-            preview=staging.preview(dataset, plan(dataset, 5, 0).folds[0]),
+            preview=preview(dataset, plan(dataset, 5, 0).folds[0]),
             environment=Environment(python="3.11", libraries={n: version(n) for n in LIBRARIES}, cores=2),
             limits=Limits(seconds=1800, memory=8 << 30),
             folds=5,

@@ -28,7 +28,7 @@ from openmle_evo.records.node import Node
 from openmle_evo.search import memory
 from openmle_evo.search.state import SearchState
 from openmle_evo.settings.search import Settings
-from openmle_gym.evaluation import staging
+from openmle_gym.briefing.preview import preview
 from openmle_gym.loading.load import load
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.source import Source
@@ -47,7 +47,7 @@ def synthesise(folder: Path, count: int) -> None:
     dataset = load(source)
     brief = Brief(
         task=dataset.task,
-        preview=staging.preview(dataset, plan(dataset, 5, 0).folds[0]),
+        preview=preview(dataset, plan(dataset, 5, 0).folds[0]),
         environment=Environment(python="3.11", libraries={"pandas": "3.0"}, cores=2),
         limits=Limits(seconds=300, memory=4 << 30),
         folds=5,

@@ -111,3 +111,9 @@ def test_a_template_can_use_the_methods_of_plain_values():
     assert (
         render(context(), Templates(draft=source))[1]["content"] == f"{BRIEF.task.metric.upper()}! [0, 1] 1"
     )
+
+
+def test_prizes_are_cut_from_the_prompt():
+    task = BRIEF.task.model_copy(update={"description": "Predict rain.\n## Prizes\n1st place: a car"})
+    prompt = text(context(brief=BRIEF.model_copy(update={"task": task})))
+    assert "Predict rain." in prompt and "a car" not in prompt

@@ -73,6 +73,15 @@ def test_the_nearest_priors_come_first(tmp_path):
     assert priors.retrieve(priors.Priors(priors=known), dataset)[0] == [{"n": 3}, {"n": 0}, {"n": 1}]
 
 
+@pytest.mark.parametrize("change", [{"kind": "binary"}, {"rows": 10**6}, {"columns": {"text": 1}}, {}])
+def test_notes_come_only_from_like_tasks(change, tmp_path):
+    dataset = saved(tmp_path, frame(0))
+    traits = priors.MetaFeatures.of(dataset.task).model_copy(update=change)
+    prior = priors.Prior(traits=traits, recipes=({"n": 1},), note="trees won.", names=(1,), rows=())
+    starts, notes = priors.retrieve(priors.Priors(priors=(prior,)), dataset)
+    assert starts and bool(notes) == (not change)
+
+
 def test_the_default_set_serves_other_tables_and_not_its_own(tmp_path):
     shipped = priors.read()
     assert len(shipped.priors) == len(TUNING)

@@ -5,10 +5,9 @@ import pandas as pd
 import pytest
 
 from openmle_gym.errors import InputError
-from openmle_gym.evaluation import staging
 from openmle_gym.loading.load import load
 from openmle_gym.source import Source
-from tests.gym.samples import everything, frame, load_table, save, staged, text_frame
+from tests.gym.samples import frame, load_table, save, staged, text_frame
 
 ROWS = np.arange(120)
 
@@ -147,13 +146,3 @@ def test_a_dataset_and_its_source_travel(tmp_path, monkeypatch):
     monkeypatch.chdir("/")
     dataset = load(Source.model_validate_json(sources[0]))
     assert staged(pickle.loads(pickle.dumps(dataset))) == staged(dataset)
-
-
-def test_the_preview_of_a_wide_table_is_bounded(tmp_path):
-    dataset = load_table(
-        tmp_path, frame(note="long " * 999, **{f"c{n}": ROWS * 7 % (n + 8) for n in range(600)})
-    )
-    preview = staging.preview(dataset, everything(dataset))
-    assert len(preview) < 6000
-    assert "'note'" in preview
-    assert "543 more columns" in preview

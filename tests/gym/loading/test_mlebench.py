@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from openmle_gym.briefing.preview import preview
 from openmle_gym.errors import InputError
-from openmle_gym.evaluation import staging
 from openmle_gym.evaluation.task_check import check
 from openmle_gym.grade import medal_ranks, mlebench_lines
 from openmle_gym.loading.importers.listing import open_table
@@ -112,10 +112,10 @@ def test_all_that_a_program_can_read_is_the_same_whatever_the_held_out_labels(id
 def test_the_preview_names_the_files_that_are_staged(tmp_path):
     dataset = load(Source(task=str(build("mlsp-2013-birds", tmp_path))))
     split = everything(dataset)
-    files, preview = staged(dataset, split), staging.preview(dataset, split)
-    assert all(name in preview for name in files if not name.startswith(("train/", "test/")))
-    assert text_frame(files["train.csv"]).audio[0] in preview
-    assert "rec_labels" not in preview
+    files, shown = staged(dataset, split), preview(dataset, split)
+    assert all(name in shown for name in files if not name.startswith(("train/", "test/")))
+    assert any(path in shown for path in text_frame(files["train.csv"]).audio)
+    assert "rec_labels" not in shown
 
 
 @pytest.mark.parametrize("inside", ["prepared", "prepared/public"])

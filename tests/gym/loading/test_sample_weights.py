@@ -52,7 +52,7 @@ def test_programs_get_the_weights_with_their_training_rows_and_are_told(tmp_path
     for private in (False, True):
         brief = BRIEF.model_copy(update={"task": dataset.task, "private": private})
         assert (
-            "`w` of train.csv holds those sample weights"
+            "`w` of the training rows holds those sample weights"
             in render(context(brief=brief), Templates())[0]["content"]
         )
     other = load_table(tmp_path, frame(w=WEIGHTS[::-1]), test=frame(5).drop(columns="y"), weight="w")
