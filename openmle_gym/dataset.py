@@ -102,6 +102,12 @@ class Dataset:
         arrays = (a for part in parts for a in (part.values() if isinstance(part, Mapping) else [part]))
         return sum(array.nbytes for array in arrays if array is not None)
 
+    def first_staged(self, rows: Rows, count: int) -> Rows:
+        """The first `count` of these rows in staged order, which is random. It does not sort them all."""
+        if len(rows) > count:
+            rows = rows[np.argpartition(self.places[rows], count)[:count]]
+        return rows[np.argsort(self.places[rows])]
+
     def weights(self, rows: Rows) -> Weights:
         """The sample weights of these labelled rows."""
         return None if self.sample_weight is None else self.sample_weight[rows]

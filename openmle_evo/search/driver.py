@@ -175,7 +175,7 @@ class Driver:
         return Brief(
             task=dataset.task,
             preview=shown,
-            environment=environment,
+            environment=environment.unmeasured() if math.isinf(self._left()) else environment,
             limits=limits,
             folds=len(cv.plan.folds),
             notes=notes,

@@ -47,6 +47,20 @@ class Limits(Record):
         return self.model_copy(update={"fit_seconds": round(fit_seconds, 1), "seconds": round(most)})
 
 
+class Hardware(Record):
+    """The speed and precisions of a sandbox's cores and first GPU, as far as they are known."""
+
+    gflops: float | None = None
+    """How fast one core multiplies float32 matrices, to one digit. It is measured, so it may vary."""
+    instructions: tuple[str, ...] = ()
+    bfloat16: bool | None = None
+    """Whether the CPU has instructions for it."""
+    gpu: str = ""
+    gpu_memory: int = 0
+    gpu_capability: float = 0
+    """CUDA's compute capability."""
+
+
 class Environment(Record):
     """What a program finds in the sandbox. `libraries` maps distribution names to versions."""
 
@@ -56,6 +70,13 @@ class Environment(Record):
     gpus: int = 0
     weights: tuple[str, ...] = ()
     confined: bool = True
+    model_cards: tuple[str, ...] = ()
+    """For each of `weights`, what it is and how to load it."""
+    hardware: Hardware = Hardware()
+
+    def unmeasured(self) -> "Environment":
+        """Leave out the measured speed, for prompts that must be the same each time."""
+        return self.model_copy(update={"hardware": self.hardware.model_copy(update={"gflops": None})})
 
 
 class Execution(Record):

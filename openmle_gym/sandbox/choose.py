@@ -56,7 +56,8 @@ def prepare(settings: SandboxSettings, *, trusted: bool, may_build_cuda: bool = 
         if settings.gpus_per_run is None and (no_gpu or not survey.cuda):
             logger.info(f"Not using GPUs: {no_gpu or NO_CUDA}.")
             chosen = chosen.model_copy(update={"gpus_per_run": 0})
-        return chosen.model_copy(update={"weights": weights.provide(settings.weights, survey.libraries)})
+        provided = weights.provide(settings.weights, survey.libraries, bool(chosen.gpus_per_run))
+        return chosen.model_copy(update={"weights": provided})
     hints.append("pass --sandbox none to run unconfined")
     raise InputError(f"No sandbox can start ({'; '.join(obstacles)}).", ", or ".join(hints))
 

@@ -18,7 +18,7 @@ from openmle_gym.sandbox.base import SandboxSettings
 from openmle_gym.sandbox.layout import SHARED
 from openmle_gym.sandbox.scratch import Scratch
 from openmle_gym.sandbox.survey import COMMAND, Survey
-from openmle_gym.sandbox.weights import DEFAULTS
+from openmle_gym.sandbox.weights import call_for_torch
 from openmle_gym.system.logs import logger
 from openmle_gym.system.paths import bundled, cache
 
@@ -75,8 +75,7 @@ def passes_gpus(info: dict[str, Any]) -> bool:
 
 
 def _kind(settings: SandboxSettings) -> str:
-    # Text has good models that need no torch, so its defaults alone do not call for the far larger image.
-    return "cuda" if settings.gpus_per_run or set(settings.weights) - set(DEFAULTS["text"][1]) else "cpu"
+    return "cuda" if settings.gpus_per_run or call_for_torch(settings.weights) else "cpu"
 
 
 def _base() -> str:

@@ -15,6 +15,7 @@ from typing import Protocol
 from openmle_gym.errors import SandboxError
 from openmle_gym.sandbox.base import Environment, Execution, Limits
 from openmle_gym.sandbox.layout import Layout
+from openmle_gym.sandbox.model_cards import card
 from openmle_gym.sandbox.reply import RunnerReply
 from openmle_gym.sandbox.scratch import Scratch
 
@@ -63,6 +64,7 @@ class WarmSandbox:
                 gpus=len(layout.gpus),
                 weights=tuple(layout.models),
                 confined=confined,
+                model_cards=tuple(map(card, layout.models)),
             )
 
     def run(

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatch
+from typing import NamedTuple
 
 from openmle_gym.errors import InputError
 from openmle_gym.sandbox.layout import Layout
@@ -10,16 +11,51 @@ from openmle_gym.sandbox.scratch import publish
 from openmle_gym.system.environ import library_environment
 from openmle_gym.system.logs import logger
 from openmle_gym.system.paths import cache
-from openmle_gym.task import Task
+from openmle_gym.task import ColumnType, Task
 
-# For each column type, the models that a task gets when it names none, and the library that loads them.
-DEFAULTS = {
-    "image": ("timm", ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k")),
-    "text": (
-        "transformers",
-        ("sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilbert-base-uncased"),
+
+class Default(NamedTuple):
+    """A model that a task gets if it has a column of this type and names no models."""
+
+    type: ColumnType
+    name: str
+    purpose: str
+    needs_gpu: bool = False
+
+    @property
+    def library(self) -> str:
+        return "timm" if self.name.startswith("timm/") else "transformers"
+
+
+# The quickest of each type is first, since the recipes draft it first.
+DEFAULTS = (
+    Default("image", "timm/resnet18.a1_in1k", "the quickest to fine-tune"),
+    Default("image", "timm/vit_small_patch14_dinov2.lvd142m", "strong features when frozen"),
+    Default("image", "timm/resnet50.a1_in1k", "a larger ResNet"),
+    Default("image", "timm/convnext_tiny.fb_in22k", "strong when fine-tuned, at any size", True),
+    Default(
+        "image",
+        "timm/vit_base_patch14_reg4_dinov2.lvd142m",
+        "the strongest here; use a low learning rate",
+        True,
     ),
-}
+    Default("text", "sentence-transformers/all-MiniLM-L6-v2", "quick English embeddings: average the tokens"),
+    Default("text", "distilbert/distilbert-base-uncased", "English, to fine-tune"),
+    Default(
+        "text",
+        "sentence-transformers/all-mpnet-base-v2",
+        "stronger English embeddings: average the tokens",
+        True,
+    ),
+    Default(
+        "text", "answerdotai/ModernBERT-base", "the strongest here to fine-tune on English and code", True
+    ),
+    Default("text", "FacebookAI/xlm-roberta-base", "100 languages, to fine-tune", True),
+    Default("audio", "MIT/ast-finetuned-audioset-10-10-0.4593", "sounds of all kinds", True),
+    Default("audio", "openai/whisper-base", "speech", True),
+)
+STANDS_FOR = {f"defaults:{default.type}": default.type for default in DEFAULTS}
+"""Names that stand for a type's defaults until the sandbox's libraries and GPUs are known."""
 # A repository often holds the same weights for several frameworks.
 OTHER_FORMATS = (
     "*.h5",
@@ -36,25 +72,30 @@ PICKLES = ("*.bin", "*.pt", "*.pth", "*.ckpt")
 
 
 def for_task(task: Task) -> tuple[str, ...]:
-    """The models that the task names, or else the defaults for its columns."""
+    """The models that the task names, or else what stands for its columns' defaults in `provide`."""
     types = {column.type for column in task.columns}
-    return task.weights or tuple(name for kind in DEFAULTS if kind in types for name in DEFAULTS[kind][1])
+    return task.weights or tuple(name for name, type in STANDS_FOR.items() if type in types)
 
 
-def provide(names: Sequence[str], libraries: Collection[str]) -> tuple[str, ...]:
+def call_for_torch(names: Sequence[str]) -> bool:
+    """Whether these are worth installing torch for. Text and sound have good models that need none."""
+    return any(STANDS_FOR.get(name) not in ("text", "audio") for name in names)
+
+
+def provide(names: Sequence[str], libraries: Collection[str], gpu: bool = False) -> tuple[str, ...]:
     """Fetch the models and return their names. A default that cannot be used or had is left out."""
-    loaders = {name: library for library, models in DEFAULTS.values() for name in models}
-    provided = []
-    for name in dict.fromkeys(names):
-        if name in loaders and not (loaders[name] in libraries and "torch" in libraries):
-            continue
-        try:
-            fetch(name)
-            provided.append(name)
-        except InputError as error:
-            if name not in loaders:
-                raise
-            logger.info(f"{error} Going on without it.")
+    provided = [name for name in dict.fromkeys(names) if name not in STANDS_FOR]
+    for name in provided:
+        fetch(name)
+    types = {STANDS_FOR.get(name) for name in names}
+    for default in DEFAULTS:
+        usable = "torch" in libraries and default.library in libraries and (gpu or not default.needs_gpu)
+        if default.type in types and usable and default.name not in provided:
+            try:
+                fetch(default.name)
+                provided.append(default.name)
+            except InputError as error:
+                logger.info(f"{error} Going on without it.")
     return tuple(provided)
 
 

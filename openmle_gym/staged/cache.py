@@ -31,7 +31,7 @@ ROWS = ".rows"
 
 def key(code: str, fingerprint: str, environment: Environment) -> str:
     """Name a feature by the code that makes it, the data, and the sandbox's libraries and weights."""
-    sandbox = environment.model_dump_json(exclude={"cores", "gpus"})
+    sandbox = environment.model_dump_json(include={"python", "libraries", "weights", "confined"})
     return _digest(f"{FORMAT} {fingerprint} {sandbox} {code}".encode(errors="replace"))
 
 

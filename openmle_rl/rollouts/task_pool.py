@@ -76,7 +76,13 @@ class TaskPool:
         task = dataset.task.model_copy(update={"rows": min(dataset.task.rows, settings.rows)})
         shown = preview(dataset, folds[0])
         self._brief = journal.add_brief(
-            Brief(task=task, preview=shown, environment=environment, limits=limits, folds=len(folds))
+            Brief(
+                task=task,
+                preview=shown,
+                environment=environment.unmeasured(),
+                limits=limits,
+                folds=len(folds),
+            )
         )
 
     def pose(self, move: Move, proposer: str, seed: int = 0, *, recall: bool = True) -> Context:

@@ -14,7 +14,7 @@ import signal
 import sys
 from pathlib import Path
 
-from . import channel, installation, processes, seccomp
+from . import channel, hardware, installation, processes, seccomp
 from .execution import Execution
 from .folders import Folders
 from .libc import PR_SET_CHILD_SUBREAPER, PR_SET_DUMPABLE, prctl
@@ -55,7 +55,8 @@ def main() -> None:
 
     folders = Folders(plan["writable"])
     libraries = {name: version for name, version in installation.libraries().items() if name not in broken}
-    channel.send(python=platform.python_version(), libraries=libraries)
+    found = hardware.cpu() | hardware.gpu() | {"gflops": None if plan["fresh"] else hardware.gflops()}
+    channel.send(python=platform.python_version(), libraries=libraries, hardware=found)
     while not owner.gone():
         if select.select([0], [], [], 1)[0]:
             if (request := channel.receive()).serial < 0:

@@ -70,8 +70,10 @@ def test_a_batch_keeps_a_cap_for_each_run(project):
 
 def test_tasks_priors_and_a_trained_models_profile_open(project):
     assert load(Source(task="task")).task.rows == 240
-    _, notes = priors.retrieve(priors.read(project / "priors.json"), load(Source(task="wells")))
-    assert len(notes) == 2
+    stored, wells = priors.read(project / "priors.json"), load(Source(task="wells"))
+    assert len(stored.priors) == 2
+    alike = [one.model_copy(update={"traits": priors.MetaFeatures.of(wells.task)}) for one in stored.priors]
+    assert len(priors.retrieve(priors.Priors(priors=tuple(alike)), wells)[1]) == 2
     assert named("model").trained_on and "submission.csv" in named("model").templates.system
 
 

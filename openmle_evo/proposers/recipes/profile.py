@@ -8,6 +8,7 @@ from typing import Self
 
 from openmle_evo.records.context import Brief
 from openmle_gym.sandbox.base import Environment, Limits
+from openmle_gym.sandbox.weights import DEFAULTS
 from openmle_gym.task import Column, Task
 
 FEW = 16
@@ -162,4 +163,6 @@ class DataProfile:
         """The pretrained models at hand, for images or else for text."""
         if not self.has("torch", "timm" if image else "transformers"):
             return []
-        return [name for name in self.environment.weights if name.startswith("timm/") == image]
+        for_sound = {default.name for default in DEFAULTS if default.type == "audio"}
+        models = [name for name in self.environment.weights if name not in for_sound]
+        return [name for name in models if name.startswith("timm/") == image]

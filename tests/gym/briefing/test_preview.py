@@ -119,7 +119,11 @@ def test_cells_and_files_reach_a_prompt_fenced_and_only_if_it_is_not_private(pri
     paths = [f"shapes/{n}.xyz" for n in ROWS]
     y, colour = np.where(ROWS % 4, "CLASS a", "CLASS b"), [f"CELL {n % 3}" for n in ROWS]
     save(tmp_path / "train.csv", frame(y=y, colour=colour, x=7654 + ROWS / 200, shape=paths))
-    dataset = load(Source(task=str(tmp_path), target="y"))
+    save(
+        tmp_path / "task.toml",
+        'train = "train.csv"\ntarget = "y"\nextras = ["legend.txt"]\nfiles.shape.train = "{shape}"',
+    )
+    dataset = load(Source(task=str(tmp_path)))
     brief = BRIEF.model_copy(update={"task": dataset.task, "preview": whole(dataset), "private": private})
     prompt = render(context(brief=brief), Templates())[0]["content"]
     assert [secret for secret in secrets if secret in prompt] == ([] if private else secrets)

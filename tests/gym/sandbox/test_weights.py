@@ -14,9 +14,7 @@ MODEL = "timm/resnet18.a1_in1k"
 @pytest.mark.parametrize("backend", ["local", "docker"])
 def test_a_named_model_loads_offline_and_cannot_be_changed(backend, request):
     image = request.getfixturevalue("users_image") if backend == "docker" else None
-    # Without torch `prepare` would leave this default out, but opening a sandbox fetches what it is told to.
-    settings = prepared(backend, image=image).model_copy(update={"weights": (MODEL,)})
-    with opened(settings) as box:
+    with opened(prepared(backend, image=image, weights=(MODEL,))) as box:
         printed = box.output(f"""
             import os
             from huggingface_hub import hf_hub_download
@@ -26,23 +24,34 @@ def test_a_named_model_loads_offline_and_cannot_be_changed(backend, request):
         """)
         assert printed == "(64, 3, 7, 7) False"
         assert box.sandbox.environment.weights == (MODEL,)
-
-
-def test_defaults_follow_the_columns_unless_the_task_names_models():
-    def task(kind, named=()):
-        return Task.model_construct(
-            columns=(Column(name="x", type=kind, distinct=9, missing=0),), weights=named
+        (card,) = box.sandbox.environment.model_cards
+        assert all(
+            fact in card for fact in (MODEL, "12M parameters", "(0.485, 0.456, 0.406)", "512 features")
         )
 
-    assert MODEL in weights.for_task(task("image"))
-    assert weights.for_task(task("text")) == weights.DEFAULTS["text"][1]
-    assert weights.for_task(task("number")) == ()
-    assert weights.for_task(task("image", ("mine/net",))) == ("mine/net",)
+
+def defaults(kind, named=()):
+    column = Column(name="x", type=kind, distinct=9, missing=0)
+    return weights.for_task(Task.model_construct(columns=(column,), weights=named))
 
 
-def test_a_default_is_fetched_only_where_it_can_be_used():
-    assert weights.provide([MODEL], ["numpy"]) == ()
-    assert weights.provide([MODEL], ["torch", "timm"]) == (MODEL,)
+def test_defaults_follow_the_columns_the_libraries_and_the_gpus(monkeypatch):
+    fetched = []
+    monkeypatch.setattr(weights, "fetch", fetched.append)
+    libraries = ["torch", "timm", "transformers"]
+    assert weights.provide(defaults("number"), libraries, gpu=True) == ()
+    assert weights.provide(defaults("audio"), libraries) == ()
+    assert weights.provide(defaults("image"), ["torch", "transformers"]) == ()
+    assert not fetched
+    for kind, first in [("image", MODEL), ("text", "sentence-transformers/all-MiniLM-L6-v2")]:
+        cpu, gpu = (weights.provide(defaults(kind), libraries, gpu) for gpu in (False, True))
+        assert cpu[0] == gpu[0] == first and set(cpu) < set(gpu) <= set(fetched)
+    assert weights.provide(defaults("image", (MODEL,)), libraries, gpu=True) == (MODEL,)
+
+
+def test_only_images_and_named_models_call_for_torch():
+    assert weights.call_for_torch(defaults("image")) and weights.call_for_torch(["mine/net"])
+    assert not weights.call_for_torch(defaults("text") + defaults("audio"))
 
 
 def test_a_failed_fetch_stops_a_run_only_for_a_model_the_user_named(monkeypatch, tmp_path):
@@ -50,8 +59,8 @@ def test_a_failed_fetch_stops_a_run_only_for_a_model_the_user_named(monkeypatch,
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     said = []
     with reporting(said.append):
-        assert weights.provide([MODEL], ["torch", "timm"]) == ()
+        assert weights.provide(defaults("image"), ["torch", "timm"]) == ()
     assert "Going on without it" in said[-1]
-    for name in ("mine/net", "../../net"):
+    for name in ("mine/net", "../../net", MODEL):
         with pytest.raises(InputError, match=f"Cannot fetch the pretrained model '{name}'"):
             weights.provide([name], [])

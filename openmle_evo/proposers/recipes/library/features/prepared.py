@@ -70,6 +70,10 @@ def load_backbone() -> tuple[Any, str]:
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     backbone = timm.create_model(f"hf-hub:{BACKBONE}", pretrained=True, num_classes=0)
+    if type(backbone).__name__ == "VisionTransformer":  # its own size may be very slow
+        side = SIDE or min(backbone.pretrained_cfg["input_size"][-1], 224)
+        backbone.set_input_size(img_size=side)
+        backbone.pretrained_cfg["input_size"] = (3, side, side)
     return backbone.eval().requires_grad_(False).to(device), device
 
 
