@@ -120,17 +120,19 @@ class Run:
             >>> run.predict(new_frame)
             >>> run.predict({"rooms": 3, "district": "north"})
         """
-        import pyarrow as pa
+        from openmle.inference.run_sandbox import RunSandbox
 
-        from openmle.inference.predictor import Predictor
-        from openmle_gym.inference.output import save, typed_frame
+        with reporting(say), RunSandbox(run := one_run(self.folder), options) as box:
+            import pyarrow as pa
 
-        rows = Path(new) if isinstance(new, str | os.PathLike) else as_frame(new)
-        with reporting(say):
-            predictor = Predictor.of(one_run(self.folder), Path(data) if data else None, best_only=best_only)
+            from openmle.inference.predictor import Predictor
+            from openmle_gym.inference.output import save, typed_frame
+
+            rows = Path(new) if isinstance(new, str | os.PathLike) else as_frame(new)
+            predictor = Predictor.of(run, Path(data) if data else None, best_only=best_only)
             if out:
                 predictor.check_out(Path(out), rows)
-            table = predictor.predict(rows, options, pa.concat_tables)
+            table = predictor.predict(rows, box, pa.concat_tables)
         if out:
             save([table], Path(out))
         return typed_frame(predictor.ensemble.schema.task, table, rows)
@@ -160,10 +162,12 @@ class Run:
         Example:
             >>> run.export("model")
         """
-        from openmle.inference.export import export
-        from openmle.inference.predictor import Predictor
+        from openmle.inference.run_sandbox import RunSandbox
 
-        with reporting(say):
-            predictor = Predictor.of(one_run(self.folder), Path(data) if data else None, best_only=best_only)
-            export(predictor, Path(folder), with_data=with_data)
+        with reporting(say), RunSandbox(run := one_run(self.folder), {}) as box:
+            from openmle.inference.export import export
+            from openmle.inference.predictor import Predictor
+
+            predictor = Predictor.of(run, Path(data) if data else None, best_only=best_only)
+            export(predictor, Path(folder), box, with_data=with_data)
         return Path(folder)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import openmle_gym
 from openmle.inference.predictor import Predictor
+from openmle.inference.run_sandbox import RunSandbox
 from openmle_gym.errors import InputError
 from openmle_gym.inference.exported import VALIDATION
 from openmle_gym.inference.member import Member
@@ -63,7 +64,7 @@ To run one program by itself, `python predict.py NEW.csv --stage DIR` writes the
 """
 
 
-def export(predictor: Predictor, out: Path, *, with_data: bool = False) -> None:
+def export(predictor: Predictor, out: Path, box: RunSandbox, *, with_data: bool = False) -> None:
     """Write the export to `out`. The folder appears whole or not at all.
 
     It gets the training data if a member must be refitted, or with `with_data`.
@@ -75,7 +76,7 @@ def export(predictor: Predictor, out: Path, *, with_data: bool = False) -> None:
             (draft / "input").mkdir(parents=True)
         except OSError as error:
             raise InputError(f"Cannot write to {out}: {error.strerror}.") from error
-        predictor = predictor.checked()
+        predictor = predictor.checked(box)
         ensemble, copies = predictor.ensemble, {}
         if with_data := with_data or bool(ensemble.unfitted):
             predictor = predictor.with_training()

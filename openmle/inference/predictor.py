@@ -1,21 +1,19 @@
 """A run's ensemble, and its predictions for new rows."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import pyarrow as pa
 
-from openmle.inference.local_worker import local_sandbox
+from openmle.inference.run_sandbox import RunSandbox
 from openmle.inference.sandboxed import SandboxedModels, Unloadable
 from openmle_evo import output_folder, sizing
 from openmle_evo.journal import Journal
 from openmle_evo.records.result import Result
 from openmle_evo.search.clock import duration
-from openmle_evo.settings.search import Settings
 from openmle_evo.storage.inputs import Inputs, stored_inputs
 from openmle_gym.errors import InputError
 from openmle_gym.inference.ensemble import Ensemble
@@ -26,8 +24,6 @@ from openmle_gym.inference.refitting import Refitting
 from openmle_gym.sandbox.base import Environment, Limits, Sandbox
 from openmle_gym.staged.source import parse
 from openmle_gym.staged.standalone import standalone
-from openmle_gym.system import config
-from openmle_gym.system.config import validated
 from openmle_gym.system.logs import logger
 from openmle_gym.tables.frames import DataFrame
 
@@ -35,7 +31,6 @@ if TYPE_CHECKING:
     from openmle.inference.training import Training
 
 T = TypeVar("T")
-READING = ("decimal", "dates", "sheet")
 DEFAULT_FIT_SECONDS = 60.0
 
 
@@ -51,7 +46,6 @@ class Predictor:
     """By node, its program in a form that also runs by itself."""
     fit_seconds: float
     hidden: tuple[Path, ...]
-    settings: Settings
     environment: Environment
     result: Result
     training: "Training | None"
@@ -66,7 +60,7 @@ class Predictor:
                 result = _best_only(journal, result)
             codes = {id: journal.code(id) for id in result.members}
             environment = journal.brief(journal.move(next(iter(codes))).brief).environment
-            settings, inputs, training = journal.settings, stored_inputs(journal), None
+            inputs, training = stored_inputs(journal), None
             fit_seconds = journal.fit_seconds or DEFAULT_FIT_SECONDS
             if inputs:
                 inputs, side_files = inputs.relocated(journal, data), inputs.side_files(folder)
@@ -94,7 +88,6 @@ class Predictor:
             programs,
             fit_seconds,
             inputs.hidden,
-            settings,
             environment,
             result,
             training,
@@ -121,47 +114,35 @@ class Predictor:
         check_out(out, [*given, *self.hidden, *own, *self.ensemble.side_files.values()])
 
     def predict(
-        self, new: Path | DataFrame, options: Mapping[str, Any], consume: Callable[[Iterator[pa.Table]], T]
+        self, new: Path | DataFrame, box: RunSandbox, consume: Callable[[Iterator[pa.Table]], T]
     ) -> T:
-        """Pass the predictions to `consume`, in chunks. It is called again if a model proves unloadable.
+        """Pass the predictions to `consume`, in chunks. It is called again if a model proves unloadable."""
+        ensemble = replace(self.ensemble, schema=self.ensemble.schema.model_copy(update=box.reading))
+        predictor = replace(self, ensemble=ensemble)
+        while True:
+            try:
+                return consume(predictor._chunks(new, box))
+            except Unloadable as error:
+                predictor = predictor._refitting(error)
 
-        `options` say how to read `new`, and where to run if not as the search did.
-        """
-        given = config.given(options)
-        reading = {name: given.pop(name) for name in READING if name in given}
-        # What went with the search's sandbox may not go with another.
-        reset = dict.fromkeys(("image", "python") if given.keys() & {"sandbox", "image", "python"} else ())
-        settings = validated(Settings, self.settings.model_dump() | reset | {"timeout": None} | given)
-        ensemble = replace(self.ensemble, schema=self.ensemble.schema.model_copy(update=reading))
-        predictor = replace(self, ensemble=ensemble, settings=settings)
-        with ExitStack() as stack:
-            opened = cache(lambda: predictor._open(stack))
-            while True:
-                try:
-                    return consume(predictor._chunks(new, opened))
-                except Unloadable as error:
-                    predictor = predictor._refitting(error)
-
-    def checked(self) -> "Predictor":
-        """Load each fitted model in a sandbox. A member with one that does not load is to be refitted."""
-        predictor = replace(self, settings=self.settings.model_copy(update={"timeout": None}))
+    def checked(self, box: RunSandbox) -> "Predictor":
+        """Load each fitted model in the sandbox. A member with one that does not load is to be refitted."""
         if not (fitted := [member for member in self.ensemble.members if member.models]):
             return self
-        with ExitStack() as stack:
+        try:
+            predictor, models = self, self._models(box)
+        except InputError as error:
+            logger.info(f"The fitted models are not checked. {error.problem}")
+            return self
+        for member in fitted:
             try:
-                models = predictor._models(*predictor._open(stack))
-            except InputError as error:
-                logger.info(f"The fitted models are not checked. {error.problem}")
-                return self
-            for member in fitted:
-                try:
-                    models.check(member)
-                except Unloadable as error:
-                    predictor = predictor._refitting(error)
+                models.check(member)
+            except Unloadable as error:
+                predictor = predictor._refitting(error)
         return predictor
 
-    def _chunks(self, new: Path | DataFrame, opened: Callable[[], tuple[Sandbox, int]]) -> Iterator[pa.Table]:
-        models = cache(lambda: self._models(*opened()))
+    def _chunks(self, new: Path | DataFrame, box: RunSandbox) -> Iterator[pa.Table]:
+        models = cache(lambda: self._models(box))
 
         def fitted(
             rows: NewRows, batch: pa.Table, members: Sequence[Member]
@@ -179,30 +160,21 @@ class Predictor:
             )
             for note in training.notes:
                 logger.info(note)
-            sandbox, memory = opened()
-            most = self.settings.timeout or max(sizing.LONGEST_UNBUDGETED, 10 * seconds)
-            limits = Limits(
-                seconds=most, memory=memory, disk=self.settings.disk, fit_seconds=self.fit_seconds
-            )
-            return training.refitting(rows, self.programs, sandbox, limits)
+            return training.refitting(rows, self.programs, *self._open(box, 10 * seconds))
 
         return self.ensemble.predict(new, fitted, refitting)
 
-    def _open(self, stack: ExitStack) -> tuple[Sandbox, int]:
-        held = self.training.dataset.nbytes if self.training else 0
-        task, settings = self.ensemble.schema.task, self.settings
-        return stack.enter_context(
-            local_sandbox(
-                settings, task, self.hidden, settings.trusted, programs=self.programs.values(), held=held
-            )
+    def _open(self, box: RunSandbox, seconds: float = 0) -> tuple[Sandbox, Limits]:
+        """Give the sandbox, and limits that allow at least these seconds unless the user has set one."""
+        sandbox, memory = box.open(self.hidden, self.training.dataset.nbytes if self.training else 0)
+        most = box.settings.timeout or max(sizing.LONGEST_UNBUDGETED, seconds)
+        return sandbox, Limits(
+            seconds=most, memory=memory, disk=box.settings.disk, fit_seconds=self.fit_seconds
         )
 
-    def _models(self, sandbox: Sandbox, memory: int) -> SandboxedModels:
-        limits = Limits(
-            seconds=self.settings.timeout or sizing.LONGEST_UNBUDGETED, memory=memory, disk=self.settings.disk
-        )
+    def _models(self, box: RunSandbox) -> SandboxedModels:
         programs = {id: staged for id, code in self.programs.items() if (staged := parse(code))}
-        return SandboxedModels(sandbox, limits, self.ensemble, programs, self.folder)
+        return SandboxedModels(*self._open(box), self.ensemble, programs, self.folder)
 
     def _refitting(self, error: Unloadable) -> "Predictor":
         logger.info(f"{error}. It is refitted.")

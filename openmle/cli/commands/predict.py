@@ -29,11 +29,13 @@ def predict(run: Path, new: Path, out: Path, data: Path | None, best_only: bool,
     Example:
       openmle predict run new.csv --out predictions.csv
     """
-    from openmle.api.run import Run
-    from openmle.inference.predictor import Predictor
+    from openmle.inference.run_sandbox import RunSandbox
     from openmle_evo.storage.batch import one_run
-    from openmle_gym.inference.output import save
 
-    predictor = Predictor.of(one_run(Run(run).folder), data, best_only=best_only)
-    predictor.check_out(out, new)
-    answer(f"Wrote {predictor.predict(new, flags, partial(save, out=out)):,} predictions to {out}")
+    with RunSandbox(folder := one_run(run.absolute()), flags) as box:
+        from openmle.inference.predictor import Predictor
+        from openmle_gym.inference.output import save
+
+        predictor = Predictor.of(folder, data, best_only=best_only)
+        predictor.check_out(out, new)
+        answer(f"Wrote {predictor.predict(new, box, partial(save, out=out)):,} predictions to {out}")
