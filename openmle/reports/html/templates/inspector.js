@@ -50,7 +50,8 @@ const panes = {
       calls.flatMap((call) => {
         const facts = [call.model, `${call.completion_tokens} tokens`, call.truncated && "cut off", call.error];
         const reasoning = call.reasoning ? titled("Reasoning", call.reasoning) : [];
-        return [...reasoning, ...titled(`Reply (${facts.filter(Boolean).join(", ")})`, call.reply), ...call.turns.flatMap(turn)];
+        const [heading, reply] = titled(`Reply (${facts.filter(Boolean).join(", ")})`, call.reply);
+        return [...reasoning, heading, ...(call.reply || !call.turns.length ? [reply] : []), ...call.turns.flatMap(turn)];
       }),
     ),
 };
