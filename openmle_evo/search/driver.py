@@ -12,7 +12,8 @@ from openmle_evo import sizing
 from openmle_evo.ensemble.final_fits import LONG_SHARE, FinalFits
 from openmle_evo.ensemble.selection import perfect_score
 from openmle_evo.ensemble.submission import SubmissionBuilder, submit_constant
-from openmle_evo.journal import Facts, Journal
+from openmle_evo.journal import Journal
+from openmle_evo.journal_file import Facts
 from openmle_evo.proposers import priors
 from openmle_evo.proposers.choose import proposers
 from openmle_evo.proposers.move_tool import ToolSupport

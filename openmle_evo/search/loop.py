@@ -14,11 +14,11 @@ from openmle_evo.records.context import Brief, Consultant, Context, Proposer, St
 from openmle_evo.records.move import Answer, MoveRecord
 from openmle_evo.records.node import Node, Program
 from openmle_evo.records.steering import STOPPED
-from openmle_evo.search.backoff import PATIENCE, Backoff
 from openmle_evo.search.clock import Clock
 from openmle_evo.search.fold_runner import CandidateResult, FoldRunner
 from openmle_evo.search.judge import Judge, to_candidate
-from openmle_evo.search.scheduler import PendingMove, Scheduler
+from openmle_evo.search.scheduling.backoff import PATIENCE, Backoff
+from openmle_evo.search.scheduling.scheduler import PendingMove, Scheduler
 from openmle_evo.search.state import SearchState
 from openmle_evo.search.steering import BY_USER, NodeStopped, Steering
 from openmle_evo.workers.pool import PoolError

@@ -9,7 +9,7 @@ from openmle_evo.events import RunSnapshot, announce
 from openmle_evo.records.context import Brief
 from openmle_evo.records.node import Node
 from openmle_evo.search.clock import Clock, duration
-from openmle_evo.search.scheduler import PendingMove
+from openmle_evo.search.scheduling.scheduler import PendingMove
 from openmle_evo.search.state import SearchState
 from openmle_evo.workers.groups import Group
 from openmle_gym.system.digits import score_text

@@ -9,7 +9,7 @@ from openmle_evo.population import Population
 from openmle_evo.records.move import Answer, MoveRecord
 from openmle_evo.records.node import FAILURES, Node, Program
 from openmle_evo.search import static_checks
-from openmle_evo.search.bandit import ProposerStats
+from openmle_evo.search.scheduling.bandit import ProposerStats
 from openmle_evo.storage.models import Models
 from openmle_evo.strategies.choose import choose
 from openmle_gym.predictions.arrays import Predictions, pack, unpack

@@ -20,7 +20,7 @@ from openmle_evo.llm.chat import Chat
 from openmle_evo.llm.failure import Overflow
 from openmle_evo.prompts.render import Message, fenced
 from openmle_evo.records.call import Call
-from openmle_evo.search.backoff import FIRST_PAUSE, Backoff
+from openmle_evo.search.scheduling.backoff import FIRST_PAUSE, Backoff
 from openmle_evo.settings.model import ModelSettings
 from openmle_gym.errors import InfrastructureError, InputError, PermanentError
 from openmle_gym.system.config import explain

@@ -8,7 +8,7 @@ import pytest
 from openmle_evo.journal import Journal
 from openmle_evo.records.context import Traits
 from openmle_evo.records.move import Answer
-from openmle_evo.search.backoff import PATIENCE
+from openmle_evo.search.scheduling.backoff import PATIENCE
 from openmle_evo.search.state import SearchState
 from openmle_evo.storage.summary import of_run
 from openmle_evo.strategies.sample import Sample

@@ -3,7 +3,7 @@ from random import Random
 
 from openmle_evo.records.move import Move
 from openmle_evo.search import memory
-from openmle_evo.search.bandit import ProposerStats
+from openmle_evo.search.scheduling.bandit import ProposerStats
 from openmle_evo.settings.policy import Policy
 from openmle_evo.strategies.evo import Evo
 from tests.evo.nodes import TASK, node, population

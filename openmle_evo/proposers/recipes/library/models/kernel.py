@@ -6,6 +6,7 @@ from all rows at once. Here a step looks at one small batch, so learning costs t
 `settings` has a row for each kernel: its variance, its noise, and an inverse length scale for each column.
 """
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -63,12 +64,16 @@ def with_noise(covariance: Array, settings: Array, weight: Array) -> Array:
     return covariance
 
 
+def inverted(covariance: Array) -> Any:
+    with warnings.catch_warnings():  # its noise keeps it invertible, however ill-conditioned it looks
+        warnings.simplefilter("ignore", linalg.LinAlgWarning)
+        return linalg.inv(covariance, assume_a="pos")
+
+
 def gradient(settings: Array, X: Array, wanted: Array, weight: Array) -> Array:
     """Give the gradient of twice the log marginal likelihood with respect to the log settings."""
     alikes, fadings = zip(*map(matern, squared_distances(settings, X, X)), strict=True)
-    inverse = linalg.inv(
-        with_noise(np.tensordot(settings[:, 0], alikes, 1), settings, weight), assume_a="pos"
-    )
+    inverse = inverted(with_noise(np.tensordot(settings[:, 0], alikes, 1), settings, weight))
     solved = inverse @ wanted
     pull, found = solved @ solved.T / wanted.shape[1] - inverse, []
     by_noise = pull.diagonal() @ (1 / weight.clip(1e-4)) if WEIGHT else pull.trace()
@@ -120,7 +125,7 @@ def solve(
     if REGRESSION:
         solved = linalg.cho_solve(linalg.cho_factor(covariance.T, overwrite_a=True), wanted[rows])
     else:
-        inverse = linalg.inv(covariance, assume_a="pos")
+        inverse = inverted(covariance)
         solved, inside = inverse @ wanted[rows], distances[rows] < 0
         left_out[rows[inside]] = (wanted[rows] - solved / inverse.diagonal()[:, None])[inside]
     return {"rows": rows, "solved": solved.astype(float)}

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from random import Random
 
 from openmle_evo.records.node import Node
-from openmle_evo.search.backoff import Backoff
+from openmle_evo.search.scheduling.backoff import Backoff
 
 DECAY = 0.98
 UNTIMED_NODE_COST = 10.0
