@@ -52,7 +52,9 @@ def stage_training(dataset: Dataset, folder: Path) -> None:
 
 def _categories(dataset: Dataset) -> dict[str, tuple[str, ...]]:
     task = dataset.task
-    names = (c.name for c in task.columns if c.type == "category" and c.distinct <= parsing.MAX_CATEGORIES)
+    # Values that seldom repeat, such as names, are the rows' own data, which an export must not hold.
+    most = min(parsing.MAX_CATEGORIES, task.rows // 2)
+    names = (c.name for c in task.columns if c.type == "category" and c.distinct <= most)
     distinct = {name: dataset.features[name][: task.rows].unique().drop_null() for name in names}
     # Sorted, since the order of the columns' first cells would give rows away.
     return {name: tuple(sorted(cells.cast(TEXT).to_pylist())) for name, cells in distinct.items()}

@@ -107,3 +107,9 @@ def test_images_are_found_by_path_or_by_name(tmp_path):
     ]
     with pytest.raises(InputError, match=r"0 files .* are named '99\.png'"):
         rows_of(tmp_path, train, "photo\n99.png\n")
+
+
+def test_the_schema_lists_categories_but_no_values_that_belong_to_single_rows(tmp_path):
+    train = table(name=[f"Smith{n % 90}" for n in range(100)], town=["Bonn", "Ulm"] * 50)
+    stored = rows_of(tmp_path, train, "name,town\nJones,Ulm\n").schema.model_dump_json()
+    assert "Bonn" in stored and "Smith" not in stored
