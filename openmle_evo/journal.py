@@ -194,6 +194,10 @@ class Journal(JournalFile):
             self._add_predictions(-node, predictions)
             self._put(f"refit {node}", record.model_dump_json())
 
+    def drop_refit(self, node: int) -> None:
+        with self._db:
+            self._add_predictions(-node, b"")
+
     def refits(self) -> dict[int, tuple[bytes, RefitRecord]]:
         """Give each refit's packed predictions and record, by node."""
         return {

@@ -47,8 +47,8 @@ class FinalFits:
         self._journal, self._cv, self._population = journal, cv, population
         self._predictions, self._jobs, self._limits = predictions, jobs, limits
         self.fold_models = FoldModels(jobs, cv, models)
-        self.promotions = Promotions(journal, cv, predictions, jobs, self.fold_models)
         self.refits = Refits(journal, cv, predictions, jobs, models)
+        self.promotions = Promotions(journal, cv, predictions, jobs, self.fold_models, self.refits.forget)
         usual = sizing.fit_seconds(journal.settings.wall, jobs.workers)
         self._longest = LONGEST * max(usual, limits.aim if limits else 0)
         self._unusable: set[int] = set()
@@ -110,7 +110,7 @@ class FinalFits:
 
     async def complete(self, nodes: Sequence[int], seconds: float) -> bool:
         """Have these nodes predict the sealed and test rows. Return False if the time ran out first."""
-        lacking = [node for node in nodes if not self.is_complete(node)]
+        lacking = [node for node in nodes if not self.is_complete(node) or self._has_lost_models(node)]
         return await within(seconds, [asyncio.create_task(self._complete(node)) for node in lacking])
 
     def start(self, weights: Mapping[int, float], seconds: float) -> list[asyncio.Task[None]]:
@@ -131,6 +131,12 @@ class FinalFits:
             await self.refits.run(
                 node, limits if long_seconds else self.promotions.limits(node.id, limits), long_seconds
             )
+
+    def _has_lost_models(self, node: int) -> bool:
+        refit = self.refits.done.get(node)
+        if not self.refits.is_staged(node) or (refit and refit.record.models):
+            return False
+        return not self.fold_models.are_kept(node, self.promotions.kept(node))
 
     def _may_gain(self, node: Node) -> bool:
         if self.hurried or self._population.solved:
@@ -162,9 +168,9 @@ class FinalFits:
         if self._limits is None:
             return
         try:
-            result = await self.fold_models.complete(
-                node, self._journal.code(node), self._predictions[node], self._limits
-            )
+            code, own = self._journal.code(node), self._predictions[node][self._cv.oof]
+            limits = self.promotions.limits(node, self._limits)
+            result = await self.fold_models.complete(node, code, own, limits, self.promotions.kept(node))
         except PoolError:
             raise
         except InfrastructureError as error:
@@ -175,3 +181,4 @@ class FinalFits:
         else:
             self._predictions[node] = result.predictions
             self._journal.set_predictions(node, pack(result.predictions))
+            self.refits.forget(node)

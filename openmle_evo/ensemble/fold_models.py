@@ -36,13 +36,19 @@ class FoldModels:
         """Whether a node's predictions cover the sealed and test rows."""
         return len(predictions) == len(self._cv.held_out) + len(self._cv.unseen)
 
+    def for_unseen(self, limits: Limits) -> Limits:
+        """Lengthen the time limit if the sealed and test rows outnumber a fold's."""
+        return limits.model_copy(update={"seconds": round(limits.seconds * max(1, self._cv.unseen_ratio))})
+
+    def are_kept(self, node: int, promoted: bool) -> bool:
+        return all(self._models.has(node, _name(fold, promoted)) for fold in self._cv.bagged)
+
     async def complete(
         self, node: int, code: str, out_of_fold: Predictions, limits: Limits, promoted: bool = False
     ) -> FoldResult:
         """Add the sealed and test rows to a staged node's predictions. A lost model is fitted again."""
         cv = self._cv
-        more = max(1.0, len(cv.unseen) / len(cv.plan.folds[-1].query))
-        limits = limits.model_copy(update={"seconds": round(limits.seconds * more)})
+        limits = self.for_unseen(limits)
 
         async def predict(fold: int) -> FoldResult:
             split, name = Split(cv.plan.folds[fold].train, cv.unseen), f"node {node}, test rows"

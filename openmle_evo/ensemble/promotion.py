@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from openmle_evo import sizing
 from openmle_evo.ensemble.fold_models import FoldModels
@@ -41,7 +41,9 @@ class Promotions:
         predictions: dict[int, Predictions],
         jobs: Jobs,
         fold_models: FoldModels,
+        on_gain: Callable[[int], None],
     ) -> None:
+        self._on_gain = on_gain
         self._journal, self._cv, self._predictions = journal, cv, predictions
         self._jobs, self._fold_models = jobs, fold_models
         self.done = journal.promotions()
@@ -80,7 +82,9 @@ class Promotions:
             if not new:
                 return list(finalists[:count])
             # What its executions take beyond their `seconds`, such as predicting, is taken off.
-            spare = max(node.per_fold.total for node in new) - limits.aim
+            spare = (
+                max(n.per_fold.total + n.per_fold.predict * self._cv.unseen_ratio for n in new) - limits.aim
+            )
             kinds = self._jobs.by_kind({node.id: self._journal.code(node.id) for node in new})
             each = seconds / max(math.ceil(len(ids) * folds / lanes) for ids, lanes in kinds) - max(spare, 0)
             if each >= SMALLEST_STEP * limits.aim:
@@ -95,11 +99,11 @@ class Promotions:
         return list(finalists)
 
     async def _promote(self, node: Node, limits: Limits, rivalled: bool) -> None:
-        cv, code = self._cv, self._journal.code(node.id)
+        cv, code, longer = self._cv, self._journal.code(node.id), self._fold_models.for_unseen(limits)
 
         async def run(fold: int) -> FoldResult:
             name = f"node {node.id}, promotion, fold {fold + 1}"
-            result = await self._jobs.run(code, cv.splits[fold], limits, -1, name, "promotion")
+            result = await self._jobs.run(code, cv.splits[fold], longer, -1, name, "promotion")
             return self._fold_models.save(node.id, fold, result, promoted=True)
 
         try:
@@ -118,6 +122,7 @@ class Promotions:
         self.done[node.id] = promotion
         if gained and result.predictions is not None:
             self._predictions[node.id] = result.predictions
+            self._on_gain(node.id)
         self._journal.set_predictions(node.id, pack(self._predictions[node.id]) if gained else b"", promotion)
         outcome = result.status if result.score is None else score_text(result.score)
         metric = cv.dataset.task.metric

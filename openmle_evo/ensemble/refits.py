@@ -82,6 +82,12 @@ class Refits:
             return self._allowed and self.done[node].record.seconds < long_seconds / 2
         return self._allowed and bool(len(self._dataset.test) or self.executions(node, bool(long_seconds)))
 
+    def forget(self, node: int) -> None:
+        """Drop a refit that rests on predictions which the node no longer has. A long fit needs none."""
+        if (refit := self.done.get(node)) and (refit.fault or not refit.record.long):
+            del self.done[node]
+            self._journal.drop_refit(node)
+
     def executions(self, node: int, long: bool) -> list[str]:
         """Name the fits that make up a node's refit. With no test rows, only a saved model is of any use."""
         whole = bool(len(self._dataset.test)) or self.is_staged(node)
@@ -131,12 +137,24 @@ class Refits:
             longer = limits.allowing(limits.aim * max(1, rows / trained))
             return longer.model_copy(update={"seconds": max(longer.seconds, 3 * limits.seconds)}), rows
         fit = max(node.per_fold.fit, 0.1)
-        predict = node.per_fold.predict * max(1, len(cv.unseen) / len(cv.plan.folds[-1].query))
+        predict = node.per_fold.predict * max(1, cv.unseen_ratio)
         seconds = max(limits.aim, 0.97 * long_seconds - 1.5 * max(fit - limits.aim, 0) - predict)
         if self.sampled:  # Half of the time is for more rows, and half for a larger model.
-            rows = min(rows, max(trained, math.floor(trained * (seconds / 2 / fit) ** (1 / sizing.GROWTH))))
-            seconds = max(limits.aim, 0.9 * seconds - sizing.staging_seconds(task, rows))
+            each = self._prepare_seconds(node) / trained
+            times = min((seconds / 2 / fit) ** (1 / sizing.GROWTH), 1 + seconds / 3 / (each * trained + 1e-9))
+            rows = min(rows, max(trained, math.floor(trained * times)))
+            seconds = max(limits.aim, 0.9 * seconds - sizing.staging_seconds(task, rows) - each * rows)
         return limits.allowing(seconds), rows
+
+    def _prepare_seconds(self, node: Node) -> float:
+        """Total what the node's features cost in the search, whichever node paid for them."""
+
+        def features(id: int) -> set[str]:
+            return set(staged.prepare.values()) if (staged := parse(self._journal.code(id))) else set()
+
+        own = features(node.id)
+        payers = (one for one in self._journal.nodes() if own and one.times.prepare > 1)
+        return sum(one.times.prepare for one in payers if own & features(one.id))
 
     async def _fit(self, node: int, limits: Limits, most_rows: int, long: bool) -> dict[str, FoldResult]:
         code, dataset, sealed = self._journal.code(node), self._dataset, self._cv.plan.sealed

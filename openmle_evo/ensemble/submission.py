@@ -67,6 +67,8 @@ class SubmissionBuilder:
         self._following: asyncio.Task[None] | None = None
         self._publish_seconds = 0.0
         self._score_seconds = 0.0
+        self._published = self._rebuilt(result) if (result := journal.result) else None
+        """The blend behind the submission. A promotion or a refit may since have changed its members."""
 
     def is_current(self) -> bool:
         """Whether the background work of `keep_current` is done."""
@@ -129,7 +131,7 @@ class SubmissionBuilder:
     async def grade(self) -> None:
         """Score the submission on the task's test answers, if it has any. Only once the search is over."""
         result = self._journal.result
-        if result and self._dataset.answers and (blend := self._rebuilt(result)):
+        if result and self._dataset.answers and (blend := self._published):
             test = blend.unseen()[len(self._cv.plan.sealed) :]
             if grade := await asyncio.to_thread(self._dataset.grade, test):
                 graded = {"test_score": grade.score, "medal": grade.medal, "rank": grade.rank}
@@ -249,3 +251,4 @@ class SubmissionBuilder:
         if submission.content:
             atomic.write(self._journal.folder / output_folder.SUBMISSION, submission.content)
         self._journal.set(result=submission.result, diagnostics=submission.diagnostics)
+        self._published = blend

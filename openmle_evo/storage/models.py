@@ -35,6 +35,9 @@ class Models:
                 if node in self._sizes:
                     self._sizes[node] += len(model)
 
+    def has(self, node: int, name: str) -> bool:
+        return (self._run / self.path(node, name)).is_file()
+
     def load(self, node: int, name: str) -> bytes | None:
         with suppress(OSError):
             return (self._run / self.path(node, name)).read_bytes()

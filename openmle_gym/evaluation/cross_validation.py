@@ -50,6 +50,11 @@ class CrossValidation:
         """The folds that predict the unseen rows. Forward in time only the last, as the rest are stale."""
         return range(len(self.plan.folds))[0 if self.dataset.times is None else -1 :]
 
+    @property
+    def unseen_ratio(self) -> float:
+        """The sealed and test rows, as a multiple of a fold's held-out rows."""
+        return len(self.unseen) / len(self.plan.folds[-1].query)
+
     def narrow(self, count: int) -> None:
         """Keep only `count` folds, or as many more as can be scored. Forward in time, these are the last."""
         folds = self.plan.folds

@@ -55,6 +55,8 @@ def stage_rows(dataset: Dataset, rows: Rows, folder: Path, *, labelled: bool, ar
     table = write_rows(dataset, rows, folder, labelled=labelled, arrow=arrow)
     write_header(dataset.task, folder)
     _link(dataset, [table], folder)
+    if (folder / "train").is_dir() and labelled and not (folder / "test").exists():
+        (folder / "test").symlink_to("train")  # Features may hold paths, as `prepare_NAME` saw them.
     del table
     pa.default_memory_pool().release_unused()
 

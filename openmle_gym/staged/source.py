@@ -13,6 +13,10 @@ DYNAMIC = {"globals", "eval", "exec"}
 """Code that uses one of these names may reach anything."""
 HARMLESS = {"dict", "float", "int", "len", "list", "max", "min", "range", "round", "set", "sorted", "tuple"}
 """Calls that change nothing."""
+IMMUTABLE = {"Path", "device", "float", "int", "is_available", "len", "max", "min", "round"}
+"""Calls whose results cannot be changed."""
+CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp)
+SETTER = re.compile(r"seed$|^(set.|use|enable|disable|register|patch)")
 LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 """A line as the parser counts them. `str.splitlines` also breaks at form feeds and the like."""
 
@@ -52,6 +56,7 @@ def parse(code: str) -> StagedProgram | None:
         if not names:
             return StagedProgram(whole, {}, whole)
         statements = [_describe(node) for node in body if not _is_main_guard(node) and not _is_text(node)]
+        names = [name for name in names if not _is_helper(name, statements)]
         reached = {name: _reached(statements, [s for s in statements if name in s.binds]) for name in names}
         prepare = {
             name.removeprefix(PREPARE): "".join(f"{ast.unparse(each.node)}\n" for each in found)
@@ -74,6 +79,14 @@ def _takes_rows(function: ast.FunctionDef) -> bool:
     """Whether one argument is enough. A helper such as `prepare_batch(x, y)` is no stage."""
     count = len(_parameters(function))
     return count - len(function.args.defaults) <= 1 <= count
+
+
+def _is_helper(name: str, statements: list[_Statement]) -> bool:
+    """Whether the program calls this function itself, and never names its features."""
+    texts = (
+        each.value for one in statements for each in ast.walk(one.node) if isinstance(each, ast.Constant)
+    )
+    return any(name in each.uses for each in statements) and name.removeprefix(PREPARE) not in texts
 
 
 def _is_main_guard(node: ast.stmt) -> bool:
@@ -106,9 +119,13 @@ def _reached(statements: list[_Statement], roots: list[_Statement]) -> list[_Sta
     used = {name for each in statements for name in each.uses}
     # An import that nothing uses is there for what it registers.
     effects = [each for each in statements if not each.binds or (_imports(each) and not each.binds & used)]
+    effects += [each for each in statements if isinstance(each.node, ast.Assign) and _configures(each.node)]
+    globals_ = (each for one in statements for each in ast.walk(one.node) if isinstance(each, ast.Global))
+    declared = {name for each in globals_ for name in each.names}
     found = _closure(statements, [*roots, *effects])
     while True:
-        state = {name for each in found for name in each.binds}
+        state = {name for each in found if _is_mutable(each) for name in each.binds}
+        state |= declared & {name for each in found for name in each.uses}
         more = [each for each in statements if each not in found and _may_change(statements, each) & state]
         if not more:
             return [each for each in statements if each in found]
@@ -136,6 +153,25 @@ def _may_change(statements: list[_Statement], statement: _Statement) -> set[str]
     names = {each.id for part in called for each in ast.walk(part) if isinstance(each, ast.Name)}
     involved = _closure(statements, [each for each in statements if each.binds & names])
     return {name for each in involved for name in each.binds}
+
+
+def _is_mutable(statement: _Statement) -> bool:
+    """Whether it defines a value that a call could change: anything but code, a literal or a device."""
+    if not isinstance(statement.node, ast.Assign | ast.AnnAssign):
+        return False
+    return any(
+        isinstance(each, CONTAINERS) or (isinstance(each, ast.Call) and _callee(each) not in IMMUTABLE)
+        for each in ast.walk(statement.node)
+    )
+
+
+def _configures(node: ast.Assign) -> bool:
+    """Whether it may change a library's state, as `_ = torch.manual_seed(0)` does."""
+    return any(isinstance(each, ast.Call) and SETTER.search(_callee(each)) for each in ast.walk(node))
+
+
+def _callee(call: ast.Call) -> str:
+    return str(getattr(call.func, "attr", None) or getattr(call.func, "id", ""))
 
 
 def _imports(statement: _Statement) -> bool:

@@ -165,6 +165,9 @@ def join(parts: Sequence[Any], places: NDArray[np.int64], path: Path) -> None:
         whole = np.concatenate(parts)
     elif isinstance(first, pd.DataFrame | pd.Series):
         whole = pd.concat(parts, ignore_index=True)
+        # Parts with different categories are joined as plain values.
+        kinds = first.dtypes.items() if isinstance(first, pd.DataFrame) else [(whole.name, first.dtype)]
+        whole = whole.astype({name: "category" for name, kind in kinds if kind == "category"})
     else:
         whole = importlib.import_module("scipy.sparse").vstack(parts, "csr")
     dump(take(whole, places), path)
@@ -174,26 +177,41 @@ def _length(value: Any) -> int:
     return len(value) if isinstance(value, list) else int(value.shape[0])
 
 
-def _probes(count: int) -> list[NDArray[np.int64]]:
-    """Choose a few rows, and one row alone, to ask for again."""
+def _check(name: str, whole: Any, again: Callable[[NDArray[np.int64]], Any]) -> None:
+    """Ask `again` for a few of the rows of `whole`, and for one alone, and refuse if their entries change.
+
+    Rounding may flip the odd label, so that takes more than one row in ten, or two rows alone.
+    """
+    count = _length(whole)
     few = np.arange(min(CHECKED_ROWS, max(2, count // 16)), 0, -1)
-    return [few, np.array([0])] if count > len(few) else []
-
-
-def _check(name: str, whole: Any, probes: list[NDArray[np.int64]], again: list[Any]) -> None:
-    """Refuse a stage whose entries changed with the rows beside them. Rounding may flip one in ten."""
-    if not probes:
+    if count <= len(few):
         return
-    sample = _cells(take(whole, np.arange(min(_length(whole), 4 * CHECKED_ROWS))))
-    changed = [
-        not _close(sample[place], entry, sample)
-        for places, value in zip(probes, again, strict=True)
-        for place, entry in zip(places, _cells(value), strict=True)
-    ]
-    if sum(changed) > len(changed) / 10:
-        raise StageError(
-            DEPENDS.format(name, f"{sum(changed)} of {len(changed)} rows changed when asked again")
-        )
+    sample = _cells(take(whole, np.arange(min(count, 4 * CHECKED_ROWS))))
+    slack = _slack(sample)
+
+    def changed(places: NDArray[np.int64]) -> int:
+        pairs = zip(places, _cells(again(places)), strict=True)
+        return sum(not _close(sample[place], entry, slack) for place, entry in pairs)
+
+    if (among_few := changed(few)) > len(few) / 10:
+        raise StageError(DEPENDS.format(name, f"{among_few} of {len(few)} rows changed when asked again"))
+    if changed(np.array([0])) and (changed(np.array([1])) or changed(np.array([2]))):
+        raise StageError(DEPENDS.format(name, "rows changed when asked for alone"))
+
+
+def _noise() -> float:
+    """The relative error of rounding. Torch picks kernels by a batch's size, and may use half precision."""
+    return 2e-2 if "torch" in sys.modules else 1e-5
+
+
+def _slack(sample: Any) -> Any:
+    """How far each column of these rows may move: by rounding, and by a little of its spread."""
+    if not isinstance(sample, np.ndarray) or sample.dtype.kind != "f" or not 0 < sample[0].size < 100_000:
+        return None
+    finite = np.nan_to_num(sample, posinf=0, neginf=0)
+    sizes = np.abs(finite).max(axis=0)
+    # A small column shares the rounding of its neighbours, but not that of a huge one such as a time.
+    return _noise() * np.maximum(sizes, min(np.max(sizes), 10)) + 0.01 * np.ptp(finite, axis=0)
 
 
 def _cells(value: Any) -> Any:
@@ -204,22 +222,20 @@ def _cells(value: Any) -> Any:
     return value
 
 
-def _close(one: Any, other: Any, sample: Any) -> bool:
-    """Compare two entries. Numbers may differ by a little of their spread over the `sample` of rows."""
+def _close(one: Any, other: Any, slack: Any = None) -> bool:
+    """Compare two entries. Numbers may differ by `slack`, or else by rounding."""
     if isinstance(one, dict) and isinstance(other, dict):
         one, other = list(one.items()), list(other.items())
     if isinstance(one, list | tuple) or (isinstance(one, np.ndarray) and one.dtype.hasobject):
-        return len(one) == len(other) and all(_close(a, b, None) for a, b in zip(one, other, strict=True))
+        return len(one) == len(other) and all(map(_close, one, other))
     one, other = np.asarray(one), np.asarray(other)
     if one.dtype.hasobject or other.dtype.hasobject:
         return True  # The program's own objects need not be comparable.
     if one.shape != other.shape or one.dtype.kind not in "fiu" or other.dtype.kind not in "fiu":
         return bool(np.array_equal(one, other, equal_nan=one.dtype.kind == other.dtype.kind == "M"))
-    finite = np.nan_to_num(one.astype(float), posinf=0, neginf=0)
-    # Torch picks its kernels by the size of a batch, and may compute in half precision.
-    slack = (2e-2 if "torch" in sys.modules else 1e-5) * np.abs(finite).max(initial=0) + 1e-9
-    if isinstance(sample, np.ndarray) and sample.dtype.kind == "f" and one.size < 100_000:
-        slack = slack + 0.01 * np.ptp(np.nan_to_num(sample, posinf=0, neginf=0), axis=0)
+    if slack is None:
+        largest = np.abs(np.nan_to_num(one.astype(float), posinf=0, neginf=0)).max(initial=0.1)
+        slack = _noise() * largest if one.dtype.kind == "f" else 0
     return bool(np.isclose(one, other, rtol=0, atol=slack, equal_nan=True).all())
 
 
@@ -276,27 +292,30 @@ def _prepare(folder: Path, texts: list[str], name: str, limit: float, checked: b
     began, rows, label = time.monotonic(), read_rows(folder, texts), f"prepare_{name}"
     function = getattr(importlib.import_module(MODULE), label)
 
-    def timed(places: NDArray[np.int64]) -> tuple[Any, float]:
+    took = []
+
+    def call(places: NDArray[np.int64]) -> Any:
         start = time.monotonic()
-        return entries(function(take(rows, places)), len(places), label), time.monotonic() - start
+        value = entries(function(take(rows, places)), len(places), label)
+        took.append(time.monotonic() - start)
+        return value
 
     done = min(len(rows), FIRST_CHUNK_ROWS)
-    first, probes = timed(np.arange(done))[0], _probes(done) if checked else []
-    again = [timed(places) for places in probes]
-    _check(label, first, probes, [value for value, _ in again])
+    first = call(np.arange(done))
+    if checked:
+        _check(label, first, call)
     dump(first, Path("0.part"))
     most = max(1, CHUNK_BYTES * done // Path("0.part").stat().st_size)
     parts, size = [first], min(most, FIRST_CHUNK_ROWS)
     while done < len(rows):
         places = np.arange(done, min(len(rows), done + size))
-        value, seconds = timed(places)
-        dump(value, Path(f"{done}.part"))
+        dump(call(places), Path(f"{done}.part"))
         parts.append(load(Path(f"{done}.part")))
         done, size = done + len(places), min(most, 16 * size)
         # What one row alone takes, such as loading a network, is paid once for each chunk.
-        each = (seconds - (again[-1][1] if again else seconds)) / len(places)
+        each = (took[-1] - min(took)) / len(places)
         needed = time.monotonic() - began + each * (len(rows) - done)
-        if seconds > 1 and needed > 1.5 * limit:
+        if took[-1] > 1 and needed > 1.5 * limit:
             raise StageError(f"{label} would take about {needed:.0f} s, but its time limit is {limit:g} s.")
     join(parts, np.arange(len(rows)), Path(OUTPUT).absolute())
 
@@ -336,13 +355,12 @@ def _predict(
     size = sum(path.stat().st_size for path in folder.glob("*.features"))
     chunks = 1 + max((len(rows) - 1) // chunk, min(size // CHUNK_BYTES, len(rows) - 1))
     values = np.concatenate([predict(places) for places in np.array_split(np.arange(len(rows)), chunks)])
-    probes = _probes(len(rows)) if checked else []
     try:
-        again = [predict(places) for places in probes]
+        if checked:
+            _check("predict", values, predict)
     except Exception:
         print("[predict worked on many rows, but it must also work on a few, and on one]")
         raise
-    _check("predict", values, probes, again)
     output.write_bytes(submission(rows[header[0]], values, header))
 
 

@@ -15,13 +15,17 @@ if __name__ == "__main__":
         import numpy as np
         import pandas as pd
 
+        def plain(value):
+            value = value.detach().cpu().numpy() if hasattr(value, "detach") else value
+            return value.tocsr() if hasattr(value, "tocsr") else value
+
         options = {{"keep_default_na": False, "na_values": [""], "float_precision": "round_trip"}}
         texts = dict.fromkeys({texts!r}, str)
         train, test = (pd.read_csv(f"input/{{t}}.csv", dtype=texts, **options) for t in ("train", "test"))
         key, *outputs = pd.read_csv("input/sample_submission.csv", nrows=0).columns
         prepare = {{{prepare}}}
-        model = fit(train, {{name: f(train[test.columns]) for name, f in prepare.items()}}, {seconds:g})
-        result = predict(model, test.copy(), {{name: f(test.copy()) for name, f in prepare.items()}})
+        model = fit(train, {{n: plain(f(train[test.columns])) for n, f in prepare.items()}}, {seconds:g})
+        result = plain(predict(model, test.copy(), {{n: plain(f(test.copy())) for n, f in prepare.items()}}))
         if isinstance(result, pd.DataFrame) and set(outputs) <= set(map(str, result)):
             result = result.rename(columns=str)[outputs]
 {encode}        submission = pd.DataFrame(np.asarray(result).reshape(len(test), -1), columns=outputs)

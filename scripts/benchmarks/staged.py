@@ -43,9 +43,7 @@ def sharing(images: Path, run: Path) -> None:
     nodes = show(run)["nodes"]
     assert [node["status"] for node in nodes] == ["ok"] * 20
     first, total = nodes[0]["seconds"], sum(node["seconds"] for node in nodes)
-    print(
-        f"Sandbox time: {first:.0f} s for the first, and {total:.0f} s for all 20, or {total / first:.2f} times."
-    )
+    print(f"Sandbox time: {first:.0f} s for the first, {total:.0f} s for all 20: {total / first:.2f} times.")
 
 
 def long(task: Path, run: Path) -> None:

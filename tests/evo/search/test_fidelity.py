@@ -91,3 +91,12 @@ def test_a_long_table_is_searched_on_a_sample_and_fitted_at_last_on_more(run, mo
     result = run("2 * test.a + test.b * len(train) / 2000  # takes 1", rows=2000, budget=600)["result"]
     assert {len(job.split.train) for job in jobs(run, "), fold")} == {100}
     assert len(jobs(run, "long fit")[0].split.train) == 1800 and result["estimate"] < 0.2
+
+
+def test_a_refit_from_before_a_promotion_does_not_stand_in_for_it(run):
+    # It returns early when it is promoted, so no long fit follows.
+    program = f"{LEARNER.format(2)}  # takes 10"
+    before = run(program, evals=1, fit_seconds=10, folds=1)["result"]
+    after = run(program, evals=2, budget=2000)["result"]
+    assert jobs(run, "promotion") and jobs(run, "refit on all rows") and not after["long_fits"]
+    assert after["estimate"] < 0.5 * before["estimate"] and after["test_score"] < 0.5 * before["test_score"]

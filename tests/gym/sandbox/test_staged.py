@@ -167,6 +167,7 @@ def predict(model, rows, features):
 
 FORMS = {
     "frame": ("rows[['a', 'word']]", "x['a']"),
+    "categories": ("rows[['a']].astype('category')", "x['a'].cat.categories[x['a'].cat.codes]"),
     "list": ("[{'a': np.full(1 + (a > 0), a)} for a in rows['a']]", "[entry['a'][0] for entry in x]"),
     "sparse": ("sparse.coo_matrix(rows[['a']].to_numpy())", "x.toarray()[:, 0]"),
     "strings": ("np.array([repr(a) for a in rows['a']])", "x.astype(float)"),
@@ -199,6 +200,8 @@ def predict(model, rows, features):
 
 MISTAKES = [
     ("** POWER", "- rows['a'].mean()", "prepare_x must give a row the same result"),
+    ("** POWER", "* [0, 1] + np.c_[np.full(len(rows), 2e9), np.arange(len(rows))]", "the same result"),
+    ("@ model.weights", "@ model.weights * (len(rows) > 1)", "when asked for alone"),
     ("** POWER", "[1:]", "an entry for each row"),
     ("@ model.weights", "@ model.weights - rows['a'].mean()", "predict must give a row the same result"),
     (

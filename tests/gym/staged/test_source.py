@@ -63,6 +63,7 @@ def test_other_programs_are_plain(code):
         ("SIZE = 8", "SIZE = (\n8)  # the same"),
         ("sklearn.linear_model", "sklearn.kernel_ridge"),
         ("np.zeros", "np.ones"),
+        ("seen = []", "seen = np.logspace(0, SIZE)"),
         ("alone", "by itself"),
     ],
 )
@@ -101,3 +102,14 @@ def test_fit_is_spared_what_only_prepare_needs_and_keeps_its_line_numbers():
 
 def test_a_helper_with_more_arguments_is_no_stage():
     assert parse(PROGRAM + "def prepare_batch(x, y): pass").prepare.keys() == {"x"}
+
+
+def test_a_function_that_the_program_calls_itself_is_no_stage():
+    code = PROGRAM.replace("np.zeros(len(rows))", "prepare_data(rows)") + "def prepare_data(frame): pass"
+    assert parse(code).prepare.keys() == {"x"}
+
+
+def test_a_network_that_only_prepare_uses_is_not_loaded_for_fit():
+    code = PROGRAM.replace("seen = []", "seen = np.device('cpu')\nNET = np.load('weights').to(seen)")
+    program = parse(code.replace("return scaled(", "return NET("))
+    assert "weights" in program.prepare["x"] and "weights" not in program.fit
