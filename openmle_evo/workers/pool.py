@@ -5,8 +5,6 @@ import contextlib
 import itertools
 import math
 import time
-import uuid
-from collections import defaultdict
 from collections.abc import Awaitable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,9 +16,9 @@ from ray.exceptions import RayError
 
 from openmle_evo.events import WorkersSnapshot, announce
 from openmle_evo.settings.search import Compute
-from openmle_evo.workers import data_transfer, feature_transfer
+from openmle_evo.workers import feature_transfer
 from openmle_evo.workers.cluster import Cluster
-from openmle_evo.workers.feature_transfer import Machine
+from openmle_evo.workers.delivery import Delivery
 from openmle_evo.workers.gpu_use import uses_gpu
 from openmle_evo.workers.groups import Group, kinds
 from openmle_evo.workers.preparation import Preparation
@@ -30,7 +28,6 @@ from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError, InputError
 from openmle_gym.evaluation.evaluator import Purpose
 from openmle_gym.evaluation.results import FoldResult
-from openmle_gym.loading.load import restore
 from openmle_gym.rows import Rows, Split
 from openmle_gym.sandbox.base import Environment, Limits, SandboxSettings
 from openmle_gym.staged import cache
@@ -104,9 +101,7 @@ class Pool:
         self._cluster, self._compute, self._sandbox = cluster, compute, sandbox
         self._preparation = Preparation()
         self._order = itertools.count()
-        self._dataset_refs: dict[str, data_transfer.DatasetRef] = {}
-        self._deliveries: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._restoring = asyncio.Lock()
+        self._delivery = Delivery(cluster)
         self._busy: dict[Place, tuple[str, float]] = {}
         self.groups: list[Group] = []
         """The workers by kind. Of two kinds, the first has GPUs."""
@@ -198,7 +193,7 @@ class Pool:
 
     def release(self, dataset: Dataset) -> None:
         """Free the cluster's copy of the tables. Another job on them would make a new one."""
-        self._dataset_refs.pop(dataset.fingerprint, None)
+        self._delivery.references.pop(dataset.fingerprint, None)
 
     def _within(self, group: Group, limits: Limits) -> Limits:
         return (
@@ -254,7 +249,7 @@ class Pool:
             if self._cluster.died:
                 logger.info("Ray died. Starting it again.")
                 await self._stop_workers()
-                self._dataset_refs.clear()
+                self._delivery.references.clear()
                 await self._cluster.connect()
             elif not self._cluster.private:
                 await self._resize()
@@ -320,9 +315,9 @@ class Pool:
         self._busy[place] = f"{job.dataset.task.name} {job.name}", time.monotonic()
         self._announce()
         try:
-            reference = await self._deliver(actor, node, job.dataset, thorough=job.attempts > 0)
+            reference = await self._delivery.dataset(actor, node, job.dataset, thorough=job.attempts > 0)
             if job.method != "prepare":
-                await self._share(job.features, node, feature_transfer.HERE, actor.call.remote)
+                await self._delivery.features(job.features, node, feature_transfer.HERE, actor.call.remote)
             running = asyncio.ensure_future(
                 getattr(actor, job.method).remote(job.program, reference, *job.arguments)
             )
@@ -337,7 +332,7 @@ class Pool:
             else:
                 job.usage.stages += outcome.times
             if job.method == "prepare":
-                await self._share(job.features, node, actor.call.remote, feature_transfer.HERE)
+                await self._delivery.features(job.features, node, actor.call.remote, feature_transfer.HERE)
             if not job.outcome.done():
                 job.outcome.set_result(outcome)
         except (RayError, OSError) as error:  # The latter if side files are deleted while being sent.
@@ -352,43 +347,8 @@ class Pool:
             if not job.outcome.done():
                 group.jobs.put_nowait((place, job))
 
-    async def _share(self, features: tuple[str, ...], node: str, source: Machine, target: Machine) -> None:
-        """Copy features to or from a node. The private node has the driver's own cache."""
-        for key in () if self._cluster.private else features:
-            async with self._deliveries[node]:
-                await feature_transfer.copy(key, source, target)
-
     def _announce(self) -> None:
         announce(WorkersSnapshot(self.size, tuple(self._busy.values())))
-
-    async def _deliver(
-        self, actor: Any, node: str, dataset: Dataset, *, thorough: bool
-    ) -> data_transfer.DatasetRef:
-        """Get the dataset to the worker.
-
-        Side files lie in caches, which may be deleted at any time. `thorough` looks for every one.
-        """
-        name = dataset.fingerprint
-        if name not in self._dataset_refs:
-            self._dataset_refs[name] = data_transfer.put(dataset, remote=not self._cluster.private)
-        reference = self._dataset_refs[name]
-        await data_transfer.send_tables(actor, dataset, self._deliveries[node])
-        count = len(dataset.files) if thorough else None
-        if not reference.shipped:
-            if thorough or not all(path.exists() for path in itertools.islice(dataset.files.values(), 1)):
-                await self._restore(dataset)
-        elif not await actor.has_files.remote(name, count):
-            async with self._deliveries[node]:
-                if not await actor.has_files.remote(name, count):
-                    await self._restore(dataset)
-                    delivery, batches = uuid.uuid4().hex, data_transfer.batches(dataset)
-                    while (batch := await asyncio.to_thread(next, batches, None)) is not None:
-                        await actor.take_files.remote(name, delivery, batch)
-        return reference
-
-    async def _restore(self, dataset: Dataset) -> None:
-        async with self._restoring:
-            await asyncio.to_thread(restore, dataset)
 
 
 def _cause(error: Exception) -> str:

@@ -182,7 +182,7 @@ def test_workers_go_on_after_the_cache_is_deleted(tmp_path, own_cache, shipped):
                 return (await pool.run(program, dataset, split, Limits(seconds=60, memory=2 << 30), 0)).status
 
             await pool.ready()
-            pool._dataset_refs[dataset.fingerprint] = DatasetRef(
+            pool._delivery.references[dataset.fingerprint] = DatasetRef(
                 dataset.fingerprint, ray.put(dataset), shipped
             )
             assert await run(10) == "ok"
