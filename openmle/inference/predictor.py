@@ -75,9 +75,8 @@ class Predictor:
                 logger.info(f"The fitted model of node {id} is missing from {folder}, so it is refitted.")
                 models = ()
             members.append(Member(node=id, weight=weight, models=models))
-        arrays = schema.task.array is not None
         programs = {
-            id: standalone(code, schema.texts, result.long_fits.get(id, fit_seconds), arrays)
+            id: standalone(code, schema.task, schema.texts, result.long_fits.get(id, fit_seconds))
             for id, code in codes.items()
         }
         ensemble = Ensemble(schema, tuple(members), result.calibration, side_files)

@@ -81,7 +81,7 @@ class SubmissionBuilder:
             return
         code = self._journal.code(best.id)
         if seconds := self._journal.fit_seconds:
-            code = standalone(code, text_columns(self._dataset), seconds, bool(self._dataset.task.array))
+            code = standalone(code, self._dataset.task, text_columns(self._dataset), seconds)
         atomic.write(self._journal.folder / output_folder.BEST, code.encode())
         if self._journal.result is None:
             blend = self._blend({best.id: 1.0})

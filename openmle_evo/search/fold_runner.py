@@ -24,6 +24,8 @@ from openmle_gym.staged.times import StageTimes
 
 SLOW_SECONDS = 6.0
 """While programs that may have typos take longer than this on a fold, each gets a first try."""
+MANY_ROWS = 50_000
+"""Until that is known, so does one on so many rows, on files, or that is told to take long."""
 TRY_ROWS, TRY_QUERY_ROWS = 500, 32
 TRY_FIT_SECONDS, TRY_LIMIT = 2.0, 20.0
 CHECKED_FOLDS = 2
@@ -121,7 +123,7 @@ class FoldRunner:
         smaller = len(sample.train) < len(self._cv.plan.folds[0].train) / 2
         shorter = _is_told(candidate.code) and limits.aim > 2 * TRY_FIT_SECONDS
         if self._usual_seconds is None:
-            slow = shorter or bool(self._dataset.file_columns)
+            slow = shorter or bool(self._dataset.file_columns) or self._dataset.task.rows > MANY_ROWS
         else:
             slow = self._usual_seconds > SLOW_SECONDS
         if not (candidate.may_have_typos and slow and (smaller or shorter)):

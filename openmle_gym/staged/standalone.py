@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from openmle_gym.predictions.cells import EXPRESSION
 from openmle_gym.staged.source import parse
+from openmle_gym.task import Task
 
 MAIN = '''
 
@@ -22,7 +23,7 @@ if __name__ == "__main__":
         options = {{"keep_default_na": False, "na_values": [""], "float_precision": "round_trip"}}
         texts = dict.fromkeys({texts!r}, str)
         train, test = (pd.read_csv(f"input/{{t}}.csv", dtype=texts, **options) for t in ("train", "test"))
-        key, *outputs = pd.read_csv("input/sample_submission.csv", nrows=0).columns
+        key, outputs = {task.id!r}, {outputs!r}
         prepare = {{{prepare}}}
         model = fit(train, {{n: plain(f(train[test.columns])) for n, f in prepare.items()}}, {seconds:g})
         result = plain(predict(model, test.copy(), {{n: plain(f(test.copy())) for n, f in prepare.items()}}))
@@ -43,14 +44,18 @@ ENCODE_ARRAYS = f"""\
 """
 
 
-def standalone(code: str, texts: Sequence[str], seconds: float, arrays: bool = False) -> str:
+def standalone(code: str, task: Task, texts: Sequence[str], seconds: float) -> str:
     """Add a main guard that calls the stages in turn. `texts` are the columns that hold strings.
 
-    `arrays` says that a prediction is an array. A plain script comes back as it is.
+    A plain script comes back as it is.
     """
     if (program := parse(code)) is None:
         return code
-    prepare = ", ".join(f'"{name}": prepare_{name}' for name in program.prepare)
     return program.whole.rstrip() + MAIN.format(
-        texts=list(texts), prepare=prepare, seconds=seconds, encode=ENCODE_ARRAYS if arrays else ""
+        task=task,
+        outputs=list(task.outputs),
+        texts=list(texts),
+        prepare=", ".join(f'"{name}": prepare_{name}' for name in program.prepare),
+        seconds=seconds,
+        encode=ENCODE_ARRAYS if task.array else "",
     )

@@ -40,7 +40,17 @@ def test_a_crashing_draft_is_mended_improved_and_crossed(tmp_path):
 
     run = tmp_path / "run"
     with Scripted(script) as server:
-        arguments = [*table(tmp_path), *model(server), "--evals", 12, "--workers", 1, "--no-early-stop"]
+        arguments = [
+            *table(tmp_path),
+            *model(server),
+            "--evals",
+            12,
+            "--workers",
+            1,
+            "--no-early-stop",
+            "--turns",
+            0,
+        ]
         done = openmle("search", *arguments, "--out", run, env={"OPENMLE_API_KEY": "sk-very-secret"})
     shown = show(run)
     nodes = shown["nodes"]

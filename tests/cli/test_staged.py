@@ -52,7 +52,6 @@ def test_relatives_share_features_and_the_submission_comes_from_kept_models(tmp_
     (tmp_path / "input").mkdir()
     for name in ("train.csv", "test.csv"):
         shutil.copy(tmp_path / name, tmp_path / "input")
-    shutil.copy(run / "submission.csv", tmp_path / "input/sample_submission.csv")
     subprocess.run([sys.executable, run / "best.py"], cwd=tmp_path, check=True)
     alone, submitted = (pd.read_csv(folder / "submission.csv") for folder in (tmp_path, run))
     assert np.allclose(alone, submitted, atol=0.05)

@@ -44,7 +44,18 @@ def prompts(run):
 def compared(tmp_path_factory):
     folder = tmp_path_factory.mktemp("strategies")
     with Scripted(script) as server:
-        arguments = [*table(folder), *model(server), "--seeds", 1, "--evals", EVALS, "--folds", 1]
+        arguments = [
+            *table(folder),
+            *model(server),
+            "--seeds",
+            1,
+            "--evals",
+            EVALS,
+            "--folds",
+            1,
+            "--turns",
+            0,
+        ]
         done = openmle("ablate", "strategies", *arguments, "--out", folder / "out", "--json")
     report = json.loads(done.out)
     return report, {cell["arm"]: folder / "out" / cell["folder"] for cell in report["cells"]}, server

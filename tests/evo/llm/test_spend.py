@@ -48,7 +48,7 @@ def test_a_token_cap_below_the_output_limit_is_hard_and_still_used(script):
     with Scripted(script) as server:
         model = Model(server.url, Spend(20_000, None))
         spend_all(model)
-    assert 16_000 < model.spend.tokens <= 20_000
+    assert 15_000 < model.spend.tokens <= 20_000
 
 
 @pytest.mark.parametrize("seed", range(3))

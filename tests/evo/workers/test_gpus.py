@@ -178,6 +178,9 @@ def run(tmp_path):
 def test_stages_go_to_the_free_gpu_or_beside_it(run, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", fake_nvidia_smi(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setenv(
+        "XDG_CACHE_HOME", str(tmp_path / "cache")
+    )  # Or an earlier run's features would be found.
     with Cluster() as cluster:
         programs = [staged(prepare="cuda"), staged(fit="cuda")]
         environment, sizes, (first, second) = run(cluster, Compute(workers=2), programs)

@@ -239,7 +239,7 @@ def test_alone_or_without_pyarrow_a_program_computes_what_was_scored(
     scored = run(program).predictions
     (tmp_path / "input").mkdir()
     staging.stage(dataset, FIRST, tmp_path / "input")
-    (tmp_path / "best.py").write_text(standalone(program, staging.text_columns(dataset), 7))
+    (tmp_path / "best.py").write_text(standalone(program, dataset.task, staging.text_columns(dataset), 7))
     subprocess.run([sys.executable, "best.py"], cwd=tmp_path, check=True)
     assert np.allclose(dataset.read(FIRST, (tmp_path / "submission.csv").read_bytes()), scored, rtol=1e-12)
     monkeypatch.delitem(box.sandbox.environment.libraries, "pyarrow")
@@ -291,6 +291,6 @@ def test_arrays_are_predicted_and_only_fit_finds_the_targets_files(box, tmp_path
 
     (tmp_path / "input").mkdir()
     staging.stage(dataset, split, tmp_path / "input")
-    (tmp_path / "best.py").write_text(standalone(DARKEN, staging.text_columns(dataset), 7, arrays=True))
+    (tmp_path / "best.py").write_text(standalone(DARKEN, dataset.task, staging.text_columns(dataset), 7))
     subprocess.run([sys.executable, "best.py"], cwd=tmp_path, check=True)
     assert dataset.grade(dataset.read(split, (tmp_path / "submission.csv").read_bytes())[10:]).score < 1e-6

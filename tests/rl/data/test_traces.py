@@ -76,7 +76,17 @@ def test_a_trace_is_the_prompt_that_was_sent_and_the_reply_that_came(tmp_path, t
 
     with Scripted(script) as server:
         openmle(
-            "search", task, *model(server), *QUICK, "--evals", 5, "--no-early-stop", "--out", tmp_path / "run"
+            "search",
+            task,
+            *model(server),
+            "--turns",
+            0,
+            *QUICK,
+            "--evals",
+            5,
+            "--no-early-stop",
+            "--out",
+            tmp_path / "run",
         )
     rows = Traces.gather([tmp_path / "run"]).rows(Templates(), reasoning=True, validation=0)
     assert [row["prompt"] for row in rows] == [request.body["messages"] for request in server.requests]
