@@ -41,6 +41,8 @@ T = TypeVar("T")
 ATTEMPTS = 5
 LONGEST_PAUSE = 30.0
 DECAY = 0.98
+LONG_JOB, FOLLOW_UP = 1.0, 0.03
+"""After a job of so many seconds, a worker waits for the one that follows from it, which may go first."""
 
 
 class PoolError(InfrastructureError):
@@ -291,8 +293,12 @@ class Pool:
                 if group is self.groups[0] and not self._environment.done():
                     self._environment.set_result(environment)
                 while True:
-                    await self._serve(actor, node, group, *await group.jobs.get())
+                    place, job = await group.jobs.get()
+                    began = time.monotonic()
+                    await self._serve(actor, node, group, place, job)
                     pause, self.trouble = 0.1, ""
+                    if time.monotonic() - began > LONG_JOB and not group.jobs.empty():
+                        await asyncio.sleep(FOLLOW_UP)
             except RayError as error:
                 cause = _cause(error)
                 if not self._environment.done() and pause > 0.1:
