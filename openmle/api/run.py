@@ -122,13 +122,13 @@ class Run:
         """
         from openmle.inference.run_sandbox import RunSandbox
 
+        rows = Path(new) if isinstance(new, str | os.PathLike) else as_frame(new)
         with reporting(say), RunSandbox(run := one_run(self.folder), options) as box:
             import pyarrow as pa
 
             from openmle.inference.predictor import Predictor
             from openmle_gym.inference.output import save, typed_frame
 
-            rows = Path(new) if isinstance(new, str | os.PathLike) else as_frame(new)
             predictor = Predictor.of(run, Path(data) if data else None, best_only=best_only)
             if out:
                 predictor.check_out(Path(out), rows)
