@@ -8,6 +8,8 @@ LONGEST_UNBUDGETED = 1800.0
 FOLDS = 5
 ENOUGH_HELD_OUT, ENOUGH_CELLS = 20_000, 4_000_000
 """Folds are added until about this many rows are held out, or this many values are predicted."""
+FEWEST_HELD_OUT = 1000
+"""A score on fewer values is too noisy to choose by, so more folds are worth even a slow program's time."""
 SCALABLE_SHARE = 0.75
 FEWEST_SEARCH_ROWS = 250_000
 CELLS_A_SECOND = 500_000
@@ -46,9 +48,12 @@ def most_folds(task: Task) -> int:
     return FOLDS if needed > 2.5 else 3 if needed > 1 else 1
 
 
-def affordable_folds(seconds: float, fit_seconds: float) -> int:
-    """Choose 5, 3 or 1 folds, from the seconds that the first working program took on one."""
-    return FOLDS if seconds < fit_seconds / 2 else 1 if used_its_time(seconds, fit_seconds) else 3
+def affordable_folds(seconds: float, fit_seconds: float, values: int) -> int:
+    """Choose 5, 3 or 1 folds, from the first working program's seconds on a fold of so many values."""
+    if seconds < fit_seconds / 2:
+        return FOLDS
+    too_noisy = values < FEWEST_HELD_OUT and seconds < 2 * fit_seconds
+    return 3 if too_noisy or not used_its_time(seconds, fit_seconds) else 1
 
 
 def search_rows(task: Task, rows: int, fit_seconds: float, memory: int) -> int:

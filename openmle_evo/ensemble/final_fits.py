@@ -127,10 +127,9 @@ class FinalFits:
         ]
 
     async def refit(self, node: Node, long_seconds: float = 0) -> None:
-        if limits := self._limits:
-            await self.refits.run(
-                node, limits if long_seconds else self.promotions.limits(node.id, limits), long_seconds
-            )
+        if self._limits:
+            limits = self._limits if long_seconds else self.promotions.limits(node.id, self._limits)
+            await self.refits.run(node, limits, long_seconds, proved=self.promotions.kept(node.id))
 
     def _has_lost_models(self, node: int) -> bool:
         refit = self.refits.done.get(node)
@@ -161,7 +160,7 @@ class FinalFits:
         offers = [(node, each if node in long else 0) for node in members]
         offers = [(node, offer) for node, offer in offers if refits.wanted(node.id, offer)]
         if offered := [str(node.id) for node, offer in offers if offer]:
-            logger.info(f"A long fit of node {', '.join(offered)}, for about {each:.0f} s.")
+            logger.info(f"The final fit of node {', '.join(offered)} gets about {each:.0f} s.")
         return offers
 
     async def _complete(self, node: int) -> None:

@@ -32,6 +32,7 @@ from openmle_gym.staged.source import parse
 
 MARGIN = 2.0
 """A fit is refused if it is this many standard errors behind the member's folds on the sealed rows."""
+FAR_LONGER = 20
 BEHIND = "it did clearly worse on the sealed rows than the member's folds"
 PAST, WHOLE = "the past", "all rows"
 
@@ -99,16 +100,19 @@ class Refits:
         times = self._dataset.task.rows * len(folds) / sum(len(fold.train) for fold in folds)
         return sizing.refit_seconds(node, len(folds), times) * (1 + self.forward)
 
-    async def run(self, node: Node, limits: Limits, long_seconds: float = 0) -> None:
-        """Refit a node, or give it a long fit that takes about `long_seconds` in all.
+    async def run(self, node: Node, limits: Limits, long_seconds: float = 0, proved: bool = False) -> None:
+        """Refit a node, in about `long_seconds` if those are given.
 
+        It is a long fit if a promotion has `proved` that time helps, or if it far outgrows the folds' fits.
+        Otherwise the sealed rows are worth more as training rows than as a check.
         What a longer limit or a repaired machine could change is left for a resume to try again.
         """
         folded, began = self._predictions[node.id], time.monotonic()
         told, rows = self._fidelity(node, limits, long_seconds)
+        long = bool(long_seconds) and (proved or self.sampled or long_seconds > FAR_LONGER * limits.aim)
         while True:
             try:
-                outcomes = await self._fit(node.id, told, rows, bool(long_seconds))
+                outcomes = await self._fit(node.id, told, rows, long)
             except InfrastructureError as error:
                 record = RefitRecord(fault=f"it could not be run: {error}", seconds=long_seconds)
                 self.done.setdefault(node.id, Refit(folded[self._cv.oof.stop :], record))
@@ -119,7 +123,7 @@ class Refits:
                 break
             told, rows = self._fidelity(node, limits, left)[0], rows // 2
         refit = self._checked(
-            node.id, folded, outcomes, RefitRecord(seconds=long_seconds, long=bool(long_seconds), sample=rows)
+            node.id, folded, outcomes, RefitRecord(seconds=long_seconds, long=long, sample=rows)
         )
         if refit.fault and (earlier := self.done.get(node.id)) and not earlier.fault:
             refit = replace(earlier, record=earlier.record.model_copy(update={"seconds": long_seconds}))
@@ -184,7 +188,9 @@ class Refits:
             if (own := outcome.predictions) is None:
                 fault = f"it failed: {last_line(outcome.status, outcome.log)}"
             elif name == WHOLE and len(dataset.test):
-                fault = "" if self._agrees(own, folded, reference) else agreement.DISAGREES
+                fault = (
+                    "" if self._agrees(own, folded, reference, bool(record.seconds)) else agreement.DISAGREES
+                )
                 own = np.concatenate([reference[: len(sealed)], own])
             elif name == WHOLE or record.long:
                 behind = clearly_behind(dataset, sealed, own[: len(sealed)], reference[: len(sealed)], MARGIN)
@@ -203,7 +209,8 @@ class Refits:
         found = {"fault": fault, "models": models, "unsealed": used == PAST, "sample": sample}
         return Refit(reference, record.model_copy(update=found))
 
-    def _agrees(self, test: Predictions, folded: Predictions, reference: Predictions) -> bool:
+    def _agrees(self, test: Predictions, folded: Predictions, reference: Predictions, longer: bool) -> bool:
+        """A refit that has seen later rows, or that had `longer`, may make up all of the folds' error."""
         dataset, cv, sealed = self._dataset, self._cv, self._cv.plan.sealed
         if dataset.times is None:
             rows, validated = cv.held_out, folded[cv.oof]
@@ -211,5 +218,7 @@ class Refits:
             by_time = np.argsort(dataset.times[sealed], kind="stable")
             rows, validated = sealed[by_time], reference[by_time]
         task = dataset.task
-        tolerance = agreement.tolerance(task, validated, perfect(task, dataset.y_true[rows]), self.forward)
+        tolerance = agreement.tolerance(
+            task, validated, perfect(task, dataset.y_true[rows]), self.forward or longer
+        )
         return agreement.agrees(task, test, reference[len(sealed) :], tolerance)

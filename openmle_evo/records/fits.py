@@ -19,7 +19,7 @@ class RefitRecord(Record):
 
     fault: str = ""
     seconds: float = 0.0
-    """The time that was offered for a long fit, if any was."""
+    """The time that it was offered, if it could use more than the folds had."""
     long: bool = False
     """Whether it was a long fit, which is checked on the sealed rows."""
     unsealed: bool = False

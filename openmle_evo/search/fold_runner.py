@@ -146,7 +146,10 @@ class FoldRunner:
             candidate, cv.splits_for(candidate.code)[cv.bagged.start], self._limits, "fold 1"
         )
         if result.status == "ok" and (settle := self._settle_folds) is not None:
-            cv.narrow(sizing.affordable_folds(result.times.fit + result.times.predict, self._limits.aim))
+            values = len(cv.plan.folds[0].query) * self._dataset.task.predicted_cells
+            cv.narrow(
+                sizing.affordable_folds(result.times.fit + result.times.predict, self._limits.aim, values)
+            )
             self._settle_folds = None
             settle()
         return result

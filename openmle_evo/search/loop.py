@@ -201,7 +201,9 @@ class Loop:
             backoff.answered()
         passed = bool(pending.program and pending.program.passed)
         backoff.passes = backoff.passes + (len(self.pending) == 1) if passed else 0
-        backoff.passed_at = len(self._state.population.nodes) + 1 if passed else None
+        for name in self._traits:  # Each pass waits for one more result. A new best ends the wait.
+            own = self._backoff(name)
+            own.resting = own.resting + (own is backoff) if passed else max(own.resting - 1, 0)
         nothing_new = result.status in ("no_program", "duplicate")
         if result.status in ("ok", "stopped") or not (calls or nothing_new):
             backoff.empty_streak = 0
@@ -229,6 +231,7 @@ class Loop:
         )
         if node is population.incumbent:
             for name, traits in self._traits.items():
+                self._backoff(name).resting = 0
                 if not traits.costs_tokens:  # A new incumbent gives it something new to work on.
                     self._backoff(name).empty_streak = 0
         self._on_node(node)

@@ -79,7 +79,8 @@ def _plan(
         prompt = offering(render(first, profile.templates), first, profile.templates, turns)
     left = math.inf if first.seconds_left is None else max(first.seconds_left, 0)
     estimator = Estimator(settings, prompt, sizing.staging_seconds(task, len(fold.train)), turns)
-    slow_folds = min(folds, sizing.affordable_folds(limits.aim, limits.aim)) if journal.folds_open else folds
+    affordable = sizing.affordable_folds(limits.aim, limits.aim, len(fold.query) * task.predicted_cells)
+    slow_folds = min(folds, affordable) if journal.folds_open else folds
     # Fits that take all their time are those of networks, which only the workers with a GPU run.
     slow_workers, all_workers = workers[0].count, sum(kind.count for kind in workers)
     sampled = sizing.is_sample(task, len(fold.train))

@@ -35,8 +35,9 @@ class Backoff:
     cause: str = ""
     given_up: bool = False
     passes: int = 0
-    passed_at: int | None = None
-    """If it has just passed, the number of nodes that there were then. It waits for another."""
+    """Those in a row with nothing else under way."""
+    resting: int = 0
+    """After passes, how many more programs must be scored before it is asked again."""
     _retry_at: float = 0.0
     _drops: Counter[tuple[Operator, int]] = field(default_factory=Counter)
     """Dropped moves by operator and parent. A draft's parent is 0."""

@@ -222,7 +222,7 @@ class Scheduler:
         if awaited >= proposer.concurrency or not stats.backoff.allows(awaited):
             return False
         share, nodes = traits_of(proposer).max_share, len(state.population.nodes)
-        if pending and stats.backoff.passed_at == nodes:
+        if pending and stats.backoff.resting:
             return False
         if share is None:
             return True

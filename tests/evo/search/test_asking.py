@@ -92,6 +92,12 @@ def test_a_model_that_passes_is_not_asked_again_and_again(tmp_path):
     assert {node["status"] for node in shown["nodes"][1:]} == {"skipped"}
 
 
+def test_passes_do_not_prompt_more_passes_while_a_program_runs(tmp_path):
+    model = Model(lambda c: "2 * test.a  # takes 60" if c.id == 1 else "PASS: it is under way.\n", seconds=5)
+    search(tmp_path / "run", line(tmp_path), model, budget=3600, pool=Pool(2))
+    assert sum(context.board.incumbent is None for context in model.asked) <= 5
+
+
 def test_a_perfect_score_ends_the_search(tmp_path):
     frame = pd.DataFrame(np.random.default_rng(0).integers(99, size=(250, 2)) / 2, columns=["a", "b"])
     model = Model(lambda context: f"test.a + test.b * {min(context.id, 2) / 2}")

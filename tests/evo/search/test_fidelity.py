@@ -30,7 +30,7 @@ def jobs(run, word):
     return [job for job in run.pool.jobs if word in job.name]
 
 
-@pytest.mark.parametrize(("takes", "folds"), [(2, 5), (8, 3), (30, 1)])
+@pytest.mark.parametrize(("takes", "folds"), [(2, 5), (8, 3), (20, 3), (30, 1)])
 def test_the_first_working_program_decides_the_folds_and_none_is_run_twice(run, takes, folds):
     shown = run(f"2 * test.a  # takes {takes}", budget=600)
     assert len(shown["nodes"][0]["fold_scores"]) == len(jobs(run, "fold")) == folds
@@ -43,7 +43,7 @@ def test_runs_that_must_repeat_do_not_go_by_the_clock(run, options):
 
 
 def test_candidates_compete_at_equal_seconds_and_the_winner_gets_over_half_of_the_budget(run):
-    shown = run(lambda context: LEARNER.format(1 + 1 / context.id), budget=480)
+    shown = run(lambda context: LEARNER.format(1 + 1 / context.id), budget=480, folds=1)
     assert len({job.limits.aim for job in jobs(run, "), fold")}) == 1
     (long,) = jobs(run, "long fit")
     result = shown["result"]
@@ -56,7 +56,7 @@ def test_candidates_compete_at_equal_seconds_and_the_winner_gets_over_half_of_th
 
 
 def test_a_long_fit_that_does_clearly_worse_is_not_submitted(run):
-    result = run(f"{LEARNER.format(1)} + 5 * (OPENMLE_SECONDS > 100)", budget=480)["result"]
+    result = run(f"{LEARNER.format(1)} + 5 * (OPENMLE_SECONDS > 100)", budget=480, folds=1)["result"]
     assert jobs(run, "long fit") and not result["long_fits"] and result["estimate"] < 0.5
     assert "clearly worse on the sealed rows" in result["warnings"][0]
 
@@ -65,13 +65,13 @@ def test_a_long_fit_that_does_clearly_worse_is_not_submitted(run):
     "program", ["2 * test.a + OPENMLE_SECONDS / 20", "2 * test.a + 0 * OPENMLE_SECONDS  # takes 11"]
 )
 def test_where_a_promotion_shows_that_time_does_not_help_the_search_gets_it_back(run, program):
-    shown = run(lambda context: f"test.b / {context.id} + {program}", budget=480)
+    shown = run(lambda context: f"test.b / {context.id} + {program}", budget=480, folds=1)
     assert jobs(run, "promotion") and not jobs(run, "long fit")
     assert max(node["finished"] for node in shown["nodes"] if node["status"] == "ok") > 240
 
 
 def test_a_resume_keeps_the_seconds_and_gives_a_longer_fit(run, tmp_path):
-    nodes = run(lambda context: LEARNER.format(context.id), budget=100)["nodes"]
+    nodes = run(lambda context: LEARNER.format(context.id), budget=100, folds=1)["nodes"]
     before = jobs(run, "), fold")[0].limits.aim, jobs(run, "long fit")[0].limits.aim
     run(lambda context: LEARNER.format(1 + context.id), budget=2000, evals=len(nodes) + 2)
     assert {job.limits.aim for job in jobs(run, "), fold")} == {before[0]}
@@ -100,3 +100,10 @@ def test_a_refit_from_before_a_promotion_does_not_stand_in_for_it(run):
     after = run(program, evals=2, budget=2000)["result"]
     assert jobs(run, "promotion") and jobs(run, "refit on all rows") and not after["long_fits"]
     assert after["estimate"] < 0.5 * before["estimate"] and after["test_score"] < 0.5 * before["test_score"]
+
+
+def test_a_little_more_time_that_no_promotion_has_tried_goes_to_a_refit_on_all_rows(run):
+    result = run(LEARNER.format(2), budget=480, folds=5, fit_seconds=30)["result"]
+    (refit,) = jobs(run, "refit on all rows")
+    assert len(refit.split.train) == 200 and refit.limits.aim > 150 and not jobs(run, "promotion")
+    assert result["refitted"] == [1] and not result["long_fits"]
