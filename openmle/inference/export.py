@@ -16,6 +16,7 @@ from openmle_gym.inference.exported import VALIDATION
 from openmle_gym.inference.member import Member
 from openmle_gym.inference.schema import stage_training
 from openmle_gym.system import atomic
+from openmle_gym.system.digits import score_text
 
 GYM = Path(openmle_gym.__file__).parent
 PACKAGE = "runtime"
@@ -129,7 +130,7 @@ def _texts(predictor: Predictor, with_data: bool) -> dict[str, str]:
         else "The members predict from their fitted models.",
         estimate=""
         if estimate is None
-        else f"On unseen rows, the ensemble's {ensemble.schema.task.metric} was {estimate:.4g}.",
+        else f"On unseen rows, the ensemble's {ensemble.schema.task.metric} was {score_text(estimate, 4)}.",
         inputs=TRAINING_DATA if with_data else SIDE_FILES * bool(ensemble.side_files),
         weights=weights
         and f"\nPrograms may download these pretrained models from Hugging Face: {weights}.\n",

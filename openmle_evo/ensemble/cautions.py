@@ -9,6 +9,7 @@ from openmle_gym.errors import Unscorable
 from openmle_gym.evaluation.cross_validation import CrossValidation
 from openmle_gym.predictions.agreement import not_used
 from openmle_gym.predictions.arrays import Predictions
+from openmle_gym.system.digits import score_text
 
 WARNING_RATIO = 1.5
 """The ratio of sealed to out-of-fold error, or of test to sealed rows, above which to warn."""
@@ -59,5 +60,6 @@ def of_best(cv: CrossValidation, best: Node, sealed: Predictions) -> Iterator[st
         )
         yield (
             f"Node {best.id} (best.py) is far worse on the sealed rows than out of fold: {task.metric} "
-            f"{score:.4g} against {best.score:.4g}. {cause}. Do not trust its out-of-fold score."
+            f"{score_text(score, 4)} against {score_text(best.score, 4)}. {cause}. "
+            "Do not trust its out-of-fold score."
         )

@@ -6,6 +6,7 @@ import click
 from openmle.cli.options import execution_options, json_option
 from openmle.cli.task_options import source_options
 from openmle.reports.terminal import answer, answer_json
+from openmle_gym.system.digits import score_text
 
 
 @click.command("eval")
@@ -27,5 +28,5 @@ def evaluate(task: str, program: Path, as_json: bool, **flags: Any) -> None:
     if as_json:
         answer_json({name: getattr(result, name) for name in ("status", "score", "log", "seconds")})
     else:
-        score = "" if result.score is None else f": {result.metric} {result.score:.5g}"
+        score = "" if result.score is None else f": {result.metric} {score_text(result.score)}"
         answer(f"{result.log}\n{result.status}{score} ({result.seconds:.1f} s)".lstrip())

@@ -8,6 +8,7 @@ from plotly.graph_objects import Figure, Heatmap, Scatter
 from openmle.reports.html.base import COLOURS, label, plot
 from openmle_evo.ensemble.diagnostics import Bin, Confusion, Diagnostics, Residuals
 from openmle_evo.records.node import Node
+from openmle_gym.system.digits import score_text
 from openmle_gym.task import Task
 
 OPERATORS = {"draft": COLOURS[1], "improve": COLOURS[3], "debug": COLOURS[5], "crossover": COLOURS[4]}
@@ -31,7 +32,9 @@ def best_so_far(
         marker={"color": [OPERATORS[node.operator] for node in incumbents], "size": 9},
         cliponaxis=False,
         customdata=[node.id for node in incumbents],
-        hovertext=[label(f"node {n.id}: {n.operator}, {n.family}, {n.score:.5g}") for n in incumbents],
+        hovertext=[
+            label(f"node {n.id}: {n.operator}, {n.family}, {score_text(n.score or 0)}") for n in incumbents
+        ],
         hoverinfo="text",
     )
     figure.update_layout(
