@@ -5,6 +5,7 @@ executions overlap. `Loop._make_move` is the whole life of one move.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -92,7 +93,7 @@ class Loop:
                 self._start(unfinished)
             while True:
                 left = seconds_left()
-                wait = left + (grace() if any(one.traits.costs_tokens for one in pending.values()) else 0)
+                wait = left + (grace() if any(map(self._is_worth_waiting, pending.values())) else 0)
                 if wait <= 0 or self._steering.stopping:
                     return True
                 while (
@@ -123,6 +124,12 @@ class Loop:
         for pending in self._cut_off:
             self._commit(pending, CandidateResult("cancelled"))
         return self._ending(out_of_time)
+
+    def _is_worth_waiting(self, pending: PendingMove) -> bool:
+        """Whether a move is paid for, and has its program or is not far behind its proposer's usual pace."""
+        usual = self._state.proposer_stats[pending.move.proposer].proposing_seconds or math.inf
+        in_time = pending.program is not None or time.monotonic() - pending.began < 2 * usual
+        return pending.traits.costs_tokens and in_time
 
     def _start(self, move: MoveRecord) -> None:
         if move.proposer not in self._proposers and move.redo is None:

@@ -98,6 +98,20 @@ def test_passes_do_not_prompt_more_passes_while_a_program_runs(tmp_path):
     assert sum(context.board.incumbent is None for context in model.asked) <= 5
 
 
+def test_the_long_fit_does_not_wait_for_a_reply_that_is_far_overdue(tmp_path):
+    class Straggling(Model):
+        async def propose(self, context):
+            await asyncio.sleep(1000 * (context.id == 2))
+            return await super().propose(context)
+
+    model, pool = (
+        Straggling(lambda c: f"test.a * (2 - {c.id} / OPENMLE_SECONDS) + test.b", seconds=10),
+        Pool(1),
+    )
+    search(tmp_path / "run", line(tmp_path), model, budget=480, folds=1, pool=pool)
+    assert sum(job.limits.aim for job in pool.jobs if "long fit" in job.name) > 240
+
+
 def test_a_perfect_score_ends_the_search(tmp_path):
     frame = pd.DataFrame(np.random.default_rng(0).integers(99, size=(250, 2)) / 2, columns=["a", "b"])
     model = Model(lambda context: f"test.a + test.b * {min(context.id, 2) / 2}")
