@@ -23,6 +23,7 @@ MOST_COLUMNS = 100
 FEWEST_ROWS = 20
 SHOWN = 4
 LEVELS = 30
+ROOTS = ("rmse", "rmsle")
 STANDARD_ERRORS = 3.0
 """A group is named only if its error is this far above the mean, since many groups are looked at."""
 
@@ -69,11 +70,13 @@ class ErrorAnalysis:
             losses = np.array(
                 [distances(task, own[:, at], self._truth[:, at]).mean() for at in range(own.shape[1])]
             )
-            shares = (
-                f"{task.targets[at]!r} {losses[at] / losses.sum():.0%}"
-                for at in (-losses).argsort()[: 2 * SHOWN]
+            name, sizes = (
+                ("Root mean square error", np.sqrt(losses))
+                if task.metric in ROOTS
+                else ("Mean error", losses)
             )
-            yield f"Share of the error, by target: {', '.join(shares)}"
+            worst = (f"{task.targets[at]!r} {sizes[at]:.3g}" for at in (-sizes).argsort()[: 2 * SHOWN])
+            yield f"{name}{' of the logarithms' * (task.metric == 'rmsle')}, by target: {', '.join(worst)}"
 
     def _by_class(self, own: Predictions, losses: NDArray[np.float64]) -> Iterator[str]:
         task, labels = self._task, self._cv.dataset.y_true[self._rows]

@@ -10,6 +10,11 @@ import pytest
 from openmle_evo.prompts.render import Templates, render
 from openmle_evo.prompts.replies import parse
 from openmle_evo.records.context import Traits
+from openmle_evo.search.error_analysis import ErrorAnalysis
+from openmle_gym.evaluation.cross_validation import CrossValidation
+from openmle_gym.loading.load import load
+from openmle_gym.source import Source
+from openmle_gym.splits import plan
 from openmle_gym.system.digits import score_text
 from tests.evo.inprocess import FastClock, Pool, Proposer, line, search, task
 
@@ -83,6 +88,15 @@ def test_a_move_is_told_where_its_parents_errors_lie(tmp_path):
     model = Model(lambda context: f"test.a + {context.id} / 100")
     search(tmp_path / "run", source, model, evals=4, drafts=1, fresh_drafts=0, crossover=False)
     assert "Where 'shop' is 'west' (3" in prompt(model.asked[1]) and "Where 'a'" not in prompt(model.asked[1])
+
+
+def test_errors_by_target_are_in_the_metrics_own_units(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 3)), columns=["a", "y", "z"])
+    frame.to_csv(tmp_path / "train.csv", index=False)
+    dataset = load(Source(task=str(tmp_path / "train.csv"), target=("y", "z"), metric="rmse"))
+    cv = CrossValidation(dataset, plan(dataset, 5, 0))
+    said = ErrorAnalysis(cv).describe(dataset.y_true[cv.held_out] + [0.5, 2])
+    assert "by target: 'z' 2, 'y' 0.5" in said
 
 
 def test_a_model_that_passes_is_not_asked_again_and_again(tmp_path):
