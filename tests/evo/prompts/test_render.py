@@ -59,8 +59,8 @@ def test_a_crowded_improve_prompt_is_small():
 
 
 @pytest.mark.parametrize("operator", OPERATORS)
-def test_edits_are_invited_for_one_parent_only(operator):
-    assert ("SEARCH" in text(context(operator))) == (operator in ("improve", "debug"))
+def test_edits_are_invited_wherever_there_is_a_parent(operator):
+    assert ("SEARCH" in text(context(operator))) == (operator != "draft")
     assert "SEARCH" not in text(context(operator), edits=False)
 
 
