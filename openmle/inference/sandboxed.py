@@ -67,7 +67,7 @@ class SandboxedModels:
                     )
                 links = {f"{name}.features": prepared[name, code] for name, code in program.prepare.items()}
                 predicting: dict[str, Any] = (
-                    {"stage": "predict"} | common | predict_arguments(schema.task, False)
+                    {"stage": "predict"} | common | predict_arguments(schema.task, "")
                 )
                 for model in self._models(member):
                     own = links | {"model": model}

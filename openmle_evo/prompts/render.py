@@ -5,6 +5,7 @@ import json
 import re
 import zlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache, partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import Field
 
 from openmle_evo.prompts.redaction import redacted
-from openmle_evo.records.context import Context
+from openmle_evo.records.context import Brief, Context
 from openmle_evo.records.node import Operator
 from openmle_gym.briefing.description import abridged
 from openmle_gym.errors import InputError
@@ -86,9 +87,27 @@ def render(
     move = {**dict(context), **stable, "edits": edits}
     move["move"] = fill(templates, context.question or context.operator, move)
     return [
-        Message(role="system", content=fill(templates, "system", stable) + goal),
+        Message(role="system", content=_system(templates, _Same(context.brief), int(detail)) + goal),
         Message(role="user", content=fill(templates, "guidance", move)),
     ]
+
+
+@dataclass(frozen=True, eq=False)
+class _Same:
+    """A brief as a key of a cache. Comparing briefs by value would cost as much as rendering them."""
+
+    brief: Brief
+
+    def __hash__(self) -> int:
+        return id(self.brief)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.brief is self.brief
+
+
+@lru_cache(maxsize=32)
+def _system(templates: Templates, same: _Same, detail: int) -> str:
+    return fill(templates, "system", {"brief": same.brief, "task": same.brief.task, "detail": detail})
 
 
 def check(sources: Mapping[str, str]) -> None:

@@ -74,7 +74,10 @@ class Evaluator:
                 else:
                     run.model.write_bytes(model)
                     run.model.chmod(0o644)
-                submission = run.predict(split.query, checked=model is None)
+                # Every candidate pays for a fold's check, and only the best come to predict other rows.
+                submission = run.predict(
+                    split.query, "quick" if purpose == "fold" and not model else "thorough"
+                )
             except StageFailed:
                 return FoldResult(run.status, run.log, run.times)
             fitted = run.model.read_bytes() if model is None else None

@@ -16,7 +16,7 @@ from contextlib import suppress
 from functools import partial
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -31,6 +31,8 @@ from openmle_gym.staged.source import StagedProgram
 from openmle_gym.staged.times import StageTimes
 from openmle_gym.task import Task
 
+Check = Literal["", "quick", "thorough"]
+"""How `predict` is tested for row independence, if at all."""
 CELLS_AT_ONCE = 5_000_000
 """`predict` gets no more rows in one call than have this many cells."""
 
@@ -39,12 +41,12 @@ class StageFailed(Exception):
     """A stage failed by the program's fault. The run's `status` and `log` say how."""
 
 
-def predict_arguments(task: Task, checked: bool) -> dict[str, Any]:
-    """Make the arguments of the predict stage. `checked` tests row independence."""
+def predict_arguments(task: Task, check: Check) -> dict[str, Any]:
+    """Make the arguments of the predict stage."""
     return {
         "header": [task.id, *task.outputs],
         "chunk": max(1, CELLS_AT_ONCE // (len(task.columns) + task.predicted_cells)),
-        "checked": checked,
+        "check": check,
         "arrays": task.array is not None,
     }
 
@@ -95,10 +97,10 @@ class StagedRun:
             "fit", self._program.fit, rows, links, self._limits, self.model, seconds=self._limits.aim
         )
 
-    def predict(self, rows: Rows, checked: bool) -> bytes:
-        """Predict these rows with `model`, and return submission.csv. `checked` tests row independence."""
+    def predict(self, rows: Rows, check: Check) -> bytes:
+        """Predict these rows with `model`, and return submission.csv."""
         links = self._features(rows) | {"model": self.model}
-        arguments = predict_arguments(self._dataset.task, checked)
+        arguments = predict_arguments(self._dataset.task, check)
         execution = self._on_rows("predict", self._program.fit, rows, links, self._limits, None, **arguments)
         assert execution.submission is not None
         return execution.submission

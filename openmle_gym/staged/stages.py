@@ -177,10 +177,11 @@ def _length(value: Any) -> int:
     return len(value) if isinstance(value, list) else int(value.shape[0])
 
 
-def _check(name: str, whole: Any, again: Callable[[NDArray[np.int64]], Any]) -> None:
+def _check(name: str, whole: Any, again: Callable[[NDArray[np.int64]], Any], quick: bool = False) -> None:
     """Ask `again` for a few of the rows of `whole`, and for one alone, and refuse if their entries change.
 
-    Rounding may flip the odd label, so that takes more than one row in ten, or two rows alone.
+    Rounding may flip the odd label, so that takes more than one row in ten, or two rows alone. With
+    `quick`, it is enough that a lone row's numbers stay the same, which they seldom do by chance.
     """
     count = _length(whole)
     few = np.arange(min(CHECKED_ROWS, max(2, count // 16)), 0, -1)
@@ -193,9 +194,13 @@ def _check(name: str, whole: Any, again: Callable[[NDArray[np.int64]], Any]) -> 
         pairs = zip(places, _cells(again(places)), strict=True)
         return sum(not _close(sample[place], entry, slack) for place, entry in pairs)
 
+    (alone,) = _cells(again(few[:1]))
+    if quick and slack is not None and _close(sample[few[0]], alone):
+        return
+    lone = not _close(sample[few[0]], alone, slack)
     if (among_few := changed(few)) > len(few) / 10:
         raise StageError(DEPENDS.format(name, f"{among_few} of {len(few)} rows changed when asked again"))
-    if changed(np.array([0])) and (changed(np.array([1])) or changed(np.array([2]))):
+    if lone and (changed(np.array([0])) or changed(np.array([1]))):
         raise StageError(DEPENDS.format(name, "rows changed when asked for alone"))
 
 
@@ -337,9 +342,7 @@ def _fit(folder: Path, texts: list[str], seconds: float) -> None:
         ) from None
 
 
-def _predict(
-    folder: Path, texts: list[str], header: list[str], chunk: int, checked: bool, arrays: bool
-) -> None:
+def _predict(folder: Path, texts: list[str], header: list[str], chunk: int, check: str, arrays: bool) -> None:
     program, output = importlib.import_module(MODULE), Path("submission.csv").absolute()
     try:
         model = load(folder / "model")
@@ -352,12 +355,12 @@ def _predict(
         own = {name: take(value, places) for name, value in features.items()}
         return predictions(program.predict(model, take(rows, places), own), len(places), header[1:], arrays)
 
-    size = sum(path.stat().st_size for path in folder.glob("*.features"))
+    size = sum(path.stat().st_size for path in _feature_files(folder))
     chunks = 1 + max((len(rows) - 1) // chunk, min(size // CHUNK_BYTES, len(rows) - 1))
     values = np.concatenate([predict(places) for places in np.array_split(np.arange(len(rows)), chunks)])
     try:
-        if checked:
-            _check("predict", values, predict)
+        if check:
+            _check("predict", values, predict, quick=check == "quick")
     except Exception:
         print("[predict worked on many rows, but it must also work on a few, and on one]")
         raise
@@ -373,7 +376,11 @@ def _load(folder: Path) -> None:
 
 
 def _features(folder: Path) -> dict[str, Any]:
-    return {path.stem: load(path) for path in sorted(folder.glob("*.features"))}
+    return {path.stem: load(path) for path in _feature_files(folder)}
+
+
+def _feature_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.suffix == ".features")
 
 
 STAGES: Mapping[str, Callable[..., None]] = {

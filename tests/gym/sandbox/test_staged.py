@@ -1,5 +1,6 @@
 """Conformance: staged programs in every backend, and what each stage cannot reach."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -67,14 +68,19 @@ def dataset(tmp_path_factory):
     return load(Source(task=str(folder / "train.csv"), test=folder / "test.csv", target="y"))
 
 
-@pytest.fixture
-def run(box, dataset, tmp_path, monkeypatch):
-    """Runs a program with a feature cache of the test's own."""
-    folder = paths.cache(f"features-{tmp_path.name}")
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    """Gives each test a feature cache of its own."""
+    folder = paths.cache(f"features-{os.getpid()}-{tmp_path.name}")
     monkeypatch.setattr(cache, "_root", lambda: paths.cache(folder.name))
-    evaluator = Evaluator(box.sandbox)
-    yield lambda program, split=FIRST, **more: evaluator.run(program, dataset, split, LIMITS, **more)
+    yield
     shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def run(box, dataset):
+    evaluator = Evaluator(box.sandbox)
+    return lambda program, split=FIRST, **more: evaluator.run(program, dataset, split, LIMITS, **more)
 
 
 def right(result, dataset, split=FIRST):
