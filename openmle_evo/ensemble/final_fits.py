@@ -27,6 +27,8 @@ LONG_SHARE, LONGEST = 0.72, 40
 """For promotion and long fits: that share of the time is kept back, but at most so many times `seconds`."""
 PROMOTION_SHARE, GRACE_SHARE = 0.14, 0.35
 """The parts of that time which promotion gets, and which the last paid moves may take."""
+SLACK = 1.3
+"""On the estimate of the refits. A member that misses its refit predicts with a model for each fold."""
 STALLED = 8
 """Until this many nodes in a row bring no gain, a model's search is taken to be worth its time."""
 
@@ -84,8 +86,9 @@ class FinalFits:
         ]
         if not any(costs):
             return 0
-        shared = sum(costs) / len(costs) * min(len(costs), MEMBERS) / self._jobs.workers
-        return max(1.2 * costs[0], shared) + sizing.staging_seconds(task, task.rows)
+        slower = sorted(costs)[len(costs) // 2 :]  # Members tend to come from these.
+        shared = sum(slower) / len(slower) * min(len(costs), MEMBERS) / self._jobs.workers
+        return SLACK * max(costs[0], shared) + sizing.staging_seconds(task, task.rows)
 
     def is_complete(self, node: int) -> bool:
         """Whether the node has predicted the sealed and test rows."""
