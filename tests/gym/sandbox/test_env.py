@@ -39,6 +39,20 @@ def env(options):
         yield env
 
 
+def test_a_staged_program_earns_what_the_same_plain_script_does(env):
+    staged = """
+from sklearn.linear_model import Ridge
+def prepare_x(rows):
+    return rows[["x"]].to_numpy()
+def fit(rows, features, seconds):
+    return Ridge().fit(features["x"], rows["y"])
+def predict(model, rows, features):
+    return model.predict(features["x"])
+"""
+    env.reset()
+    assert env.step(staged)[1] == pytest.approx(env.step(LINEAR)[1]) != 0
+
+
 @pytest.mark.filterwarnings("error")
 def test_it_passes_gymnasiums_checks(env):
     check_env(env.unwrapped)

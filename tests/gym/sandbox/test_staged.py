@@ -242,6 +242,9 @@ def test_alone_or_without_pyarrow_a_program_computes_what_was_scored(
     program = LINEAR.replace(
         "@ model.weights", "@ model.weights + (rows['word'] == '007') + rows['word'].isna()"
     )
+    # Any sparse matrix is passed on in a form that can be indexed.
+    program += "def prepare_s(rows):\n    import scipy.sparse\n    return scipy.sparse.coo_matrix(rows[['a']].to_numpy())\n"
+    program = program.replace('print("fitting", len(rows), seconds)', "features['s'][0]")
     scored = run(program).predictions
     (tmp_path / "input").mkdir()
     staging.stage(dataset, FIRST, tmp_path / "input")
@@ -290,6 +293,9 @@ def test_arrays_are_predicted_and_only_fit_finds_the_targets_files(box, tmp_path
         "prepare finds 14",
         "predict finds 14",
     }
+    lazy = DARKEN.replace('[read(path) for path in rows["image"]]', "list(rows['image'])")
+    lazy = lazy.replace('features["pixels"]', 'map(read, features["pixels"])')
+    assert Evaluator(box.sandbox).run(lazy, dataset, split, LIMITS).status == "ok"  # Features may be paths.
     turned = Evaluator(box.sandbox).run(
         DARKEN.replace("[pixels + model", "[pixels.T"), dataset, split, LIMITS
     )
