@@ -24,7 +24,7 @@ def learners():
 @pytest.mark.slow
 def test_after_a_long_fit_the_summary_says_what_it_trained_on_and_what_was_measured(tmp_path):
     run = tmp_path / "run"
-    shown = search(run, line(tmp_path), learners(), budget=480)
+    shown = search(run, line(tmp_path), learners(), budget=480, folds=1)
     text, node = account(run, shown), of_node(run, shown["best"])
     assert "(from a long fit on all but the sealed rows)" in text and "the submitted model itself" in text
     assert f"node {node['id']}: {node['promotion']['score']:.5g} with fits of" in text
@@ -38,7 +38,7 @@ def test_forward_in_time_the_submitted_long_fit_has_the_sealed_rows_too(tmp_path
     line(tmp_path)
     frame = pd.concat([pd.read_csv(tmp_path / name) for name in ("train.csv", "test.csv")])
     source = task(tmp_path, frame.assign(day=pd.date_range("2020", periods=250)), 200, time="day")
-    text = account(tmp_path / "run", search(tmp_path / "run", source, learners(), budget=480))
+    text = account(tmp_path / "run", search(tmp_path / "run", source, learners(), budget=480, folds=1))
     assert "(from a long fit on all labelled rows)" in text and "itself" not in text
 
 

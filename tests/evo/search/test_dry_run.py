@@ -57,7 +57,7 @@ def test_a_search_of_programs_that_use_their_time_keeps_to_the_plan(tmp_path, mo
     assert len(split.folds[-1].train) == pytest.approx(plan.rows["training"], abs=1)
     kept = plan.kept_for_promotion + plan.kept_for_long_fits
     in_time = [node for node in shown["nodes"] if node["finished"] < 1200 - kept]
-    assert kept > 400 and len(in_time) == pytest.approx(plan.slow.candidates, rel=0.1)
+    assert kept > 400 and len(in_time) == pytest.approx(plan.slow.candidates, abs=1)
 
 
 @pytest.mark.slow

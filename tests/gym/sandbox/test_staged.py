@@ -44,12 +44,13 @@ def predict(model, rows, features):
 """
 # The bytes of every file in reach that is no part of the installation.
 EVERYTHING = """
-import os
+import os, sys
 import numpy as np
 
 def everything():
     tops = ["input/", ".", os.environ["TMPDIR"], "/openmle", "/dev/shm" if os.path.exists("/openmle") else "."]
     paths = [os.path.join(top, name) for each in tops for top, _, names in os.walk(each) for name in names]
+    paths = [path for path in paths if not path.startswith((sys.prefix + "/", sys.base_prefix + "/"))]
     return b"".join(open(path, "rb").read() for path in paths if not path.endswith((".py", ".pyc")))
 
 def count(numbers):
