@@ -9,18 +9,10 @@ import pandas as pd
 from openmle_evo.journal import Journal
 from openmle_evo.storage.reopening import stored_plan
 from tests.command import Started, model, openmle, predicting, show, table, until
+from tests.gym.sandbox.test_staged import EVERYTHING
 from tests.scripted import Scripted, program, python
 
 KEY = "sk-kept-on-the-host"
-EVERYTHING = """
-import os
-
-def everything():
-    tops = ["input/", "/sandbox", "/tmp", "/openmle", "/dev/shm"]
-    paths = [os.path.join(parent, name) for top in tops for parent, _, names in os.walk(top) for name in names]
-    own = [path for path in paths if os.path.isfile(path) and "/runner/" not in path]
-    return b"".join(open(path, "rb").read() for path in own) + repr(os.environ).encode()
-"""
 STAGED = """
 def prepare_x(rows):
     return rows[["a", "b"]].to_numpy()
