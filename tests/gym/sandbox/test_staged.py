@@ -42,7 +42,7 @@ def fit(rows, features, seconds):
 def predict(model, rows, features):
     return features["x"] @ model.weights
 """
-# The bytes of every file in reach that is no part of the installation.
+# The environment, and the bytes of every file in reach that is no part of the installation.
 EVERYTHING = """
 import os, sys
 import numpy as np
@@ -51,7 +51,7 @@ def everything():
     tops = ["input/", ".", os.environ["TMPDIR"], "/openmle", "/dev/shm" if os.path.exists("/openmle") else "."]
     paths = [os.path.join(top, name) for each in tops for top, _, names in os.walk(each) for name in names]
     paths = [path for path in paths if not path.startswith((sys.prefix + "/", sys.base_prefix + "/"))]
-    return b"".join(open(path, "rb").read() for path in paths if not path.endswith((".py", ".pyc")))
+    return b"".join(open(path, "rb").read() for path in paths if not path.endswith((".py", ".pyc"))) + repr(os.environ).encode()
 
 def count(numbers):
     seen = everything()
