@@ -9,8 +9,9 @@ from pydantic import JsonValue
 
 from openmle_evo.proposers.recipes.blocks import BLOCKS, BlockOptions
 from openmle_evo.proposers.recipes.drafts import drafts
+from openmle_evo.proposers.recipes.modalities import EFFORTS
 from openmle_evo.proposers.recipes.profile import DataProfile
-from openmle_evo.proposers.recipes.recipe import EFFORTS, complete, families, options
+from openmle_evo.proposers.recipes.recipe import complete, families, options
 from openmle_evo.proposers.recipes.script import render
 from openmle_evo.records.context import Context, Parent, Traits
 from openmle_evo.records.node import Decisions, Node, Operator, Program
@@ -131,6 +132,8 @@ def _change(profile: DataProfile, recipe: Decisions, count: int, random: Random)
     """Mutate up to `count` decisions."""
     open_ = {name: values for name, values in options(profile, str(recipe["family"])).items() if values[1:]}
     open_.pop("seed", None)
+    if not open_:
+        return recipe
     names = dict.fromkeys(
         random.choices(list(open_), [3 if name == "effort" else 1 for name in open_], k=count)
     )

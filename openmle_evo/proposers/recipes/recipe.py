@@ -2,55 +2,30 @@
 
 from pydantic import JsonValue
 
-from openmle_evo.proposers.recipes import arrays
-from openmle_evo.proposers.recipes.blocks import BLOCKS, BlockOptions, when
-from openmle_evo.proposers.recipes.families import FAMILIES
+from openmle_evo.proposers.recipes.blocks import BlockOptions
+from openmle_evo.proposers.recipes.modalities import Modality, arrays, lookup, tables
 from openmle_evo.proposers.recipes.profile import DataProfile
 from openmle_evo.records.node import Decisions
 
-LOOKUP = "lookup"
-TUNED = "tuned"
-TUNABLE = ("balanced_accuracy", "f1", "f1_macro", "f1_micro", "f1_weighted")
-"""The metrics that a program computes for itself, to fit thresholds."""
-EFFORTS = (1, 0.02, 0.1, 0.25, 0.5, 2, 4)
-"""Scales the largest size of the model, and its share of the time, so that a recipe suits any table."""
+MODALITIES: tuple[Modality, ...] = (
+    tables,
+    arrays,
+    lookup,
+)
 
 
 def families(profile: DataProfile) -> list[str]:
     """List the families that suit the task and whose libraries the sandbox has."""
-    if profile.task.kind == "string":
-        return [LOOKUP]
-    if profile.task.array:
-        return arrays.families(profile)
-    return [name for name, family in FAMILIES.items() if profile.has(family.library, "scikit-learn")]
+    return [family for one in MODALITIES for family in one.families(profile)]
+
+
+def modality(profile: DataProfile, family: str) -> Modality:
+    return next(one for one in MODALITIES if family in one.families(profile))
 
 
 def options(profile: DataProfile, family: str) -> dict[str, BlockOptions]:
     """List the options for each decision that this family has on this task, with the default first."""
-    if family == LOOKUP:
-        return {"copy_above": (0.3, 0.02, 0.9)}
-    sizes: dict[str, BlockOptions] = {"effort": EFFORTS, "seed": range(10)}
-    if profile.task.array:
-        return arrays.options(family) | ({} if family == arrays.AVERAGE else sizes)
-    blocks = {name: block.options(profile, FAMILIES[family].view) for name, block in BLOCKS.items()}
-    every = blocks | dict(FAMILIES[family].options) | FAMILIES[family].extras(profile) | _for_metric(profile)
-    return {name: values for name, values in every.items() if values} | sizes
-
-
-def _for_metric(profile: DataProfile) -> dict[str, BlockOptions]:
-    task = profile.task
-    if profile.regression:
-        return {"target": ("log",) if task.metric == "rmsle" else ("plain", "log", "sqrt")}
-    if task.form != "label":
-        return {}
-    if task.kind == "multilabel":
-        return {"threshold": (*when(task.metric in TUNABLE, TUNED), 0.5, 0.1, 0.2, 0.3, 0.4)}
-    if task.metric in ("accuracy", "f1_micro"):
-        return {}
-    balance: dict[str, BlockOptions] = {
-        "balance": (*when(task.metric in TUNABLE, TUNED), 0.5, 0, 0.25, 0.75, 1)
-    }
-    return balance | {"ordered": (True, False)} if task.metric == "qwk" else balance
+    return modality(profile, family).options(profile, family)
 
 
 def complete(profile: DataProfile, wanted: Decisions) -> Decisions:

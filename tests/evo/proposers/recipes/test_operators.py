@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from openmle_evo.proposers.recipes.drafts import TABLES
 from openmle_evo.proposers.recipes.families import FAMILIES
+from openmle_evo.proposers.recipes.modalities.tables import TABLES
 from openmle_evo.proposers.recipes.proposer import Recipes
 from openmle_evo.records.context import Context, Parent
 from openmle_evo.records.node import Node

@@ -5,10 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from openmle_evo.proposers.recipes.blocks import BLOCKS
 from openmle_evo.proposers.recipes.costs import Sampling
 from openmle_evo.proposers.recipes.families import FAMILIES
 from openmle_evo.proposers.recipes.profile import DataProfile
-from openmle_evo.proposers.recipes.recipe import BLOCKS, complete, families, options
+from openmle_evo.proposers.recipes.recipe import complete, families, options
 from openmle_evo.proposers.recipes.script import render
 from openmle_gym.loading.load import load
 from openmle_gym.metrics.builtin import METRICS

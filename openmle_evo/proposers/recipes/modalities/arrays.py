@@ -6,6 +6,7 @@ from dataclasses import replace
 from openmle_evo.proposers.recipes.blocks import BlockOptions
 from openmle_evo.proposers.recipes.costs import Sampling
 from openmle_evo.proposers.recipes.families import FAMILIES, Choices, Constants
+from openmle_evo.proposers.recipes.modalities import SIZES, Source
 from openmle_evo.proposers.recipes.profile import DataProfile
 from openmle_evo.records.node import Decisions
 from openmle_gym.task import Column
@@ -24,20 +25,40 @@ DRAFTS: tuple[Decisions, ...] = (
 
 def families(profile: DataProfile) -> list[str]:
     """List the families that are quick enough to predict millions of cells."""
-    if not profile.has("pillow", "scipy", "scikit-learn"):
+    if not profile.task.array or not profile.has("pillow", "scipy", "scikit-learn"):
         return []
     return ["network", "linear"] if _input(profile) else [AVERAGE]
 
 
-def options(family: str) -> dict[str, BlockOptions]:
+def options(profile: DataProfile, family: str) -> dict[str, BlockOptions]:
     if family == AVERAGE:
         return {"average": ("mean", "median")}
     # Cells are so many that a network underfits, and each hidden unit slows prediction.
     small: dict[str, BlockOptions] = {"units": (64, 32, 128), "dropout": (0.0,), "weight_decay": (0.0, 0.02)}
-    return {"radius": (2, 1, 3, 4), **FAMILIES[family].options, **(small if family == "network" else {})}
+    own = {**FAMILIES[family].options, **(small if family == "network" else {})}
+    return {"radius": (2, 1, 3, 4), **own, **SIZES}
 
 
-def constants(profile: DataProfile, recipe: Choices) -> Constants:
+def drafts(profile: DataProfile) -> tuple[Decisions, ...]:
+    return DRAFTS
+
+
+def source(profile: DataProfile, recipe: Decisions) -> Source:
+    values = _constants(profile, recipe)
+    if recipe["family"] == AVERAGE:
+        plan = f"The {recipe['average']} of the training rows' answers."
+        return Source(plan, ["features/cells", "stages/arrays"], values)
+    family = FAMILIES[str(recipe["family"])]
+    return Source(
+        f"{family.title} that predicts each cell from the input's cells around it.",
+        ["features/cells", f"models/{family.module}", "stages/sampling", "stages/arrays"],
+        values,
+        ["planes"],
+        frozenset({"held_out"} if values["LARGE"] else {"held_out", "allowed"}),
+    )
+
+
+def _constants(profile: DataProfile, recipe: Choices) -> Constants:
     """Give the constants of library/stages/arrays.py and of the recipe's model."""
     target = profile.task.array
     assert target is not None
