@@ -169,7 +169,7 @@ class Pool:
 
             rows = np.concatenate([split.train, split.query]) if model is None else split.query
             workers = self.group_for(program, feature).size
-            prepared = await self._preparation.ensure(key, rows, workers, prepare)
+            prepared = await self._preparation.ensure(key, rows, workers, limits, prepare)
             log, times = log + prepared.log, times + prepared.times
             if prepared.status != "ok":
                 return FoldResult(prepared.status, log, times)

@@ -4,19 +4,29 @@ This only saves time. A worker that finds rows missing from its cache prepares t
 """
 
 import asyncio
+import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from hashlib import blake2b
 
+import numpy as np
+
 from openmle_evo.workers.waiting import until_failure
 from openmle_gym.evaluation.results import FoldResult
 from openmle_gym.rows import Rows
+from openmle_gym.sandbox.base import Limits
 from openmle_gym.staged import cache
 from openmle_gym.staged.times import StageTimes
 
 FEWEST_ROWS = 32
 """A piece has at least this many rows, since each pays for starting."""
+SHORTEST_PIECE = 20.0
+"""Once a feature's pace is known, a piece takes about this long or `seconds`, so other jobs get turns."""
+HOPELESS = 1.3
+"""A feature is given up as soon as it is heading for this many times its limit."""
+
+Prepare = Callable[[Rows], Awaitable[FoldResult]]
 
 
 class Preparation:
@@ -25,9 +35,11 @@ class Preparation:
     def __init__(self) -> None:
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._failures: dict[tuple[str, bytes], FoldResult] = {}
+        self._paces: dict[str, float] = {}
+        """The fewest seconds a row that each feature has taken, starting included."""
 
     async def ensure(
-        self, key: str, rows: Rows, workers: int, prepare: Callable[[Rows], Awaitable[FoldResult]]
+        self, key: str, rows: Rows, workers: int, limits: Limits, prepare: Prepare
     ) -> FoldResult:
         """Get these rows into the cache. The result has the time that was spent, and any failure."""
         request = key, blake2b(rows.tobytes()).digest()
@@ -35,9 +47,32 @@ class Preparation:
             if request in self._failures:
                 return self._failures[request]
             lacking = await asyncio.to_thread(lambda: cache.missing(cache.pieces(key), rows))
-            count = min(max(1, workers), -(-len(lacking) // FEWEST_ROWS))
-            results = await until_failure(prepare(lacking[start::count]) for start in range(count))
-            last = results[-1] if results else FoldResult("ok", "")
+            result = await self._in_rounds(key, lacking, max(1, workers), limits, prepare)
+            if result.status != "ok":
+                self._failures[request] = replace(result, times=StageTimes())
+            return result
+
+    async def _in_rounds(
+        self, key: str, rows: Rows, workers: int, limits: Limits, prepare: Prepare
+    ) -> FoldResult:
+        """Give each worker a piece at a time. The time limit holds for all the rounds together."""
+        limit, piece = limits.prepare_seconds or limits.seconds, max(SHORTEST_PIECE, limits.aim)
+        last, times, spent = FoldResult("ok", ""), StageTimes(), 0.0
+        while len(rows) and last.status == "ok":
+            rounds = max(1, math.floor(len(rows) * self._paces.get(key, 0) / workers / piece))
+            now, rows = np.split(rows, [math.ceil(len(rows) / rounds)])
+            count = min(workers, math.ceil(len(now) / FEWEST_ROWS))
+            results = await until_failure(prepare(now[start::count]) for start in range(count))
+            last, times = results[-1], sum((result.times for result in results), times)
+            seconds = max(result.times.total for result in results)
+            spent += seconds
             if last.status != "ok":
-                self._failures[request] = replace(last, times=StageTimes())
-            return replace(last, times=sum((result.times for result in results), StageTimes()))
+                break
+            pace = self._paces[key] = min(self._paces.get(key, math.inf), seconds * count / len(now))
+            needed = spent + len(rows) * pace / workers
+            if len(rows) and seconds > piece / 2 and needed > HOPELESS * limit:
+                log = (
+                    f"{last.log}\n[A prepare_ function would take {needed:.0f} s; its limit is {limit:.0f} s]"
+                )
+                last = FoldResult("timeout", log.lstrip())
+        return replace(last, times=times)
