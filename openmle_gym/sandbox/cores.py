@@ -5,13 +5,26 @@ import itertools
 import os
 from typing import IO
 
+from openmle_gym.system import cgroups
 from openmle_gym.system.paths import cache
+
+ANY = -1
+"""In place of a core's number: whichever core the kernel chooses."""
 
 
 def available() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
+
+
+def allotted() -> list[int]:
+    """List the cores that this process can keep busy.
+
+    A CPU quota gives time on cores that others share. Their load cannot be foreseen, so none is named.
+    """
+    cores, quota = available(), cgroups.cpu_quota()
+    return cores if quota >= len(cores) else [ANY] * max(1, int(quota))
 
 
 def claim(count: int) -> dict[int, IO[str]]:
