@@ -10,6 +10,7 @@ import numpy as np
 
 from openmle_evo import output_folder
 from openmle_evo.ensemble import cautions, selection
+from openmle_evo.ensemble.best_py import with_header
 from openmle_evo.ensemble.blend import Blend
 from openmle_evo.ensemble.diagnostics import Diagnostics, diagnose
 from openmle_evo.ensemble.final_fits import LONG_SHARE, FinalFits
@@ -25,6 +26,7 @@ from openmle_gym.evaluation.staging import text_columns
 from openmle_gym.predictions.arrays import Predictions
 from openmle_gym.predictions.calibration import Calibration
 from openmle_gym.rows import Split
+from openmle_gym.staged.source import parse
 from openmle_gym.staged.standalone import standalone
 from openmle_gym.system import atomic
 
@@ -80,8 +82,9 @@ class SubmissionBuilder:
         if best is None:
             return
         code = self._journal.code(best.id)
-        if seconds := self._journal.fit_seconds:
-            code = standalone(code, self._dataset.task, text_columns(self._dataset), seconds)
+        if (seconds := self._journal.fit_seconds) and parse(code):
+            task = self._dataset.task
+            code = with_header(standalone(code, task, text_columns(self._dataset), seconds), best, task)
         atomic.write(self._journal.folder / output_folder.BEST, code.encode())
         if self._journal.result is None:
             blend = self._blend({best.id: 1.0})

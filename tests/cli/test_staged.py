@@ -52,6 +52,7 @@ def test_relatives_share_features_and_the_submission_comes_from_kept_models(tmp_
     (tmp_path / "input").mkdir()
     for name in ("train.csv", "test.csv"):
         shutil.copy(tmp_path / name, tmp_path / "input")
+    assert (run / "best.py").read_text().startswith(f"# OpenMLE's node {shown['best']}: ")
     subprocess.run([sys.executable, run / "best.py"], cwd=tmp_path, check=True)
     alone, submitted = (pd.read_csv(folder / "submission.csv") for folder in (tmp_path, run))
     assert np.allclose(alone, submitted, atol=0.05)
