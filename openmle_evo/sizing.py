@@ -10,6 +10,8 @@ ENOUGH_HELD_OUT, ENOUGH_CELLS = 20_000, 4_000_000
 """Folds are added until about this many rows are held out, or this many values are predicted."""
 FEWEST_HELD_OUT = 1000
 """A score on fewer values is too noisy to choose by, so more folds are worth even a slow program's time."""
+MODEL_SECONDS = 10.0
+"""What a language model's program is assumed to take on a fold, if a baseline is the first to be timed."""
 SCALABLE_SHARE = 0.75
 FEWEST_SEARCH_ROWS = 250_000
 CELLS_A_SECOND = 500_000

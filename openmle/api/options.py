@@ -92,6 +92,7 @@ class StrategyOptions(TypedDict, total=False):
     parallel: Annotated[int, "Of several runs, how many share the workers at once."]
     crossover: Annotated[bool, "Combine pairs of programs. Default: True."]
     tuning: Annotated[bool, "Make hyperparameter moves, which cost no tokens. Default: True."]
+    baselines: Annotated[bool, "While workers wait for a model, run the recipes' drafts. Default: True."]
     early_stop: Annotated[bool, "Stop candidates that are clearly behind. Default: True."]
     priors: Annotated[bool, "Start from what worked on other data. Default: True."]
     priors_file: Annotated[Place, "Priors made by `openmle priors`, in place of the built-in ones."]

@@ -120,6 +120,7 @@ _SEARCH: list[Decorator] = [
     ),
     _switch("crossover", "Combine pairs of programs."),
     _switch("tuning", "Make hyperparameter moves, which cost no tokens."),
+    _switch("baselines", "While workers wait for a model, run the recipes' drafts."),
     _switch("early-stop", "Stop candidates that are clearly behind."),
     _switch("priors", "Start from what worked on other data."),
     _switch("forecast", "Have each Improve state its chance of beating its parent."),

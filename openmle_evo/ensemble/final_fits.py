@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from openmle_evo import sizing
 from openmle_evo.ensemble.fold_models import FoldModels
@@ -33,6 +34,13 @@ STALLED = 8
 """Until this many nodes in a row bring no gain, a model's search is taken to be worth its time."""
 
 
+def worthwhile(most: float, limits: Limits | None, budget: float | None, workers: float) -> float:
+    """Give what promotion and long fits can use of `most` seconds: none if they are endless or too few."""
+    if limits is None or not 2 * limits.aim < most < math.inf:
+        return 0
+    return min(most, LONGEST * max(sizing.fit_seconds(budget, workers), limits.aim))
+
+
 class FinalFits:
     """Decides which nodes get more time and how much, and runs them. Without `limits` nothing is run."""
 
@@ -51,25 +59,20 @@ class FinalFits:
         self.fold_models = FoldModels(jobs, cv, models)
         self.refits = Refits(journal, cv, predictions, jobs, models)
         self.promotions = Promotions(journal, cv, predictions, jobs, self.fold_models, self.refits.forget)
-        usual = sizing.fit_seconds(journal.settings.wall, jobs.workers)
-        self._longest = LONGEST * max(usual, limits.aim if limits else 0)
+        self._worthwhile = partial(
+            worthwhile, limits=limits, budget=journal.settings.wall, workers=jobs.workers
+        )
         self._unusable: set[int] = set()
         """Nodes that failed on the sealed or test rows."""
         self.hurried = False
         """Whether to do without promotion and long fits."""
-
-    def worthwhile(self, most: float) -> float:
-        """Give what promotion and long fits can use of `most`: none if it is endless or too short."""
-        if self._limits is None or not 2 * self._limits.aim < most < math.inf:
-            return 0
-        return min(most, self._longest)
 
     def long_seconds(self, most: float) -> float:
         """Give the seconds for promotion and long fits: none, unless the incumbent may gain by them."""
         best = self._population.incumbent
         if best is None or not self._may_gain(best):
             return 0
-        seconds = self.worthwhile(most)
+        seconds = self._worthwhile(most)
         return seconds if seconds and self.refits.wanted(best.id, seconds / 2) else 0
 
     def grace(self, seconds: float) -> float:
@@ -157,7 +160,7 @@ class FinalFits:
                 refits.seconds(node) for node in members if node not in long and refits.wanted(node.id)
             )
             count = sum(len(refits.executions(node.id, long=True)) for node in long)
-            each = self.worthwhile(
+            each = self._worthwhile(
                 (seconds - (others / lanes if count >= lanes else 0)) / math.ceil(count / lanes)
             )
         offers = [(node, each if node in long else 0) for node in members]

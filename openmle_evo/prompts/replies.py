@@ -20,6 +20,7 @@ _FENCE = re.compile(r"( *+)(`{3,}+|~{3,}+) *+([^\s`]*+)[^`]*+")
 _FENCE_AFTER_PROSE = re.compile(r"([^`]++)(`{3,}+python3?)\s*+")
 _IMPORT = re.compile(r"^(?:import|from [\w.]++ import) ", re.MULTILINE)
 _CHANCE = re.compile(r"\bchance[ *:_`]{1,9}(\d{1,3}(?:\.\d{1,9})?) ?(%?)", re.IGNORECASE)
+_HEADING = re.compile(r"^(#+ Plan\b:?|\**Plan\**:\**) *")
 _NOTE = re.compile(r"[ *_#>-]{0,6}notebook[ *_]{0,3}:[ *_]{0,3}(.*)", re.IGNORECASE)
 _DROP = re.compile(r"[ *_#>-]{0,6}strike out[ *_]{0,3}:(.*)", re.IGNORECASE)
 _PASS = re.compile(r"[ *_#>`]{0,6}PASS\b[ *_`:.-]{0,4}(.*)")
@@ -159,7 +160,7 @@ def _written(prose: list[str]) -> Program:
             plan += line.split()
     return Program(
         code="",
-        plan=" ".join(plan)[:LONGEST_PLAN],
+        plan=_HEADING.sub("", " ".join(plan))[:LONGEST_PLAN],
         note=" ".join(note)[:LONGEST_NOTE],
         dropped_notes=tuple(map(int, dropped[:20])),
     )

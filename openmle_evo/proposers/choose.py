@@ -9,7 +9,7 @@ from openmle_evo.journal import Journal
 from openmle_evo.proposers.hyperparameters import HyperparameterProposer
 from openmle_evo.proposers.move_tool import ToolSupport, turns_for
 from openmle_evo.proposers.primer import Primer
-from openmle_evo.proposers.recipes.proposer import Recipes
+from openmle_evo.proposers.recipes.proposer import Baselines, Recipes
 from openmle_evo.records.context import Proposer
 from openmle_evo.records.node import Decisions
 from openmle_evo.settings.search import BUILT_IN, Settings
@@ -63,6 +63,8 @@ async def proposers(
             found.append(own)
         if settings.recipes:
             found.append(Recipes(seen, starts))
+        if settings.runs_baselines:
+            found.append(Baselines(seen, starts))
         if settings.tuning and not settings.refines:
             found.append(HyperparameterProposer(seen, settings.tuner_share))
         yield found

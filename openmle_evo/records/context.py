@@ -36,6 +36,8 @@ class Brief(Record):
     """Whether prompts must hold no cell of the data."""
     cpu_workers: CpuWorkers | None = None
     """If there are such, `environment` and `limits` describe the workers with a GPU."""
+    final_seconds: float | None = None
+    """About the most that a final fit is told."""
 
 
 class Parent(Record):
@@ -116,6 +118,8 @@ class Traits(Record):
     """The largest share of the nodes that it gets. A proposer with one cannot carry a search alone."""
     repairable: bool = True
     """Its failed programs are worth a Debug."""
+    when_idle: bool = False
+    """It only drafts, and only while workers wait for a model. It must have a `max_share`."""
 
 
 class Proposer(Protocol):

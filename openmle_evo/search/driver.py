@@ -9,7 +9,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from openmle_evo import sizing
-from openmle_evo.ensemble.final_fits import LONG_SHARE, FinalFits
+from openmle_evo.ensemble.final_fits import LONG_SHARE, PROMOTION_SHARE, FinalFits, worthwhile
 from openmle_evo.ensemble.selection import perfect_score
 from openmle_evo.ensemble.submission import SubmissionBuilder, submit_constant
 from openmle_evo.journal import Journal
@@ -124,9 +124,9 @@ class Driver:
         return Context(id=1, brief=brief, operator="draft", seconds_left=left)
 
     def kept_for_long_fits(self, limits: Limits) -> float:
-        """For a dry run: the seconds that would be kept back for a best program that may gain from them."""
-        builder = self._builder(self._cross_validation(), limits)
-        return builder.fits.worthwhile(LONG_SHARE * self._left()) if self._settings.refit else 0
+        """Give the seconds that would be kept back for a best program that may gain from them."""
+        most = LONG_SHARE * self._left() if self._settings.refit else 0
+        return worthwhile(most, limits, self._settings.wall, self._workers())
 
     def _is_as_finished(self, nodes: int) -> bool:
         """Whether the run had finished before this resume, and still has only these nodes."""
@@ -183,6 +183,7 @@ class Driver:
             goal=settings.goal.strip(),
             private=settings.private and bool(settings.models),
             cpu_workers=beside and CpuWorkers(cores=beside.cores, memory=beside.memory),
+            final_seconds=round(self.kept_for_long_fits(limits) * (1 - PROMOTION_SHARE)) or None,
         )
 
     async def _search_and_submit(
@@ -204,7 +205,13 @@ class Driver:
         def errors(node: int) -> str:
             return analysis.describe(state.predictions[node]) if node in state.predictions else ""
 
-        def settle_folds() -> None:
+        def settle_folds(seconds: float) -> None:
+            if self._settings.runs_baselines and not any(
+                one.program and one.traits.costs_tokens for one in loop.pending.values()
+            ):
+                seconds = max(seconds, sizing.MODEL_SECONDS)
+            values = len(cv.plan.folds[0].query) * self._dataset.task.predicted_cells
+            cv.narrow(sizing.affordable_folds(seconds, brief.limits.aim, values))
             store_plan(self._journal, cv.plan)
             if len(cv.plan.folds) < brief.folds:
                 logger.info(f"Programs take long here, so each gets {len(cv.plan.folds)} fold(s).")
@@ -218,8 +225,8 @@ class Driver:
             self._settings,
             builder.fits.fold_models,
             settle_folds if self._journal.folds_open else None,
+            builder.fits.promotions.done,
         )
-        runner.promoted = builder.fits.promotions.done
         loop = Loop(state, brief, team, runner, self._workers, self._clock, on_node, steering, errors)
         self._progress.pending = loop.pending.values()
         budget = self._clock.budget or math.inf

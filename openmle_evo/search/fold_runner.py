@@ -62,8 +62,9 @@ class Candidate:
 class FoldRunner:
     """Runs candidates, all at one fidelity. `predictions` are the elite's, to compare a candidate with.
 
-    With `fold_models` it keeps their models, and has a new incumbent predict the sealed and test rows. With
-    `settle_folds`, the first working program decides how many of the folds are used, and that is then called.
+    With `fold_models` it keeps their models, and has a new incumbent predict the sealed and test rows.
+    `settle_folds` gets the first working program's seconds on a fold, and decides how many folds are used.
+    The predictions of `promoted` nodes are of a higher fidelity, so those are no rivals.
     """
 
     def __init__(
@@ -75,13 +76,14 @@ class FoldRunner:
         predictions: Mapping[int, Predictions],
         policy: Policy,
         fold_models: FoldModels | None = None,
-        settle_folds: Callable[[], None] | None = None,
+        settle_folds: Callable[[float], None] | None = None,
+        promoted: Container[int] = (),
     ) -> None:
         self._jobs, self._cv, self._limits, self._dataset = jobs, cv, limits, cv.dataset
         self._population, self._predictions, self._policy = population, predictions, policy
         self._fold_models, self._settle_folds = fold_models, settle_folds
-        self.promoted: Container[int] = ()
-        """The nodes whose predictions are of a higher fidelity, and so are no rivals."""
+        self._promoted = promoted
+        self._features: set[str] = set()
         self._usual_seconds: float | None = None
         """A moving average of what the first fold takes a program that may have typos."""
         fold, size = cv.plan.folds[0], max(TRY_ROWS, 5 * len(cv.dataset.task.classes))
@@ -122,7 +124,11 @@ class FoldRunner:
         sample, limits = self._sample, self._limits
         smaller = len(sample.train) < len(self._cv.plan.folds[0].train) / 2
         shorter = _is_told(candidate.code) and limits.aim > 2 * TRY_FIT_SECONDS
-        if self._usual_seconds is None:
+        features = set(staged.prepare.values()) if (staged := parse(candidate.code)) else set()
+        new_features, self._features = features - self._features, features | self._features
+        if shorter and new_features:
+            slow = True
+        elif self._usual_seconds is None:
             slow = shorter or bool(self._dataset.file_columns) or self._dataset.task.rows > MANY_ROWS
         else:
             slow = self._usual_seconds > SLOW_SECONDS
@@ -146,12 +152,8 @@ class FoldRunner:
             candidate, cv.splits_for(candidate.code)[cv.bagged.start], self._limits, "fold 1"
         )
         if result.status == "ok" and (settle := self._settle_folds) is not None:
-            values = len(cv.plan.folds[0].query) * self._dataset.task.predicted_cells
-            cv.narrow(
-                sizing.affordable_folds(result.times.fit + result.times.predict, self._limits.aim, values)
-            )
             self._settle_folds = None
-            settle()
+            settle(result.times.fit + result.times.predict)
         return result
 
     async def _conclude(self, candidate: Candidate, results: list[FoldResult]) -> CandidateResult:
@@ -206,7 +208,7 @@ class FoldRunner:
         rival = (
             family_best if family_best and family_best.id in self._predictions else self._population.incumbent
         )
-        if rival is None or rival.id in self.promoted:
+        if rival is None or rival.id in self._promoted:
             return None
         own = cv.out_of_fold(results)
         rows, other = cv.held_out[: len(own)], self._predictions[rival.id][: len(own)]

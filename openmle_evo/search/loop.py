@@ -92,16 +92,16 @@ class Loop:
             for unfinished in self._journal.unfinished_moves():
                 self._start(unfinished)
             while True:
-                left = seconds_left()
-                wait = left + (grace() if any(map(self._is_worth_waiting, pending.values())) else 0)
-                if wait <= 0 or self._steering.stopping:
-                    return True
+                left, extra = seconds_left(), grace()
                 while (
-                    left > 0
-                    and not self._cap_reached
-                    and (move := self._scheduler.ask(pending.values(), left))
+                    left + extra > 0
+                    and not (self._cap_reached or self._steering.stopping)
+                    and (move := self._scheduler.ask(pending.values(), left, extra))
                 ):
                     self._start(move)
+                wait = left + extra * any(map(self._is_worth_waiting, pending.values()))
+                if wait <= 0 or self._steering.stopping:
+                    return True
                 if not pending:
                     return False
                 done, _ = await asyncio.wait(
@@ -136,7 +136,7 @@ class Loop:
             logger.info(f"Move {move.id} was dropped: the run no longer uses {move.proposer}.")
             self._journal.drop_move(move.id)
             return
-        pending = PendingMove(move, self._traits.get(move.proposer, Traits()))
+        pending = PendingMove(move, self._traits.get(move.proposer, Traits()), time.monotonic())
         self.pending[asyncio.create_task(self._make_move(pending))] = pending
 
     async def _make_move(self, pending: PendingMove) -> None:
@@ -150,8 +150,10 @@ class Loop:
                 return
             async with self._steering.stoppable(move):
                 pending.program = await self._propose(move)
+                # A first try also tells the pace of a baseline's features, so that they can give way.
+                tried = pending.traits.when_idle or not pending.traits.instant
                 pending.candidate = to_candidate(
-                    move.id, pending.program, not pending.traits.instant, self._scheduler.priority(pending)
+                    move.id, pending.program, tried, self._scheduler.priority(pending)
                 )
                 self._steering.check(move)
                 result = await self._judge.run(pending.program, pending.candidate)
@@ -207,10 +209,11 @@ class Loop:
         if move.redo is None and not calls:  # With no model to wait for, only a whole move ends an outage.
             backoff.answered()
         passed = bool(pending.program and pending.program.passed)
-        backoff.passes = backoff.passes + (len(self.pending) == 1) if passed else 0
+        alone = all(one is pending or one.traits.when_idle for one in self.pending.values())
+        backoff.passes = backoff.passes + alone if passed else 0
         for name in self._traits:  # Each pass waits for one more result. A new best ends the wait.
             own = self._backoff(name)
-            own.resting = own.resting + (own is backoff) if passed else max(own.resting - 1, 0)
+            own.resting = max(own.resting + (passed and own is backoff) - bool(result.fold_scores), 0)
         nothing_new = result.status in ("no_program", "duplicate")
         if result.status in ("ok", "stopped") or not (calls or nothing_new):
             backoff.empty_streak = 0

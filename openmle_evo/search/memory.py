@@ -23,7 +23,8 @@ def cards(population: Population, move: Move, depth: int = 3) -> tuple[Node, ...
         case "improve" | "crossover":
             count = depth if move.operator == "improve" else max(1, depth - 1)
             for parent in parents:
-                recalled += population.ancestors(parent, count) + population.children[parent.id][-count:]
+                written = [child for child in population.children[parent.id] if child.digest]
+                recalled += population.ancestors(parent, count) + written[-count:]
     return tuple({node.id: node for node in recalled if node.id not in move.parents}.values())
 
 

@@ -131,6 +131,8 @@ class Settings(Budgets, Compute, Policy):
     """Keep the predictions of every node that was once the best, for best-so-far curves on unseen rows."""
     priors_file: Path | None = None
     recipes: bool = True
+    baselines: bool = True
+    """Whether workers that wait for a model run the recipes' drafts. See `runs_baselines`."""
     models: tuple[ModelSettings, ...] = ()
     proposers: Annotated[tuple[Annotated[str, BeforeValidator(reference)], ...], _ONE_OR_MORE] = ()
     """The user's own proposers, as FILE.py:NAME or MODULE:NAME."""
@@ -164,6 +166,13 @@ class Settings(Budgets, Compute, Policy):
     @property
     def language_models(self) -> list[ModelSettings]:
         return [model for model in self.models if model.name != PRIMER]
+
+    @property
+    def runs_baselines(self) -> bool:
+        """They are left out of experiments, and of runs that are counted in nodes or sandbox time."""
+        by_clock = self.wall and not (self.evals or self.sandbox_budget or self.in_flight or self.history)
+        beside_model = self.language_models and not self.recipes
+        return bool(self.baselines and beside_model and by_clock and self.strategy == "evo")
 
     @property
     def first_drafts(self) -> int:

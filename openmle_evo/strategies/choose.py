@@ -26,7 +26,9 @@ def choose(settings: Settings, population: Population) -> Strategy:
         lanes = min(lanes, max(1, settings.evals // NODES_A_LANE))
     match settings.strategy:
         case "evo":
-            return Evo(population, settings.first_drafts, settings)
+            return Evo(
+                population, settings.first_drafts, settings, "recipes" if settings.runs_baselines else None
+            )
         case "greedy":
             return Greedy(population, settings.first_drafts)
         case "sample":

@@ -21,8 +21,14 @@ GENERATIONS = 4
 class Evo(Greedy):
     """Draws parents from the elite by score, gain and novelty, for Improve or Crossover."""
 
-    def __init__(self, population: Population, drafts: int = 5, policy: Policy | None = None) -> None:
-        super().__init__(population, drafts)
+    def __init__(
+        self,
+        population: Population,
+        drafts: int = 5,
+        policy: Policy | None = None,
+        uncounted: str | None = None,
+    ) -> None:
+        super().__init__(population, drafts, uncounted)
         self.policy = policy or Policy()
         self.fresh_drafts = self.policy.fresh_drafts
 

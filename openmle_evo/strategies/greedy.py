@@ -16,14 +16,15 @@ class Greedy(Strategy):
     fresh_drafts = 0.0
     """The share of moves that are drafts, once the first ones are made."""
 
-    def __init__(self, population: Population, drafts: int = 5) -> None:
+    def __init__(self, population: Population, drafts: int = 5, uncounted: str | None = None) -> None:
+        """`uncounted` names a proposer whose drafts come on top of `drafts`."""
         self.population = population
-        self.drafts = drafts
+        self.drafts, self._uncounted = drafts, uncounted
         self._drafted = 0
         self._repairs = Repairs(population)
 
     def tell(self, node: Node) -> None:
-        self._drafted += node.operator == "draft"
+        self._drafted += node.operator == "draft" and node.proposer != self._uncounted
         self._repairs.tell(node)
 
     def ask(self, accepts: Accepts, pending: Collection[Move], rng: Random) -> Move | None:

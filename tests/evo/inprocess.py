@@ -123,7 +123,13 @@ async def driving(folder, source, *proposers, pool=None, batch=None, hooks=None,
     dataset = load(source)
     names = tuple(f"tests:{one.name}" for one in proposers)
     if not (folder / "journal.sqlite").exists():
-        defaults = {"recipes": False, "tuning": False, "priors": False, "proposers": names}
+        defaults = {
+            "recipes": False,
+            "baselines": False,
+            "tuning": False,
+            "priors": False,
+            "proposers": names,
+        }
         Journal.create(folder, source, Settings(**defaults | options), dataset.task, dataset.fingerprint)
     with (
         Journal.drive(folder) as journal,

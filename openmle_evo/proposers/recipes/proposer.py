@@ -76,6 +76,12 @@ class Recipes:
         return Program(code="", plan="Every recipe that this move led to was tried already.")
 
 
+class Baselines(Recipes):
+    """The recipes' drafts, for workers that would otherwise wait for a language model."""
+
+    traits = Traits(instant=True, max_share=1, repairable=False, when_idle=True)
+
+
 def _draft(profile: DataProfile, first: list[Decisions], count: int, random: Random) -> Iterator[Decisions]:
     yield from first[count : count + 1]
     while True:

@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from random import Random
 
 from openmle_evo.records.context import Proposer, Starter, Traits, traits_of
@@ -24,6 +24,8 @@ BACKLOG = 10.0
 """Nothing is asked while paid programs await a worker for this many seconds beyond two replies' time."""
 SLOW_REPLY = 1.0
 """A model that answers faster than this loses nothing by waiting for room."""
+BASELINES = 12
+"""The most drafts of a proposer that works `when_idle`."""
 LATE = 1e9
 """Added to the priority of a move that only fills idle workers."""
 
@@ -34,7 +36,7 @@ class PendingMove:
 
     move: MoveRecord
     traits: Traits
-    began: float = field(default_factory=time.monotonic)
+    began: float
     program: Program | None = None
     candidate: Candidate | None = None
 
@@ -61,7 +63,7 @@ class Scheduler:
         self._state, self._proposers = state, proposers
         self._workers, self._clock, self._errors = workers, clock, errors
         self._unrepairable = {one.name for one in proposers if not traits_of(one).repairable}
-        self._pays = any(traits_of(one).costs_tokens for one in proposers)
+        self._paid = {one.name for one in proposers if traits_of(one).costs_tokens}
         self.refresh(brief)
         self._tries: Counter[str] = Counter()
         self.short_of_time = False
@@ -77,10 +79,15 @@ class Scheduler:
             for number, code in enumerate(one.first_programs)
         ]
 
-    def ask(self, pending: Collection[PendingMove], seconds_left: float) -> MoveRecord | None:
-        """Return the next move, already journalled, or None if none should start now."""
+    def ask(self, pending: Collection[PendingMove], seconds_left: float, grace: float) -> MoveRecord | None:
+        """Return the next move, already journalled, or None if none should start now.
+
+        A model's move on a new incumbent may also use the `grace` that follows `seconds_left`.
+        """
         if self.spent(len(pending)):
             return None
+        if seconds_left <= 0:
+            return None if self.solved else self._new_move(pending, seconds_left, grace)
         if redo := self._redo(pending):
             return redo
         if first := self._next_first_program(pending):
@@ -94,7 +101,9 @@ class Scheduler:
                     operator="draft", chain=-number, id=0, proposer=name, brief=self._brief, drafts=number
                 )
             )
-        return None if self.solved else self._new_move(pending, seconds_left)
+        if self.solved:
+            return None
+        return self._new_move(pending, seconds_left, grace) or self._baseline(pending)
 
     @property
     def solved(self) -> bool:
@@ -106,7 +115,7 @@ class Scheduler:
         move, best = pending.move, self._state.population.incumbent
         if pending.traits.costs_tokens and best and best.id in move.parents:
             return move.id / LATE
-        return move.id + LATE * (pending.traits.max_share is not None and self._pays)
+        return move.id + LATE * bool(pending.traits.max_share and self._paid)
 
     def spent(self, pending: int = 0) -> str | None:
         """Name the budget that is used up, if that of nodes or of sandbox time is."""
@@ -135,15 +144,33 @@ class Scheduler:
                 return name, number, digest
         return None
 
-    def _new_move(self, pending: Collection[PendingMove], seconds_left: float) -> MoveRecord | None:
+    def _baseline(self, pending: Collection[PendingMove]) -> MoveRecord | None:
+        """Ask for a draft if a worker has nothing to run until a model answers."""
+        state, awaited = self._state, [one for one in pending if one.traits.costs_tokens and not one.program]
+        proposer = next((one for one in self._proposers if traits_of(one).when_idle), None)
+        if not (proposer and awaited) or len(pending) - len(awaited) >= self._workers():
+            return None
+        stats = state.proposer_stats[proposer.name]
+        drafts = stats.drafts + sum(one.traits.when_idle for one in pending)
+        is_slow = time.monotonic() - min(one.began for one in awaited) > SLOW_REPLY
+        if drafts >= BASELINES or stats.backoff.empty_streak or stats.backoff.failing or not is_slow:
+            return None
+        return freeze(state, Move(operator="draft"), proposer.name, self._brief, drafts, state.settings.seed)
+
+    def _new_move(
+        self, pending: Collection[PendingMove], seconds_left: float, grace: float
+    ) -> MoveRecord | None:
         """Offer a move to each proposer that may be asked, the most promising first."""
         state, settings, stats = self._state, self._state.settings, self._state.proposer_stats
         # Seeded by the move's id, so that a resume draws what an uninterrupted run would.
         rng = Random(f"{settings.seed} {state.last_move + 1} {settings.repeat or ''}".strip())
-        moves = [one.move for one in pending]
+        moves = [one.move for one in pending if not one.traits.when_idle]
         available = [one for one in self._proposers if self._may_ask(one, pending)]
-        ready = [one for one in available if self._is_in_time(one, seconds_left)]
-        self.short_of_time = len(ready) < len(available)
+        queued = (
+            sum(self._seconds_to_run(one) for one in pending if one.traits.costs_tokens) / self._workers()
+        )
+        self.short_of_time = not all(self._is_in_time(one, seconds_left) for one in available)
+        ready = [one for one in available if self._is_in_time(one, seconds_left + grace)]
         ready.sort(key=lambda one: -stats[one.name].sample_value(rng) if settings.bandit else rng.random())
         # A move holds its room while it waits out an error, so the other proposers go first.
         now = self._clock.elapsed
@@ -151,15 +178,20 @@ class Scheduler:
         for proposer in ready:
             paid = traits_of(proposer).costs_tokens
             move = self._for_new_best(proposer, pending)
-            if not move and self._has_room(proposer.name, pending):
+            left = seconds_left + (grace if move else 0)
+            if (
+                not move
+                and self._is_in_time(proposer, seconds_left, queued)
+                and self._has_room(proposer.name, pending)
+            ):
                 move = self._choose(proposer, moves, rng)
             if not move or (paid and self._is_crowded(move, pending)):
                 continue
             if settings.sandbox_budget:
                 unspent = settings.sandbox_budget - state.sandbox_seconds
-                seconds_left = min(seconds_left, unspent / max(self._workers(), 1))
+                left = min(left, unspent / max(self._workers(), 1))
             if paid:  # What will be left when its reply comes.
-                seconds_left -= stats[proposer.name].proposing_seconds or 0
+                left -= stats[proposer.name].proposing_seconds or 0
             own = (other for other in moves if other.proposer == proposer.name and not other.question)
             shown = [
                 one for one in pending if not (settings.private or one.traits.instant or one.move.question)
@@ -171,7 +203,7 @@ class Scheduler:
                 self._brief,
                 drafts=stats[proposer.name].drafts + sum(other.operator == "draft" for other in own),
                 seed=rng.getrandbits(31),
-                seconds_left=None if math.isinf(seconds_left) else round(seconds_left),
+                seconds_left=None if math.isinf(left) else round(left),
                 running=[one.summary for one in shown] if paid else (),
                 errors=[self._errors(parent) for parent in move.parents] if paid else (),
             )
@@ -186,9 +218,9 @@ class Scheduler:
         if settings.in_flight or stats.backoff.failing or (stats.proposing_seconds or math.inf) < SLOW_REPLY:
             return None
         asked = any(one.traits.costs_tokens and best.id in one.move.parents for one in pending)
-        answered = any(child.tokens for child in population.children[best.id])
+        answered = any(child.proposer in self._paid for child in population.children[best.id])
         # A model's first drafts come before any work on another proposer's.
-        early = not best.tokens and not stats.nodes
+        early = best.proposer not in self._paid and not stats.nodes
         if asked or answered or early or not proposer.accepts("improve", [best]):
             return None
         return Move(operator="improve", parents=(best.id,))
@@ -222,7 +254,7 @@ class Scheduler:
         if awaited >= proposer.concurrency or not stats.backoff.allows(awaited):
             return False
         share, nodes = traits_of(proposer).max_share, len(state.population.nodes)
-        if pending and stats.backoff.resting:
+        if traits_of(proposer).when_idle or (pending and stats.backoff.resting):
             return False
         if share is None:
             return True
@@ -231,12 +263,12 @@ class Scheduler:
         seconds = stats.seconds + sum(map(self._seconds_to_run, own))
         return not state.settings.timed or seconds <= share * stats.promise * state.sandbox_seconds
 
-    def _is_in_time(self, proposer: Proposer, seconds_left: float) -> bool:
-        """Check that a reply would come in time to be scored, so that no tokens are wasted."""
+    def _is_in_time(self, proposer: Proposer, seconds_left: float, queued: float = 0) -> bool:
+        """Check that a reply could be scored in time, after the `queued` seconds, so no tokens are wasted."""
         traits, stats = traits_of(proposer), self._state.proposer_stats[proposer.name]
         if traits.instant or traits.max_share is not None:
-            return True
-        return (stats.proposing_seconds or 0) + (stats.running_seconds or 0) < seconds_left
+            return seconds_left > 0
+        return max(stats.proposing_seconds or 0, queued) + (stats.running_seconds or 0) < seconds_left
 
     def _has_room(self, proposer: str, pending: Collection[PendingMove]) -> bool:
         """Check the queue: by the time that this proposer answers, the workers should be running out of work.
@@ -248,7 +280,7 @@ class Scheduler:
             return len(pending) < (settings.in_flight or 1)
         now, load, wait = time.monotonic(), 0.0, stats[proposer].proposing_seconds or 0
         for one in pending:
-            if self._pays and one.traits.max_share is not None and one.move.proposer != proposer:
+            if self._paid and one.traits.max_share is not None and one.move.proposer != proposer:
                 continue  # It gives way.
             own = stats[one.move.proposer]
             waited = 0 if one.program or one.move.proposer == proposer else now - one.began

@@ -138,3 +138,34 @@ def test_a_perfect_score_ends_the_search(tmp_path):
 @pytest.mark.parametrize(("score", "text"), [(0.9999975, "0.9999975"), (0.123456, "0.12346"), (1.0, "1")])
 def test_a_score_is_never_rounded_to_a_perfect_one(score, text):
     assert score_text(score) == text
+
+
+class Idle(Proposer):
+    traits = Traits(instant=True, max_share=1, repairable=False, when_idle=True)
+
+
+def test_idle_workers_run_baselines_which_give_way_to_the_model(tmp_path):
+    model = Model(lambda c: f"{2 - 1 / c.id} * test.a + test.b  # takes 4")
+    idle, pool = Idle(lambda c: f"{1 + c.drafts / 100} * test.a  # takes 1", "idle"), Pool(1)
+    shown = search(tmp_path / "run", line(tmp_path), model, idle, budget=900, pool=pool)
+    first = min(shown["nodes"], key=lambda node: node["finished"])
+    assert first["proposer"] == "idle" and first["status"] == "ok"
+    assert [(c.operator, c.drafts) for c in idle.asked] == [("draft", n) for n in range(12)]
+    own, paid = (
+        [j.priority for j in pool.jobs if f"takes {n}" in j.program and "fold" in j.name] for n in (1, 4)
+    )
+    assert min(own) > max(paid)
+
+
+def test_a_model_that_answers_at_once_leaves_no_room_for_baselines(tmp_path):
+    model, idle = Model(lambda c: f"{1 / c.id} * test.a  # takes 1", 0), Idle(lambda _: "test.a", "idle")
+    search(tmp_path / "run", line(tmp_path), model, idle, budget=120, pool=Pool(1))
+    assert len(model.asked) > 5 and not idle.asked
+
+
+def test_a_new_incumbent_is_improved_even_when_most_of_the_time_is_kept_for_long_fits(tmp_path):
+    model = Model(lambda c: f"{2 - 1 / c.id} * test.a + test.b + 0 * OPENMLE_SECONDS", seconds=70)
+    model.concurrency = 1
+    shown = search(tmp_path / "run", line(tmp_path, 6000), model, budget=480, folds=1, pool=Pool(1))
+    assert ("improve", "ok") in {(node["operator"], node["status"]) for node in shown["nodes"]}
+    assert 250 < model.asked[0].brief.final_seconds < 345
