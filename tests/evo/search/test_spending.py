@@ -59,7 +59,7 @@ def test_replies_that_never_work_end_a_long_search_with_exit_1(tmp_path):
         return varied(request) if request.number == 0 else program(f"def broken{request.number}(:")
 
     with Scripted(script) as server:
-        arguments = [*table(tmp_path), *model(server), "--budget", "12h", "--folds", 1]
+        arguments = [*table(tmp_path), *model(server), "--budget", "12h", "--folds", 1, "--no-baselines"]
         done = openmle("search", *arguments, "--out", tmp_path / "run", expect=1)
     assert 50 <= len(server.requests) <= 100 and "50 calls in a row" in done.out
 
@@ -68,7 +68,17 @@ def test_replies_that_never_work_end_a_long_search_with_exit_1(tmp_path):
 @pytest.mark.parametrize("status", [400, 403])
 def test_a_burst_of_refusals_ends_nothing(tmp_path, status):
     with Scripted(lambda r: error(status, "Not now") if 1 <= r.number <= 8 else varied(r)) as server:
-        arguments = [*table(tmp_path), *model(server), "--evals", 4, "--budget", "12h", "--folds", 1]
+        arguments = [
+            *table(tmp_path),
+            *model(server),
+            "--evals",
+            4,
+            "--budget",
+            "12h",
+            "--folds",
+            1,
+            "--no-baselines",
+        ]
         openmle("search", *arguments, "--out", tmp_path / "run")
     assert len(show(tmp_path / "run")["nodes"]) == 4
 
