@@ -7,7 +7,6 @@ with Scripted(lambda request: program(CODE[request.operator])) as server:
 import json
 import re
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -42,10 +41,7 @@ class Request:
 
 @dataclass
 class Reply:
-    """`fault` strikes after the content: "hang" goes silent, and "drop" cuts the connection.
-
-    Before the content come `hidden` seconds in which a stream holds only keep-alive comments.
-    """
+    """With a `fault` of "drop", the connection is cut after the content."""
 
     content: object
     reasoning: str = ""
@@ -53,7 +49,6 @@ class Reply:
     usage: bool = True
     stream: bool = True
     fault: str = ""
-    hidden: float = 0.0
     tool_calls: tuple = ()
     """Each is a tool's name and the text of its arguments."""
     cached: int = 0
@@ -194,9 +189,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
-        shown = time.monotonic() + reply.hidden
-        while time.monotonic() < shown and not self.server.closing.wait(0.01):
-            self.chunk(b": thinking\n\n")
         text = reply.content
         pieces = [text[i : i + 200] for i in range(0, len(text), 200)] if isinstance(text, str) else [text]
         deltas = [{"role": "assistant", "reasoning_content": reply.reasoning}]
@@ -207,8 +199,6 @@ class _Handler(BaseHTTPRequestHandler):
             parts += [{"function": {"arguments": text[i : i + 20]}} for i in range(0, len(text), 20)]
             deltas += [{"tool_calls": [part | {"index": index}]} for part in parts]
         self.events(json.dumps({"choices": [{"index": 0, "delta": delta}]}) for delta in deltas)
-        if reply.fault == "hang":
-            self.server.closing.wait()
         if reply.fault:
             raise ConnectionAbortedError
         last = {"choices": [{"index": 0, "delta": {}, "finish_reason": reply.finish}]}

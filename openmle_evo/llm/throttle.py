@@ -25,8 +25,22 @@ class Slot:
 
     position: int
     """The requests in flight when this one was sent, itself included."""
+    replies_before: int
+    tokens_before: int
+    """Like `replies_before`, how many the server had given when this request was sent."""
     peak: int = 0
     """The most that were in flight during it."""
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """The tokens that the server wrote in some seconds, with so many requests in flight."""
+
+    load: int
+    tokens: int
+    seconds: float
+    cold: bool
+    """The request was sent before any reply, so it may have waited for the model to load."""
 
 
 class Throttle:
@@ -41,7 +55,8 @@ class Throttle:
         self._adaptive = adaptive
         self._limit = START if adaptive else most
         self._ceiling = float(most)
-        self._replies: deque[tuple[int, int, float]] = deque(maxlen=MEMORY)
+        self._samples: deque[_Sample] = deque(maxlen=MEMORY)
+        self._replies = self._tokens = 0
         self._slots: set[Slot] = set()
         self._turn, self._freed = asyncio.Lock(), asyncio.Event()
 
@@ -56,7 +71,7 @@ class Throttle:
             while len(self._slots) >= self.limit:
                 self._freed.clear()
                 await self._freed.wait()
-        slot = Slot(len(self._slots) + 1)
+        slot = Slot(len(self._slots) + 1, self._replies, self._tokens)
         self._slots.add(slot)
         for other in self._slots:
             other.peak = max(other.peak, slot.position)
@@ -68,10 +83,15 @@ class Throttle:
 
     def answered(self, slot: Slot, tokens: int, seconds: float) -> None:
         """Learn from a reply's speed, and move the limit."""
-        if self._adaptive:
-            self._replies.append((slot.position, tokens, max(seconds, INSTANT)))
-            self._ceiling += 1 / RECOVERY
-            self._limit = min(self._target(), self.limit + STEP)
+        if not self._adaptive:
+            return
+        self._replies, self._tokens = self._replies + 1, self._tokens + tokens
+        # If as many replies came as it had requests ahead, as in a queue, their tokens need no estimate.
+        in_turn = self._replies - slot.replies_before == slot.position
+        written = self._tokens - slot.tokens_before if in_turn else slot.position * tokens
+        self._samples.append(_Sample(slot.position, written, max(seconds, INSTANT), not slot.replies_before))
+        self._ceiling += 1 / RECOVERY
+        self._limit = min(self._target(), self.limit + STEP)
 
     def overloaded(self, slot: Slot) -> None:
         """Halve the load that failed. Requests that fail together halve it once."""
@@ -80,10 +100,10 @@ class Throttle:
 
     def _target(self) -> int:
         totals: dict[int, list[float]] = defaultdict(lambda: [0.0, 0.0])
-        for position, tokens, seconds in self._replies:
-            total = totals[1 << (position - 1).bit_length()]
-            total[0] += position * tokens
-            total[1] += seconds
+        for sample in [one for one in self._samples if not one.cold] or self._samples:
+            total = totals[1 << (sample.load - 1).bit_length()]
+            total[0] += sample.tokens
+            total[1] += sample.seconds
         throughput = {load: tokens / seconds for load, (tokens, seconds) in totals.items()}
         enough = min(load for load, rate in throughput.items() if rate >= NEARLY * max(throughput.values()))
         if enough == max(throughput):

@@ -6,7 +6,6 @@ no time, unless it uses `OPENMLE_SECONDS` and so takes those, or says `# takes N
 
 import asyncio
 import re
-import selectors
 import time
 from dataclasses import dataclass
 from unittest.mock import patch
@@ -15,7 +14,6 @@ import numpy as np
 import pandas as pd
 
 from openmle_evo.journal import Journal
-from openmle_evo.llm.client import Client
 from openmle_evo.records.node import Program
 from openmle_evo.search.clock import Clock
 from openmle_evo.search.driver import Driver
@@ -28,6 +26,7 @@ from openmle_gym.loading.load import load
 from openmle_gym.sandbox.base import Environment
 from openmle_gym.source import Source
 from openmle_gym.staged.times import StageTimes
+from tests.clock import FastClock as FastClock
 
 
 class Stop(BaseException):
@@ -147,46 +146,3 @@ def search(folder, source, *proposers, **options):
         return asyncio.run(driving(folder, source, *proposers, **options))
     except Stop:
         return of_run(folder)
-
-
-class FastClock:
-    """While in force, waiting takes no time, so that a test can go through hours.
-
-    Where the event loop would sleep until a timer, the clock moves on instead, unless a thread is at work or
-    a server is answering.
-    """
-
-    def __init__(self, monkeypatch):
-        self._skipped, self._busy, real = 0.0, 0, time.monotonic
-        monkeypatch.setattr(time, "monotonic", lambda: real() + self._skipped)
-        monkeypatch.setattr(asyncio.events, "new_event_loop", self._new_loop)
-        for owner, name in ((asyncio, "to_thread"), (Client, "models"), (Client, "complete")):
-            monkeypatch.setattr(owner, name, self._in_real_time(getattr(owner, name)))
-
-    def _new_loop(self):
-        return asyncio.SelectorEventLoop(_Selector(self._skip))
-
-    def _skip(self, seconds):
-        if seconds is None or self._busy:
-            return seconds
-        self._skipped += seconds
-        return 0
-
-    def _in_real_time(self, function):
-        async def wrapped(*arguments):
-            self._busy += 1
-            try:
-                return await function(*arguments)
-            finally:
-                self._busy -= 1
-
-        return wrapped
-
-
-class _Selector(selectors.DefaultSelector):
-    def __init__(self, skip):
-        super().__init__()
-        self._skip = skip
-
-    def select(self, timeout=None):
-        return super().select(0) or super().select(self._skip(timeout))

@@ -9,6 +9,7 @@ import pytest
 
 from openmle.reports.text.run import account
 from openmle_evo.ensemble import selection
+from tests.clock import PATIENCE
 from tests.evo.inprocess import FastClock, Pool, Proposer, Stop, driving, line, search, task
 
 LINE = "np.polyval(np.polyfit(train.{0}, train.y, 1), test.{0})"
@@ -133,15 +134,16 @@ def test_a_program_that_pasted_the_held_out_labels_is_pointed_out(tmp_path):
 
 
 def test_the_event_loop_goes_on_while_an_ensemble_is_chosen(tmp_path, monkeypatch):
+    monkeypatch.undo()  # The simulated clock has no threads.
     choosing, heard, select = threading.Event(), threading.Event(), selection.select
 
     def waiting(*arguments):
         choosing.set()
-        assert heard.wait(20)
+        assert heard.wait(PATIENCE)
         return select(*arguments)
 
     async def other_run():
-        await asyncio.to_thread(choosing.wait, 20)
+        await asyncio.to_thread(choosing.wait, PATIENCE)
         heard.set()
 
     async def both():

@@ -1,6 +1,9 @@
 """Contexts and proposers for the tests of this folder."""
 
 import asyncio
+import json
+
+import httpx2
 
 from openmle_evo.llm.caps import Spend
 from openmle_evo.prompts.render import Templates
@@ -13,6 +16,8 @@ from openmle_gym.system.logs import reporting
 from openmle_gym.task import Column, Task
 from tests.scripted import MODEL
 
+SIMULATED = "http://127.0.0.1:1/v1"
+"""The address of the server that the `simulate` fixture gives."""
 CODE = """\
 import pandas as pd
 
@@ -73,8 +78,7 @@ class Model:
         async def life():
             self.proposer = ModelProposer(self.settings, Templates(), self.log, self.spend)
             try:
-                async with asyncio.timeout(30):
-                    return await work(self.proposer)
+                return await work(self.proposer)
             finally:
                 await self.proposer.close()
 
@@ -93,12 +97,10 @@ class Model:
 
         return self.run(work)
 
-    def cancel_when(self, ready):
+    def cancel_after(self, seconds):
         async def work(proposer):
             task = asyncio.create_task(proposer.propose(context()))
-            while not (ready() or task.done()):
-                await asyncio.sleep(0.01)
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(seconds)
             assert task.cancel()
             await asyncio.wait([task])
             assert task.cancelled()
@@ -109,3 +111,32 @@ class Model:
 def in_turn(*replies):
     """A script whose last reply repeats."""
     return lambda request: replies[min(request.number, len(replies) - 1)]
+
+
+def streamed(*steps):
+    """A simulated server's stream. Text is content, a number is seconds of silence, and None is a keep-alive."""
+
+    async def events():
+        for step in steps:
+            if isinstance(step, str):
+                yield f"data: {json.dumps({'choices': [{'delta': {'content': step}}]})}\n\n".encode()
+            elif step is None:
+                yield b": thinking\n\n"
+            else:
+                await asyncio.sleep(step)
+        yield b"data: [DONE]\n\n"
+
+    return httpx2.Response(200, headers={"Content-Type": "text/event-stream"}, content=events())
+
+
+def refused(status, message):
+    return httpx2.Response(status, json={"error": {"message": message}})
+
+
+def first_then(first, later):
+    """A script for a simulated server: the steps of its first stream, and the content of the later ones."""
+
+    async def script(number):
+        return streamed(later) if number else streamed(*first)
+
+    return script

@@ -1,11 +1,9 @@
 import asyncio
-import math
-import threading
 
 import pytest
 
 from openmle_gym.errors import InfrastructureError, InputError, PermanentError
-from tests.evo.llm.examples import CODE, Model, context, in_turn
+from tests.evo.llm.examples import CODE, SIMULATED, Model, context, first_then, in_turn, refused, streamed
 from tests.scripted import Raw, Reply, Scripted, error, program
 
 GOOD = program(CODE)
@@ -118,39 +116,33 @@ def test_the_cause_that_a_gateway_passes_on_is_shown(raw):
         assert "Provider returned error: Region is closed" in str(failure_of(Model(server.url)))
 
 
-def test_a_rate_limit_is_waited_out_while_other_requests_get_through():
-    refusals, answered = iter(range(15)), threading.Semaphore(0)
+def test_a_rate_limit_is_waited_out_while_other_requests_get_through(simulate):
+    refusals = iter(range(15))
 
-    def script(request):
-        if request.body["seed"] == 1 and next(refusals, None) is not None:
-            answered.acquire(timeout=20)
-            return error(429, "Slow down")
-        return GOOD
+    async def script(number):
+        if bodies[number]["seed"] == 1 and next(refusals, None) is not None:
+            return refused(429, "Slow down")
+        await asyncio.sleep(5)
+        return streamed(GOOD)
 
     async def work(proposer):
         limited, move = asyncio.create_task(proposer.propose(context(id=0, seed=1))), 0
         while not limited.done():
-            sent = sum(request.body["seed"] == 1 for request in server.requests)
             await proposer.propose(context(id=(move := move + 1), seed=2))
-            answered.release()
-            while not limited.done() and sum(r.body["seed"] == 1 for r in server.requests) == sent:
-                await asyncio.sleep(0.005)
         return await limited
 
-    with Scripted(script) as server:
-        assert Model(server.url).run(work).code == CODE
+    bodies = simulate(script)
+    assert Model(SIMULATED).run(work).code == CODE
 
 
-@pytest.mark.slow
-def test_keep_alive_comments_count_as_life():
-    with Scripted(in_turn(Reply(GOOD, hidden=2), GOOD)) as server:
-        assert Model(server.url, idle_timeout=1).propose().code == CODE
-    assert len(server.requests) == 1
+def test_keep_alive_comments_count_as_life(simulate):
+    bodies = simulate(first_then([*[30, None] * 4, GOOD], GOOD))
+    assert Model(SIMULATED, idle_timeout=60).propose().code == CODE
+    assert len(bodies) == 1
 
 
-@pytest.mark.slow
-def test_keep_alive_comments_do_not_hold_a_request_for_ever():
-    with Scripted(in_turn(Reply(GOOD, hidden=math.inf), GOOD)) as server:
-        model = Model(server.url, idle_timeout=0.25)
-        assert model.propose().code == CODE
-    assert "no answer" in model.log[0].error
+def test_keep_alive_comments_do_not_hold_a_request_for_ever(simulate):
+    simulate(first_then([30, None] * 1000, GOOD))
+    model = Model(SIMULATED, idle_timeout=60)
+    assert model.propose().code == CODE
+    assert "no answer" in model.log[0].error and model.log[0].seconds == pytest.approx(12 * 60)

@@ -1,11 +1,12 @@
 import asyncio
+import math
 import socket
 import threading
 
 import pytest
 
 from openmle_gym.errors import InfrastructureError, InputError
-from tests.evo.llm.examples import CODE, Model, context, in_turn
+from tests.evo.llm.examples import CODE, SIMULATED, Model, context, first_then, in_turn, streamed
 from tests.scripted import Raw, Reply, Scripted, error, program
 
 GOOD = program(CODE)
@@ -101,7 +102,7 @@ def test_requests_refused_together_make_one_change():
     def script(request):
         if "max_tokens" not in request.body:
             return GOOD
-        everyone.wait(20)
+        everyone.wait()
         return error(400, "'max_tokens' is not supported. Use 'max_completion_tokens' instead.")
 
     with Scripted(script) as server:
@@ -184,30 +185,35 @@ def test_a_server_that_restarts_is_found_again():
     assert len(model.log) == 1
 
 
-@pytest.mark.parametrize("fault", ["hang", "drop"])
-def test_a_reply_that_breaks_off_is_paid_for_and_asked_again(fault):
-    with Scripted(in_turn(Reply(program("import wrong"), fault=fault), GOOD)) as server:
-        model = Model(server.url, idle_timeout=1)
+def test_a_reply_that_breaks_off_is_paid_for_and_asked_again():
+    with Scripted(in_turn(Reply(program("import wrong"), fault="drop"), GOOD)) as server:
+        model = Model(server.url)
         assert model.propose().code == CODE
-    assert model.log[0].error
-    assert model.log[0].completion_tokens > 0
+    assert model.log[0].error and model.log[0].completion_tokens > 0
+
+
+def test_a_reply_that_goes_silent_is_paid_for_and_asked_again(simulate):
+    simulate(first_then([program("import wrong"), math.inf], GOOD))
+    model = Model(SIMULATED)
+    assert model.propose().code == CODE
+    assert model.log[0].error and model.log[0].completion_tokens > 0
 
 
 def test_retry_after_is_respected():
     with Scripted(in_turn(error(429, "Slow down", **{"Retry-After": "100"}), GOOD)) as server:
         model = Model(server.url)
-        model.cancel_when(lambda: server.requests)
+        model.cancel_after(99)
     assert len(server.requests) == 1
     assert "Slow down" in model.proposer.trouble
 
 
-def test_a_cancelled_call_is_counted_and_a_later_life_asks_again():
-    with Scripted(in_turn(Reply("Half a", fault="hang"), GOOD)) as server:
-        model = Model(server.url)
-        model.cancel_when(lambda: server.requests)
-        assert (model.log[0].error, "no complete reply" in model.proposer.trouble) == ("cancelled", True)
-        assert model.spend.tokens >= model.log[0].prompt_tokens > 0
-        assert model.propose().code == CODE
+def test_a_cancelled_call_is_counted_and_a_later_life_asks_again(simulate):
+    simulate(first_then(["Half a", math.inf], GOOD))
+    model = Model(SIMULATED)
+    model.cancel_after(1)
+    assert (model.log[0].error, "no complete reply" in model.proposer.trouble) == ("cancelled", True)
+    assert model.spend.tokens >= model.log[0].prompt_tokens > 0
+    assert model.propose().code == CODE
 
 
 def test_a_reply_that_was_paid_for_is_not_asked_for_again():
@@ -217,20 +223,19 @@ def test_a_reply_that_was_paid_for_is_not_asked_for_again():
     assert len(server.requests) == len(model.log) == 1
 
 
-def test_concurrency_is_bounded():
-    async def work(proposer):
-        tasks = [asyncio.create_task(proposer.propose(context(id=i))) for i in range(6)]
-        while len(server.requests) < 2:
-            await asyncio.sleep(0.01)
-        await asyncio.sleep(0.2)
-        assert len(server.requests) == 2
-        release.set()
-        await asyncio.gather(*tasks)
+def test_concurrency_is_bounded(simulate):
+    async def script(_):
+        return streamed(10, GOOD)
 
-    release = threading.Event()
-    with Scripted(lambda request: release.wait(20) and GOOD) as server:
-        Model(server.url, concurrency=2).run(work)
-    assert len(server.requests) == 6
+    async def work(proposer):
+        together = asyncio.gather(*(proposer.propose(context(id=i)) for i in range(6)))
+        await asyncio.sleep(9)
+        assert len(bodies) == 2
+        await together
+
+    bodies = simulate(script)
+    Model(SIMULATED, concurrency=2).run(work)
+    assert len(bodies) == 6
 
 
 @pytest.mark.parametrize("models", [("scripted",), None])

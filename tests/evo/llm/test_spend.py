@@ -1,14 +1,14 @@
 import asyncio
 import itertools
+import math
 import random
-import time
 from contextlib import suppress
 
 import pytest
 
 from openmle_evo.llm.caps import CapReached, Spend
 from openmle_gym.errors import InfrastructureError, InputError
-from tests.evo.llm.examples import CODE, Model, context, in_turn
+from tests.evo.llm.examples import CODE, SIMULATED, Model, context, first_then, in_turn, refused, streamed
 from tests.scripted import Raw, Reply, Scripted, error, program
 
 PRICES = {"input_price": 3, "output_price": 15}
@@ -35,7 +35,7 @@ def spend_all(model):
 
 @pytest.mark.parametrize("script", [costliest, in_turn(program(CODE)), in_turn(Reply("x", fault="drop"))])
 def test_the_money_cap_is_hard_and_nearly_all_used(script):
-    with Scripted(script, delay=0.01) as server:
+    with Scripted(script) as server:
         model = Model(server.url, Spend(None, 0.2, dollars=0.05), output_limit=2000, **PRICES)
         spend_all(model)
     assert 0.18 < model.spend.dollars <= 0.2
@@ -68,19 +68,23 @@ def test_the_cap_holds_against_a_server_that_bills_all_that_it_does_not_report(s
     assert 0.45 < sum(billed) / 1e6 <= 0.5
 
 
-def test_a_call_given_up_in_silence_is_charged_its_reservation():
-    with Scripted(in_turn(Reply("", fault="hang"), program(CODE))) as server:
-        model = Model(server.url, Spend(10**6, None), idle_timeout=0.5)
-        model.propose()
-    assert model.log[0].completion_tokens == server.requests[0].body["max_tokens"]
+def test_a_call_given_up_in_silence_is_charged_its_reservation(simulate):
+    bodies = simulate(first_then([math.inf], program(CODE)))
+    model = Model(SIMULATED, Spend(10**6, None))
+    model.propose()
+    assert model.log[0].completion_tokens == bodies[0]["max_tokens"]
 
 
-def test_a_gateway_that_times_out_late_is_charged_for(monkeypatch):
-    monkeypatch.setattr("openmle_evo.llm.chat.REFUSAL_SECONDS", 0.05, raising=False)
-    with Scripted(lambda r: program(CODE) if r.number else time.sleep(0.1) or error(504, "Late")) as server:
-        model = Model(server.url, Spend(10**6, None))
-        model.propose()
-    assert model.log[0].completion_tokens == server.requests[0].body["max_tokens"]
+@pytest.mark.parametrize(("seconds", "charged"), [(1, False), (60, True)])
+def test_a_gateway_that_times_out_late_is_charged_for(simulate, seconds, charged):
+    async def script(number):
+        await asyncio.sleep(seconds)
+        return streamed(program(CODE)) if number else refused(504, "Late")
+
+    bodies = simulate(script)
+    model = Model(SIMULATED, Spend(10**6, None))
+    model.propose()
+    assert [call.completion_tokens for call in model.log if call.error] == [bodies[0]["max_tokens"]] * charged
 
 
 def test_with_no_cap_a_broken_call_is_reported_at_what_was_seen():
@@ -102,21 +106,18 @@ def test_room_is_kept_for_a_server_that_reasons_beyond_the_reply_limit():
     assert 40_000 < model.spend.tokens <= 50_000
 
 
-def test_a_cancelled_call_is_charged_for_its_time_and_gives_back_the_rest():
+def test_a_cancelled_call_is_charged_for_its_time_and_gives_back_the_rest(simulate):
     async def work(proposer):
-        hanging = asyncio.create_task(proposer.propose(context(id=0)))
-        while not server.requests:
-            await asyncio.sleep(0.01)
-        waiting = asyncio.create_task(proposer.propose(context(id=1)))
-        await asyncio.sleep(0.1)
-        assert len(server.requests) == 1
+        hanging, waiting = (asyncio.create_task(proposer.propose(context(id=id))) for id in range(2))
+        await asyncio.sleep(1)
+        assert len(bodies) == 1
         hanging.cancel()
         return await waiting
 
-    with Scripted(in_turn(Reply("x", fault="hang"), program(CODE))) as server:
-        model = Model(server.url, Spend(30_000, None))
-        assert model.run(work).code == CODE
-    assert 100 < model.log[0].completion_tokens < server.requests[0].body["max_tokens"]
+    bodies = simulate(first_then(["x", math.inf], program(CODE)))
+    model = Model(SIMULATED, Spend(30_000, None))
+    assert model.run(work).code == CODE
+    assert 100 < model.log[0].completion_tokens < bodies[0]["max_tokens"]
 
 
 def test_a_free_model_goes_on_when_the_money_is_spent():

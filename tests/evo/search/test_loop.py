@@ -128,7 +128,7 @@ def test_errors_that_last_leave_the_run_interrupted(run, error, budget, lasts):
 
     shown = run(Proposer(answer), folds=1, **budget)
     assert shown["state"] == "interrupted" and "no credit" in shown["reason"]
-    assert lasts[0] < shown["seconds"] < lasts[1]
+    assert lasts[0] <= shown["seconds"] < lasts[1]
     assert shown["result"]["refitted"] == [1]
 
 

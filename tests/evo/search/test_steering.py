@@ -22,6 +22,7 @@ from openmle_evo.storage import inbox
 from openmle_evo.storage.batch import Batch
 from openmle_gym.sandbox.base import Environment
 from openmle_gym.staged.times import StageTimes
+from tests.clock import PATIENCE
 from tests.evo.inprocess import FastClock, Pool, Proposer, Stop, line, search
 from tests.scripted import Scripted, program
 
@@ -273,7 +274,9 @@ def test_commands_come_from_a_config_file_and_flags(source, tmp_path, monkeypatc
     assert found == Hooks(on_best="one", on_end="three")
 
 
-def test_commands_get_facts_in_their_environment_and_may_fail(source, tmp_path):
+def test_commands_get_facts_in_their_environment_and_may_fail(source, tmp_path, monkeypatch):
+    for limit in ("SLOW_SECONDS", "GRACE_SECONDS"):
+        monkeypatch.setattr(hooks, limit, PATIENCE)
     run, seen = tmp_path / "a run; $(exit 3)", tmp_path / "seen"
     say = f'echo "$OPENMLE_EVENT|$OPENMLE_STATE|$OPENMLE_NODE|$OPENMLE_RUN" >> {shlex.quote(str(seen))}'
     commands = Hooks(on_best=f"{say}; exit 7", on_end=f'{say}; echo "expect $OPENMLE_ESTIMATE"')
@@ -285,8 +288,7 @@ def test_commands_get_facts_in_their_environment_and_may_fail(source, tmp_path):
         assert [one.outcome[-1] for one in journal.entries("hook", HookRun)] == ["7", "7", "0"]
 
 
-def test_a_command_that_hangs_holds_up_neither_the_search_nor_its_end(run, source, monkeypatch):
-    monkeypatch.setattr(hooks, "GRACE_SECONDS", 0.1)
+def test_a_command_that_hangs_holds_up_neither_the_search_nor_its_end(run, source, fast):
     hang = 'while [ ! -e "$OPENMLE_RUN/go" ]; do sleep 0.05; done'
     try:
         summary = search(run, source, Proposer(weak), evals=3, hooks=Hooks(on_best=hang, on_end=hang))
