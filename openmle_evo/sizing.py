@@ -45,7 +45,7 @@ def used_its_time(seconds: float, fit_seconds: float) -> bool:
 
 def most_folds(task: Task) -> int:
     """Choose 5, 3 or 1 folds, as many as still make a score more precise."""
-    fold = 0.9 * task.rows / FOLDS
+    fold = task.forecast.count * task.forecast.horizon if task.forecast else 0.9 * task.rows / FOLDS
     needed = min(ENOUGH_HELD_OUT / fold, ENOUGH_CELLS / (fold * task.predicted_cells))
     return FOLDS if needed > 2.5 else 3 if needed > 1 else 1
 

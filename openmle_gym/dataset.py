@@ -25,7 +25,10 @@ from openmle_gym.task import Task
 from openmle_gym.task_config import FileColumn
 
 ROWS_FOR_A_CONSTANT = 2_000_000
-ROW_FIELDS = ("ids", "places", "features", "training_only", "y_true", "units", "times", "sample_weight")
+ROW_FIELDS = (
+    "ids", "places", "features", "training_only", "y_true", "units", "times", "sample_weight",
+    "series", "scales",
+)  # fmt: skip
 """The fields that grow with the labelled rows."""
 
 
@@ -49,8 +52,8 @@ class Reading:
 class Dataset:
     """A loaded task, which reads submissions and scores predictions.
 
-    `ids`, `places` and `features` cover the labelled rows and then the test rows. `y_true`, `training_only`,
-    `units`, `times` and `sample_weight` cover the labelled rows only.
+    `ids`, `places`, `features`, `series` and `scales` cover the labelled rows and then the test rows.
+    `y_true`, `training_only`, `units`, `times` and `sample_weight` cover the labelled rows only.
     """
 
     task: Task
@@ -82,13 +85,17 @@ class Dataset:
     units: Rows | None
     """A group number for each row. A group stays on one side of every split."""
     times: Rows | None
-    """Each row's rank in time, if folds go forward in time."""
+    """Each row's rank in time, if folds go forward in time. In a forecast, its step up to the origin."""
     template: SubmissionTemplate | None
     answers: Answers | None
     sample_weight: Weights = None
     """How much each labelled row counts, in every score."""
     test_shapes: tuple[Shape | None, ...] = ()
     """For an array target, the shape of each test row's array, where the sample or the answers give it."""
+    series: Rows | None = None
+    """In a forecast, the number of each row's series."""
+    scales: NDArray[np.float64] | None = None
+    """Under a scaled metric, what each row's error is divided by."""
 
     @property
     def test(self) -> Rows:
@@ -121,7 +128,7 @@ class Dataset:
 
     def score(self, rows: Rows, predictions: Predictions) -> float:
         """Score predictions in the metric's own units. Raises `Unscorable` if there is no finite score."""
-        return self._score(self.y_true[rows], predictions, self.weights(rows))
+        return self._score(rows, self.y_true[rows], predictions, self.weights(rows))
 
     def scorer(self, rows: Rows, predictions: Predictions) -> Callable[[NDArray[Any]], float]:
         """Make a function that scores a selection from these rows, for a bootstrap or a jackknife."""
@@ -156,7 +163,7 @@ class Dataset:
 
         def fitness(guess: Predictions) -> float:
             try:
-                return self.task.fitness(self._score(y_true, guess.repeat(len(y_true), axis=0), weights))
+                return self.task.fitness(self._score(rows, y_true, guess.repeat(len(rows), axis=0), weights))
             except Unscorable:
                 return -math.inf
 
@@ -175,8 +182,9 @@ class Dataset:
         """Score predictions for `test` against the test answers; None if the task has none."""
         if self.answers is None:
             return None
-        score = self._score(self.answers.y_true, predictions[self.answers.places], self.answers.sample_weight)
-        return place(self.task, score, self.answers.leaderboard)
+        answers, rows = self.answers, self.test[self.answers.places]
+        score = self._score(rows, answers.y_true, predictions[answers.places], answers.sample_weight)
+        return place(self.task, score, answers.leaderboard)
 
     def _check_shapes(self, rows: Rows, predictions: Predictions) -> None:
         task = self.task
@@ -188,10 +196,12 @@ class Dataset:
                     f"must have {shape}: the shape of that row's {task.targets[0]!r}"
                 )
 
-    def _score(self, y_true: NDArray[Any], predictions: Predictions, weights: Weights) -> float:
+    def _score(self, rows: Rows, y_true: NDArray[Any], predictions: Predictions, weights: Weights) -> float:
         if len(y_true) != len(predictions):
             raise ValueError(f"{len(predictions)} predictions for {len(y_true)} rows")
         _check_rows(len(y_true), weights)
+        if self.scales is not None:
+            y_true, predictions = y_true / self.scales[rows], predictions / self.scales[rows]
         score = self.metric.function(self.task, y_true, predictions, weights)
         if not math.isfinite(score):
             raise Unscorable(f"{self.task.metric} is {score} on these rows")

@@ -5,7 +5,14 @@ from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from openmle_gym.record import Record
 from openmle_gym.task import Form, Kind
@@ -29,6 +36,10 @@ class TaskOptions(Record):
     kind: Kind | None = None
     group: str | None = None
     time: str | None = None
+    series: Names = ()
+    """The columns that tell time series apart."""
+    horizon: PositiveInt | None = None
+    """How many steps ahead series are forecast."""
     weight: str | None = None
     """The column of sample weights."""
     positive: Label | None = None
@@ -37,7 +48,7 @@ class TaskOptions(Record):
     decimal: Literal[".", ","] | None = None
     dates: Literal["dmy", "mdy"] | None = None
     sheet: str | None = None
-    reading_version: Literal[1, 2] = 2
+    reading_version: Literal[1, 2, 3] = 3
     """The rules by which tables are read. A stored run keeps those that it began with, and so its data."""
 
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.rows import Rows, Split
-from openmle_gym.task import Task
+from openmle_gym.task import Forecast, Task
 
 SEALED = 0.1
 """The share of the labelled rows that is sealed."""
@@ -22,6 +22,8 @@ ENOUGH_OF_A_CLASS = 5_000
 MOST_FOR_RARE_CLASSES = 5_000_000
 ENOUGH_GROUPS = 10_000
 ENOUGH_TIMES = 300
+HISTORY = 4
+"""A sample of a forecast's rows keeps this many horizons or seasons."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ def plan(dataset: Dataset, folds: int, seed: int) -> SplitPlan:
     """Seal a tenth of the labelled rows, and split the rest into at most `folds` folds.
 
     Folds go forward in time if the task has times, and are otherwise stratified and keep groups together.
+    In a forecast, the sealed rows and each fold's held-out rows are one horizon of each series.
     `folds=1` gives a single holdout split. In a large table only a share of the rows is split in this way,
     and the others are added to every fold's training rows.
     """
@@ -51,9 +54,12 @@ def plan(dataset: Dataset, folds: int, seed: int) -> SplitPlan:
         y_true = y_true[rows]
         units = None if units is None else np.unique(units[rows], return_inverse=True)[1]
         times = None if times is None else times[rows]
-    result = (
-        _stratified(dataset.task, y_true, units, folds, random) if times is None else _forward(times, folds)
-    )
+    if times is None:
+        result = _stratified(dataset.task, y_true, units, folds, random)
+    elif dataset.series is None or dataset.task.forecast is None:
+        result = _forward(times, folds)
+    else:
+        result = _rolling(times, dataset.series, dataset.task.forecast, folds)
     if rows is not None:
         result = _with_the_rest(result, rows, dataset.task.rows)
     if not len(result.sealed) or not result.folds:
@@ -70,9 +76,18 @@ def plan(dataset: Dataset, folds: int, seed: int) -> SplitPlan:
 
 
 def subsample(dataset: Dataset, rows: Rows, size: int, seed: int) -> Rows:
-    """Draw `size` of the rows at random, or more if that is needed to keep every class."""
+    """Draw `size` of the rows at random, or more if that is needed to keep every class.
+
+    Of a forecast's rows it draws whole series, and cuts only long ones, at their start.
+    """
     if size >= len(rows):
         return rows
+    if dataset.series is not None and (forecast := dataset.task.forecast):
+        numbers = dataset.series[rows]
+        order = np.random.default_rng(seed).permutation(forecast.count)
+        sizes = np.bincount(numbers, minlength=forecast.count)[order]
+        rows = rows[np.isin(numbers, order[sizes.cumsum() - sizes < size])]
+        return fewer(dataset, rows, max(size, HISTORY * max([forecast.horizon, *forecast.seasons])), seed)
     random, columns = np.random.default_rng(seed), _classes(dataset.task, dataset.y_true)
     if len(rows) > ENOUGH_ROWS:  # Shuffling them all would take long.
         drawn = np.zeros(len(rows), bool)
@@ -87,8 +102,22 @@ def subsample(dataset: Dataset, rows: Rows, size: int, seed: int) -> Rows:
     return np.sort(shuffled[np.argsort(~first, kind="stable")[: max(size, int(first.sum()))]])
 
 
+def smaller(dataset: Dataset, split: Split, train: int, query: int, seed: int) -> Split:
+    """Cut a split to about so many training and query rows. A forecast's are of the same series."""
+    rows, asked = subsample(dataset, split.train, train, seed), split.query
+    if dataset.series is not None and (known := np.isin(dataset.series[asked], dataset.series[rows])).any():
+        asked = asked[known]
+    return Split(rows, subsample(dataset, asked, query, seed))
+
+
 def fewer(dataset: Dataset, rows: Rows, size: int, seed: int) -> Rows:
-    """Cut training rows to about `size`: to the latest if folds go forward in time, or else at random."""
+    """Cut training rows to about `size`: to the latest if folds go forward in time, or else at random.
+
+    A forecast keeps enough steps to learn from, even if its series are so many that this takes more rows.
+    """
+    if dataset.series is not None and (forecast := dataset.task.forecast):
+        steps = forecast.horizon + 2 * min(forecast.seasons, default=forecast.horizon)
+        size = max(size, steps * np.count_nonzero(np.bincount(dataset.series[rows])))
     if dataset.times is None or size >= len(rows):
         return subsample(dataset, rows, size, seed)
     return np.sort(rows[np.argpartition(dataset.times[rows], -size)[-size:]])
@@ -100,7 +129,7 @@ def _rows_to_split(dataset: Dataset, random: np.random.Generator) -> Rows | None
     share = ENOUGH_ROWS / task.rows
     if share < 1 and task.classes:
         share = max(share, _share_for_classes(task, dataset.y_true))
-    if share >= 1:
+    if share >= 1 or task.forecast:
         return None
     if times is not None:
         # The sealed rows should reach as far ahead as the test rows do.
@@ -148,6 +177,22 @@ def _forward(times: NDArray[np.int64], folds: int) -> SplitPlan:
     cuts = sorted({*(max(past[int(len(past) * share)], second) for share in shares), end})
     parts = [(times < start, (times >= start) & (times < stop)) for start, stop in pairwise(cuts)]
     return SplitPlan(np.flatnonzero(times >= end), tuple(Split(*map(np.flatnonzero, part)) for part in parts))
+
+
+def _rolling(times: Rows, series: Rows, forecast: Forecast, folds: int) -> SplitPlan:
+    """Split at rolling origins: the last horizon is sealed, and each fold holds out an earlier one.
+
+    There are only as many folds as leave the median series a third of its steps to train on.
+    """
+    horizons = (times.max() - times) // forecast.horizon
+    labelled, oldest = series[: len(times)], np.zeros(forecast.count, np.int64)
+    np.maximum.at(oldest, labelled, horizons)
+    most = max(1, int(2 / 3 * (np.median(oldest[np.unique(labelled[horizons == 0])]) + 1)) - 1)
+    # A series with no history is scored only if the test rows have such a series too.
+    scored = (horizons < oldest[labelled]) | (series.max() >= forecast.count)
+    parts = ((horizons > back, (horizons == back) & scored) for back in range(min(folds, most), 0, -1))
+    splits = (Split(np.flatnonzero(train), np.flatnonzero(held)) for train, held in parts)
+    return SplitPlan(np.flatnonzero(horizons == 0), tuple(s for s in splits if len(s.train) and len(s.query)))
 
 
 def _stratified(

@@ -8,7 +8,10 @@ from openmle_gym.record import Record
 Kind = Literal["binary", "multiclass", "multilabel", "regression", "string", "array"]
 Form = Literal["probability", "label", "number", "string", "array"]
 ColumnType = Literal["number", "category", "date", "text", "image", "audio", "file"]
+TimeUnit = Literal["number", "second", "week", "month", "quarter"]
 SHOWN_COLUMNS = 30
+DAY = 86_400
+PER_YEAR = {"week": 52, "month": 12, "quarter": 4}
 
 
 def is_one_sided(metric: str, kind: Kind) -> bool:
@@ -82,6 +85,59 @@ class ArrayTarget(Record):
         return f"an array of the target's shape, {shape}, with {values}"
 
 
+class Forecast(Record):
+    """Describes rows that are the steps of time series. Those to predict follow their series' known rows."""
+
+    series: tuple[str, ...]
+    """The columns that tell the series apart; none if there is only one."""
+    time: str
+    unit: TimeUnit
+    """Times count seconds from 1970, or periods from the year 0, or are plain numbers."""
+    step: float
+    offset: float
+    """In that unit, the steps lie at `offset` plus the multiples of `step`."""
+    horizon: int
+    """How many steps of each series a fold holds out."""
+    count: int
+    """The number of series that have labelled rows."""
+
+    @property
+    def seasons(self) -> list[int]:
+        """The calendar's cycles in steps, shortest first. A year of days is 364, which keeps the weekday."""
+        cycles = [PER_YEAR[self.unit]] if self.unit in PER_YEAR else []
+        if self.unit == "second":
+            cycles = [DAY, 7 * DAY] if self.step < DAY else [7 * DAY, 364 * DAY]
+        return [int(cycle / self.step) for cycle in cycles if cycle > self.step and not cycle % self.step]
+
+    @property
+    def mase_lag(self) -> int:
+        """The season by which MASE is scaled. As in the M4 competition, weekly series have none."""
+        return min(self.seasons) if self.seasons and self.seasons != [PER_YEAR["week"]] else 1
+
+    @property
+    def interval(self) -> str:
+        """Put the step in words, such as "15 minutes"."""
+        if self.unit == "number":
+            return f"{self.step:g}"
+        sizes = {"week": 7 * DAY, "day": DAY, "hour": 3600, "minute": 60} if self.unit == "second" else {}
+        name = next((name for name, size in sizes.items() if not self.step % size), self.unit)
+        count = self.step / sizes.get(name, 1)
+        return f"{count:g} {name}{'s' * (count != 1)}"
+
+    @property
+    def summary(self) -> str:
+        """Tell a program what to forecast."""
+        keys = " and ".join(map(repr, self.series))
+        rows = f"{self.count:,} time series, told apart by {keys}" if keys else "one time series"
+        return (
+            f"This is a forecast. The rows are {rows}, in steps of {self.interval} by {self.time!r}. "
+            f"A score is for the {self.horizon:,} step(s) after each series' training rows. Keep the "
+            "history in the model, and forecast by a row's own time: the rows to predict come in any order, "
+            "may lie several times as far ahead, and may be of a series that training lacks. Series may have "
+            "gaps, and end at different times."
+        )
+
+
 class Task(Record):
     """A prediction task, described in terms of the files that a program gets.
 
@@ -111,6 +167,7 @@ class Task(Record):
     side_tables: tuple[SideTable, ...] = ()
     array: ArrayTarget | None = None
     """Set if the kind is `array`."""
+    forecast: Forecast | None = None
 
     @property
     def positive(self) -> str | None:

@@ -17,7 +17,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "id": {"metavar": "COL", "help": "The column that names each row."},
     "metric": {
         "metavar": "NAME",
-        "help": "auc, logloss, accuracy, f1, qwk, rmse, rmsle, mae, r2, ... or your own as FILE.py:FUNCTION.",
+        "help": "auc, logloss, accuracy, f1, qwk, rmse, mae, smape, ... or your own as FILE.py:FUNCTION.",
     },
     "positive": {"metavar": "CLASS", "help": "The positive class, which f1 and probabilities are about."},
     "direction": {
@@ -34,6 +34,12 @@ OPTIONS: dict[str, dict[str, Any]] = {
     },
     "group": {"metavar": "COL", "help": "Keep rows that share this column's value in one fold."},
     "time": {"metavar": "COL", "help": "Train only on earlier rows by this column; `none` for never."},
+    "series": {
+        "metavar": "COL",
+        "multiple": True,
+        "help": "Forecast the series that this column tells apart. Needs --time. Repeatable.",
+    },
+    "horizon": {"type": int, "metavar": "N", "help": "Steps ahead to forecast, if not as the test rows."},
     "weight": {
         "metavar": "COL",
         "help": "The column of sample weights, for fits and scores.",

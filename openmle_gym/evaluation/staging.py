@@ -199,7 +199,9 @@ def remarks(dataset: Dataset) -> list[str]:
         lines.append(
             "Rows are shuffled and ids are dealt out at random, so neither tells anything about a row."
         )
-    if dataset.times is not None:
+    if task.forecast:
+        lines.append(task.forecast.summary)
+    elif dataset.times is not None:
         lines.append("The rows to predict are later in time than the training rows.")
     return lines
 

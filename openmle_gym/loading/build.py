@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError, Unscorable
@@ -23,6 +24,7 @@ from openmle_gym.loading.leaks import warnings
 from openmle_gym.loading.output_spec import OutputSpec, infer_output_spec, read_answers
 from openmle_gym.loading.reading import describe_reading
 from openmle_gym.loading.sample_weights import likely_weights, read_weights, weight_name
+from openmle_gym.loading.series import Series, mase_scales
 from openmle_gym.metrics.builtin import Weights
 from openmle_gym.metrics.custom import MetricFailure, MetricFunction
 from openmle_gym.predictions.arrays import perfect
@@ -56,7 +58,8 @@ def assemble(raw: RawTask) -> Dataset:
     features = read_features(raw, spec.columns, id)
     extras = read_extras(raw, id)
     grouping = read_grouping(raw, features, id, extras)
-    task = _task(raw, spec, features, id)
+    series = grouping.series
+    task = _task(raw, spec, features, id, series)
     copies = [raw.files[name].name for name in config.extras]
     numbered = config.reading_version > 1 and task.rows > MAX_WORDED_IDS and features.values
     own = None if numbered else whole_column(raw, task.id)
@@ -99,6 +102,8 @@ def assemble(raw: RawTask) -> Dataset:
         template=make_template(raw, id, spec.asked, by_class=task.outputs != task.targets),
         answers=answers,
         sample_weight=_weights(raw, spec),
+        series=series.numbers if series else None,
+        scales=_scales(spec, series),
     )
     if task.array:
         dataset = with_arrays(dataset)
@@ -116,7 +121,7 @@ def assemble(raw: RawTask) -> Dataset:
     )
 
 
-def _task(raw: RawTask, spec: OutputSpec, features: Features, id: str | None) -> Task:
+def _task(raw: RawTask, spec: OutputSpec, features: Features, id: str | None, series: Series | None) -> Task:
     config, metric, targets = raw.config, spec.metric, spec.targets
     weight = weight_name(raw)
     taken = {weight, *features.values, *features.training_only, *spec.names, *spec.outputs}
@@ -148,6 +153,7 @@ def _task(raw: RawTask, spec: OutputSpec, features: Features, id: str | None) ->
         weights=config.weights,
         sample_weight=weight,
         array=targets.array,
+        forecast=series.forecast if series else None,
     )
 
 
@@ -157,6 +163,16 @@ def _weights(raw: RawTask, spec: OutputSpec) -> Weights:
     if name in spec.columns:
         raise InputError(f"{name!r} cannot be both the target and the weight column")
     return read_weights(raw, raw.train[name], "the training table")
+
+
+def _scales(spec: OutputSpec, series: Series | None) -> NDArray[np.float64] | None:
+    if not spec.metric.scaled:
+        return None
+    if series is None:
+        raise InputError(
+            f"{spec.metric.name} scores forecasts; give --time and --series, or for one series --horizon"
+        )
+    return mase_scales(series, spec.targets.y_true)
 
 
 def _weight_notes(raw: RawTask, spec: OutputSpec, answers: Answers | None) -> list[str]:

@@ -33,12 +33,13 @@ class Features:
 def read_features(raw: RawTask, targets: tuple[str, ...], id: str | None) -> Features:
     """Choose and clean the features.
 
-    The id is left out unless it is a time, and so is any other column that only names the rows.
+    The id is left out unless it is a time or a series, and so is any other column that only names the rows.
     """
     config, train, test = raw.config, raw.train, raw.test
     features = Features()
     names = train.column_names
     time, group = (match(name or "", names) for name in (config.time, config.group))
+    keys = {time, *(match(name, names) for name in config.series)}
     dropped = {
         *targets,
         weight_name(raw),
@@ -55,11 +56,16 @@ def read_features(raw: RawTask, targets: tuple[str, ...], id: str | None) -> Fea
             features.training_only[name] = _clean(raw, name, [train]).values
         elif name not in in_test:
             lacking += [] if name in (time, group, id) else [name]
-        elif name != id or name == time or parsing.look_like_dates(train[name]):
+        elif name != id or name in keys or parsing.look_like_dates(train[name]):
             cleaned = _clean(raw, name, [train] if test is None else [train, test])
-            if name != time and not config.features and names_rows(name, cleaned, len(train)) and name != id:
+            if (
+                name not in keys
+                and not config.features
+                and names_rows(name, cleaned, len(train))
+                and name != id
+            ):
                 counters.append(name)
-            elif name != id or name == time or cleaned.type == "date":
+            elif name != id or name in keys or cleaned.type == "date":
                 features.values[name], features.types[name] = cleaned.values, cleaned.type
             if cleaned.strays:
                 features.strays[name] = cleaned.strays

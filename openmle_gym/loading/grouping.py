@@ -12,6 +12,7 @@ from openmle_gym.errors import InputError
 from openmle_gym.loading import units
 from openmle_gym.loading.features import Features
 from openmle_gym.loading.ids.side_tables import Extras
+from openmle_gym.loading.series import Series, likely_series, read_series
 from openmle_gym.rows import Rows
 from openmle_gym.tables import column_types, parsing
 from openmle_gym.tables.column_names import find
@@ -29,19 +30,25 @@ class Grouping:
     units: Rows | None = None
     times: Rows | None = None
     notes: tuple[str, ...] = ()
+    series: Series | None = None
 
 
 def read_grouping(raw: RawTask, features: Features, id: str | None, extras: Extras) -> Grouping:
     """Use the given group or time column, or else infer one. Without a time, duplicates share a group."""
     config, train = raw.config, raw.train
+    time, notes = None, []
     if config.time not in (None, "none"):
         if config.group:
             raise InputError("give --group or --time, not both: a group's rows lie on both sides of a date")
-        return Grouping(times=_times(raw, find(config.time or "", train.column_names, "time column")))
-    if not config.time and not config.group and (name := _likely_time(features, len(train))):
-        note = f"Folds go forward in time by {name!r} (--time none turns that off)."
-        return Grouping(times=_ranks(features.values[name][: len(train)]), notes=(note,))
-    notes, groups = [], None
+        time = find(config.time or "", train.column_names, "time column")
+    elif not config.time and not config.group and (time := _likely_time(features, len(train))):
+        notes.append(f"Folds go forward in time by {time!r} (--time none turns that off).")
+    if series := read_series(raw, features, time):
+        return Grouping(times=series.times, notes=(*notes, *series.notes), series=series)
+    if time is not None:
+        times = _times(raw, time) if config.time else _ranks(features.values[time][: len(train)])
+        return Grouping(times=times, notes=(*notes, *likely_series(features, time, len(train))))
+    groups = None
     known = [values[: len(train)] for values in features.values.values()]
     copies = units.copies([*known, *extras.first_cells(len(train))], len(train))
     if copies is not None:

@@ -51,7 +51,8 @@ def leaking_columns(
     """Find the columns that give the target away: sorted by one, neighbouring rows share their target.
 
     `columns` are the features unless given, and `among` marks the labelled rows to use. Where folds go
-    forward in time, a column must also explain far more than time does, since a trend is no leak.
+    forward in time, a column must also explain far more than time does, since a trend is no leak;
+    nor are the levels of series.
     """
     task = dataset.task
     rows = sample(dataset, among)
@@ -73,6 +74,9 @@ def leaking_columns(
 
     at_random = steps(y_true) - least
     by_time = np.inf if dataset.times is None else left_by(pa.array(dataset.times))
+    if dataset.series is not None and dataset.times is not None:
+        by_series = np.lexsort((dataset.times[rows], dataset.series[rows]))
+        by_time = np.minimum(by_time, steps(y_true[by_series]) - least)
 
     def gives_away(column: pa.Array) -> bool:
         left = left_by(column)

@@ -1,4 +1,4 @@
-"""The named metrics. Each gives the same value as its counterpart in scikit-learn.
+"""The named metrics. Each gives the same value as its counterpart in scikit-learn, if it has one.
 
 Those that an ensemble calls thousands of times are written in NumPy, because scikit-learn spends several
 milliseconds checking its input. To add one, follow the steps in this package's __init__.py.
@@ -39,6 +39,8 @@ class Metric:
     kinds: tuple[Kind, ...]
     source: str = ""
     """The code of a custom metric."""
+    scaled: bool = False
+    """Whether the function gets labels and predictions that were divided by their series' scale."""
 
 
 def _column_mean(
@@ -138,6 +140,12 @@ def _mae(task: Task, y_true: Array, numbers: Array, weights: Weights) -> float:
     return _mean(np.abs(y_true - numbers), weights)
 
 
+def _smape(task: Task, y_true: Array, numbers: Array, weights: Weights) -> float:
+    """In per cent, from 0 to 200. Predicting 0 for 0 is no error."""
+    sizes = np.abs(y_true) + np.abs(numbers)
+    return 200 * _mean(np.abs(y_true - numbers) / np.where(sizes > 0, sizes, 1), weights)
+
+
 def _r2(task: Task, y_true: Array, numbers: Array, weights: Weights) -> float:
     if not _varies(y_true, weights):
         raise Unscorable("r2 needs a target that varies, and on these rows it does not")
@@ -169,6 +177,8 @@ METRICS = {
         Metric("mse", _mse, False, "number", NUMBERS),
         Metric("rmsle", _rmsle, False, "number", NUMBERS),
         Metric("mae", _mae, False, "number", NUMBERS),
+        Metric("smape", _smape, False, "number", NUMBERS),
+        Metric("mase", _mae, False, "number", NUMBERS, scaled=True),
         Metric("r2", _r2, True, "number", NUMBERS),
     ]
 }

@@ -27,6 +27,8 @@ class _ColumnKeywords(TypedDict, total=False):
     kind: Annotated[Kind, "The kind of task, if the one inferred is wrong."]
     group: Annotated[str, "Keep rows that share this column's value in one fold."]
     time: Annotated[str, "Train only on earlier rows by this column; 'none' for never."]
+    series: Annotated[str | Sequence[str], "Forecast the series that these columns tell apart. Needs time."]
+    horizon: Annotated[int, "How many steps ahead to forecast. Default: as far as the test rows reach."]
     weight: Annotated[str, "The column of sample weights, for fits and scores."]
     drop: Annotated[str | Sequence[str], "Columns to keep from the programs."]
     sample: Annotated[Table, "A sample submission to follow."]

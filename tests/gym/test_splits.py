@@ -41,7 +41,7 @@ def test_every_training_part_has_every_class_and_no_held_out_unit(counts, group_
     y_true = np.repeat(np.arange(len(counts)), counts)
     units = np.random.default_rng(seed).permutation(len(y_true)) // group_size
     task = SimpleNamespace(
-        rows=len(y_true), classes=counts, kind="binary" if len(counts) == 2 else "multiclass"
+        rows=len(y_true), forecast=None, classes=counts, kind="binary" if len(counts) == 2 else "multiclass"
     )
     dataset = SimpleNamespace(
         task=task, y_true=y_true, units=units, times=None, score=lambda *_: 0, constant=lambda _: None
@@ -159,9 +159,17 @@ def enough_is_little(monkeypatch):
 
 def large(counts=(10_000, 10_000), units=None, times=None, test_rows=0):
     y_true = np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
-    task = SimpleNamespace(rows=len(y_true), test_rows=test_rows, classes=counts, kind="multiclass")
+    task = SimpleNamespace(
+        forecast=None, rows=len(y_true), test_rows=test_rows, classes=counts, kind="multiclass"
+    )
     return SimpleNamespace(
-        task=task, y_true=y_true, units=units, times=times, score=lambda *_: 0, constant=lambda _: None
+        task=task,
+        series=None,
+        y_true=y_true,
+        units=units,
+        times=times,
+        score=lambda *_: 0,
+        constant=lambda _: None,
     )
 
 

@@ -42,6 +42,7 @@ def overridden(config: TaskConfig, source: Source) -> TaskConfig:
     given = {name: str(value) if isinstance(value, Path) else value for name, value in given.items()}
     reset = {"direction": None, "form": None} if source.metric else {}
     reset |= {"group": None, "time": None} if source.group or source.time else {}
+    reset |= {"series": (), "horizon": None} if source.group or source.time == "none" else {}
     reset |= {"sample": None, "answers": None} if source.test and config.test != str(source.test) else {}
     return config.model_copy(update=reset | given | {"drop": (*config.drop, *source.drop)})
 

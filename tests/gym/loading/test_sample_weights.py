@@ -25,7 +25,12 @@ def reference(metric, y_true, predictions):
 
 @pytest.mark.parametrize(
     ("metric", "kind"),
-    [(name, kind) for name, each in METRICS.items() for kind in each.kinds if kind in TARGETS],
+    [
+        (name, kind)
+        for name, each in METRICS.items()
+        for kind in each.kinds
+        if kind in TARGETS and name in REFERENCES
+    ],
 )
 @pytest.mark.slow
 def test_every_metric_and_its_constant_guess_are_weighted(metric, kind, tmp_path):

@@ -35,6 +35,11 @@ def logloss(y_true, probabilities):
     )
 
 
+def smape(y_true, numbers):
+    pairs = zip(y_true.ravel(), numbers.ravel(), strict=True)
+    return np.mean([100 * abs(a - f) / ((abs(a) + abs(f)) / 2) if a != f else 0 for a, f in pairs])
+
+
 REFERENCES = {
     "auc": partial(reference.roc_auc_score, multi_class="ovr"),
     "average_precision": reference.average_precision_score,
@@ -48,6 +53,7 @@ REFERENCES = {
     "mse": reference.mean_squared_error,
     "rmsle": reference.root_mean_squared_log_error,
     "mae": reference.mean_absolute_error,
+    "smape": smape,
     "r2": reference.r2_score,
 }
 
@@ -72,7 +78,12 @@ def guesses(dataset):
 
 @pytest.mark.parametrize(
     ("metric", "kind"),
-    [(name, kind) for name, each in METRICS.items() for kind in each.kinds if kind in TARGETS],
+    [
+        (name, kind)
+        for name, each in METRICS.items()
+        for kind in each.kinds
+        if kind in TARGETS and not each.scaled
+    ],
 )
 @pytest.mark.slow
 def test_scores_are_scikit_learns_and_skill_runs_from_constant_to_perfect(metric, kind, tmp_path):

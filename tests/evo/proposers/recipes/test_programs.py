@@ -68,7 +68,7 @@ def test_every_option_gives_a_working_program(tmp_path, family):
             assert skill(data, wanted | {"family": family, "effort": 0.25}) > -1, wanted
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", [name for name, metric in METRICS.items() if not metric.scaled])
 def test_every_metric_gets_the_form_that_it_scores(tmp_path, metric):
     for kind in set(METRICS[metric].kinds) - {"string"}:
         assert skill(made(tmp_path, kind, metric=metric), {"effort": 0.25}) > 0.3, kind
@@ -163,7 +163,10 @@ def test_every_program_passes_ruff_and_has_no_dead_code(tmp_path):
     random, folder = Random(0), tmp_path / "programs"
     folder.mkdir()
     tasks = [
-        made(tmp_path, kind, metric=m).task for m in METRICS for kind in set(METRICS[m].kinds) - {"string"}
+        made(tmp_path, kind, metric=m).task
+        for m in METRICS
+        for kind in set(METRICS[m].kinds) - {"string"}
+        if not METRICS[m].scaled
     ]
     tasks += [made(tmp_path, "several").task, tasks[0].model_copy(update={"kind": "string"})]
     files = [Column(name=type, type=type, distinct=300, missing=0) for type in ("image", "audio", "file")]
