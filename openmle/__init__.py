@@ -10,8 +10,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from openmle.api.calls import ablate, dry_run, evaluate, first_prompt, resume, search, tune
+    from openmle.api.evaluation import evaluate
+    from openmle.api.experiments import ablate, tune
     from openmle.api.run import Run
+    from openmle.api.searching import dry_run, first_prompt, resume, search
     from openmle.api.steering import add, logs, stop, tell
     from openmle.api.training import train
     from openmle_evo.population import Population
@@ -50,8 +52,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    "openmle.api.calls": ("ablate", "dry_run", "evaluate", "first_prompt", "resume", "search", "tune"),
+    "openmle.api.evaluation": ("evaluate",),
+    "openmle.api.experiments": ("ablate", "tune"),
     "openmle.api.run": ("Run",),
+    "openmle.api.searching": ("dry_run", "first_prompt", "resume", "search"),
     "openmle.api.steering": ("add", "logs", "stop", "tell"),
     "openmle.api.training": ("train",),
     "openmle_evo.records.context": ("Context", "Proposer", "Traits"),

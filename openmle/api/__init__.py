@@ -1,4 +1,5 @@
 """The Python API, which the commands call.
 
-calls.py, run.py and training.py hold the public functions, and options.py declares their keywords.
+searching.py, steering.py, evaluation.py, experiments.py and training.py hold the public functions, and run.py
+the `Run`. options.py declares their keywords.
 """

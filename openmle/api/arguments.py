@@ -1,12 +1,15 @@
 """Split a call's arguments into task sources and flags, saving data frames and functions for a resume."""
 
 import hashlib
+import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from openmle.api.notebook import metric_source
+from openmle.api.options import Place
 from openmle_evo import output_folder
 from openmle_gym.errors import InputError
 from openmle_gym.source import Source
@@ -54,3 +57,12 @@ def described(
             for path in sorted(made, reverse=True):
                 with suppress(OSError):
                     path.rmdir() if path.is_dir() else path.unlink()
+
+
+def new_folder() -> Path:
+    """Name a default output folder, by the time and the process."""
+    return Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
+
+
+def optional_path(path: Place | None) -> Path | None:
+    return None if path is None else Path(path)

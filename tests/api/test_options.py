@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import openmle
-from openmle.api import calls, options, training
+from openmle.api import options, searching, training
 from openmle.cli.main import openmle as root
 from openmle_evo.settings.search import Budgets, Compute, Settings
 from openmle_gym.env import ProgramEnv
@@ -119,7 +119,7 @@ def test_what_would_be_ignored_is_refused(call, cause):
 
 
 def test_values_take_the_commands_forms(tmp_path, monkeypatch):
-    monkeypatch.setattr(calls, "_launch", lambda batch, *_: batch)
+    monkeypatch.setattr(searching, "_launch", lambda batch, *_: batch)
     frame = pd.DataFrame({"a": [1], "b": [2], "y": [3]})
     forms = {"timeout": "5m", "memory": "8GB", "weights": "one", "model": ["recipes"], "seed": None}
     batch = openmle.search(frame, target="y", drop=frame.columns[:2], test=frame, out=tmp_path, **forms)

@@ -43,12 +43,13 @@ def ablate(
       openmle ablate crossover titanic diabetes wells --seeds 5 --evals 100 --out cross
       openmle ablate custom wells --arm evo --arm 'climb: strategy=greedy tuning=false' --out climb
     """
-    from openmle.api import calls
+    from openmle.api import experiments
+    from openmle.api.arguments import new_folder
     from openmle.cli.live import watch
 
-    out = out or calls.new_folder()
+    out = out or new_folder()
     with resumable(out), watch():
-        report = calls.ablate(preset, tasks, arms=arms, out=out, config=config, **flags)
+        report = experiments.ablate(preset, tasks, arms=arms, out=out, config=config, **flags)
     return conclude(report, out, as_json)
 
 

@@ -22,9 +22,9 @@ def evaluate(task: str, program: Path, as_json: bool, **flags: Any) -> None:
     Example:
       openmle eval train.csv --target price --program run/best.py --json
     """
-    from openmle.api import calls
+    from openmle.api import evaluation
 
-    result = calls.evaluate(task, program, **flags)
+    result = evaluation.evaluate(task, program, **flags)
     if as_json:
         answer_json({name: getattr(result, name) for name in ("status", "score", "log", "seconds")})
     else:

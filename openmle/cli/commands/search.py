@@ -38,18 +38,19 @@ def search(tasks: tuple[str, ...], out: Path | None, dry_run: bool, **flags: Any
       openmle search ./competition --model NAME --base-url http://localhost:8000/v1 --budget 12h
     """
     started = time.monotonic()
-    from openmle.api import calls
+    from openmle.api import searching
+    from openmle.api.arguments import new_folder
     from openmle.cli.live import watch
 
     if dry_run:
         from openmle.reports.text.plan import describe
 
         del flags["on_best"], flags["on_end"]
-        answer(describe(calls.dry_run(tasks, **flags)))
+        answer(describe(searching.dry_run(tasks, **flags)))
         return 0
-    out = out or calls.new_folder()
+    out = out or new_folder()
     with resumable(out), watch():
-        calls.search(tasks, out=out, started=started, **flags)
+        searching.search(tasks, out=out, started=started, **flags)
     return _conclude(out)
 
 
@@ -72,12 +73,12 @@ def resume(run: Path, **flags: Any) -> int:
       openmle resume run --budget 24h
     """
     started = time.monotonic()
-    from openmle.api import calls
+    from openmle.api import searching
     from openmle.cli.live import watch
     from openmle_evo.output_folder import FINDINGS, kind_of
 
     with resumable(run), watch():
-        calls.resume(run, started=started, **flags)
+        searching.resume(run, started=started, **flags)
     if kind_of(run) == "tuning":
         from openmle_evo.experiments.harness_tuning.tune import read
 

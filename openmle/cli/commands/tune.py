@@ -33,12 +33,13 @@ def tune(out: Path | None, as_json: bool, **flags: Any) -> None:
     Example:
       openmle tune --evolve wells --evolve diabetes --holdout titanic --rounds 10 --evals 30 --out tuned
     """
-    from openmle.api import calls
+    from openmle.api import experiments
+    from openmle.api.arguments import new_folder
     from openmle.cli.live import watch
 
-    out = out or calls.new_folder()
+    out = out or new_folder()
     with resumable(out), watch():
-        record = calls.tune(out=out, **flags)
+        record = experiments.tune(out=out, **flags)
     conclude(record, out, as_json)
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 import openmle
-from openmle.api import calls, steering
+from openmle.api import searching, steering
 from openmle_evo import output_folder
 from openmle_evo.journal import Journal
 from openmle_evo.records.steering import STOPPED, HookRun
@@ -242,7 +242,7 @@ def test_a_resume_may_drop_the_proposer_of_unfinished_moves(run, source, fast, c
 def test_a_resume_changes_the_model_server_and_goal_and_takes_no_command_from_the_run(
     run, source, monkeypatch
 ):
-    monkeypatch.setattr(calls, "_launch", lambda batch, _, __, commands, *___: (batch.settings, commands))
+    monkeypatch.setattr(searching, "_launch", lambda batch, _, __, commands, *___: (batch.settings, commands))
     old = {"name": "old", "base_url": "http://127.0.0.1:1/v1", "key_variable": "OLD_KEY", "input_price": 1}
     search(run, source, Proposer(weak), evals=1, hooks=Hooks(on_end="true a-secret"))
     with Journal.drive(run) as journal:
@@ -268,7 +268,7 @@ def test_a_resume_changes_the_model_server_and_goal_and_takes_no_command_from_th
 
 
 def test_commands_come_from_a_config_file_and_flags(source, tmp_path, monkeypatch):
-    monkeypatch.setattr(calls, "_launch", lambda _, __, ___, commands: commands)
+    monkeypatch.setattr(searching, "_launch", lambda _, __, ___, commands: commands)
     (config := tmp_path / "c.toml").write_text('on_best = "one"\non_end = "two"')
     found = openmle.search(source.task, target="y", config=config, on_end="three", out=tmp_path / "run")
     assert found == Hooks(on_best="one", on_end="three")
