@@ -90,7 +90,8 @@ def test_a_run_outlives_a_node_and_uses_one_that_joins(tmp_path):
                 address,
                 "--out",
                 tmp_path / "run",
-                env=PRIVATE | {"XDG_CACHE_HOME": str(tmp_path / "driver")},
+                # Offline, or each of the three empty caches would get the default backbones.
+                env=PRIVATE | {"XDG_CACHE_HOME": str(tmp_path / "driver"), "HF_HUB_OFFLINE": "1"},
             )
         )
         until(lambda: len(server.requests) >= 2 or search.poll() is not None)

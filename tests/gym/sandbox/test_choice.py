@@ -142,7 +142,7 @@ def test_a_sandbox_sees_only_the_gpus_it_is_given(boxes):
 
 def test_the_images_pins_agree_with_the_projects():
     def pins(path):
-        lines = (ROOT / path).read_text().lower().replace("_", "-").splitlines()
+        lines = (ROOT / path).read_text().lower().replace("_", "-").replace("===", "==").splitlines()
         return dict(line.split("==") for line in lines if "==" in line)
 
     project, cpu, cuda = map(pins, ("constraints.txt", "sandboxes/cpu.txt", "sandboxes/cuda.txt"))
