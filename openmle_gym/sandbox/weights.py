@@ -51,8 +51,8 @@ DEFAULTS = (
         "text", "answerdotai/ModernBERT-base", "the strongest here to fine-tune on English and code", True
     ),
     Default("text", "FacebookAI/xlm-roberta-base", "100 languages, to fine-tune", True),
+    Default("audio", "openai/whisper-base", "speech, and a fair start on other sounds"),
     Default("audio", "MIT/ast-finetuned-audioset-10-10-0.4593", "sounds of all kinds", True),
-    Default("audio", "openai/whisper-base", "speech", True),
 )
 STANDS_FOR = {f"defaults:{default.type}": default.type for default in DEFAULTS}
 """Names that stand for a type's defaults until the sandbox's libraries and GPUs are known."""

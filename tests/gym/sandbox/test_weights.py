@@ -40,10 +40,10 @@ def test_defaults_follow_the_columns_the_libraries_and_the_gpus(monkeypatch):
     monkeypatch.setattr(weights, "fetch", fetched.append)
     libraries = ["torch", "timm", "transformers"]
     assert weights.provide(defaults("number"), libraries, gpu=True) == ()
-    assert weights.provide(defaults("audio"), libraries) == ()
     assert weights.provide(defaults("image"), ["torch", "transformers"]) == ()
     assert not fetched
-    for kind, first in [("image", MODEL), ("text", "sentence-transformers/all-MiniLM-L6-v2")]:
+    firsts = {"image": MODEL, "text": "sentence-transformers/all-MiniLM-L6-v2", "audio": "openai/whisper-base"}
+    for kind, first in firsts.items():
         cpu, gpu = (weights.provide(defaults(kind), libraries, gpu) for gpu in (False, True))
         assert cpu[0] == gpu[0] == first and set(cpu) < set(gpu) <= set(fetched)
     assert weights.provide(defaults("image", (MODEL,)), libraries, gpu=True) == (MODEL,)
