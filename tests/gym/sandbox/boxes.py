@@ -5,6 +5,7 @@ import tempfile
 import textwrap
 import time
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -22,6 +23,10 @@ SUBMIT = "\nopen('submission.csv', 'w').write('done')\n"
 def require(condition, what):
     if not condition:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
+
+
+def require_deep():
+    require(all(map(find_spec, ["catboost", "timm", "torch", "transformers"])), "the deep extra")
 
 
 def require_engine():

@@ -23,7 +23,11 @@ def task(*types):
     [
         (["image", "number", "text"], [], "lacks torch, timm, which the best models for images need"),
         (["text", "category"], ["torch"], "lacks transformers, which the best models for text need"),
-        (["audio", "image"], ["timm"], "lacks torch, transformers, which the best models for images and sound"),
+        (
+            ["audio", "image"],
+            ["timm"],
+            "lacks torch, transformers, which the best models for images and sound",
+        ),
     ],
 )
 def test_one_line_names_what_is_missing_and_how_to_get_it(monkeypatch, types, libraries, said):

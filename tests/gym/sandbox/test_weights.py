@@ -42,7 +42,11 @@ def test_defaults_follow_the_columns_the_libraries_and_the_gpus(monkeypatch):
     assert weights.provide(defaults("number"), libraries, gpu=True) == ()
     assert weights.provide(defaults("image"), ["torch", "transformers"]) == ()
     assert not fetched
-    firsts = {"image": MODEL, "text": "sentence-transformers/all-MiniLM-L6-v2", "audio": "openai/whisper-base"}
+    firsts = {
+        "image": MODEL,
+        "text": "sentence-transformers/all-MiniLM-L6-v2",
+        "audio": "openai/whisper-base",
+    }
     for kind, first in firsts.items():
         cpu, gpu = (weights.provide(defaults(kind), libraries, gpu) for gpu in (False, True))
         assert cpu[0] == gpu[0] == first and set(cpu) < set(gpu) <= set(fetched)

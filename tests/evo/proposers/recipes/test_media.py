@@ -1,4 +1,3 @@
-import importlib.util
 import json
 import subprocess
 import sys
@@ -21,6 +20,7 @@ from openmle_gym.system.paths import bundled
 from openmle_gym.task import Column, Task
 from tests.evo.proposers.recipes.bench import TORCH, WEIGHTS, brief, dataset, execute, program, skill
 from tests.gym.recordings import CODECS, record
+from tests.gym.sandbox.boxes import require_deep
 
 pytestmark = pytest.mark.slow
 
@@ -112,8 +112,7 @@ def test_pretrained_models_are_drafted_only_where_they_can_be_loaded(tmp_path, m
     assert not loading(libraries=TORCH)
     assert not loading(weights=WEIGHTS)
     code = loading(libraries=TORCH, weights=WEIGHTS)[0]
-    if not all(map(importlib.util.find_spec, ["torch", "timm", "transformers"])):
-        pytest.skip("running it needs torch, timm and transformers")
+    require_deep()
     assert accuracy(code, tmp_path) >= 0.85
 
 
