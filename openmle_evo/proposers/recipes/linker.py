@@ -24,6 +24,7 @@ class _Namespace:
     constants: dict[str, object] = field(default_factory=dict)
     comments: dict[str, str] = field(default_factory=dict)
     functions: dict[str, str] = field(default_factory=dict)
+    """With classes, and variables that are computed when the program is imported."""
 
 
 def link(
@@ -85,10 +86,10 @@ def _read(modules: tuple[str, ...]) -> _Namespace:
                 case ast.AnnAssign(ast.Name(name), value=ast.expr() as value):
                     found.constants[name] = ast.literal_eval(value)
                     found.comments[name] = lines[(node.end_lineno or 0) - 1][node.end_col_offset :].rstrip()
-                case ast.FunctionDef(name):
-                    first = min([node.lineno, *(part.lineno for part in node.decorator_list)])
+                case ast.FunctionDef(name) | ast.ClassDef(name) | ast.Assign([ast.Name(name)]):
+                    first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
                     text = "".join(lines[first - 1 : node.end_lineno])
-                    found.functions[name] = re.sub(r"  # fmt: skip", "", text)
+                    found.functions[name] = re.sub(r"  # (fmt: skip|type: ignore\S*)", "", text)
     return found
 
 

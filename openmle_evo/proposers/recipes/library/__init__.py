@@ -8,5 +8,6 @@ stages/ has `fit` and `predict`, features/ turns rows into a matrix, and each mo
   Put comments on a branch inside it.
 - `weight`, `held_out` and the other names that `script.omitted` lists vanish from programs that have no use
   for them. Pass them as arguments, and put any other use under a condition.
+- A class or a lower-case variable is linked as a function is.
 - Type annotations are left out.
 """
