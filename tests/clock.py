@@ -5,8 +5,6 @@ import selectors
 import time
 
 from openmle_evo.llm.client import Client
-from openmle_evo.search import loop
-from openmle_evo.search.scheduling.scheduler import PendingMove
 
 PATIENCE = 300
 """Real seconds. The limit only keeps a broken test from hanging."""
@@ -26,8 +24,6 @@ class FastClock:
             asyncio.events, "new_event_loop", lambda: asyncio.SelectorEventLoop(_Selector(self))
         )
         monkeypatch.setattr(asyncio, "to_thread", _in_the_loop)
-        # Its default was bound to the real clock on import.
-        monkeypatch.setattr(loop, "PendingMove", lambda *fields: PendingMove(*fields, began=self.now))
         for name in ("models", "complete"):
             monkeypatch.setattr(Client, name, self._counted(getattr(Client, name)))
 
