@@ -14,8 +14,10 @@ from openmle_gym.errors import InputError, InvalidSubmission, Unscorable
 from openmle_gym.grade import Answers, Grade, place
 from openmle_gym.metrics.builtin import Metric, Weights
 from openmle_gym.metrics.cellwise import CellMetric
+from openmle_gym.metrics.decision_rules import cross_decide, fit_rule
 from openmle_gym.predictions.arrays import Predictions, constants, perfect
 from openmle_gym.predictions.cells import Shape
+from openmle_gym.predictions.labels import DecisionRule, undecided
 from openmle_gym.predictions.submission import read_submission
 from openmle_gym.rows import Rows, Split
 from openmle_gym.submission_template import SubmissionTemplate
@@ -128,11 +130,23 @@ class Dataset:
 
     def score(self, rows: Rows, predictions: Predictions) -> float:
         """Score predictions in the metric's own units. Raises `Unscorable` if there is no finite score."""
-        return self._score(rows, self.y_true[rows], predictions, self.weights(rows))
+        return self._score(rows, self.y_true[rows], self.decided(rows, predictions), self.weights(rows))
+
+    def decided(self, rows: Rows, predictions: Predictions) -> Predictions:
+        """Make labels of probabilities that stand in for them, each by a rule fitted on other rows."""
+        if not undecided(self.task, predictions):
+            return predictions
+        return cross_decide(self.task, self.metric, self.y_true[rows], predictions, self.weights(rows))
+
+    def rule(self, rows: Rows, predictions: Predictions) -> DecisionRule | None:
+        """Fit the rule by which to decide other rows, if these are probabilities that stand in for labels."""
+        if not undecided(self.task, predictions):
+            return None
+        return fit_rule(self.task, self.metric, self.y_true[rows], predictions, self.weights(rows))
 
     def scorer(self, rows: Rows, predictions: Predictions) -> Callable[[NDArray[Any]], float]:
         """Make a function that scores a selection from these rows, for a bootstrap or a jackknife."""
-        metric = self.metric.function
+        metric, predictions = self.metric.function, self.decided(rows, predictions)
         if not isinstance(metric, CellMetric):
             return lambda kept: self.score(rows[kept], predictions[kept])
         totals = metric.totals(self.y_true[rows], predictions)

@@ -12,6 +12,7 @@ TimeUnit = Literal["number", "second", "week", "month", "quarter"]
 SHOWN_COLUMNS = 30
 DAY = 86_400
 PER_YEAR = {"week": 52, "month": 12, "quarter": 4}
+MOST_UNDECIDED_CLASSES = 1000
 
 
 def is_one_sided(metric: str, kind: Kind) -> bool:
@@ -178,6 +179,11 @@ class Task(Record):
             if self.classes and (one_probability or is_one_sided(self.metric, self.kind))
             else None
         )
+
+    @property
+    def takes_probabilities(self) -> bool:
+        """Whether the metric takes labels, and a staged program may predict probabilities in their place."""
+        return self.form == "label" and len(self.classes) <= MOST_UNDECIDED_CLASSES
 
     @property
     def prediction(self) -> str:

@@ -53,7 +53,7 @@ New rows need the feature columns that `ensemble.json` lists, and may be as unti
 |---|---|
 | `members/` | The programs. They run unconfined here, so read any that a language model wrote. |
 | `models/` | Their fitted models, if any. These are pickles, which can run code when they are loaded. |
-| `ensemble.json` | The members' weights and calibration, and the columns with their types and categories |
+| `ensemble.json` | The weights, calibration and decision rule, and the columns' types and categories |
 | `{package}/` | The code that reads and cleans new rows |
 {inputs}{weights}"""
 SIDE_FILES = "| `input/` | The task's side files and side tables |\n"
@@ -118,7 +118,7 @@ def _texts(predictor: Predictor, with_data: bool) -> dict[str, str]:
             name: member.model_dump(exclude={"weight"}) | {"models": _model_names(member)}
             for name, member in members.items()
         },
-        "calibration": predictor.result.model_dump()["calibration"],
+        **predictor.result.model_dump(include={"calibration", "rule"}),
         "intake": ensemble.schema.model_dump(mode="json"),
     }
     estimate, weights = predictor.result.estimate, ", ".join(predictor.environment.weights)

@@ -76,10 +76,17 @@ class Predictor:
                 models = ()
             members.append(Member(node=id, weight=weight, models=models))
         programs = {
-            id: standalone(code, schema.task, schema.texts, result.long_fits.get(id, fit_seconds))
+            id: standalone(
+                code,
+                schema.task,
+                schema.texts,
+                result.long_fits.get(id, fit_seconds),
+                result.member_rules.get(id),
+                member=True,
+            )
             for id, code in codes.items()
         }
-        ensemble = Ensemble(schema, tuple(members), result.calibration, side_files)
+        ensemble = Ensemble(schema, tuple(members), result.calibration, result.rule, side_files)
         found = cls(
             folder,
             data,
@@ -188,7 +195,8 @@ def _best_only(journal: Journal, result: Result) -> Result:
     """Cut the ensemble to its member with the best score. The blend's calibration and estimate go too."""
     task = journal.task
     best = max(result.members, key=lambda id: task.fitness(journal.node(id).score or 0))
-    return result.model_copy(update={"members": {best: 1.0}, "calibration": None, "estimate": None})
+    alone = {"members": {best: 1.0}, "rule": result.member_rules.get(best)}
+    return result.model_copy(update=alone | {"calibration": None, "estimate": None})
 
 
 def _holds(run: Path, path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from openmle_evo.ensemble import selection
 from openmle_evo.ensemble.refits import Refit
@@ -10,6 +11,7 @@ from openmle_evo.records.result import Result
 from openmle_gym.evaluation.cross_validation import CrossValidation
 from openmle_gym.predictions.arrays import Predictions
 from openmle_gym.predictions.calibration import Calibration
+from openmle_gym.predictions.labels import DecisionRule, decide
 
 REFIT_GAIN = 0.1
 """The share of its error that a refit is assumed to save. With time-ordered folds it may be all of it."""
@@ -40,16 +42,29 @@ class Blend:
         """None beside a long fit, which lacks the faults that the folds' calibration corrects."""
         return None if self.long_fits else self.fitted
 
+    @cached_property
+    def rule(self) -> DecisionRule | None:
+        return self.cv.dataset.rule(self.cv.held_out, self.out_of_fold())
+
+    def rule_of(self, node: int) -> DecisionRule | None:
+        """Fit the decision rule of one node alone."""
+        if self.weights.keys() == {node}:
+            return self.rule
+        return self.cv.dataset.rule(self.cv.held_out, self.fold_predictions[node][self.cv.oof])
+
     def out_of_fold(self) -> Predictions:
+        """Blend the out-of-fold predictions. They stay undecided, since `rule` has seen their labels."""
         return self._combine({node: self.fold_predictions[node][self.cv.oof] for node in self.weights})
 
     def unseen(self) -> Predictions:
         """Blend the predictions for the sealed rows and then the test rows."""
-        return self._combine({node: self.unseen_by(node) for node in self.weights})
+        blended = self._combine({node: self._unseen_by(node) for node in self.weights})
+        return decide(self.cv.dataset.task, blended, self.rule)
 
-    def unseen_by(self, node: int) -> Predictions:
-        refit = self.refits.get(node)
-        return refit.predictions if refit else self.fold_predictions[node][self.cv.oof.stop :]
+    def sealed_by(self, node: int) -> Predictions:
+        """Give what one node alone predicts for the sealed rows."""
+        own = self._unseen_by(node)[: len(self.cv.plan.sealed)]
+        return decide(self.cv.dataset.task, own, self.rule_of(node))
 
     def may_replace(self, present: Result, score: float) -> bool:
         """Whether this blend, with this out-of-fold score, is at least as good as the present submission.
@@ -71,6 +86,10 @@ class Blend:
         if handicap < 1e-9:
             return gain >= -1e-9 * abs(score)
         return gain > handicap * selection.error(dataset, self.cv.held_out, present.score)
+
+    def _unseen_by(self, node: int) -> Predictions:
+        refit = self.refits.get(node)
+        return refit.predictions if refit else self.fold_predictions[node][self.cv.oof.stop :]
 
     def _combine(self, members: Mapping[int, Predictions]) -> Predictions:
         return selection.combine(self.cv.dataset, self.weights, members, self.calibration)

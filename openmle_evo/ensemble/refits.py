@@ -24,7 +24,7 @@ from openmle_gym.errors import InfrastructureError
 from openmle_gym.evaluation.cross_validation import CrossValidation
 from openmle_gym.evaluation.results import FoldResult
 from openmle_gym.predictions import agreement
-from openmle_gym.predictions.arrays import Predictions, pack, perfect, unpack
+from openmle_gym.predictions.arrays import Predictions, joined, pack, perfect, unpack
 from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Limits, last_line
 from openmle_gym.splits import fewer
@@ -191,7 +191,7 @@ class Refits:
                 fault = (
                     "" if self._agrees(own, folded, reference, bool(record.seconds)) else agreement.DISAGREES
                 )
-                own = np.concatenate([reference[: len(sealed)], own])
+                own = joined(dataset.task, [reference[: len(sealed)], own])
             elif name == WHOLE or record.long:
                 behind = clearly_behind(dataset, sealed, own[: len(sealed)], reference[: len(sealed)], MARGIN)
                 # A fit on the sealed rows says nothing of the error on others.

@@ -142,6 +142,7 @@ def interval(
 def clearly_behind(dataset: Dataset, rows: Rows, own: Predictions, other: Predictions, margin: float) -> bool:
     """Whether `own` scores worse than `other`, by more than `margin` jackknife standard errors."""
     block = np.arange(len(rows)) % JACKKNIFE_BLOCKS
+    own, other = dataset.decided(rows, own), dataset.decided(rows, other)
 
     def lag(kept: np.ndarray) -> float:
         return dataset.task.fitness(

@@ -83,8 +83,9 @@ class SubmissionBuilder:
             return
         code = self._journal.code(best.id)
         if (seconds := self._journal.fit_seconds) and parse(code):
-            task = self._dataset.task
-            code = with_header(standalone(code, task, text_columns(self._dataset), seconds), best, task)
+            task, texts = self._dataset.task, text_columns(self._dataset)
+            rule = self._blend({best.id: 1.0}).rule if best.id in self._predictions else None
+            code = with_header(standalone(code, task, texts, seconds, rule), best, task)
         atomic.write(self._journal.folder / output_folder.BEST, code.encode())
         if self._journal.result is None:
             blend = self._blend({best.id: 1.0})
@@ -212,7 +213,7 @@ class SubmissionBuilder:
         """Compute a blend's scores, warnings and submission file. It writes nothing."""
         began = time.monotonic()
         dataset, cv, rows = self._dataset, self._cv, self._cv.plan.sealed
-        blended = blend.out_of_fold()
+        blended = dataset.decided(cv.held_out, blend.out_of_fold())
         sealed, test = np.split(blend.unseen(), [len(rows)])
         content = dataset.submission(test) if len(test) else None
         scoring = time.monotonic()
@@ -226,7 +227,7 @@ class SubmissionBuilder:
         diagnostics = diagnose(dataset.task, dataset.y_true[cv.held_out], blended)
         refits = {node: blend.refits.get(node) for node in blend.weights}
         warnings = (
-            *cautions.of_best(cv, blend.best, blend.unseen_by(blend.best.id)[: len(rows)]),
+            *cautions.of_best(cv, blend.best, blend.sealed_by(blend.best.id)),
             *cautions.of_refits(cv, refits),
         )
         self._publish_seconds = time.monotonic() - began
@@ -234,6 +235,8 @@ class SubmissionBuilder:
         result = Result(
             members=blend.weights,
             calibration=blend.calibration,
+            rule=blend.rule,
+            member_rules={node: rule for node in blend.weights if (rule := blend.rule_of(node))},
             score=score,
             estimate=estimate,
             interval=selection.interval(dataset, rows, sealed, seconds) if seconds else interval,

@@ -3,6 +3,7 @@
 from pydantic import Field
 
 from openmle_gym.predictions.calibration import Calibration
+from openmle_gym.predictions.labels import DecisionRule
 from openmle_gym.record import Record
 
 
@@ -12,6 +13,10 @@ class Result(Record):
     members: dict[int, float]
     """The ensemble: weight by node."""
     calibration: Calibration | None = None
+    rule: DecisionRule | None = None
+    """How the blend's probabilities become labels, where the metric takes those. None takes the likeliest."""
+    member_rules: dict[int, DecisionRule] = Field(default_factory=dict)
+    """The same for each member alone."""
     score: float
     """Out-of-fold. The search chose on these rows, so it is optimistic."""
     estimate: float | None

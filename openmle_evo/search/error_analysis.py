@@ -38,7 +38,7 @@ class ErrorAnalysis:
         self._cv, self._task = cv, cv.dataset.task
 
     def describe(self, predictions: Predictions) -> str:
-        own = predictions[self._places]
+        own = self._cv.dataset.decided(self._rows, predictions[self._places])
         losses = distances(self._task, own, self._truth)
         if len(own) < 2 * FEWEST_ROWS or not losses.mean() > 0:
             return ""

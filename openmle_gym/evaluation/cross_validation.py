@@ -9,7 +9,7 @@ from openmle_gym.dataset import Dataset
 from openmle_gym.errors import Unscorable
 from openmle_gym.evaluation.evaluator import Evaluator
 from openmle_gym.evaluation.results import FoldResult
-from openmle_gym.predictions.arrays import Predictions, blend
+from openmle_gym.predictions.arrays import Predictions, blend, joined
 from openmle_gym.rows import Rows, Split
 from openmle_gym.sandbox.base import Limits, Status
 from openmle_gym.splits import SplitPlan
@@ -67,12 +67,11 @@ class CrossValidation:
 
     def out_of_fold(self, results: Sequence[FoldResult]) -> Predictions:
         """Join the out-of-fold predictions of the folds run so far. They cover the start of `held_out`."""
-        return np.concatenate([own for own, _ in self._parts(results)])
+        return joined(self.dataset.task, [own for own, _ in self._parts(results)])
 
     def fold_scores(self, results: Sequence[FoldResult]) -> tuple[float | None, ...]:
         """Score each of the folds run so far."""
-        parts = zip(self.plan.folds, self._parts(results), strict=False)
-        return tuple(self.try_score(fold.query, own) for fold, (own, _) in parts)
+        return self._by_fold(self._decided(results)) if self._parts(results) else ()
 
     def result(self, results: Sequence[FoldResult]) -> CVResult:
         """Combine the folds' results, which must hold a failure or else cover every fold in order."""
@@ -80,12 +79,12 @@ class CrossValidation:
         for result in results:
             if result.status != "ok":
                 return CVResult(result.status, None, result.log, times, None, self.fold_scores(results))
-        log, own = results[0].log, self.out_of_fold(results)
+        log, own, decided = results[0].log, self.out_of_fold(results), self._decided(results)
         try:
-            score = self.dataset.score(self.held_out, own)
+            score = self.dataset.score(self.held_out, decided)
         except Unscorable as error:
             return CVResult("invalid_submission", None, f"{log}\nInvalid submission: {error}".lstrip(), times)
-        scores = self.fold_scores(results) if len(results) > 1 else (score,)
+        scores = self._by_fold(decided) if len(results) > 1 else (score,)
         unseen = [rest for _, rest in self._parts(results)[self.bagged.start :]]
         return CVResult(
             "ok", score, log, times, self.completed(own, unseen) if len(unseen[0]) else own, scores
@@ -93,7 +92,8 @@ class CrossValidation:
 
     def completed(self, out_of_fold: Predictions, unseen: Sequence[Predictions]) -> Predictions:
         """Add what the `bagged` folds predicted for the unseen rows."""
-        return np.concatenate([out_of_fold, blend(self.dataset.task, unseen, [1.0] * len(unseen))])
+        task = self.dataset.task
+        return joined(task, [out_of_fold, blend(task, unseen, [1.0] * len(unseen))])
 
     def try_score(self, rows: Rows, predictions: Predictions) -> float | None:
         try:
@@ -112,6 +112,15 @@ class CrossValidation:
     def splits_for(self, program: str) -> Sequence[Split]:
         """Give the splits to run a program on. A staged one can predict the unseen rows later, if need be."""
         return self.plan.folds if parse(program) else self.splits
+
+    def _decided(self, results: Sequence[FoldResult]) -> Predictions:
+        own = self.out_of_fold(results)
+        return self.dataset.decided(self.held_out[: len(own)], own)
+
+    def _by_fold(self, predictions: Predictions) -> tuple[float | None, ...]:
+        parts = np.split(predictions, np.cumsum([len(fold.query) for fold in self.plan.folds])[:-1])
+        folds = zip(self.plan.folds, parts, strict=True)
+        return tuple(self.try_score(fold.query, part) for fold, part in folds if len(part))
 
     def _parts(self, results: Sequence[FoldResult]) -> list[tuple[Predictions, Predictions]]:
         """Cut each fold's predictions in two: its held-out rows, and any unseen rows."""

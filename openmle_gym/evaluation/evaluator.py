@@ -12,6 +12,7 @@ from openmle_gym.evaluation.input_folders import InputFolders
 from openmle_gym.evaluation.results import FoldResult
 from openmle_gym.evaluation.staged_run import StagedRun, StageFailed
 from openmle_gym.evaluation.tool_run import run_turn
+from openmle_gym.predictions.labels import label_classes, undecided
 from openmle_gym.rows import Rows, Split
 from openmle_gym.sandbox.base import Limits, Sandbox
 from openmle_gym.staged.source import parse
@@ -24,6 +25,7 @@ SECONDS_VARIABLE = "OPENMLE_SECONDS"
 NOT_STAGED = (
     "A staged program defines fit(rows, features, seconds) and predict(model, rows, features), so named."
 )
+ONLY_LABELS = "Invalid submission: a plain script must write labels, in the columns of sample_submission.csv"
 
 Purpose = Literal["first_try", "fold", "promotion", "refit"]
 """Why a program is run. A plain script is told."""
@@ -31,7 +33,7 @@ Purpose = Literal["first_try", "fold", "promotion", "refit"]
 
 def with_room(limits: Limits, task: Task, rows: int) -> Limits:
     """Raise the limit on a submission's size if there are very many rows to predict."""
-    ample = BYTES_PER_CELL * rows * (task.predicted_cells + 1)
+    ample = BYTES_PER_CELL * rows * (task.predicted_cells + len(label_classes(task)) + 1)
     return limits.model_copy(update={"submission": max(limits.submission, ample)})
 
 
@@ -109,7 +111,10 @@ class Evaluator:
         if execution.submission is None:
             meant = execution.status == "no_submission" and "def fit(" in program
             return FoldResult(execution.status, f"{log} {NOT_STAGED}" if meant else log, times)
-        return _read(dataset, split, execution.submission, log, times)
+        result = _read(dataset, split, execution.submission, log, times)
+        if result.predictions is not None and undecided(dataset.task, result.predictions):
+            return FoldResult("invalid_submission", f"{log}\n{ONLY_LABELS}".lstrip(), times)
+        return result
 
 
 def _read(

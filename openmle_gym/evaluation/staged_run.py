@@ -24,6 +24,7 @@ from openmle_gym.dataset import Dataset
 from openmle_gym.evaluation import staging
 from openmle_gym.evaluation.input_folders import InputFolders
 from openmle_gym.evaluation.staging import FOLDER, VARIABLE
+from openmle_gym.predictions.labels import label_classes
 from openmle_gym.rows import Rows
 from openmle_gym.sandbox.base import Execution, Limits, Sandbox, Status
 from openmle_gym.staged import cache
@@ -43,9 +44,11 @@ class StageFailed(Exception):
 
 def predict_arguments(task: Task, check: Check) -> dict[str, Any]:
     """Make the arguments of the predict stage."""
+    classes = label_classes(task)
     return {
         "header": [task.id, *task.outputs],
-        "chunk": max(1, CELLS_AT_ONCE // (len(task.columns) + task.predicted_cells)),
+        "classes": classes,
+        "chunk": max(1, CELLS_AT_ONCE // (len(task.columns) + task.predicted_cells + len(classes))),
         "check": check,
         "arrays": task.array is not None,
     }

@@ -16,8 +16,9 @@ from openmle_gym.inference.input_schema import InputSchema
 from openmle_gym.inference.member import Member, MemberError, failure
 from openmle_gym.inference.new_rows import NewRows, read_chunks, read_rows
 from openmle_gym.inference.refitting import Refitting
-from openmle_gym.predictions.arrays import Predictions, blend
+from openmle_gym.predictions.arrays import Predictions, blend, joined
 from openmle_gym.predictions.calibration import Calibration
+from openmle_gym.predictions.labels import DecisionRule, decide
 from openmle_gym.predictions.submission import read_submission
 from openmle_gym.system.logs import logger
 from openmle_gym.tables.frames import DataFrame
@@ -33,6 +34,7 @@ class Ensemble:
     schema: InputSchema
     members: tuple[Member, ...]
     calibration: Calibration | None
+    rule: DecisionRule | None
     side_files: Mapping[str, Path]
     """Where each is, by its name in input/."""
 
@@ -93,12 +95,12 @@ class Ensemble:
                 parts[node].append(blend(task, each, [1.0] * len(each)) if len(each) > 1 else each[0])
             order.append(places)
         back = np.concatenate(order).argsort()
-        return {node: np.concatenate(each)[back] for node, each in parts.items()}
+        return {node: joined(task, each)[back] for node, each in parts.items()}
 
     def _blend(self, found: Mapping[int, Predictions]) -> Predictions:
         members = [member for member in self.members if member.node in found]
         if not members:
             raise MemberError("No member can be trusted on these rows, so nothing was predicted.")
         calibration = self.calibration if len(members) == len(self.members) else None
-        weights = [member.weight for member in members]
-        return blend(self.schema.task, [found[member.node] for member in members], weights, calibration)
+        task, weights = self.schema.task, [member.weight for member in members]
+        return decide(task, blend(task, [found[m.node] for m in members], weights, calibration), self.rule)

@@ -27,6 +27,7 @@ from openmle_gym.inference.new_rows import NewRows, read_rows
 from openmle_gym.inference.output import check_out, save, typed_frame
 from openmle_gym.inference.refitting import Refitting
 from openmle_gym.predictions.calibration import Calibration
+from openmle_gym.predictions.labels import DecisionRule
 from openmle_gym.system.logs import Say, logger, reporting
 from openmle_gym.tables.frames import DataFrame, Table, as_frame
 
@@ -134,7 +135,9 @@ def _read(folder: Path, reading: Mapping[str, str]) -> Ensemble:
     schema = InputSchema.model_validate(stored["intake"] | reading)
     members = (Member(weight=weight, **stored["fits"][name]) for name, weight in stored["members"].items())
     calibration = stored["calibration"] and Calibration(**stored["calibration"])
-    return Ensemble(schema, tuple(members), calibration, {n: folder / "input" / n for n in schema.side_files})
+    rule = stored["rule"] and DecisionRule(**stored["rule"])
+    side_files = {name: folder / "input" / name for name in schema.side_files}
+    return Ensemble(schema, tuple(members), calibration, rule, side_files)
 
 
 def _stage(export: Path, rows: NewRows, folder: Path) -> Path:
@@ -164,7 +167,7 @@ def _run(export: Path, member: Member, inputs: Path) -> bytes:
         ended = subprocess.run(
             [sys.executable, "main.py"],
             cwd=folder,
-            env=inherited | variables,
+            env=inherited | variables | {"OPENMLE_PURPOSE": "refit"},
             stdin=subprocess.DEVNULL,
             stdout=sys.stderr,
         )

@@ -20,6 +20,7 @@ import pyarrow as pa
 from openmle_gym.inference.ensemble import Ensemble
 from openmle_gym.inference.member import Member, MemberError, failure
 from openmle_gym.inference.new_rows import NewRows
+from openmle_gym.predictions.labels import label_classes
 from openmle_gym.staged import stages
 from openmle_gym.staged.source import parse
 from openmle_gym.tables.io import TEXT, csv_bytes
@@ -72,7 +73,7 @@ class LoadedModels:
         task, frame = rows.schema.task, batch.to_pandas(use_threads=False)
         places, header, arrays = np.arange(len(frame)), [task.id, *task.outputs], task.array is not None
         prepared: dict[tuple[str, ModuleType], Any] = {}
-        submissions = []
+        submissions, classes = [], label_classes(task)
         with self._in_folder(), self._staged(rows, batch):
             for member in members:
                 try:
@@ -86,8 +87,8 @@ class LoadedModels:
                             pair[0]: stages.take(prepared[pair], places) for pair in loaded.prepare.items()
                         }
                         value = loaded.program.predict(model, frame.copy(), own)
-                        values = stages.predictions(value, len(frame), task.outputs, arrays)
-                        submissions.append((member, stages.submission(places, values, header)))
+                        values = stages.predictions(value, len(frame), task.outputs, arrays, classes)
+                        submissions.append((member, stages.submission(places, values, header, classes)))
                 except Exception as error:
                     raise failure(member, _cause(error)) from error
         return submissions

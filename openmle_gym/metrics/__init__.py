@@ -16,5 +16,6 @@ Check these too. They treat some metrics specially, and the rest get a default t
 - `_check_metric` in loading/output_spec.py and `read_submission` in predictions/submission.py, if it takes
   only some values, as rmsle does.
 - openmle_evo/ensemble/calibration.py, if a blend should be calibrated for it.
-- recipe.py, labels.py and script.py in openmle_evo/proposers/recipes/, to give it a loss or a threshold.
+- decision_rules.py, if it takes labels and no threshold or class weight can improve it.
+- openmle_evo/proposers/recipes/, to give it a loss.
 """

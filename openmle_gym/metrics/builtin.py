@@ -110,18 +110,38 @@ def _balanced_accuracy(task: Task, y_true: Array, labels: Array, weights: Weight
 
 
 def _f1(average: str | None, task: Task, y_true: Array, labels: Array, weights: Weights) -> float:
-    from sklearn.metrics import f1_score
+    if y_true.ndim > 1:
+        each = np.ones(len(y_true)) if weights is None else weights
+        hits, actual, predicted = (each @ cells for cells in (y_true * labels, y_true, labels))
+    else:
+        hits, actual, predicted = _class_counts(task, y_true, labels, weights)
+        if average is None and task.kind == "binary":
+            kept = np.arange(len(hits)) == 1
+        else:
+            kept = np.bincount(np.concatenate([y_true, labels]), minlength=len(hits)) > 0
+        hits, actual, predicted = hits[kept], actual[kept], predicted[kept]
+    if average == "micro":
+        hits, actual, predicted = (counts.sum(keepdims=True) for counts in (hits, actual, predicted))
+    scores = 2 * hits / np.where(hits > 0, actual + predicted, 1)
+    return float(np.average(scores, weights=actual if average == "weighted" and actual.any() else None))
 
-    average = average or ("binary" if task.kind == "binary" else "macro")
-    return float(f1_score(y_true, labels, average=average, sample_weight=weights, zero_division=0))
+
+def _class_counts(task: Task, y_true: Array, labels: Array, weights: Weights) -> list[Array]:
+    """Count each class's hits, true rows and predicted rows. Test answers may hold one class more."""
+    hit = (y_true == labels) * (1.0 if weights is None else weights)
+    counted = ((y_true, hit), (y_true, weights), (labels, weights))
+    return [np.bincount(classes, each, len(task.classes) + 1) for classes, each in counted]
 
 
 def _kappa(task: Task, y_true: Array, labels: Array, weights: Weights) -> float:
-    from sklearn.metrics import cohen_kappa_score
-
     if not _varies(y_true, weights):
         raise Unscorable("kappa needs more than one class, and these rows are all of one")
-    return float(cohen_kappa_score(y_true, labels, weights="quadratic", sample_weight=weights))
+    # As in scikit-learn, a grade is a class's rank among those that occur.
+    ranks = np.cumsum(np.bincount(np.concatenate([y_true, labels])) > 0)
+    actual, predicted = ranks[y_true], ranks[labels]
+    mean = _mean(predicted, weights)
+    by_chance = _mean(np.square(actual - mean), weights) + _mean(np.square(predicted - mean), weights)
+    return 1 - _mean(np.square(actual - predicted), weights) / by_chance
 
 
 def _rmse(task: Task, y_true: Array, numbers: Array, weights: Weights) -> float:

@@ -1,1 +1,1 @@
-"""Predictions as arrays: read from a submission, blended, calibrated and compared."""
+"""Predictions as arrays: read from a submission, blended, calibrated, made labels and compared."""

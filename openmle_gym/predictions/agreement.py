@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from openmle_gym.predictions import cells
 from openmle_gym.predictions.arrays import Predictions, shuffled
+from openmle_gym.predictions.labels import alike, undecided
 from openmle_gym.task import Task
 
 LATEST = 0.2
@@ -22,9 +23,10 @@ DISAGREES = (
 def distances(task: Task, one: Predictions, other: Predictions) -> NDArray[np.float64]:
     """Return each row's distance: the squared or absolute difference, or the share of labels that differ."""
     power = 1 if task.metric == "mae" else 2
+    one, other = alike(task, [one, other])
     if task.array:
         apart = cells.distances(one, other, power)
-    elif task.form in ("label", "string"):
+    elif task.form in ("label", "string") and not undecided(task, one):
         apart = (one != other).astype(float)
     elif task.metric == "rmsle":
         apart = np.square(np.log1p(one.clip(0)) - np.log1p(other.clip(0)))

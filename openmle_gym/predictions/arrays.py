@@ -2,6 +2,7 @@
 
 Probabilities and numbers are floats, labels are indices into `Task.classes`, and strings are objects. There
 is a second axis only where the task has several outputs. Images and masks are objects too: see cells.py.
+Probabilities may also stand in for labels: see labels.py.
 """
 
 import io
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 
 from openmle_gym.predictions import cells
 from openmle_gym.predictions.calibration import Calibration
+from openmle_gym.predictions.labels import alike, as_probabilities, undecided
 from openmle_gym.tables.io import TEXT
 from openmle_gym.task import Task
 
@@ -28,15 +30,16 @@ def blend(
     weights: Sequence[float],
     calibration: Calibration | None = None,
 ) -> Predictions:
-    """The weighted mean or, for labels and strings, the weighted vote. Ties go to the first member."""
+    """The weighted mean or, if all are labels or strings, the weighted vote. Ties go to the first member."""
     if task.array:
         return cells.mean(members, weights)
-    if task.form in ("probability", "number"):
+    members = alike(task, members)
+    if task.form in ("probability", "number") or undecided(task, members[0]):
         total = np.zeros(members[0].shape)
         for member, weight in zip(members, weights, strict=True):
             total += weight * member
         total /= sum(weights)
-        total = total.clip(0, 1) if task.form == "probability" else total
+        total = total if task.form == "number" else total.clip(0, 1)
         return calibrated(total, calibration) if calibration else total
     votes = np.stack(members)
     best, lead = members[0], np.zeros(members[0].shape)
@@ -44,6 +47,11 @@ def blend(
         support = np.tensordot(np.asarray(weights) / sum(weights), votes == member, axes=1)
         best, lead = np.where(support > lead + 1e-9, member, best), np.maximum(support, lead)
     return best
+
+
+def joined(task: Task, parts: Sequence[Predictions]) -> Predictions:
+    """Concatenate predictions for different rows. Some may be labels, and others probabilities."""
+    return np.concatenate(alike(task, parts))
 
 
 def calibrated(predictions: Predictions, calibration: Calibration) -> Predictions:
@@ -85,11 +93,7 @@ def unpack(data: bytes) -> Predictions:
 
 def perfect(task: Task, y_true: NDArray[Any]) -> Predictions:
     """Express the true labels as predictions in the task's form."""
-    if task.form != "probability":
-        return y_true
-    return (y_true[:, None] == np.arange(len(task.classes)) if task.kind == "multiclass" else y_true).astype(
-        float
-    )
+    return as_probabilities(task, y_true) if task.form == "probability" else y_true
 
 
 def shuffled(task: Task, predictions: Predictions) -> Predictions:

@@ -11,6 +11,7 @@ import pyarrow.csv
 from openmle_gym.errors import InvalidSubmission
 from openmle_gym.predictions import cells
 from openmle_gym.predictions.arrays import Predictions
+from openmle_gym.predictions.labels import probability_columns
 from openmle_gym.tables.column_names import listing
 from openmle_gym.tables.io import TEXT
 from openmle_gym.tables.parsing import PANDAS_MISSING
@@ -28,15 +29,17 @@ def read_submission(task: Task, ids: pa.Array | None, data: bytes) -> Prediction
     """Return the predictions for `ids` in their order, or else for each line. Raises `InvalidSubmission`."""
     table = _parse(task, data)
     order = slice(None) if ids is None else _order(task.id, table[task.id].combine_chunks(), ids)
+    if task.outputs[0] not in table.column_names:
+        task = task.model_copy(update={"form": "probability", "outputs": probability_columns(task)})
     columns = [_values(task, name, table[name].combine_chunks()) for name in task.outputs]
     values = (np.column_stack(columns) if len(columns) > 1 else columns[0])[order]
-    if task.form == "probability" and task.kind == "multiclass":
+    if task.form == "probability" and task.kind != "multilabel" and len(columns) > 1:
         sums = values.sum(axis=1, keepdims=True)
         if (off := abs(sums - 1) > ROW_SUM_TOLERANCE).any():
             raise InvalidSubmission(
                 f"each row's probabilities must sum to 1, but one sums to {sums[off][0]:.4g}"
             )
-        values = values / sums
+        values = values[:, 1] / sums[:, 0] if task.kind == "binary" else values / sums
     return np.asarray(np.maximum(values, 0) if task.metric == "rmsle" else values)
 
 
@@ -67,8 +70,8 @@ def _meaning(label: str) -> float | str:
 
 
 def _parse(task: Task, data: bytes) -> pa.Table:
-    expected = [task.id, *task.outputs]
-    if data.count(b",", 0, data.find(b"\n") % (len(data) + 1)) > 10_000 + 10 * len(expected):
+    expected, undecided = [task.id, *task.outputs], probability_columns(task)
+    if data.count(b",", 0, data.find(b"\n") % (len(data) + 1)) > 10_000 + 10 * len(expected + undecided):
         raise InvalidSubmission(f"submission.csv has far too many columns; it must have {listing(expected)}")
     block = min(len(data) + 1, 1 << 30) if task.array else None  # A line must fit into a block.
     try:
@@ -76,12 +79,12 @@ def _parse(task: Task, data: bytes) -> pa.Table:
             pa.BufferReader(data if data.endswith(b"\n") else data + b"\n"),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=block),
             pyarrow.csv.ParseOptions(newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(expected, TEXT)),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(expected + undecided, TEXT)),
         )
         names = table.column_names
     except (pa.ArrowException, UnicodeDecodeError) as error:
         raise InvalidSubmission(f"submission.csv is not comma-separated UTF-8: {str(error)[:200]}") from error
-    if sorted(names) != sorted(expected):
+    if sorted(names) != sorted(expected) and not (undecided and names == [task.id, *undecided]):
         index = "; write it with index=False" if names[0] in ("", "Unnamed: 0") else ""
         lacking = [name for name in expected if name not in names]
         raise InvalidSubmission(

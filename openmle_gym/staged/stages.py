@@ -247,23 +247,31 @@ def _close(one: Any, other: Any, slack: Any = None) -> bool:
 # Predictions
 
 
-def predictions(value: Any, count: int, outputs: Sequence[str], arrays: bool = False) -> NDArray[Any]:
+def predictions(
+    value: Any, count: int, outputs: Sequence[str], arrays: bool = False, classes: Sequence[str] = ()
+) -> NDArray[Any]:
     """Check what `predict` returned for `count` rows, and give it a column for each output.
 
-    With `arrays`, the one column holds an array for each row.
+    With `arrays`, the one column holds an array for each row. `classes` are given where the outputs are
+    labels. One output may then become a column of probabilities for each class.
     """
+    by_class = classes if len(outputs) == 1 else ()
     value = entries(value, count, "predict")
     if isinstance(value, pd.DataFrame):
         named = value.rename(columns=str)
-        value = named[list(outputs)] if set(outputs) <= set(named.columns) else named
+        found = (names for names in (outputs, by_class) if names and set(names) <= set(named.columns))
+        value = named[list(names)] if (names := next(found, None)) else named
     if arrays:
         column = value.iloc[:, -1] if isinstance(value, pd.DataFrame) else value
         return np.fromiter(map(_array, column), object).reshape(count, 1)
     table = np.asarray(value, object if isinstance(value, list) and isinstance(value[0], str) else None)
+    if by_class and table.shape == (count, len(by_class)) and table.dtype.kind in "fiub":
+        return table.astype(float)
     if table.size != count * len(outputs):
+        other = f", or a probability for each of the {len(by_class)} classes" if by_class else ""
         raise StageError(
             f"predict must return {len(outputs)} value(s) for each row, for the columns "
-            f"{', '.join(outputs[:20])}; but it gave the shape {table.shape} for {count} rows."
+            f"{', '.join(outputs[:20])}{other}; but it gave the shape {table.shape} for {count} rows."
         )
     return (table.astype(float) if table.dtype.kind == "f" else table).reshape(count, len(outputs))
 
@@ -277,8 +285,19 @@ def _array(entry: Any) -> NDArray[np.float32]:
         ) from None
 
 
-def submission(ids: Any, values: NDArray[Any], header: Sequence[str]) -> bytes:
+def _are_probabilities(values: NDArray[Any], outputs: Sequence[str], classes: Sequence[str]) -> bool:
+    """Whether floats stand in for labels. With several outputs they do, unless all are labels."""
+    if not classes or values.dtype.kind != "f":
+        return False
+    if len(outputs) == 1:
+        return bool(values.shape[1] > 1)
+    return not np.isin(values, pd.to_numeric(list(classes), errors="coerce")).all()
+
+
+def submission(ids: Any, values: NDArray[Any], header: Sequence[str], classes: Sequence[str] = ()) -> bytes:
     """Write submission.csv, from what `predictions` gave. `header` is the id and the outputs."""
+    if _are_probabilities(values, header[1:], classes):  # As predictions/labels.py names them.
+        header = [header[0], *(f"P({name})" for name in (classes if len(header) == 2 else header[1:]))]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(header)
@@ -342,7 +361,15 @@ def _fit(folder: Path, texts: list[str], seconds: float) -> None:
         ) from None
 
 
-def _predict(folder: Path, texts: list[str], header: list[str], chunk: int, check: str, arrays: bool) -> None:
+def _predict(
+    folder: Path,
+    texts: list[str],
+    header: list[str],
+    classes: list[str],
+    chunk: int,
+    check: str,
+    arrays: bool,
+) -> None:
     program, output = importlib.import_module(MODULE), Path("submission.csv").absolute()
     try:
         model = load(folder / "model")
@@ -353,7 +380,8 @@ def _predict(folder: Path, texts: list[str], header: list[str], chunk: int, chec
 
     def predict(places: NDArray[np.int64]) -> NDArray[Any]:
         own = {name: take(value, places) for name, value in features.items()}
-        return predictions(program.predict(model, take(rows, places), own), len(places), header[1:], arrays)
+        value = program.predict(model, take(rows, places), own)
+        return predictions(value, len(places), header[1:], arrays, classes)
 
     size = sum(path.stat().st_size for path in _feature_files(folder))
     chunks = 1 + max((len(rows) - 1) // chunk, min(size // CHUNK_BYTES, len(rows) - 1))
@@ -364,7 +392,7 @@ def _predict(folder: Path, texts: list[str], header: list[str], chunk: int, chec
     except Exception:
         print("[predict worked on many rows, but it must also work on a few, and on one]")
         raise
-    output.write_bytes(submission(rows[header[0]], values, header))
+    output.write_bytes(submission(rows[header[0]], values, header, classes))
 
 
 def _load(folder: Path) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from openmle_gym.predictions.cells import EXPRESSION
+from openmle_gym.predictions.labels import DecisionRule, probability_columns
 from openmle_gym.staged.source import parse
 from openmle_gym.task import Task
 
@@ -42,11 +43,43 @@ ENCODE_ARRAYS = f"""\
         arrays = (np.asarray(a.detach().float().cpu() if hasattr(a, "detach") else a) for a in result)
         result = np.array([{EXPRESSION} for array in arrays], object)
 """
+BY_CLASS = """\
+        classes = {classes!r}
+        if isinstance(result, pd.DataFrame) and set(classes) <= set(map(str, result)):
+            result = result.rename(columns=str)[classes]
+        result = np.asarray(result).reshape(len(test), -1)
+        if result.shape[1] == len(classes):  # Probabilities.
+"""
+BY_TARGET = """\
+        classes, result = {classes!r}, np.asarray(result)
+        numbers = pd.to_numeric(classes, errors="coerce")
+        if result.dtype.kind == "f" and not np.isin(result, numbers).all():  # Probabilities.
+"""
+DECIDE = """\
+            result = np.array(classes)[{indices}]
+"""
+DECIDE_UNLESS_BLENDED = """\
+            import os
+
+            if os.environ.get("OPENMLE_PURPOSE") == "refit":  # The ensemble blends them as they are.
+                outputs = {columns!r}
+            else:
+                result = np.array(classes)[{indices}]
+"""
 
 
-def standalone(code: str, task: Task, texts: Sequence[str], seconds: float) -> str:
+def standalone(
+    code: str,
+    task: Task,
+    texts: Sequence[str],
+    seconds: float,
+    rule: DecisionRule | None = None,
+    *,
+    member: bool = False,
+) -> str:
     """Add a main guard that calls the stages in turn. `texts` are the columns that hold strings.
 
+    `rule` makes labels of its probabilities, except when it is refitted as the `member` of an ensemble.
     A plain script comes back as it is.
     """
     if (program := parse(code)) is None:
@@ -57,5 +90,21 @@ def standalone(code: str, task: Task, texts: Sequence[str], seconds: float) -> s
         texts=list(texts),
         prepare=", ".join(f'"{name}": prepare_{name}' for name in program.prepare),
         seconds=seconds,
-        encode=ENCODE_ARRAYS if task.array else "",
+        encode=ENCODE_ARRAYS if task.array else _labels(task, rule or DecisionRule(), member),
     )
+
+
+def _labels(task: Task, rule: DecisionRule, member: bool) -> str:
+    """Write the lines that do what `decide` does."""
+    if not task.takes_probabilities:
+        return ""
+    if task.kind != "multiclass":
+        positive = "result" if len(task.outputs) > 1 else "result[:, 1]"
+        indices = f"({positive} > {list(rule.thresholds) or 0.5}).astype(int)"
+    elif rule.cuts:
+        indices = f"np.searchsorted({list(rule.cuts)}, result @ np.arange(len(classes)))"
+    else:
+        indices = f"(result * {list(rule.class_weights)})" if rule.class_weights else "result"
+        indices += ".argmax(axis=1)"
+    lines = (BY_TARGET if len(task.outputs) > 1 else BY_CLASS) + (DECIDE_UNLESS_BLENDED if member else DECIDE)
+    return lines.format(classes=list(task.classes), indices=indices, columns=probability_columns(task))

@@ -19,6 +19,7 @@ from openmle_evo.storage.reopening import reopen, stored_plan
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.predictions.arrays import Predictions, unpack
+from openmle_gym.predictions.labels import DecisionRule, decide
 from openmle_gym.record import Record
 from openmle_gym.rows import Rows, Split
 from openmle_gym.source import Source
@@ -91,10 +92,11 @@ class UnseenRows:
         """Raises `Unscorable` if the metric has no value on these rows, whatever is predicted."""
         self._dataset.score(self.rows, self._dataset.constant(Split(self.rows, self.rows)))
 
-    def skill(self, predictions: Predictions) -> float:
-        """Score a node's stored predictions on these rows."""
+    def skill(self, predictions: Predictions, rule: DecisionRule | None = None) -> float:
+        """Score a node's stored predictions on these rows, as labels by `rule` if they stand in for those."""
+        own = decide(self._dataset.task, predictions[self._places], rule)
         try:
-            return self._dataset.skill(self.rows, self._dataset.score(self.rows, predictions[self._places]))
+            return self._dataset.skill(self.rows, self._dataset.score(self.rows, own))
         except Unscorable:
             return FAILED
 
@@ -141,7 +143,8 @@ def _unfinished(journal: Journal, settings: Settings) -> str:
 
 
 def _cell(spec: RunSpec, journal: Journal, dataset: Dataset) -> Cell:
-    unseen = UnseenRows(dataset, stored_plan(journal).sealed)
+    plan = stored_plan(journal)
+    unseen, held_out = UnseenRows(dataset, plan.sealed), np.concatenate([fold.query for fold in plan.folds])
     unseen.check()
     predictions = {node: unpack(packed) for node, packed in journal.predictions().items()}
     consulted: Counter[int] = Counter()
@@ -160,7 +163,8 @@ def _cell(spec: RunSpec, journal: Journal, dataset: Dataset) -> Cell:
                 sandbox_seconds=seconds,
                 wall_seconds=node.finished,
             )
-            steps.append(CurvePoint(skill=unseen.skill(predictions[node.id]), cost=cost))
+            rule = dataset.rule(held_out, predictions[node.id][: len(held_out)])
+            steps.append(CurvePoint(skill=unseen.skill(predictions[node.id], rule), cost=cost))
 
     result, (prompt, completion, _) = journal.result, journal.spent()
     return Cell(
@@ -171,7 +175,9 @@ def _cell(spec: RunSpec, journal: Journal, dataset: Dataset) -> Cell:
         split=hashlib.blake2b(b"".join(journal.split or ()), digest_size=8).hexdigest(),
         rows=len(unseen.rows),
         best=steps[-1].skill if steps else FAILED,
-        ensemble=unseen.skill(selection.combine(dataset, result.members, predictions, result.calibration))
+        ensemble=unseen.skill(
+            selection.combine(dataset, result.members, predictions, result.calibration), result.rule
+        )
         if result
         else FAILED,
         cost=Cost(
