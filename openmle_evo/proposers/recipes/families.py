@@ -90,7 +90,7 @@ def _tree_seconds(profile: DataProfile) -> float:
 def _forest(profile: DataProfile, choices: Choices) -> Constants:
     return _costs(profile, 1e-3, _tree_seconds(profile)) | {
         "N_ESTIMATORS": _most(120, choices["effort"], 30),
-        "MIN_SAMPLES_LEAF": round(choices["min_samples_leaf"] * (0.63 if choices["tuned"] else 1)),
+        "MIN_SAMPLES_LEAF": choices["min_samples_leaf"],
         "MAX_FEATURES": rough(choices["max_features"] / (1 if profile.width <= 300 else 10)),
     }
 

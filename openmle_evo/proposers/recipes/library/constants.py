@@ -39,8 +39,6 @@ METRIC: str = ""
 REGRESSION: bool = False
 SEVERAL: bool = False
 """Whether a model is fitted for each of `TARGETS`."""
-TUNED: bool = False
-"""Whether thresholds are fitted, for which a model also returns its held-out probabilities."""
 CATEGORICAL: bool = False
 TREES: bool = False
 SPARSE: bool = False

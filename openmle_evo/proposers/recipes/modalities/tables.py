@@ -1,21 +1,18 @@
 """Recipes that learn a model from a matrix of features."""
 
-from openmle_evo.proposers.recipes.blocks import BLOCKS, HANDMADE, LESSER_NEEDS, TREES, BlockOptions, when
+from openmle_evo.proposers.recipes.blocks import BLOCKS, HANDMADE, LESSER_NEEDS, TREES, BlockOptions
 from openmle_evo.proposers.recipes.costs import Sampling
 from openmle_evo.proposers.recipes.families import FAMILIES, Choices, Constants
 from openmle_evo.proposers.recipes.modalities import SIZES, Source
 from openmle_evo.proposers.recipes.profile import FEW, WIDE, DataProfile
 from openmle_evo.records.node import Decisions
 
-TUNED = "tuned"
-TUNABLE = ("balanced_accuracy", "f1", "f1_macro", "f1_micro", "f1_weighted")
-"""The metrics that a program computes for itself, to fit thresholds."""
 LISTED = 40
 """More numbers than this are not spelt out."""
 SHORTEST_FIT = 1.0
 """A program that can take all the rows in so many seconds has no code for sampling."""
 FEATURES = [f"features/{name}" for name in ("prepared", "columns", "categories", "text", "scaling", "encode")]
-STAGES = [f"stages/{name}" for name in ("sampling", "thresholds", "learner")]
+STAGES = [f"stages/{name}" for name in ("sampling", "targets", "learner")]
 ODDS = "scores and odds"
 # fmt: off
 TABLES: tuple[Decisions, ...] = (
@@ -93,16 +90,7 @@ def _for_metric(profile: DataProfile) -> dict[str, BlockOptions]:
     task = profile.task
     if profile.regression:
         return {"target": ("log",) if task.metric == "rmsle" else ("plain", "log", "sqrt")}
-    if task.form != "label":
-        return {}
-    if task.kind == "multilabel":
-        return {"threshold": (*when(task.metric in TUNABLE, TUNED), 0.5, 0.1, 0.2, 0.3, 0.4)}
-    if task.metric in ("accuracy", "f1_micro"):
-        return {}
-    balance: dict[str, BlockOptions] = {
-        "balance": (*when(task.metric in TUNABLE, TUNED), 0.5, 0, 0.25, 0.75, 1)
-    }
-    return balance | {"ordered": (True, False)} if task.metric == "qwk" else balance
+    return {}
 
 
 def omitted(profile: DataProfile, recipe: Choices) -> set[str]:
@@ -114,7 +102,6 @@ def omitted(profile: DataProfile, recipe: Choices) -> set[str]:
         "features": "prepare" in needs,
         "learnt": learns,
         "training": learns,
-        "held_out": recipe["tuned"],
         "left_out": not profile.regression,
         "categorical": recipe.get("categories") == "native",
         "allowed": profile.large,
@@ -123,11 +110,10 @@ def omitted(profile: DataProfile, recipe: Choices) -> set[str]:
 
 
 def _effective(profile: DataProfile, decisions: Decisions) -> Choices:
-    """Drop the encoding of categories where there are none, and say whether thresholds are `tuned`."""
+    """Drop the encoding of categories where there are none."""
     made = any(block.gives == "categories" and decisions.get(name) for name, block in BLOCKS.items())
     categorical = profile.categories or made or decisions.get("dates") == "levels"
-    tuned = bool(decisions.get("ordered")) or TUNED in (decisions.get("balance"), decisions.get("threshold"))
-    return decisions | {"tuned": tuned, "categories": decisions["categories"] if categorical else False}
+    return decisions | {"categories": decisions["categories"] if categorical else False}
 
 
 def _needs(recipe: Choices) -> dict[str, str]:
@@ -191,9 +177,6 @@ def _model_constants(profile: DataProfile, recipe: Choices) -> Constants:
     )
     return FAMILIES[recipe["family"]].constants(profile, recipe) | {
         "RECIPE": recipe,
-        "TUNED": recipe["tuned"],
-        "BALANCE": recipe.get("balance"),
-        "THRESHOLD": recipe.get("threshold"),
         "TIME_SHARE": sampling.time_share,
         "SAMPLED": sampling.rows(SHORTEST_FIT) < profile.task.rows,
         "ROWS_PER_SECOND": sampling.rows_per_second,

@@ -21,6 +21,7 @@ from openmle_evo.proposers.recipes.script import render
 from openmle_evo.records.context import Brief
 from openmle_gym.evaluation import staging
 from openmle_gym.loading.load import load
+from openmle_gym.predictions.labels import label_classes
 from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.source import Source
@@ -112,8 +113,9 @@ def predict(data, code, split, seconds=2):
             staging.stage(data, split, Path(name, "input"))
         train, test = frame_of(data, split.train, True), frame_of(data, split.query, False)
         values = execute(code, name, train, test, seconds)
-    values = stages.predictions(values, len(test), task.outputs, arrays=task.array is not None)
-    return data.read(split, stages.submission(test[task.id], values, [task.id, *task.outputs]))
+    classes = label_classes(task)
+    values = stages.predictions(values, len(test), task.outputs, task.array is not None, classes)
+    return data.read(split, stages.submission(test[task.id], values, [task.id, *task.outputs], classes))
 
 
 def lint(folder):

@@ -15,7 +15,6 @@ from openmle_evo.proposers.recipes.library.constants import (
     ROW_SECONDS,
     SEED,
     STEP_SECONDS,
-    TUNED,
     Array,
 )
 
@@ -32,11 +31,8 @@ def predict_model(model: Boosters, X: Array) -> Any:
     return mean if REGRESSION or KIND == "multiclass" else np.column_stack([1 - mean, mean])
 
 
-def fit_model(
-    X: Array, y: Array, weight: Array, seconds: float, categorical: int = 0
-) -> tuple[Boosters, Array]:
+def fit_model(X: Array, y: Array, weight: Array, seconds: float, categorical: int = 0) -> Boosters:
     """Fit LightGBM, with the number of rounds found by early stopping."""
-    held_out = np.full((len(y), y.max() + 1), np.nan)
     params = PARAMS | {"seed": SEED, "bagging_freq": 1, "force_col_wise": True, "verbose": -1}
     if KIND == "multiclass":
         params["num_class"] = int(y.max()) + 1
@@ -62,8 +58,7 @@ def fit_model(
             valid_sets=[data.create_valid(X[:checked], y[:checked], weight=weight[:checked])],
             callbacks=[lgb.early_stopping(50, verbose=False), stop_in_time],
         )
-        held_out[:checked] = predict_model([(1, booster)], X[:checked])
-        return [(1, booster)], held_out
+        return [(1, booster)]
     # Scouts find where to stop, in long steps on held-out rows. Then walk as far in short steps on all rows.
     stride = max(rate, 0.12)
     folds = list(KFold(min(len(y), 5), shuffle=True).split(X))[: 3 if len(y) < 3500 else 1]
@@ -72,9 +67,6 @@ def fit_model(
         callbacks=[lgb.early_stopping(20, verbose=False)], return_cvbooster=True,
     )  # fmt: skip
     scouts = curve["cvbooster"]
-    if TUNED:
-        for scout, (_, held) in zip(scouts.boosters, folds, strict=True):
-            held_out[held] = predict_model([(1, scout)], X[held])
     steps = len(next(iter(curve.values())))
     booster = lgb.train(params | {"learning_rate": rate}, data, int(1.1 * steps * stride / rate))
-    return [(0.7, booster), *((0.3 / len(folds), scout) for scout in scouts.boosters)], held_out
+    return [(0.7, booster), *((0.3 / len(folds), scout) for scout in scouts.boosters)]

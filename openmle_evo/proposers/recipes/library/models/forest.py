@@ -16,7 +16,6 @@ from openmle_evo.proposers.recipes.library.constants import (
     ROW_SECONDS,
     SEED,
     STEP_SECONDS,
-    TUNED,
     Array,
 )
 
@@ -45,7 +44,7 @@ def flatten(trees: list[Any]) -> tuple[Array, ...]:
     return roots, links, columns, cuts, values
 
 
-def fit_model(X: Array, y: Array, weight: Array, seconds: float) -> tuple[tuple[Array, ...], Array]:
+def fit_model(X: Array, y: Array, weight: Array, seconds: float) -> tuple[Array, ...]:
     """Grow as many trees as there is time for."""
     trees = min(max(int(seconds / (STEP_SECONDS + ROW_SECONDS * len(y))), 30), N_ESTIMATORS)
     if RECIPE["splits"] == "random":
@@ -55,15 +54,8 @@ def fit_model(X: Array, y: Array, weight: Array, seconds: float) -> tuple[tuple[
     forest.set_params(
         min_samples_leaf=MIN_SAMPLES_LEAF, max_features=MAX_FEATURES, n_jobs=-1, random_state=SEED
     )
-    if TUNED:
-        forest.set_params(
-            bootstrap=True, oob_score=True
-        )  # each tree sees 63% of the rows, and predicts the rest
     forest.fit(X, y, weight)
-    held_out = np.where(
-        forest.oob_decision_function_.any(axis=1)[:, None], forest.oob_decision_function_, np.nan
-    )
-    return flatten([tree.tree_ for tree in forest]), held_out
+    return flatten([tree.tree_ for tree in forest])
 
 
 def predict_model(model: tuple[Array, ...], X: Array) -> Array:

@@ -144,7 +144,7 @@ def posterior(model: Learnt, region: Learnt, X: Array) -> Array:
     return found
 
 
-def fit_model(X: Array, y: Array, weight: Array, seconds: float) -> tuple[Learnt, Array]:
+def fit_model(X: Array, y: Array, weight: Array, seconds: float) -> Learnt:
     """Learn the kernels, then solve regions as large as there is time for."""
     model: Learnt = {"X": X}
     if RECIPE.get("trend"):
@@ -170,8 +170,7 @@ def fit_model(X: Array, y: Array, weight: Array, seconds: float) -> tuple[Learnt
         model["shrink"] = 0.6 * model["stretch"] / np.sqrt(points.var(axis=0).sum() + 1e-9)
         scores = np.hstack([left_out, X * model["shrink"]])
         model["calibration"] = LogisticRegression(C=3.0, max_iter=60).fit(scores, y, weight)
-        held_out = model["calibration"].predict_proba(scores)
-    return model, held_out
+    return model
 
 
 def predict_model(model: Learnt, X: Array) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.neighbors import NearestNeighbors
 
-from openmle_evo.proposers.recipes.library.constants import REGRESSION, TUNED, WEIGHT, Array, Learnt
+from openmle_evo.proposers.recipes.library.constants import REGRESSION, WEIGHT, Array, Learnt
 
 N_NEIGHBORS: int = 20
 RELEVANCE: float = 0.75
@@ -21,9 +21,8 @@ def average(model: Learnt, distances: Array, nearest: Array) -> Any:
     return mean[:, 0] if REGRESSION else 0.98 * mean + 0.02 * wanted.mean(axis=0)
 
 
-def fit_model(X: Array, y: Array, weight: Array, seconds: float) -> tuple[Learnt, Array]:
+def fit_model(X: Array, y: Array, weight: Array, seconds: float) -> Learnt:
     """Index the training rows."""
-    held_out = np.full((len(y), y.max() + 1), np.nan)
     model: Learnt = {"wanted": y[:, None] if REGRESSION else np.eye(y.max() + 1, dtype=np.float32)[y]}
     if WEIGHT:
         model["weight"] = weight
@@ -37,11 +36,7 @@ def fit_model(X: Array, y: Array, weight: Array, seconds: float) -> tuple[Learnt
     # Without the jitter, rounding would break ties, and differently from one batch of rows to the next.
     jitter = np.random.normal(0, 1e-5, X.shape).astype(np.float32)
     model["index"] = NearestNeighbors(n_neighbors=min(len(y), N_NEIGHBORS), algorithm="brute").fit(X + jitter)
-    if TUNED:
-        held = np.arange(min(len(y), 4000))
-        distances, nearest = model["index"].kneighbors(X[held], min(len(y), N_NEIGHBORS + 1))
-        held_out[held] = average(model, np.where(nearest == held[:, None], np.inf, distances), nearest)
-    return model, held_out
+    return model
 
 
 def predict_model(model: Learnt, X: Array) -> Any:

@@ -17,7 +17,6 @@ from openmle_evo.proposers.recipes.library.constants import (
     REGRESSION,
     ROW_SECONDS,
     STEP_SECONDS,
-    TUNED,
     WEIGHT,
     Array,
 )
@@ -123,9 +122,8 @@ def train(
     return best
 
 
-def fit_model(X: Array, y: Array, weight: Array, seconds: float) -> tuple[list[Network], Array]:
+def fit_model(X: Array, y: Array, weight: Array, seconds: float) -> list[Network]:
     """Train as many networks as there is time for, each stopped on rows of its own."""
-    held_out = np.full((len(y), y.max() + 1), np.nan)
     wanted = y[:, None].astype(np.float32) if REGRESSION else np.eye(y.max() + 1, dtype=np.float32)[y]
     affordable = int(seconds / (STEP_SECONDS + ROW_SECONDS * len(y)))
     epochs = min(max(3 * affordable if LARGE else affordable, 6), EPOCHS)
@@ -133,11 +131,7 @@ def fit_model(X: Array, y: Array, weight: Array, seconds: float) -> tuple[list[N
     count = min(max(affordable // EPOCHS if LARGE else round(4 * affordable / EPOCHS), 1), NETWORKS)
     allowed = seconds / count
     folds = list(KFold(min(len(y), 8 if len(y) < 15_000 else 20), shuffle=True).split(X))[:count]
-    nets = [train(X, wanted, fit, held[:50_000], epochs, weight, allowed) for fit, held in folds]
-    if TUNED:
-        for net, (_, held) in zip(nets, folds, strict=True):
-            held_out[held] = predict_model([net], X[held])
-    return nets, held_out
+    return [train(X, wanted, fit, held[:50_000], epochs, weight, allowed) for fit, held in folds]
 
 
 def predict_model(model: list[Network], X: Array) -> Any:

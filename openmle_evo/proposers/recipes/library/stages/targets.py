@@ -16,6 +16,7 @@ from openmle_evo.proposers.recipes.library.constants import (
     CLASSES,
     FORM,
     KIND,
+    LARGE,
     METRIC,
     RECIPE,
     REGRESSION,
@@ -55,12 +56,11 @@ def decode_targets(outputs: Array, model: Learnt) -> Any:
             return np.expm1(values.clip(*model["bounds"])) + model["floor"]
         return values.clip(*model["bounds"]) if RECIPE.get("linear_tree") else values
     if KIND == "multilabel":
-        if FORM == "label":
-            return np.where(outputs > 0.5, CLASSES[1], CLASSES[0])
         return outputs.astype(float).clip(1e-5, 1 - 1e-5)
-    if FORM == "label":
+    if FORM == "label" and len(CLASSES) > (50 if LARGE else 500):
+        # Probabilities for so many classes would take too much memory.
         return np.array(CLASSES)[model["classes"]][outputs.argmax(axis=1)]
     probabilities = np.full((len(outputs), len(CLASSES)), model["unseen"])
     probabilities[:, model["classes"]] = outputs + 1e-6
     probabilities /= probabilities.sum(axis=1, keepdims=True)
-    return probabilities[:, 1] if KIND == "binary" else probabilities
+    return probabilities[:, 1] if KIND == "binary" and FORM == "probability" else probabilities
