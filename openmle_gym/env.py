@@ -20,7 +20,7 @@ from openmle_gym.evaluation.cross_validation import CrossValidation, CVResult, c
 from openmle_gym.evaluation.evaluator import Evaluator
 from openmle_gym.loading.load import load
 from openmle_gym.record import Record
-from openmle_gym.sandbox import weights
+from openmle_gym.sandbox import cuda, weights
 from openmle_gym.sandbox.base import Limits, SandboxSettings
 from openmle_gym.sandbox.choose import open_sandbox, prepare
 from openmle_gym.sandbox.cores import claim
@@ -168,11 +168,12 @@ class ProgramEnv(gymnasium.Env[Observation, str]):
     def _open(self) -> Evaluator:
         """Start the sandbox on first use: a vector environment makes a spare copy to read its spaces."""
         if self._evaluator is None:
-            claims = claim(self._cores)
-            for file in claims.values():
-                self._resources.enter_context(file)
-            sandbox = open_sandbox(self._settings, sorted(claims), self._gpus)
-            self._evaluator = Evaluator(self._resources.enter_context(closing(sandbox)))
+            with ExitStack() as stack:
+                cores = claim(stack, self._cores)
+                sandbox = stack.enter_context(closing(open_sandbox(self._settings, cores, self._gpus)))
+                cuda.prove(sandbox)
+                self._evaluator = Evaluator(sandbox)
+                self._resources.enter_context(stack.pop_all())
         return self._evaluator
 
     def _judge(self, program: str) -> CVResult:

@@ -1,15 +1,13 @@
 """One sandbox on this machine, for work that is too small for a pool of workers."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-import psutil
-
 from openmle_evo.settings.search import Compute
 from openmle_evo.workers.gpu_use import prepare_here
-from openmle_evo.workers.resources import divide
+from openmle_evo.workers.resources import divide, this_machine
+from openmle_gym.sandbox import cuda
 from openmle_gym.sandbox.base import Sandbox
 from openmle_gym.sandbox.choose import open_sandbox
 from openmle_gym.sandbox.cores import claim
@@ -34,10 +32,7 @@ def local_sandbox(
     confinement = compute.confinement(for_task(task), hidden)
     with ExitStack() as stack:
         confinement, gpus = prepare_here(confinement, compute, task, programs, stack, trusted=trusted)
-        machine = (os.cpu_count() or 1, len(gpus), psutil.virtual_memory().total)
-        shape = divide(compute.model_copy(update={"workers": 1}), [machine], held)
-        cores = claim(shape.cores)
-        for file in cores.values():
-            stack.enter_context(file)
-        sandbox = open_sandbox(confinement, sorted(cores), gpus)
-        yield stack.enter_context(closing(sandbox)), shape.memory
+        shape = divide(compute.model_copy(update={"workers": 1}), [this_machine(len(gpus))], held)
+        sandbox = stack.enter_context(closing(open_sandbox(confinement, claim(stack, shape.cores), gpus)))
+        cuda.prove(sandbox)
+        yield sandbox, shape.memory

@@ -1,13 +1,11 @@
 """Have a model look at a raw download and write a script that makes a task of it, until the task is sound."""
 
 import asyncio
-import os
 import shutil
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
 from jinja2 import Environment, StrictUndefined
 
 from openmle_evo.llm.caps import CapReached, Spend
@@ -18,7 +16,7 @@ from openmle_evo.prompts.render import Message, fenced
 from openmle_evo.prompts.replies import parse_script
 from openmle_evo.records.call import Call, ToolResult
 from openmle_evo.settings.search import Settings
-from openmle_evo.workers.resources import divide
+from openmle_evo.workers.resources import divide, this_machine
 from openmle_gym.errors import InfrastructureError, InputError
 from openmle_gym.evaluation import built_task
 from openmle_gym.metrics.builtin import ARRAY_METRICS, METRICS
@@ -47,13 +45,12 @@ def build(folder: Path, out: Path, settings: Settings) -> None:
     if len(models) != 1 or models[0].weights or settings.private or not settings.turns:
         raise InputError("task build needs one --model on a server, which sees the data through a tool.")
     spend = Spend(settings.max_tokens, settings.max_dollars)
-    machine = (os.cpu_count() or 1, 0, psutil.virtual_memory().total)
-    memory = divide(settings.model_copy(update={"workers": 1, "gpus_per_run": 0}), [machine]).memory
+    memory = divide(settings.model_copy(update={"workers": 1, "gpus_per_run": 0}), [this_machine()]).memory
     limits = Limits(seconds=settings.timeout or SCRIPT_SECONDS, memory=memory, disk=settings.disk)
     confinement = prepare(settings.confinement((), (folder,)), trusted=False)
     out.absolute().parent.mkdir(parents=True, exist_ok=True)
     with (
-        closing(open_sandbox(confinement, cores.available())) as sandbox,
+        closing(open_sandbox(confinement, cores.allotted())) as sandbox,
         atomic.replacing(out.resolve()) as draft,
     ):
         try:

@@ -3,15 +3,20 @@
 import asyncio
 import json
 import logging
+import operator
 import os
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from typing import Any
 
+from openmle_evo.settings.search import Compute
+from openmle_evo.workers.demand import Demand
 from openmle_gym.errors import InfrastructureError, InputError
 from openmle_gym.sandbox import gpus
 from openmle_gym.system.environ import NO_TELEMETRY, library_environment
+from openmle_gym.system.logs import logger
 
 # Ray reads these when it is imported.
 EVERYWHERE = {
@@ -30,6 +35,8 @@ PRIVATE = {
     "RAY_raylet_client_num_connect_attempts": "1000",
 }
 CONNECT_SECONDS = 10
+MACHINE_SECONDS = 900
+"""How long a cluster may take to get its first machine. A cloud needs minutes to start one."""
 
 
 def start_node(**options: Any) -> subprocess.Popen[bytes]:
@@ -106,6 +113,37 @@ class Cluster:
             kind = InfrastructureError if self.private else InputError
             raise kind(f"Cannot connect to Ray at {address}: {cause}") from error
         self._connected = True
+
+    async def wait_for_machine(self, compute: Compute, seconds: float | None = None) -> None:
+        """If no machine of a cluster has room for a worker, ask for one, and wait for at most `seconds`."""
+        size = cores, devices, memory = (
+            compute.cpus_per_run or 1,
+            compute.gpus_per_run or 0,
+            compute.memory or 0,
+        )
+
+        def found() -> bool:
+            return any(all(map(operator.ge, machine, size)) for machine in self.machines())
+
+        if self.private:
+            return
+        await self.connect()
+        if await asyncio.to_thread(found):
+            return
+        sizes = {"{} core(s)": cores, "{} GPU(s)": devices, "{:.1f} GB": memory / 1e9}
+        wanted = " and ".join(form.format(number) for form, number in sizes.items() if number)
+        logger.info(f"No machine in the cluster offers {wanted}. Waiting for one to join.")
+        seconds = min(seconds or MACHINE_SECONDS, MACHINE_SECONDS)
+        demand, deadline = Demand(*size), time.monotonic() + seconds
+        try:
+            while not await asyncio.to_thread(found):
+                if time.monotonic() > deadline:
+                    hint = "add one with ray start --address, or see from ray status why none was added"
+                    raise InputError(f"No machine with {wanted} joined the cluster in {seconds:.0f} s.", hint)
+                demand.ask(1)
+                await asyncio.sleep(0.5)
+        finally:
+            demand.ask(0)
 
     def has_gpus(self) -> bool:
         """Whether there is a GPU, free or not. Call it outside an event loop."""

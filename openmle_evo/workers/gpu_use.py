@@ -1,6 +1,7 @@
 """Decide whether a search asks for GPUs, and which of its jobs get them."""
 
 import ast
+import asyncio
 import os
 import re
 import warnings
@@ -108,6 +109,8 @@ def prepare_sandbox(
 
     Whether any is free does not count here, so that a resume gets the same libraries.
     """
+    if not cluster.private:  # Its first machine may bring GPUs.
+        asyncio.run(cluster.wait_for_machine(runs[0], runs[0].wall))
     if runs[0].gpus_per_run is None and cluster.has_gpus():
         if why := why_not(runs, tasks):
             logger.info(f"Not using GPUs: {why}. {ANYWAY}")

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from openmle_evo.workers.pool import Pool, Usage
+from openmle_evo.workers.pool import Pool
+from openmle_evo.workers.usage import Usage
 from openmle_gym.dataset import Dataset
 from openmle_gym.evaluation.evaluator import Purpose
 from openmle_gym.evaluation.results import FoldResult

@@ -20,11 +20,14 @@ import psutil
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._private.node import Node
 from ray._private.parameter import RayParams
-from ray._private.utils import get_num_cpus
+from ray._private.ray_constants import OBJECT_STORE_MINIMUM_MEMORY_BYTES
+from ray._private.utils import estimate_available_memory, get_shared_memory_bytes
 
-from openmle_gym.sandbox.cores import available
+from openmle_gym.sandbox.cores import allotted
+from openmle_gym.system import cgroups
 
 PR_SET_CHILD_SUBREAPER = 36
+STORE_BYTES = 1 << 30
 
 
 class LeanNode(Node):
@@ -40,8 +43,7 @@ def serve(options: dict[str, Any]) -> None:
     if sys.platform == "linux":  # Adopt orphans, so that the end finds every process.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     folder = tempfile.mkdtemp(prefix="openmle-", dir="/tmp")  # Ray's socket paths must be short.
-    # Ray heeds a container's quota, but not the cores that taskset or a batch scheduler allows.
-    options.setdefault("num_cpus", min(int(get_num_cpus()), len(available())))
+    spill = tempfile.mkdtemp(prefix="openmle-")
     try:
         ensure_token_if_auth_enabled()
         parameters = RayParams(
@@ -49,8 +51,7 @@ def serve(options: dict[str, Any]) -> None:
             no_monitor=True,
             include_log_monitor=False,  # type: ignore[arg-type]
             include_dashboard=False,
-            object_store_memory=1 << 30,
-            **options,
+            **allotment(spill) | options,
         )
         node = LeanNode(parameters, head="gcs_address" not in options, shutdown_at_exit=False)
         print(node.gcs_address, flush=True)
@@ -64,7 +65,25 @@ def serve(options: dict[str, Any]) -> None:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     child.kill()
             psutil.wait_procs(children)
-        shutil.rmtree(folder, ignore_errors=True)
+        for path in (folder, spill):
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def allotment(spill: str) -> dict[str, Any]:
+    """Give Ray's options for what this process may use. Ray sees a container's limits, but not a job's."""
+    memory = int(min(estimate_available_memory(), cgroups.free_memory()))  # type: ignore[no-untyped-call]
+    store = max(min(STORE_BYTES, memory // 4), OBJECT_STORE_MINIMUM_MEMORY_BYTES)
+    if memory <= store:
+        raise MemoryError(f"only {memory >> 20} MB are free")
+    # Docker's /dev/shm has 64 MB by default.
+    in_memory = sys.platform == "linux" and get_shared_memory_bytes() >= store  # type: ignore[no-untyped-call]
+    return {
+        "num_cpus": len(allotted()),
+        "memory": memory - store,
+        "object_store_memory": store,
+        "object_spilling_directory": spill,
+        "plasma_directory": None if in_memory else spill,
+    }
 
 
 if __name__ == "__main__":

@@ -3,8 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import psutil
+
 from openmle_evo.settings.search import Compute
 from openmle_gym.errors import InputError
+from openmle_gym.sandbox.cores import allotted
+from openmle_gym.system import cgroups
 
 Machine = tuple[int, int, int]
 """Cores, GPUs and bytes of memory."""
@@ -57,6 +61,11 @@ class WorkerResources:
         return left
 
 
+def this_machine(gpus: int = 0) -> Machine:
+    """Give what this process may use here, for work that runs without Ray."""
+    return len(allotted()), gpus, int(min(psutil.virtual_memory().total, cgroups.free_memory()))
+
+
 def counts(kinds: Sequence[WorkerResources], machines: Sequence[Machine]) -> list[int]:
     """Count the workers of each kind, which takes what those before it leave."""
     found: list[int] = []
@@ -92,6 +101,8 @@ def divide(
 
     The memory is what the data leaves, and large data gets fewer workers.
     """
+    if not machines:
+        raise InputError("No machine in the cluster offers a core.", "add one with ray start --address")
     per_run = compute.gpus_per_run or 0
     machines = [machine for machine in machines if machine[1] >= per_run]
     if not machines:

@@ -20,7 +20,7 @@ from openmle_gym.metrics.builtin import Array, Metric, Weights
 from openmle_gym.predictions.arrays import as_columns, perfect
 from openmle_gym.record import Record
 from openmle_gym.sandbox.base import Limits, Sandbox, SandboxSettings
-from openmle_gym.sandbox.cores import available
+from openmle_gym.sandbox.cores import allotted
 from openmle_gym.source import TaskOptions
 from openmle_gym.tables import parsing
 from openmle_gym.tables.io import TEXT, csv_bytes
@@ -170,7 +170,7 @@ def _sandbox() -> Sandbox:
             raise InputError(
                 f"the task's own metric runs only in a sandbox; name another with --metric. {error}"
             ) from error
-    sandbox = open_sandbox(settings, available()[-1:])
+    sandbox = open_sandbox(settings, allotted()[-1:])
     atexit.register(sandbox.close)
     return sandbox
 

@@ -16,6 +16,7 @@ from docker.types import DeviceRequest, LogConfig, Mount
 from openmle_gym.errors import SandboxError
 from openmle_gym.sandbox import image, weights
 from openmle_gym.sandbox.base import Limits, SandboxSettings
+from openmle_gym.sandbox.cores import ANY
 from openmle_gym.sandbox.layout import IN_MEMORY, ON_DISK, Layout
 from openmle_gym.sandbox.scratch import Scratch, publish
 
@@ -34,7 +35,8 @@ class Container:
         with image.engine() as client:
             _remove_abandoned(client)
             machine = client.info()
-            self._limits_memory = machine["MemoryLimit"]
+            # NVIDIA's hook adds the devices unknown to the engine, so an update would take them away.
+            self._limits_memory = machine["MemoryLimit"] and not layout.gpus
             options = _options(client, machine, settings, scratch, layout)
             self._id = client.api.create_container(**options)["Id"]
             try:
@@ -115,7 +117,9 @@ def _options(
     withheld = image.survey(client, chosen).withheld
     gpus = list(layout.gpus)
     # An engine in a virtual machine has CPU numbers of its own, and a container numbers its GPUs from 0.
-    cores = sorted({core % machine["NCPU"] for core in layout.cores}) if _in_vm(machine) else layout.cores
+    cores, pinned = layout.cores, ANY not in layout.cores
+    if pinned and _in_vm(machine):
+        cores = sorted({core % machine["NCPU"] for core in cores})
     layout = replace(layout, cores=cores, gpus=[str(number) for number in range(len(gpus))])
 
     mounts = {layout.shared: str(scratch.shared)} | weights.mounts(layout)
@@ -131,7 +135,7 @@ def _options(
     host = client.api.create_host_config(
         auto_remove=True,
         cap_drop=["ALL"],
-        cpuset_cpus=",".join(map(str, cores)) if machine["CPUSet"] else None,
+        cpuset_cpus=",".join(map(str, cores)) if pinned and machine["CPUSet"] else None,
         device_requests=[DeviceRequest(device_ids=gpus, capabilities=[["gpu"]])] if gpus else None,
         init=False,
         ipc_mode="private",

@@ -3,7 +3,9 @@
 import fcntl
 import itertools
 import os
-from typing import IO
+import zlib
+from contextlib import ExitStack
+from pathlib import Path
 
 from openmle_gym.system import cgroups
 from openmle_gym.system.paths import cache
@@ -27,18 +29,30 @@ def allotted() -> list[int]:
     return cores if quota >= len(cores) else [ANY] * max(1, int(quota))
 
 
-def claim(count: int) -> dict[int, IO[str]]:
-    """Claim the least used cores. Each claim lasts while its lock file stays open."""
-    cores, folder = available(), cache("cores")
-    claims: dict[int, IO[str]] = {}
+def claim(stack: ExitStack, count: int) -> list[int]:
+    """Claim the least used cores until the stack closes."""
+    cores, host = allotted(), os.uname().nodename
+    if ANY in cores:
+        return cores[:count]
+    # Containers on one machine cannot see each other's claims, so each begins at a core of its own.
+    first = zlib.crc32(host.encode()) % len(cores)
+    cores = cores[first:] + cores[:first]
+    claimed: list[int] = []
     for level, core in ((level, core) for level in itertools.count() for core in cores):
-        if len(claims) == min(count, len(cores)):
+        if len(claimed) == min(count, len(cores)):
             break
-        if core not in claims:
-            file = (folder / f"{os.uname().nodename}-{core}-{level}").open("a")
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                claims[core] = file
-            except BlockingIOError:
-                file.close()
-    return claims
+        if core not in claimed and lock(stack, cache("cores") / f"{host}-{core}-{level}"):
+            claimed.append(core)
+    return sorted(claimed)
+
+
+def lock(stack: ExitStack, path: Path) -> bool:
+    """Lock a file until the stack closes or the process dies. Return False if another holds it."""
+    file = path.open("a")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        return False
+    stack.enter_context(file)
+    return True

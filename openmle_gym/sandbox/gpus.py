@@ -1,11 +1,12 @@
 """Find this machine's NVIDIA GPUs, and claim those that nobody is using."""
 
-import fcntl
 import os
 import subprocess
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from openmle_gym.sandbox.cores import lock
+from openmle_gym.system.logs import logger
 from openmle_gym.system.paths import cache
 
 QUERY = (
@@ -28,10 +29,15 @@ class Gpu:
 
 
 def visible() -> list[Gpu]:
-    """List the GPUs that `CUDA_VISIBLE_DEVICES` allows. There are none if nvidia-smi does not answer."""
+    """List the GPUs that `CUDA_VISIBLE_DEVICES` allows. If nvidia-smi fails, say so, and list none."""
     try:
         listing = subprocess.run(QUERY, capture_output=True, text=True, timeout=SECONDS, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
+    except OSError:
+        return []
+    except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
+        said = f"{error.stdout}{error.stderr}" if isinstance(error, subprocess.CalledProcessError) else ""
+        why = said.strip().partition("\n")[0].rstrip(".") or "no answer"
+        logger.info(f"Not using GPUs: nvidia-smi fails: {why}.")
         return []
     return among(listing, os.environ.get("CUDA_VISIBLE_DEVICES"))
 
@@ -63,15 +69,8 @@ def claim(stack: ExitStack, most: int | None = None) -> list[str]:
     """
     ids: list[str] = []
     for gpu in visible():
-        if not gpu.busy and len(ids) != most:
-            file = (cache("gpus") / gpu.id.replace("/", "-")).open("a")
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                file.close()
-            else:
-                stack.enter_context(file)
-                ids.append(gpu.id)
+        if not gpu.busy and len(ids) != most and lock(stack, cache("gpus") / gpu.id.replace("/", "-")):
+            ids.append(gpu.id)
     return ids
 
 

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from openmle_gym.sandbox.cores import ANY
+
 SHARED = "/openmle"
 WEIGHTS = "/weights"
 ON_DISK, IN_MEMORY = ("/sandbox", "/tmp"), "/dev/shm"
@@ -50,7 +52,7 @@ class Layout:
         plan = {
             "writable": list(self.writable),
             "confined": self.confined,
-            "cores": [] if fresh else list(self.cores),
+            "cores": [] if fresh or ANY in self.cores else list(self.cores),
             "threads": self.threads,
             "torch": bool(self.gpus or self.models) and not fresh,
             "fresh": fresh,

@@ -1,12 +1,12 @@
 """Design an ablation as a batch: every arm on every task and seed, and the contrasts between arms."""
 
-import os
 from collections.abc import Mapping, Sequence
 
 from openmle_evo.settings.search import Budgets, Settings
 from openmle_evo.storage.batch import SHARED, Batch, Contrast, RunSpec, folder_name
 from openmle_evo.workers.resources import MOST_BY_DEFAULT
 from openmle_gym.errors import InputError
+from openmle_gym.sandbox.cores import allotted
 from openmle_gym.source import Source
 
 SEEDS = 5
@@ -54,7 +54,7 @@ def _with_defaults(settings: Settings, has_models: bool) -> Settings:
     if not any(getattr(settings, name) for name in Budgets.model_fields):
         settings = settings.model_copy(update={"evals": EVALS})
     if not settings.timed:  # Each cell makes one move at a time, so it takes many to keep the workers busy.
-        workers = settings.workers or min(os.cpu_count() or 1, MOST_BY_DEFAULT)
+        workers = settings.workers or min(len(allotted()), MOST_BY_DEFAULT)
         defaults["parallel"] = workers * CALLS_A_WORKER if has_models else workers + 1
     return settings.model_copy(
         update={n: v for n, v in defaults.items() if n not in settings.model_fields_set}

@@ -1,4 +1,4 @@
-"""GPUs by default. No device is needed: nvidia-smi is a script, and a Ray node is given logical GPUs."""
+"""GPUs by default. No device is needed: nvidia-smi and the driver are stand-ins, and Ray has logical GPUs."""
 
 import asyncio
 from contextlib import ExitStack
@@ -13,7 +13,7 @@ from openmle_evo.workers.cluster import PRIVATE, Cluster, start_node, stop_node
 from openmle_evo.workers.gpu_use import uses_gpu, why_not
 from openmle_evo.workers.groups import Group
 from openmle_evo.workers.jobs import Jobs
-from openmle_evo.workers.pool import Pool
+from openmle_evo.workers.pool import Pool, PoolError
 from openmle_evo.workers.resources import WorkerResources, counts, divide, divide_with_gpus
 from openmle_gym.loading.load import load
 from openmle_gym.rows import Split
@@ -24,6 +24,7 @@ from openmle_gym.system.logs import reporting
 from tests.command import until
 from tests.evo import inprocess
 from tests.evo.nodes import TASK
+from tests.gym.sandbox.nvidia import install_driver, python_with_torch
 from tests.gym.sandbox.test_gpu_listing import fake_nvidia_smi
 
 GB = 10**9
@@ -37,15 +38,16 @@ def prepare_pixels(rows):
 
 def fit(rows, features, seconds):
     print("fit on", repr(os.environ["VISIBLE".join(["CU" + "DA_", "_DEVICES"])]), {fit!r})
-    return np.ones({megabytes} << 17).sum()
+    held = np.ones({megabytes} << 17)
+    {then}
 
 def predict(model, rows, features):
     return np.zeros(len(rows))
 """
 
 
-def staged(prepare="cpu", fit="cpu", megabytes=1):
-    return STAGED.format(prepare=prepare, fit=fit, megabytes=megabytes)
+def staged(prepare="cpu", fit="cpu", megabytes=1, then="pass"):
+    return STAGED.format(prepare=prepare, fit=fit, megabytes=megabytes, then=then)
 
 
 @pytest.mark.parametrize(
@@ -158,14 +160,22 @@ def test_a_resume_that_has_lost_its_gpus_says_so(tmp_path):
 
 
 @pytest.fixture
-def run(tmp_path):
+def lost(tmp_path, monkeypatch):
+    return install_driver(tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def run(tmp_path, lost):
     """Run programs on a pool whose sandbox has been found fit for GPUs."""
+    sandbox = SandboxSettings(
+        backend="none", python=python_with_torch(tmp_path, libraries=True), gpus_per_run=1
+    )
     (tmp_path / "train.csv").write_text("x,y\n" + "".join(f"{x % 7},{x * 0.37}\n" for x in range(60)))
     dataset = load(Source(task=str(tmp_path / "train.csv"), target="y"))
     split = Split(np.arange(20), np.arange(20, 30))
 
     async def main(cluster, compute, programs):
-        async with Pool(cluster, compute, SandboxSettings(backend="local", gpus_per_run=1)) as pool:
+        async with Pool(cluster, compute, sandbox) as pool:
             environment = await pool.ready()
             limits = Limits(seconds=60, memory=pool.groups[0].resources.memory)
             results = [await pool.run(program, dataset, split, limits, 0) for program in programs]
@@ -190,14 +200,31 @@ def test_stages_go_to_the_free_gpu_or_beside_it(run, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("claimed", "why"), [([], "all are busy"), (["no\0such"], "no worker could start")])
-def test_with_no_usable_gpu_the_pool_says_why_and_has_cpu_workers(run, monkeypatch, claimed, why):
-    monkeypatch.setattr(gpus, "claim", lambda *_: claimed)
+def test_with_all_gpus_busy_the_pool_says_so_and_has_cpu_workers(run, monkeypatch):
+    monkeypatch.setattr(gpus, "claim", lambda *_: [])
     said = []
     with reporting(said.append), Cluster() as cluster:
         environment, sizes, (result,) = run(cluster, Compute(workers=1), [staged(fit="cuda")])
     assert (environment.gpus, sizes, result.status) == (0, [1], "ok")
-    assert [line for line in said if line.startswith(f"Not using GPUs: {why}")]
+    assert [line for line in said if line.startswith("Not using GPUs: all are busy")]
+
+
+@pytest.mark.slow
+def test_a_gpu_that_does_not_work_stops_the_pool_and_one_that_is_lost_spoils_no_result(
+    run, lost, monkeypatch
+):
+    monkeypatch.setattr(gpus, "claim", lambda *_: ["GPU-a1"])
+    mark, said = lost.with_name("mark"), []
+    loses_it = f"print('falling back'), open('{mark}', 'w'), open('{lost}', 'w')"
+    program = staged(fit="cuda", then=f"if not os.path.exists('{mark}'): {loses_it}")
+    with reporting(said.append), Cluster() as cluster:
+        lost.touch()
+        with pytest.raises(PoolError, match=r"^CUDA does not work.*CUDA_ERROR_NO_DEVICE.*--gpus-per-run 0"):
+            run(cluster, Compute(workers=1), [])
+        *_, (result,) = run(cluster, Compute(workers=1), [program])
+    assert result.status == "ok" and mark.exists() and "falling back" not in result.log
+    assert len(said) == 2 and "built without CUDA" in said[0]
+    assert said[1].startswith("A worker was lost") and "CUDA_ERROR_NO_DEVICE" in said[1]
 
 
 @pytest.mark.slow
@@ -219,7 +246,7 @@ def test_on_a_cluster_ray_says_which_gpus_are_free_and_each_kind_has_its_own_mem
         )
         (taken,) = ray.get(other.gpus.remote())
         until(lambda: ray.available_resources()["GPU"] == 1)
-        programs = [staged(fit="cuda", megabytes=500), staged(megabytes=500)]
+        programs = [staged(fit="cuda", megabytes=500), staged(megabytes=500, then="os.read(os.pipe()[0], 1)")]
         _, sizes, (on_gpu, on_cpu) = run(cluster, Compute(), programs)
     assert sizes == [1, 2]
     assert on_gpu.status == "ok" and f"fit on '{1 - int(taken)}'" in on_gpu.log

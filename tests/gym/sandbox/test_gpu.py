@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from openmle_gym.sandbox import cuda
 from tests.command import openmle, predicting, show, table
 from tests.gym.sandbox.boxes import MB, eventually, opened, prepared
 
@@ -26,6 +27,13 @@ def megabytes_in_use():
 def test_one_program_after_another_computes_on_the_gpu(box):
     program = "import torch; ones = torch.ones(64, 64, device='cuda'); print(int((ones @ ones).sum()))"
     assert [box.output(program, **ROOMY) for _ in range(2)] == [str(64**3)] * 2
+
+
+def test_the_proof_passes_and_keeps_no_memory(box):
+    before = megabytes_in_use()
+    cuda.prove(box.sandbox)
+    cuda.prove(box.sandbox, compute=False)
+    eventually(lambda: megabytes_in_use() < before + 200)
 
 
 def test_running_out_of_its_memory_is_reported_as_such(box):

@@ -45,6 +45,16 @@ def test_memory_or_load_makes_a_gpu_busy():
     assert [gpu.busy for gpu in gpus.among(listing, None)] == [True, False, True, False]
 
 
+def test_a_driver_that_fails_is_not_taken_for_a_machine_without_gpus(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", fake_nvidia_smi(tmp_path))
+    failure = "Failed to initialize NVML: Driver/library version mismatch"
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{failure}'; exit 18\n")
+    said = []
+    with reporting(said.append):
+        assert gpus.visible() == []
+    assert said == [f"Not using GPUs: nvidia-smi fails: {failure}."]
+
+
 def test_a_claimed_gpu_is_not_free_until_it_is_given_back(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", fake_nvidia_smi(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
