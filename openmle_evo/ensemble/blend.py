@@ -66,8 +66,8 @@ class Blend:
         own = self._unseen_by(node)[: len(self.cv.plan.sealed)]
         return decide(self.cv.dataset.task, own, self.rule_of(node))
 
-    def may_replace(self, present: Result, score: float) -> bool:
-        """Whether this blend, with this out-of-fold score, is at least as good as the present submission.
+    def may_replace(self, present: Result, gain: float) -> bool:
+        """Whether this blend, so far ahead out of fold, is at least as good as the present submission.
 
         One that has had less of its final fits than the present one must make that up out of fold.
         """
@@ -82,9 +82,8 @@ class Blend:
 
         handicap = lost(present.refitted, usable) * (REFIT_GAIN if dataset.times is None else 1)
         handicap += lost(present.long_fits, self.long_fits) * LONG_FIT_GAIN
-        gain = dataset.task.fitness(score - present.score)
         if handicap < 1e-9:
-            return gain >= -1e-9 * abs(score)
+            return gain >= -1e-9 * abs(present.score)
         return gain > handicap * selection.error(dataset, self.cv.held_out, present.score)
 
     def _unseen_by(self, node: int) -> Predictions:

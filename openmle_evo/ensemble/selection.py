@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +11,10 @@ from openmle_evo.ensemble.calibration import calibrate
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import Unscorable
 from openmle_gym.predictions import cells
+from openmle_gym.predictions.agreement import distances
 from openmle_gym.predictions.arrays import Predictions, blend, perfect
 from openmle_gym.predictions.calibration import Calibration
+from openmle_gym.predictions.labels import undecided
 from openmle_gym.rows import Rows
 
 ROUNDS = 20
@@ -24,6 +26,8 @@ MOST_ARRAY_CELLS = 500_000
 RESAMPLES = 200
 FEWEST_TIMES = 5
 JACKKNIFE_BLOCKS = 8
+MARGIN = 2.0
+"""A metric of labels overrules the Brier score only by so many standard errors."""
 
 
 def combine(
@@ -54,30 +58,66 @@ def select(
     """Select an ensemble greedily, with replacement, from `candidates` (best first). Return weights by node.
 
     Candidates, members and rounds are all bounded, so the room to overfit does not grow with the run.
+    Probabilities that stand in for labels are selected by their Brier score, which is far less noisy than a
+    metric of labels, unless that metric finds the result clearly worse.
     """
-    deadline = time.monotonic() + seconds
-    chosen = Counter([next(iter(candidates))])
-    best = chosen
-    if dataset.task.form != "string":
-        dataset, rows, candidates = _sample(dataset, rows, candidates)
+    deadline, task, leader = time.monotonic() + seconds, dataset.task, next(iter(candidates))
+    if task.form == "string":
+        return {leader: 1.0}
+    dataset, rows, candidates = _sample(dataset, rows, candidates)
+    if undecided(task, candidates[leader]):
+        weights = _greedy(dataset, candidates, lambda blended: -brier_score(dataset, rows, blended), deadline)
+        if not clearly_behind(
+            dataset, rows, combine(dataset, weights, candidates), candidates[leader], MARGIN
+        ):
+            return weights
 
-        def fitness(counts: Counter[int]) -> float:
-            try:
-                return dataset.task.fitness(dataset.score(rows, combine(dataset, counts, candidates)))
-            except Unscorable:
-                return -np.inf
+    def fitness(blended: Predictions) -> float:
+        try:
+            return task.fitness(dataset.score(rows, blended))
+        except Unscorable:
+            return -np.inf
 
-        best_fitness = fitness(best)
-        for _ in range(ROUNDS):
-            # One more vote often changes nothing. A tie goes to a new member, which opens the way to a gain.
-            nodes = sorted(candidates if len(chosen) < MEMBERS else chosen, key=chosen.__getitem__)
-            options = (chosen + Counter([node]) for node in nodes if time.monotonic() < deadline)
-            reached, chosen = max(
-                ((fitness(o), o) for o in options), key=lambda p: p[0], default=(best_fitness, best)
-            )
-            if reached > best_fitness + 1e-12 * abs(best_fitness):
-                best_fitness, best = reached, chosen
+    return _greedy(dataset, candidates, fitness, deadline)
+
+
+def _greedy(
+    dataset: Dataset,
+    candidates: Mapping[int, Predictions],
+    fitness: Callable[[Predictions], float],
+    deadline: float,
+) -> dict[int, float]:
+    best = chosen = Counter([next(iter(candidates))])
+    best_fitness = fitness(combine(dataset, best, candidates))
+    for _ in range(ROUNDS):
+        # One more vote often changes nothing. A tie goes to a new member, which opens the way to a gain.
+        nodes = sorted(candidates if len(chosen) < MEMBERS else chosen, key=chosen.__getitem__)
+        options = (chosen + Counter([node]) for node in nodes if time.monotonic() < deadline)
+        scored = ((fitness(combine(dataset, option, candidates)), option) for option in options)
+        reached, chosen = max(scored, key=lambda pair: pair[0], default=(best_fitness, best))
+        if reached > best_fitness + 1e-12 * abs(best_fitness):
+            best_fitness, best = reached, chosen
     return {node: count / best.total() for node, count in best.items()}
+
+
+def brier_score(dataset: Dataset, rows: Rows, probabilities: Predictions) -> float:
+    errors = distances(dataset.task, probabilities, dataset.y_true[rows])
+    return float(np.average(errors, weights=dataset.weights(rows)))
+
+
+def smooth_gain(dataset: Dataset, rows: Rows, own: Predictions, other: Predictions) -> float | None:
+    """Estimate by their Brier scores how far `own` is ahead of `other`, in the units of a metric of labels.
+
+    None unless both are probabilities whose labels score too alike for the metric to tell.
+    """
+    if not (undecided(dataset.task, own) and undecided(dataset.task, other)):
+        return None
+    labels = dataset.decided(rows, own), dataset.decided(rows, other)
+    if any(clearly_behind(dataset, rows, one, rival, MARGIN) for one, rival in (labels, labels[::-1])):
+        return None
+    before = brier_score(dataset, rows, other)
+    saved = (before - brier_score(dataset, rows, own)) / (before or 1)
+    return saved * error(dataset, rows, dataset.score(rows, labels[1]))
 
 
 def sampled_share(dataset: Dataset, rows: Rows) -> float:

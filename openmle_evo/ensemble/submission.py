@@ -25,6 +25,7 @@ from openmle_gym.evaluation.cross_validation import CrossValidation
 from openmle_gym.evaluation.staging import text_columns
 from openmle_gym.predictions.arrays import Predictions
 from openmle_gym.predictions.calibration import Calibration
+from openmle_gym.predictions.labels import undecided
 from openmle_gym.rows import Split
 from openmle_gym.staged.source import parse
 from openmle_gym.staged.standalone import standalone
@@ -46,6 +47,7 @@ class _Submission:
     result: Result
     diagnostics: Diagnostics
     content: bytes | None
+    out_of_fold: Predictions
 
 
 class SubmissionBuilder:
@@ -180,11 +182,23 @@ class SubmissionBuilder:
         oof = {node.id: self._predictions[node.id][self._cv.oof] for node in elite}
         weights = selection.select(dataset, rows, oof, seconds)
         calibration = selection.calibration_for(dataset, rows, weights, oof)
-        score = dataset.score(rows, selection.combine(dataset, weights, oof, calibration))
+        blended = selection.combine(dataset, weights, oof, calibration)
         at_hand = present and present.members.keys() <= self._predictions.keys()
-        if present and at_hand and dataset.task.fitness(present.score - score) >= 0:
+        if present and at_hand and self._gain(present, weights, blended, dataset.score(rows, blended)) <= 0:
             return present.members, present.calibration
         return weights, calibration
+
+    def _gain(
+        self, present: Result, weights: Mapping[int, float], blended: Predictions, score: float
+    ) -> float:
+        """Say how far a blend with these out-of-fold predictions and this score is ahead of the submission.
+
+        The incumbent won by its score, luck included. So ensembles are compared by a smooth loss if possible.
+        """
+        dataset, smooth = self._dataset, None
+        if self._published and undecided(dataset.task, blended) and len(weights) + len(present.members) > 2:
+            smooth = selection.smooth_gain(dataset, self._cv.held_out, blended, self._published.out_of_fold())
+        return dataset.task.fitness(score - present.score) if smooth is None else smooth
 
     def _rebuilt(self, result: Result) -> Blend | None:
         """Rebuild a result's blend. Format 1 kept neither refits nor former elite, and may give None."""
@@ -213,7 +227,8 @@ class SubmissionBuilder:
         """Compute a blend's scores, warnings and submission file. It writes nothing."""
         began = time.monotonic()
         dataset, cv, rows = self._dataset, self._cv, self._cv.plan.sealed
-        blended = dataset.decided(cv.held_out, blend.out_of_fold())
+        out_of_fold = blend.out_of_fold()
+        blended = dataset.decided(cv.held_out, out_of_fold)
         sealed, test = np.split(blend.unseen(), [len(rows)])
         content = dataset.submission(test) if len(test) else None
         scoring = time.monotonic()
@@ -247,13 +262,14 @@ class SubmissionBuilder:
             long_fits=blend.long_fits,
             warnings=warnings,
         )
-        return _Submission(result, diagnostics, content)
+        return _Submission(result, diagnostics, content, out_of_fold)
 
     def _publish(self, blend: Blend, submission: _Submission) -> None:
         """Write the submission and journal its result, unless the present one is better."""
-        present = self._journal.result
-        if present and not blend.may_replace(present, submission.result.score):
-            return
+        if present := self._journal.result:
+            gain = self._gain(present, blend.weights, submission.out_of_fold, submission.result.score)
+            if not blend.may_replace(present, gain):
+                return
         if submission.content:
             atomic.write(self._journal.folder / output_folder.SUBMISSION, submission.content)
         self._journal.set(result=submission.result, diagnostics=submission.diagnostics)

@@ -1,7 +1,8 @@
 """The real driver, loop, scheduler, fold runner and submission builder in this process, with no Ray and no sandbox.
 
 A program is one expression in the data frames `train` and `test`, whose value is its predictions. It takes
-no time, unless it uses `OPENMLE_SECONDS` and so takes those, or says `# takes N`.
+no time, unless it uses `OPENMLE_SECONDS` and so takes those, or says `# takes N`. Where the metric takes labels,
+one that gives probabilities says `# probabilities`.
 """
 
 import asyncio
@@ -78,7 +79,8 @@ class Pool:
             )
         except Exception as error:
             return FoldResult("error", f"{type(error).__name__}: {error}", StageTimes(fit=seconds))
-        kind = dataset.y_true.dtype if dataset.task.form == "label" else float
+        labels = dataset.task.form == "label" and "# probabilities" not in program
+        kind = dataset.y_true.dtype if labels else float
         return FoldResult(
             "ok", "", StageTimes(fit=seconds), np.broadcast_to(np.asarray(value, kind), len(test)).copy()
         )

@@ -37,6 +37,20 @@ def test_votes_get_past_the_tie_of_two(tmp_path):
     assert data.score(ROWS, selection.combine(data, weights, candidates)) == 1.0
 
 
+def test_probabilities_are_blended_although_the_blend_gets_no_more_labels_right(tmp_path):
+    data = dataset(tmp_path, ROWS % 2, "accuracy")
+    doubts = {id: np.where(id == ROWS % 3, 0.4, 0) for id in (0, 1, 2)}
+    candidates = {id: abs(data.y_true - doubt) for id, doubt in doubts.items()}
+    assert selection.select(data, ROWS, candidates, 60) == pytest.approx(dict.fromkeys(doubts, 1 / 3))
+
+
+def test_a_timid_program_that_is_clearly_right_more_often_is_not_outweighed(tmp_path):
+    data = dataset(tmp_path, ROWS % 2, "accuracy")
+    candidates = {1: abs(data.y_true - 0.45), 2: abs(data.y_true - (ROWS % 21 == 0)).astype(float)}
+    assert selection.select(data, ROWS, candidates, 60) == {1: 1.0}
+    assert selection.smooth_gain(data, ROWS, candidates[2], candidates[1]) is None
+
+
 def test_with_no_time_the_best_stands_alone(tmp_path):
     data = dataset(tmp_path, ROWS / 7, "rmse")
     assert selection.select(data, ROWS, {7: data.y_true + 1, 8: data.y_true - 2}, 0) == {7: 1.0}

@@ -69,6 +69,19 @@ def test_a_correct_refit_is_used_and_nothing_is_remarked(tmp_path):
     assert (result["refitted"], result["warnings"]) == ([1], [])
 
 
+def test_a_blend_of_better_probabilities_stands_although_the_incumbent_had_luck_with_a_label(tmp_path):
+    rows = np.arange(700)
+    y, slip = rows % 2, np.isin(rows, [5, 50])
+    frame = pd.DataFrame({"a": abs(y - np.where(rows % 9, 0.4, 0.9)), "y": y})
+    source = task(tmp_path, frame.assign(b=abs(y - ((rows % 9 == 0) | slip))), 600, metric="accuracy")
+    programs = Proposer([f"test.{name}  # probabilities" for name in ("a", "b", "a * 0")])
+    shown = search(tmp_path / "run", source, programs, evals=2)
+    result = shown["result"]
+    assert result["score"] < shown["nodes"][0]["score"] and len(result["members"]) == 2
+    assert len(result["refitted"]) == 2
+    assert search(tmp_path / "run", source, programs, evals=3)["result"]["members"] == result["members"]
+
+
 def test_the_cause_of_a_crashed_refit_is_shown(tmp_path):
     crashing = "2 * test.a + test.b + (train.too_many if len(train) == 200 else 0)"
     shown = search(tmp_path / "run", line(tmp_path), Proposer([crashing]), evals=1)
