@@ -12,6 +12,7 @@ from openmle_evo.search.clock import Clock, duration
 from openmle_evo.search.scheduling.scheduler import PendingMove
 from openmle_evo.search.state import SearchState
 from openmle_evo.workers.groups import Group
+from openmle_gym.sandbox.deep_extra import what_is_missing
 from openmle_gym.system.digits import score_text
 from openmle_gym.system.logs import logger
 
@@ -52,6 +53,8 @@ class Progress:
             f"an execution gets {brief.environment.cores} core(s), "
             f"{duration(brief.limits.seconds)} and {brief.limits.memory / 1e9:.1f} GB."
         )
+        if missing := what_is_missing(brief.task, brief.environment.libraries):
+            logger.info(missing)
         journal = self._state.journal
         if brief.environment.gpus:
             logger.info(f"Workers: {'; '.join(str(group.describe()) for group in groups if group.size)}.")

@@ -125,12 +125,7 @@ def _debug(profile: DataProfile, recipe: Decisions, parent: Parent) -> Iterator[
 
 def _features(recipe: Decisions) -> Decisions:
     """Keep the decisions that mean the same under any model."""
-    shared = BLOCKS.keys() - {"numbers", "categories", "words", "names"} | {
-        "target",
-        "balance",
-        "ordered",
-        "threshold",
-    }
+    shared = BLOCKS.keys() - {"numbers", "categories", "words", "names"} | {"target"}
     return {name: value for name, value in recipe.items() if name in shared}
 
 
