@@ -95,7 +95,8 @@ class ProgramEnv(gymnasium.Env[Observation, str]):
         Args:
             task: A data frame, a table, a folder or a built-in name.
             metric: A name such as "auc" or "rmse", or "FILE.py:FUNCTION".
-            sandbox: "auto", "docker", "local" or "none"; or settings that name an image, Python or weights.
+            sandbox: "auto", "docker", "local", "landlock" or "none"; or settings that name an image, Python
+                or weights.
             timeout: The time limit of one execution: seconds, or text such as "5m".
             memory: The memory limit of one execution: bytes, or text such as "8GB".
             cores: Cores for one execution.

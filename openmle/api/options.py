@@ -35,7 +35,7 @@ class BudgetOptions(TypedDict, total=False):
 
 
 class SandboxOptions(TypedDict, total=False):
-    sandbox: Annotated[Literal["auto", "docker", "local", "none"], "What confines the programs."]
+    sandbox: Annotated[Literal["auto", "docker", "local", "landlock", "none"], "What confines the programs."]
     image: Annotated[str, "Your own image for the docker sandbox."]
     python: Annotated[Place, "Your own Python environment for the local sandbox."]
     weights: Annotated[str | Sequence[str], "Hugging Face models that programs may load."]

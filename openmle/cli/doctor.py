@@ -19,7 +19,7 @@ from openmle_gym.errors import InfrastructureError, InputError, OpenMLEError
 from openmle_gym.record import Record
 from openmle_gym.sandbox import gpus
 from openmle_gym.sandbox.base import Limits, SandboxSettings, last_line
-from openmle_gym.sandbox.choose import open_sandbox, prepare
+from openmle_gym.sandbox.choose import LINUX_ONLY, open_sandbox, prepare
 from openmle_gym.sandbox.cores import available
 from openmle_gym.system.logs import reporting
 
@@ -40,12 +40,16 @@ class Diagnosis(Record):
 
 def diagnose(settings: Settings, server: str | None = None) -> Iterator[Diagnosis]:
     """Run each check in turn. `server` is a URL to check for which no model was named."""
-    sandboxes = {"local": _local(settings), "docker": _docker(settings)}
-    implied = "docker" if settings.image else "local" if settings.python else "auto"
-    wanted = implied if settings.sandbox == "auto" else settings.sandbox
-    usable = [found for name, found in sandboxes.items() if found.state == "ok" and wanted in (name, "auto")]
+    sandboxes = {
+        "local": _try(SandboxSettings(backend="local", python=settings.python)),
+        "landlock": _try(SandboxSettings(backend="landlock", python=settings.python)),
+        "docker": _docker(settings),
+    }
+    implied = ["docker"] if settings.image else LINUX_ONLY if settings.python else list(sandboxes)
+    wanted = implied if settings.sandbox == "auto" else [settings.sandbox]
+    usable = [found for name, found in sandboxes.items() if found.state == "ok" and name in wanted]
     for name, finding in sandboxes.items():
-        spare = finding.state == "FAIL" and (usable or wanted not in (name, "auto"))
+        spare = finding.state == "FAIL" and (usable or name not in wanted)
         yield finding.model_copy(update={"state": "note"}) if spare else finding
     yield _gpus(settings)
     yield _ray(settings)
@@ -64,10 +68,6 @@ def _failed(subject: str, error: Exception, hint: str) -> Diagnosis:
             state="FAIL", subject=subject, detail=error.problem, cure=f"To fix it, {error.hint}."
         )
     return Diagnosis(state="FAIL", subject=subject, detail=str(error) or "it did not answer", cure=hint)
-
-
-def _local(settings: Settings) -> Diagnosis:
-    return _try(SandboxSettings(backend="local", python=settings.python))
 
 
 def _docker(settings: Settings) -> Diagnosis:

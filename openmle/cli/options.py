@@ -34,9 +34,9 @@ SERVER = (
     ("--output-price", "DOLLARS", "For a million completion tokens."),
 )
 SANDBOX = (
-    ("--sandbox", "auto|docker|local|none", "What confines the programs."),
+    ("--sandbox", "auto|docker|local|landlock|none", "What confines the programs."),
     ("--image", "NAME", "Your own image for the docker sandbox."),
-    ("--python", "PATH", "Your own Python environment for the local sandbox."),
+    ("--python", "PATH", "Your own Python environment for any sandbox but docker."),
 )
 budget_options = options(
     ("--budget", "TIME", "Wall-clock time for a run, such as 90s or 12h. With no budget of any kind: 10m."),

@@ -93,7 +93,7 @@ class Compute(Record):
     memory: ByteSize | None = Field(default=None, ge=16 << 20)
     disk: ByteSize = Field(default=ByteSize(DISK), ge=1 << 20)
     ray_address: str | None = None
-    sandbox: Literal["auto", "docker", "local", "none"] = "auto"
+    sandbox: Literal["auto", "docker", "local", "landlock", "none"] = "auto"
     image: str | None = None
     python: Path | None = None
     weights: tuple[str, ...] = ()

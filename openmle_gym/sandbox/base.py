@@ -13,7 +13,7 @@ DISK = 64 << 30
 class SandboxSettings(Record):
     """Which backend to use, and what programs get in it. `weights` names pretrained models."""
 
-    backend: Literal["auto", "docker", "local", "none"] = "auto"
+    backend: Literal["auto", "docker", "local", "landlock", "none"] = "auto"
     image: str | None = None
     python: Path | None = None
     gpus_per_run: int | None = 0

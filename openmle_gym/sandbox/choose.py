@@ -4,25 +4,34 @@ To add a backend, follow the steps in this package's __init__.py. The Docker mod
 they are needed, as the SDK is slow to load.
 """
 
+import hashlib
 import os
 import subprocess
+import sys
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from openmle_gym.errors import InputError, SandboxError
-from openmle_gym.sandbox import local, weights
+from openmle_gym.sandbox import landlock, local, survey, weights
 from openmle_gym.sandbox.base import Sandbox, SandboxSettings
+from openmle_gym.sandbox.cores import allotted
 from openmle_gym.sandbox.layout import Layout
 from openmle_gym.sandbox.scratch import Scratch
 from openmle_gym.sandbox.survey import Survey
 from openmle_gym.sandbox.warm import Runner, WarmSandbox
 from openmle_gym.system.logs import logger
+from openmle_gym.system.paths import cache
 
 NAMES = {
     "docker": "docker",
     "local": "local (Linux namespaces)",
+    "landlock": "landlock (Landlock and seccomp)",
     "none": "none (programs run unconfined, with your permissions)",
 }
+LINUX_ONLY = ("local", "landlock")
+ENGINE_FACTS = ("ID", "ServerVersion", "KernelVersion", "SecurityOptions", "DefaultRuntime", "DockerRootDir")
+"""What Docker says of itself that bears on whether a sandbox starts."""
 NO_CUDA = "the sandbox has no library built for CUDA, such as torch. Install one, or see --python and --image"
 
 
@@ -43,7 +52,7 @@ def prepare(settings: SandboxSettings, *, trusted: bool, may_build_cuda: bool = 
             if settings.gpus_per_run is None:
                 no_gpu = _gpu_obstacle(chosen, may_build_cuda)
                 chosen = chosen.model_copy(update={"gpus_per_run": int(not no_gpu)})
-            survey = _survey(chosen)
+            found = _prove(chosen)
         except OSError as error:
             obstacles.append(f"{backend}: {error}")
             continue
@@ -53,48 +62,53 @@ def prepare(settings: SandboxSettings, *, trusted: bool, may_build_cuda: bool = 
             continue
         if settings.backend == "auto":
             logger.info(f"Sandbox: {NAMES[backend]}" + "".join(f"; not {why}" for why in obstacles))
-        if settings.gpus_per_run is None and (no_gpu or not survey.cuda):
+        if settings.gpus_per_run is None and (no_gpu or not found.cuda):
             logger.info(f"Not using GPUs: {no_gpu or NO_CUDA}.")
             chosen = chosen.model_copy(update={"gpus_per_run": 0})
-        provided = weights.provide(settings.weights, survey.libraries, bool(chosen.gpus_per_run))
+        provided = weights.provide(settings.weights, found.libraries, bool(chosen.gpus_per_run))
         return chosen.model_copy(update={"weights": provided})
     hints.append("pass --sandbox none to run unconfined")
-    raise InputError(f"No sandbox can start ({'; '.join(obstacles)}).", ", or ".join(hints))
+    raise InputError(f"No sandbox can start ({'; '.join(obstacles)}).", ", or ".join(dict.fromkeys(hints)))
 
 
 def open_sandbox(settings: SandboxSettings, cores: Sequence[int], gpus: Sequence[str] = ()) -> Sandbox:
     """Return a warm sandbox, given what `prepare` returned, perhaps on another machine."""
     if settings.backend == "auto":
         raise ValueError("open_sandbox takes the settings that prepare returns")
-    layout = Layout(cores, gpus, settings.weights)
     try:
         for name in settings.weights:
             weights.fetch(name)
-        scratch = Scratch()
-        try:
-            return WarmSandbox(_start(settings, scratch, layout), scratch, layout, settings.backend != "none")
-        except BaseException:
-            scratch.close()
-            raise
+        return _open(settings, Layout(cores, gpus, settings.weights))
     except (OSError, InputError) as error:
         raise SandboxError(f"the sandbox could not start: {error}") from error
 
 
+def _open(settings: SandboxSettings, layout: Layout) -> Sandbox:
+    scratch = Scratch()
+    try:
+        return WarmSandbox(_start(settings, scratch, layout), scratch, layout, settings.backend != "none")
+    except BaseException:
+        scratch.close()
+        raise
+
+
 def _candidates(settings: SandboxSettings, trusted: bool) -> list[str]:
     """List the backends to try, best first."""
-    if settings.image and (settings.python or settings.backend in ("local", "none")):
+    if settings.image and (settings.python or settings.backend not in ("auto", "docker")):
         raise InputError(
             "--image is for the docker sandbox, so it cannot go with --python or another sandbox."
         )
     if settings.python and settings.backend == "docker":
-        raise InputError("--python is for the local sandbox; give the docker sandbox an --image instead.")
+        raise InputError(
+            "--python is for the local and landlock sandboxes; give the docker sandbox an --image instead."
+        )
     if settings.backend != "auto":
         return [settings.backend]
     if settings.image:
         return ["docker"]
     if trusted:
-        return ["local", "none"]
-    return ["local"] if settings.python else ["docker", "local"]
+        return [*LINUX_ONLY, "none"]
+    return list(LINUX_ONLY) if settings.python else ["docker", *LINUX_ONLY]
 
 
 def _interpreter(path: Path) -> Path:
@@ -124,14 +138,31 @@ def _gpu_obstacle(settings: SandboxSettings, may_build: bool) -> str:
     return "the Docker image for CUDA takes several GB. To build it, pass --gpus-per-run 1"
 
 
-def _survey(settings: SandboxSettings) -> Survey:
-    """List the backend's libraries, which also proves that it can start."""
+def _prove(settings: SandboxSettings) -> Survey:
+    """Prove that the backend runs a program, and list its libraries.
+
+    A container is slow to start, so its proof is kept for as long as the engine and the image stay the same.
+    """
+    if settings.backend in LINUX_ONLY and sys.platform != "linux":
+        raise SandboxError("it needs Linux", "use the docker sandbox")
     if settings.backend != "docker":
-        return local.survey(settings)
+        return _first_program(settings)
     from openmle_gym.sandbox import image
 
     with image.engine() as client:
-        return image.survey(client, image.find(client, settings))
+        chosen, engine = image.find(client, settings), client.info()
+        found = image.survey(client, chosen)
+    facts = repr([chosen.id, *map(engine.get, ENGINE_FACTS)])
+    proved = cache("images") / f"{hashlib.sha256(facts.encode()).hexdigest()[:16]}.proved"
+    if not proved.exists():
+        _first_program(settings)
+        proved.touch()
+    return found
+
+
+def _first_program(settings: SandboxSettings) -> Survey:
+    with closing(_open(settings, Layout(allotted(), (), (), preload=False))) as sandbox:
+        return survey.take(sandbox)
 
 
 def _start(settings: SandboxSettings, scratch: Scratch, layout: Layout) -> Runner:
@@ -140,5 +171,5 @@ def _start(settings: SandboxSettings, scratch: Scratch, layout: Layout) -> Runne
         from openmle_gym.sandbox.container import Container
 
         return Container(settings, scratch, layout)
-    start = local.start_bare if settings.backend == "none" else local.start_confined
-    return start(settings, scratch, layout)
+    starts = {"local": local.start_confined, "landlock": landlock.start, "none": local.start_bare}
+    return starts[settings.backend](settings, scratch, layout)

@@ -30,7 +30,7 @@ FRESH_PROCESSES = sys.platform != "linux"
 class Layout:
     """A sandbox's cores, GPUs, pretrained models and folders.
 
-    Paths are as the runner sees them. The defaults are those of a confined sandbox.
+    Paths are as the runner sees them. The defaults are for namespaces. `confined` says that it is process 1.
     """
 
     cores: Sequence[int]
@@ -40,6 +40,13 @@ class Layout:
     shared: str = SHARED
     weights: str = WEIGHTS
     writable: Sequence[str] = (*ON_DISK, IN_MEMORY)
+    preload: bool = True
+    """Whether the runner imports the libraries before its first program."""
+
+    @property
+    def pinned(self) -> list[int]:
+        """The cores to which programs are kept. With none, the kernel chooses."""
+        return [] if ANY in self.cores else list(self.cores)
 
     @property
     def threads(self) -> int:
@@ -52,8 +59,9 @@ class Layout:
         plan = {
             "writable": list(self.writable),
             "confined": self.confined,
-            "cores": [] if fresh or ANY in self.cores else list(self.cores),
+            "cores": [] if fresh else self.pinned,
             "threads": self.threads,
+            "preload": self.preload,
             "torch": bool(self.gpus or self.models) and not fresh,
             "fresh": fresh,
         }

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,16 +16,27 @@ from openmle_gym.sandbox import weights
 from openmle_gym.sandbox.base import Limits, SandboxSettings
 from openmle_gym.sandbox.layout import IN_MEMORY, ON_DISK, Layout
 from openmle_gym.sandbox.scratch import Scratch
-from openmle_gym.sandbox.survey import COMMAND, Survey
 from openmle_gym.system.paths import cache
 
 NAMESPACES = "allow user namespaces (Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0)"
 
 
 class Process:
-    """A `Runner` in a subprocess. It uses a socket, which unlike a pipe cannot be reopened through /proc."""
+    """A `Runner` in a subprocess. It uses a socket, which unlike a pipe cannot be reopened through /proc.
 
-    def __init__(self, python: Path, arguments: Sequence[str], scratch: Scratch, layout: Layout) -> None:
+    `hint` is the cure to offer if the process finds that it cannot confine programs.
+    """
+
+    def __init__(
+        self,
+        settings: SandboxSettings,
+        arguments: Sequence[str],
+        scratch: Scratch,
+        layout: Layout,
+        hint: str = "",
+    ) -> None:
+        python = settings.python or Path(sys.executable)
+        self._hint = hint
         variables = layout.variables() | {
             "PATH": f"{python.parent}:/usr/local/bin:/usr/bin:/bin",
             "PYTHONUSERBASE": site.getuserbase(),
@@ -54,8 +65,10 @@ class Process:
                 return data
         lines = self._errors.read_text(errors="replace").strip().splitlines()
         self.stop()
-        hint = NAMESPACES if self._process.returncode == os.EX_NOPERM else ""
-        raise SandboxError(f"the sandbox ended: {lines[-1] if lines else 'it was killed'}", hint)
+        cause = lines[-1] if lines else "it was killed"
+        if self._process.returncode == os.EX_NOPERM:
+            raise SandboxError(cause, self._hint)
+        raise SandboxError(f"the sandbox ended: {cause}")
 
     def send(self, data: bytes) -> None:
         self._socket.sendall(data)
@@ -71,50 +84,36 @@ class Process:
         self._process.wait()
 
 
-def interpreter(settings: SandboxSettings) -> Path:
-    return settings.python or Path(sys.executable)
+def hidden(settings: SandboxSettings) -> list[str]:
+    """List the paths that stay out of reach even inside the Python installation."""
+    return [str(path.absolute()) for path in (*settings.hidden, cache("scratch").parent)]
 
 
-def start_confined(
-    settings: SandboxSettings, scratch: Scratch, layout: Layout, command: Sequence[str] = ()
-) -> Process:
-    """Start the runner, or else `command`, inside new namespaces."""
+def in_place(layout: Layout, scratch: Scratch) -> Layout:
+    """Return the layout of a runner that has no mounts of its own, and so finds folders where they are."""
+    return replace(
+        layout,
+        confined=False,
+        shared=str(scratch.shared),
+        weights=str(cache("weights")),
+        writable=[str(scratch.writable[0]), str(scratch.temporary())],
+    )
+
+
+def start_confined(settings: SandboxSettings, scratch: Scratch, layout: Layout) -> Process:
+    """Start the runner inside new namespaces."""
     plan = {
         "root": str(scratch.make("root")),
         "mounts": {layout.shared: str(scratch.shared)} | weights.mounts(layout),
         "writable": dict(zip(ON_DISK, map(str, scratch.writable), strict=True)) | {IN_MEMORY: None},
-        "hidden": [str(path.absolute()) for path in (*settings.hidden, cache("scratch").parent)],
+        "hidden": hidden(settings),
         "gpus": bool(layout.gpus),
         "folder": layout.shared,
-        "command": command or layout.arguments(),
+        "command": layout.arguments(),
     }
-    return Process(interpreter(settings), ["-m", "runner.namespaces", json.dumps(plan)], scratch, layout)
+    return Process(settings, ["-m", "runner.namespaces", json.dumps(plan)], scratch, layout, NAMESPACES)
 
 
 def start_bare(settings: SandboxSettings, scratch: Scratch, layout: Layout) -> Process:
-    layout = replace(
-        layout,
-        confined=False,
-        weights=str(cache("weights")),
-        writable=list(map(str, scratch.writable)),
-    )
-    return Process(interpreter(settings), layout.arguments(), scratch, layout)
-
-
-def survey(settings: SandboxSettings) -> Survey:
-    """List the libraries. For `local` this runs in a sandbox, so `SandboxError` says why none can start."""
-    if settings.backend == "local" and sys.platform != "linux":
-        raise SandboxError("it needs Linux", "use the docker sandbox")
-    with closing(Scratch()) as scratch:
-        layout = Layout((0,), (), ())
-        if settings.backend == "local":
-            process = start_confined(settings, scratch, layout, COMMAND)
-        else:
-            process = Process(interpreter(settings), COMMAND, scratch, layout)
-        try:
-            printed = b""
-            while not printed.endswith(b"\n"):
-                printed += process.receive()
-        finally:
-            process.stop()
-    return Survey.model_validate_json(printed)
+    layout = in_place(layout, scratch)
+    return Process(settings, layout.arguments(), scratch, layout)

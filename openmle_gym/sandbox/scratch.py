@@ -13,6 +13,8 @@ from filelock import FileLock
 from openmle_gym.system.paths import bundled, cache
 
 STAGES = Path(__file__).parents[1] / "staged" / "stages.py"
+LONGEST_TEMPORARY = 72
+"""A socket's path has at most 107 bytes, of which multiprocessing needs 32 below the temporary folder."""
 
 
 class Scratch:
@@ -32,7 +34,7 @@ class Scratch:
             self.folder = Path(tempfile.mkdtemp(prefix="box-", dir=parent))
             self._locks = [_claim(self.folder)]
         for path, lock in abandoned:
-            shutil.rmtree(path, ignore_errors=True)
+            _remove(path)
             os.close(lock)
         self.inputs = self.make("inputs")
         self.shared = self.make("shared")
@@ -49,11 +51,30 @@ class Scratch:
         (self.folder / name).mkdir()
         return self.folder / name
 
+    def temporary(self) -> Path:
+        """Return the temporary folder, by way of a link if its own path leaves no room for a socket."""
+        folder = self.writable[1]
+        if len(os.fsencode(folder)) > LONGEST_TEMPORARY:
+            with suppress(OSError):
+                _short_link(self.folder).symlink_to(folder)
+                return _short_link(self.folder)
+        return folder
+
     def close(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        _remove(self.folder)
         locks, self._locks = self._locks, []
         for lock in filter(None, locks):
             os.close(lock)
+
+
+def _short_link(folder: Path) -> Path:
+    return Path("/tmp", f"openmle-{folder.name}")
+
+
+def _remove(folder: Path) -> None:
+    with suppress(OSError):
+        _short_link(folder).unlink()
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _claim(folder: Path) -> int | None:

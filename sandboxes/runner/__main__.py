@@ -1,7 +1,8 @@
 """The warm parent: import the libraries once, then fork for each request until the host goes away.
 
-The one argument is JSON: `writable`, `confined`, `cores`, `threads` (the most that a program may have),
-`torch`, and `fresh` (a new Python for each program). It starts in the folder that the host shares with it.
+The first argument is JSON: `writable`, `confined` (it is process 1), `cores`, `threads` (the most that a
+program may have), `preload`, `torch`, and `fresh` (a new Python for each program). supervisor.py adds a
+second, for `Confinement`. It starts in the folder that the host shares with it.
 """
 
 import gc
@@ -15,6 +16,7 @@ import sys
 from pathlib import Path
 
 from . import channel, hardware, installation, processes, seccomp
+from .confinement import Confinement
 from .execution import Execution
 from .folders import Folders
 from .libc import PR_SET_CHILD_SUBREAPER, PR_SET_DUMPABLE, prctl
@@ -34,11 +36,14 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if plan["cores"]:
         os.sched_setaffinity(0, plan["cores"])
-    if plan["confined"]:
+    if processes.LINUX:
+        prctl(PR_SET_CHILD_SUBREAPER, 1)
+    confinement = Confinement(**json.loads(sys.argv[2])) if sys.argv[2:] else None
+    if plan["confined"] or confinement:
         prctl(PR_SET_DUMPABLE, 0)
         seccomp.restrict()
-    elif processes.LINUX:
-        prctl(PR_SET_CHILD_SUBREAPER, 1)
+    if confinement:
+        confinement.prove()
 
     # Programs get this name back, and what a library prints on import stays out of the channel.
     for name in [name for name in sys.modules if name.partition(".")[0] == __package__]:
@@ -46,7 +51,7 @@ def main() -> None:
     output = os.dup(1)
     os.dup2(2, 1)
     gc.disable()
-    broken = warm(plan["torch"])
+    broken = warm(plan["torch"]) if plan["preload"] else set()
     del sys.path[0]
     gc.freeze()
     gc.enable()
@@ -55,14 +60,16 @@ def main() -> None:
 
     folders = Folders(plan["writable"])
     libraries = {name: version for name, version in installation.libraries().items() if name not in broken}
-    found = hardware.cpu() | hardware.gpu() | {"gflops": None if plan["fresh"] else hardware.gflops()}
+    gflops = hardware.gflops() if plan["preload"] and not plan["fresh"] else None
+    found = hardware.cpu() | hardware.gpu() | {"gflops": gflops}
     channel.send(python=platform.python_version(), libraries=libraries, hardware=found)
     while not owner.gone():
         if select.select([0], [], [], 1)[0]:
             if (request := channel.receive()).serial < 0:
                 return
             if request.serial:
-                Execution(request, shared / "slot", folders, plan["fresh"]).finish(owner, plan["threads"])
+                execution = Execution(request, shared / "slot", folders, plan["fresh"], confinement)
+                execution.finish(owner, plan["threads"])
 
 
 main()

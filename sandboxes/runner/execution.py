@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from . import channel, processes, program
 from .channel import Request
+from .confinement import Confinement
 from .folders import INPUT, OUTPUT, SCRIPT, SUBMISSION, Folders
 from .libc import PR_SET_DUMPABLE, prctl
 from .log import Log
@@ -30,8 +31,10 @@ LOW_MEMORY = 0.04
 class Execution:
     """One program's process. Making one forks it, and `finish` waits for it and answers the host."""
 
-    def __init__(self, request: Request, slot: Path, folders: Folders, fresh: bool) -> None:
-        self.request, self.folders = request, folders
+    def __init__(
+        self, request: Request, slot: Path, folders: Folders, fresh: bool, confinement: Confinement | None
+    ) -> None:
+        self.request, self.folders, self.confinement = request, folders, confinement
         self.seconds = 0.0
         self.code = 0
         self.result = folders.work / (OUTPUT if request.output else SUBMISSION)
@@ -51,9 +54,11 @@ class Execution:
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
             os.dup2(output, 1)
             os.dup2(output, 2)
-            os.closerange(3, 256)
             if LINUX:
                 prctl(PR_SET_DUMPABLE, 1)
+            if self.confinement:
+                self.confinement.enter()
+            os.closerange(3, 256)
             os.chdir(self.folders.work)
             script = self.folders.work / SCRIPT
             script.write_bytes(inputs.with_suffix(".py").read_bytes())
@@ -73,11 +78,14 @@ class Execution:
         try:
             cause = self._watch(owner, threads)
         except SystemExit:  # The host is gone, and may not be able to remove what the program wrote.
-            processes.end(self.pid)
+            self._end()
             self.folders.clear()
             raise
-        finally:
-            processes.end(self.pid)
+        except BaseException:
+            self._end()
+            raise
+        if not self._end() and not cause:
+            sys.exit("a program could not be confined")
         os.set_blocking(self.log.descriptor, False)
         with suppress(BlockingIOError):
             while self.log.read():
@@ -99,6 +107,14 @@ class Execution:
             channel.send_file(submission)
             os.close(submission)
         self.folders.clear()
+
+    def _end(self) -> bool:
+        """End all of the program's processes. Return whether it had come as far as to be confined."""
+        processes.kill_group(self.pid)
+        try:
+            return self.confinement.release() if self.confinement else True
+        finally:
+            processes.end()
 
     def _watch(self, owner: Owner, threads: int) -> str | None:
         """Wait for the program to end, or return why it has to."""
@@ -145,7 +161,8 @@ class Execution:
 
     def _excess(self, threads: int) -> str | None:
         """Name the limit on threads, memory or disk that the program has passed, if any."""
-        pids, files = processes.descendants(), self.folders.memory()
+        pids = processes.descendants()
+        files = self.confinement.shared_memory(pids) if self.confinement else self.folders.memory()
         if processes.threads(pids) > threads:
             return "processes"
         if processes.exceeds(pids, files, self.request.memory):

@@ -12,7 +12,7 @@ from itertools import count
 from pathlib import Path
 
 from .libc import LIBC
-from .processes import confined
+from .processes import LINUX
 
 SCRIPT, INPUT, SUBMISSION, OUTPUT = "program.py", "input", "submission.csv", "output"
 SHARED_MEMORY = Path("/dev/shm")
@@ -80,7 +80,7 @@ class Folders:
 
     def _listed(self) -> int:
         """The size of the folders' listings, which grows with each entry."""
-        if not confined():
+        if not LINUX or os.uname().machine not in GETDENTS:
             return sum(len(os.listdir(path)) for path in self.paths)  # noqa: PTH208
         total, number = 0, GETDENTS[os.uname().machine]
         with mmap.mmap(-1, 1 << 12) as buffer:

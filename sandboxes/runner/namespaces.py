@@ -15,7 +15,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from . import installation
+from . import installation, system
 from .libc import PR_SET_PDEATHSIG, call, prctl
 
 # Mount, host name, IPC, user, PID and network.
@@ -26,14 +26,6 @@ PIVOT_ROOT = {"x86_64": 155, "aarch64": 41}
 SET_INTERFACE_FLAGS, INTERFACE_UP = 0x8914, 1
 USER = 1000
 
-SYSTEM = (
-    *("/bin", "/lib", "/lib64", "/sbin", "/usr/sbin", "/etc/ld.so.cache", "/etc/alternatives"),
-    *("/usr/share/zoneinfo", "/sys/devices/system"),
-    *("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"),
-)
-DRIVERS = ("usr/local/cuda*", "usr/local/nvidia")
-"""Where else a GPU driver may be. Containers and Kubernetes nodes mount it outside the usual folders."""
-GPU = ("dev/nvidia*", "dev/dxg", "sys/bus/pci", "sys/devices", "sys/module", *DRIVERS)
 FILES = {
     "etc/passwd": f"sandbox:x:{USER}:{USER}::/tmp:/bin/sh\n",
     "etc/group": f"sandbox:x:{USER}:\n",
@@ -156,14 +148,13 @@ def start_loopback() -> None:
 
 def main() -> None:
     plan = json.loads(sys.argv[1])
-    gpu = [path for pattern in GPU for path in Path("/").glob(pattern)] if plan["gpus"] else []
     # Should the machine run out of memory, the kernel takes programs before anything of the user's.
     Path("/proc/self/oom_score_adj").write_text("1000")
     unshare()
     start_loopback()
 
     root = Root(Path(plan["root"]), plan["writable"])
-    root.show([*map(Path, SYSTEM), *gpu, *installation.readable()])
+    root.show([*system.files(plan["gpus"]), *system.devices(plan["gpus"]), *installation.readable()])
     for path in (*installation.withheld(), *(Path(path).resolve() for path in plan["hidden"])):
         if root.shows(path) and path not in root.shown:
             root.hide(path)
@@ -176,7 +167,7 @@ def main() -> None:
         root.at(f"/dev/{name}").symlink_to(f"/proc/self/fd{descriptor}")
     root.at("/proc").mkdir()
     call("mount", "proc", str(root.at("/proc")), "proc", NO_SUID | NO_DEV | NO_EXEC, None)
-    if gpu:
+    if plan["gpus"]:
         root.open_processes()
     root.hide(Path("/proc/keys"))
     root.enter()

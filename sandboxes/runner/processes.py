@@ -1,5 +1,6 @@
 """Find, measure and end all of a program's processes."""
 
+import mmap
 import os
 import signal
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 
 LINUX = sys.platform == "linux"
 PAGE = os.sysconf("SC_PAGE_SIZE")
+LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
 
 
 def confined() -> bool:
@@ -36,26 +38,66 @@ def _everyone() -> list[int]:
     return [int(entry.name) for entry in os.scandir("/proc") if entry.name.isdigit()]
 
 
+def _parent(pid: int) -> int:
+    """The same line has the process's name, which is a program's data and so stays off the heap."""
+    with mmap.mmap(-1, PAGE) as line, Path(f"/proc/{pid}/stat").open("rb", buffering=0) as file:
+        size = file.readinto(line)
+        return int(line[line.rfind(b")", 0) : size].split()[2])
+
+
 def _parents() -> dict[int, int]:
     if not LINUX:
         return _ps("ppid")
     parents = {}
     for pid in _everyone():
         with suppress(OSError):
-            parents[pid] = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+            parents[pid] = _parent(pid)
     return parents
+
+
+def _children(pid: int) -> list[int]:
+    found: list[int] = []
+    with suppress(OSError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with suppress(OSError):
+                found += map(int, (thread / "children").read_bytes().split())
+    return found
 
 
 def descendants() -> list[int]:
     if confined():
         return [pid for pid in _everyone() if pid != 1]
+    found = [os.getpid()]
+    if LISTS_CHILDREN:  # A shared machine may have thousands of other processes.
+        for pid in found:
+            found += _children(pid)
+        return found[1:]
     children: dict[int, list[int]] = {}
     for pid, parent in _parents().items():
         children.setdefault(parent, []).append(pid)
-    found = [os.getpid()]
     for pid in found:
         found += children.pop(pid, [])
     return found[1:]
+
+
+def descends(pid: int) -> bool:
+    """Whether a process or thread descends from this process."""
+    for _ in range(3):  # An ancestor may end while it is looked at.
+        with suppress(OSError):
+            ancestor = _parent(pid)
+            while ancestor not in (0, os.getpid()):
+                ancestor = _parent(ancestor)
+            return ancestor != 0
+    return False
+
+
+def groups(pids: list[int]) -> set[int]:
+    """Return the groups of these processes, less this process's own."""
+    found = set()
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            found.add(os.getpgid(pid))
+    return found - {os.getpgrp()}
 
 
 def threads(pids: list[int]) -> int:
@@ -97,15 +139,22 @@ def exceeds(pids: list[int], files: int, limit: int) -> bool:
     return private + max(shared, files) > limit
 
 
-def end(leader: int) -> None:
-    """Kill every process that the program started, and return once none is left."""
+def kill_group(group: int) -> None:
     with suppress(OSError):
-        os.killpg(leader, signal.SIGKILL)
+        os.killpg(group, signal.SIGKILL)
+
+
+def end() -> None:
+    """Kill every descendant, and return once none is left."""
     with suppress(ChildProcessError):
         while True:
             if os.waitpid(-1, os.WNOHANG)[0] == 0:
-                # Signalling -1 cannot be outrun by forking, but outside a namespace it would reach everyone.
-                for pid in [-1] if confined() else descendants():
+                # Forking cannot outrun a signal to -1 or to a group. Outside a namespace, -1 is everyone.
+                pids = [-1] if confined() else descendants()
+                for group in () if confined() else groups(pids):
+                    kill_group(group)
+                for pid in pids:
                     with suppress(ProcessLookupError):
                         os.kill(pid, signal.SIGKILL)
-                os.wait()
+                if pids:
+                    os.wait()

@@ -1,9 +1,11 @@
 """What a sandbox adds to a program's own work, and how long it takes to get warm.
 
-    python scripts/benchmarks/warm.py [local docker none] [--runs 200]
+    python scripts/benchmarks/warm.py [local landlock docker none] [--runs 200]
+    scripts/as-rented 0 python scripts/benchmarks/warm.py landlock
 
 The program's own work is the same script repeated inside one execution, where it has no fork, first-touch
-page faults, clearing up or round trip to pay for.
+page faults, clearing up or round trip to pay for. What `landlock` adds to each opening of a file is in both,
+so that is timed apart: compare it with another backend's.
 """
 
 import argparse
@@ -35,14 +37,19 @@ import statistics, timeit
 code = compile({program!r}, "program", "exec")
 print(statistics.median(timeit.repeat(lambda: exec(code, {{}}), number=1, repeat={runs})))
 """
+OPENING = """
+import os, timeit
+print(min(timeit.repeat(lambda: os.close(os.open("input/train.csv", os.O_RDONLY)), number=1000)) / 1000)
+"""
 
 
 def measure(backend: str, runs: int) -> None:
     settings = SandboxSettings.model_validate({"backend": backend})
+    began = time.perf_counter()
     settings = prepare(settings, trusted=False)
     start = time.perf_counter()
     with closing(open_sandbox(settings, available()[-1:])) as sandbox:
-        print(f"{backend}: warm in {time.perf_counter() - start:.2f} s")
+        print(f"{backend}: proved in {start - began:.2f} s, warm in {time.perf_counter() - start:.2f} s")
         inputs = sandbox.scratch / "inputs"
         inputs.mkdir()
         table = pd.DataFrame(np.random.default_rng(0).normal(size=(1400, 57)).round(3))
@@ -62,6 +69,8 @@ def measure(backend: str, runs: int) -> None:
             print(
                 f"  {name}: {whole * 1e3:.1f} ms = {own * 1e3:.1f} own + {(whole - own) * 1e3:.1f} overhead"
             )
+        opening = sandbox.run(OPENING + PROGRAMS["empty"], inputs, LIMITS).log
+        print(f"  opening a file: {float(opening) * 1e6:.0f} microseconds")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,16 @@ from openmle_gym.sandbox.cores import available
 ROOT = Path(__file__).parents[3]
 MB = 1 << 20
 SUBMIT = "\nopen('submission.csv', 'w').write('done')\n"
+# Prints what comes of an action: its result, or the name of its error.
+ATTEMPT = """
+import ctypes, os, resource, signal, socket
+libc = ctypes.CDLL(None)
+def attempt(action, *arguments):
+    try:
+        print(action(*arguments))
+    except (OSError, ImportError):
+        print("refused")
+"""
 
 
 def require(condition, what):
@@ -68,6 +78,10 @@ def opened(settings, gpus=()):
         yield Box(sandbox)
     finally:
         sandbox.close()
+
+
+def outcomes(box, *lines):
+    return box.output(ATTEMPT + "\n".join(lines)).splitlines()
 
 
 def eventually(condition, seconds=30):

@@ -1,10 +1,11 @@
 import io
+import os
 from contextlib import ExitStack
 from functools import cache
 
 import pytest
 
-from openmle_gym.sandbox import image
+from openmle_gym.sandbox import image, landlock
 from tests.gym.sandbox.boxes import opened, prepared
 
 USERS_DOCKERFILE = """
@@ -23,16 +24,22 @@ def boxes():
     """One warm sandbox of each backend, opened on first use and shared by all tests."""
     with ExitStack() as stack, pytest.MonkeyPatch.context() as patch:
         patch.setenv("SANDBOX_TEST_KEY", "sk-kept-on-the-host")
+        patch.setattr(landlock, "HIGHEST_ABI", int(os.environ.get("SANDBOX_TEST_ABI", landlock.HIGHEST_ABI)))
         yield cache(lambda backend: stack.enter_context(opened(prepared(backend))))
 
 
-@pytest.fixture(params=["local", "docker", "none"])
+@pytest.fixture(params=["local", "docker", "landlock", "none"])
 def box(request, boxes):
     return boxes(request.param)
 
 
-@pytest.fixture(params=["local", "docker"])
+@pytest.fixture(params=["local", "docker", "landlock"])
 def confined(request, boxes):
+    return boxes(request.param)
+
+
+@pytest.fixture(params=["local", "docker"])
+def namespaced(request, boxes):
     return boxes(request.param)
 
 

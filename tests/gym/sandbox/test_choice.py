@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from openmle_gym.errors import InputError
-from openmle_gym.sandbox import layout
+from openmle_gym.sandbox import container, layout, survey
 from openmle_gym.sandbox.base import SandboxSettings
 from openmle_gym.sandbox.choose import prepare
 from openmle_gym.system.logs import reporting
@@ -43,8 +43,28 @@ def test_without_an_engine_auto_picks_local_and_says_why(no_engine):
         picked(trusted=True, backend="docker")
 
 
-def test_without_namespaces_only_our_own_code_runs(no_engine):
+def test_an_engine_that_cannot_run_a_program_is_passed_over(monkeypatch, tmp_path):
+    prepared("docker")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    options = container._options
+    monkeypatch.setattr(container, "_options", lambda *given: options(*given) | {"entrypoint": ["false"]})
+    backend, said = picked(trusted=False)
+    assert backend == "local" and "not docker: the container ended" in said
+
+
+def test_a_sandbox_that_starts_but_fails_its_first_program_is_passed_over(no_engine, monkeypatch):
+    monkeypatch.setattr(
+        survey, "PRINT_TO_SUBMISSION", f"import os; assert os.getppid() > 1\n{survey.PRINT_TO_SUBMISSION}"
+    )
+    backend, said = picked(trusted=False)
+    assert backend == "landlock" and "not local: a first program failed: AssertionError" in said
+
+
+def test_without_namespaces_or_landlock_only_our_own_code_runs(no_engine):
     script = """
+from sandboxes.runner import seccomp
+seccomp.ABSENT["landlock_create_ruleset"] = (444, 444)
+seccomp.restrict()  # It also forbids new namespaces.
 from openmle_gym.sandbox.base import SandboxSettings
 from openmle_gym.sandbox.choose import prepare
 from openmle_gym.system.logs import reporting
@@ -52,13 +72,11 @@ with reporting(print):
     print(prepare(SandboxSettings(), trusted=True).backend)
 prepare(SandboxSettings(), trusted=False)
 """
-    # In a user namespace that maps no user, no further one can be made.
-    result = subprocess.run(
-        ["unshare", "--user", sys.executable, "-c", script], capture_output=True, text=True
-    )
+    result = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert "unconfined" in result.stdout and result.stdout.endswith("\nnone\n")
     assert re.search(
-        "InputError: No sandbox can start.*start Docker, or allow user namespaces", result.stderr
+        "InputError: No sandbox can start.*no Landlock.*start Docker, or allow user namespaces.*Linux 5.13",
+        result.stderr,
     )
 
 
@@ -82,7 +100,7 @@ def test_a_missing_image_is_named():
     ("fields", "cause"),
     [
         ({"backend": "local", "image": "any"}, "--image is for the docker sandbox"),
-        ({"backend": "docker", "python": sys.executable}, "--python is for the local sandbox"),
+        ({"backend": "docker", "python": sys.executable}, "--python is for the local and landlock"),
         ({"python": "/no/such/python"}, "cannot be run"),
         ({"python": shutil.which("true")}, "is not Python"),
     ],
@@ -92,7 +110,8 @@ def test_settings_that_cannot_work_are_refused(fields, cause, no_engine):
         picked(trusted=True, **fields)
 
 
-def test_the_users_python_shows_its_libraries_and_no_data(tmp_path):
+@pytest.mark.parametrize("backend", ["local", "landlock"])
+def test_the_users_python_shows_its_libraries_and_no_data(backend, tmp_path):
     project = tmp_path / "my project"
     venv.create(project, symlinks=True)
     packages = next(project.glob("lib/python*/site-packages"))
@@ -104,20 +123,29 @@ def test_the_users_python_shows_its_libraries_and_no_data(tmp_path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("secret")
     (packages / "own_lib.py").write_text("ANSWER = 42")
-    (packages / "numpy.py").write_text("open('/tmp/left', 'w')")  # The warm parent imports this one.
+    (packages / "numpy.py").write_text(
+        "import os; open(os.environ['TMPDIR'] + '/left', 'w')"
+    )  # It is preloaded.
     (packages / "editable.pth").write_text(str(tmp_path / "source"))
     (tmp_path / "link").symlink_to(project)
     hidden = (packages / "answers.csv", packages / "run", project)
-    with opened(prepared("local", python=tmp_path / "link", hidden=hidden)) as box:
+    with opened(prepared(backend, python=tmp_path / "link", hidden=hidden)) as box:
         assert box.sandbox.environment.libraries == {"own-lib": "1.2"}
         program = f"""
             import os, own_lib
             secrets = {list(map(str, secrets))}
-            print(own_lib.ANSWER, [p for p in secrets if os.path.exists(p) and open(p).read()])
-            print(os.access({str(tmp_path)!r}, os.W_OK), os.path.exists("/tmp/left"))
-            open("/tmp/left", "w")
+            def attempt(action):
+                try:
+                    return bool(action())
+                except OSError:
+                    return False
+            print(own_lib.ANSWER, [p for p in secrets if attempt(lambda: open(p).read())])
+            print(attempt(lambda: os.listdir({str(packages / "run")!r})), end=" ")
+            left = os.environ["TMPDIR"] + "/left"
+            print(attempt(lambda: open({str(tmp_path / "new")!r}, "w")), os.path.exists(left))
+            open(left, "w")
         """
-        assert box.output(program) == box.output(program) == "42 []\nFalse False"
+        assert box.output(program) == box.output(program) == "42 []\nFalse False False"
 
 
 def test_where_forking_is_unsafe_programs_run_in_fresh_processes(tmp_path, monkeypatch):
@@ -154,7 +182,17 @@ def test_the_conformance_suite_passes_as_an_ordinary_user():
     if os.geteuid():
         pytest.skip("this run is already an ordinary user's")
     suite = [Path(__file__).with_name(name) for name in ("test_programs.py", "test_isolation.py")]
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "not none", *suite]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "-k",
+        "local or docker",
+        *suite,
+    ]
     result = subprocess.run([ROOT / "scripts/as-user", *command], cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
 

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs an
 ROOMY = {"memory": 8192 * MB}
 
 
-@pytest.fixture(scope="module", params=["local", "none"])
+@pytest.fixture(scope="module", params=["local", "landlock", "none"])
 def box(request):
     with opened(prepared(request.param, gpus_per_run=1), gpus=["0"]) as box:
         yield box

@@ -1,4 +1,4 @@
-"""Conformance: what a program cannot reach, harm or leave behind, in either confined backend."""
+"""Conformance: what a program cannot reach, harm or leave behind, in every confined backend."""
 
 import os
 import socket
@@ -7,22 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.gym.sandbox.boxes import MB, ROOT
-
-# Prints what comes of an action: its result, or the name of its error.
-ATTEMPT = """
-import ctypes, os, resource, signal, socket
-libc = ctypes.CDLL(None)
-def attempt(action, *arguments):
-    try:
-        print(action(*arguments))
-    except (OSError, ImportError):
-        print("refused")
-"""
-
-
-def outcomes(box, *lines):
-    return box.output(ATTEMPT + "\n".join(lines)).splitlines()
+from tests.gym.sandbox.boxes import MB, ROOT, outcomes
 
 
 def test_the_hosts_files_are_out_of_reach(confined, tmp_path):
@@ -36,11 +21,13 @@ def test_the_hosts_files_are_out_of_reach(confined, tmp_path):
 def test_the_only_table_in_sight_is_its_own(confined):
     confined.output("pass", inputs=confined.stage("another fold"))
     printed = confined.output("""
-        import os
-        for folder, folders, files in os.walk("/"):
-            folders[:] = [name for name in folders if name not in ("proc", "sys", "lib", "include")]
-            if "train.csv" in files:
-                print(open(folder + "/train.csv").read())
+        import os, pathlib
+        tables = set()
+        for top in (*pathlib.Path("input").resolve().parents, *pathlib.Path.cwd().parents):
+            for folder, folders, files in os.walk(top):
+                folders[:] = [name for name in folders if name not in ("proc", "sys", "lib", "include")]
+                tables |= {folder + "/train.csv"} if "train.csv" in files else set()
+        print(*(open(table).read() for table in tables))
     """)
     assert printed == "id,y\n1,2"
 
@@ -67,14 +54,14 @@ def test_listeners_on_the_host_are_out_of_reach(confined):
             confined,
             f"attempt(socket.create_connection, {tcp.getsockname()}, 5)",
             f"attempt(socket.socket(socket.AF_UNIX).connect, {name!r})",
-            "print([line.split()[0] for line in open('/proc/net/route')][1:])",
+            "attempt(lambda: [line.split()[0] for line in open('/proc/net/route')][1:])",
         )
-    assert printed == ["refused", "refused", "[]"]
+    assert printed[:2] == ["refused"] * 2 and printed[2] in ("[]", "refused")
 
 
-def test_it_has_no_privilege_and_sees_no_other_process(confined):
+def test_it_has_no_privilege_and_sees_no_other_process(namespaced):
     printed = outcomes(
-        confined,
+        namespaced,
         "status = dict(line.split(':', 1) for line in open('/proc/self/status'))",
         "print(os.getuid() != 0, int(status['CapPrm'], 16), int(status['NoNewPrivs']))",
         "print({int(p) for p in os.listdir('/proc') if p.isdigit()} == {1, os.getpid()})",
@@ -84,8 +71,8 @@ def test_it_has_no_privilege_and_sees_no_other_process(confined):
     assert printed == ["True 0 1", "True", "-1", "1"]
 
 
-def test_it_can_write_only_in_its_own_folders(confined):
-    printed = confined.output("""
+def test_it_can_write_only_in_its_own_folders(namespaced):
+    printed = namespaced.output("""
         import os, sys
         points = {line.split()[4] for line in open("/proc/self/mountinfo")} | {sys.prefix, "/proc/self/exe"}
         points |= {"/proc/sys/kernel/core_pattern", "/dev/mqueue", "input"}
@@ -112,12 +99,12 @@ def test_the_warm_parent_cannot_be_read_or_altered(confined):
     before = outcomes(confined, state)
     printed = outcomes(
         confined,
-        "assert os.getppid() == 1",
-        "for name in ('mem', 'environ', 'fd/0', 'fd/1'): attempt(open, '/proc/1/' + name)",
-        "attempt(open, '/proc/1/oom_score_adj', 'w')",
-        "attempt(resource.prlimit, 1, resource.RLIMIT_NOFILE, (5, 5))",
-        "os.setpriority(os.PRIO_PROCESS, 1, 19)",
-        "print(libc.ptrace(16, 1, 0, 0))",
+        "parent = os.getppid()",
+        "for name in ('mem', 'environ', 'fd/0', 'fd/1'): attempt(open, f'/proc/{parent}/{name}')",
+        "attempt(open, f'/proc/{parent}/oom_score_adj', 'w')",
+        "attempt(resource.prlimit, parent, resource.RLIMIT_NOFILE, (5, 5))",
+        "os.setpriority(os.PRIO_PROCESS, parent, 19)",
+        "print(libc.ptrace(16, parent, 0, 0))",
         "print([n for n in range(3, 1024) if os.path.exists(f'/proc/self/fd/{n}')])",
         "print([line for line in open('/proc/self/maps') if line.split()[1] == 'rw-s' and 'zero' in line])",
     )
@@ -125,8 +112,8 @@ def test_the_warm_parent_cannot_be_read_or_altered(confined):
     assert outcomes(confined, state) == before
 
 
-def test_killing_the_parent_or_everyone_harms_only_the_program(confined):
-    execution = confined.run("""
+def test_killing_the_parent_or_everyone_harms_only_the_program(namespaced):
+    execution = namespaced.run("""
         import os, signal, time
         assert os.getppid() == 1
         for number in signal.valid_signals():
@@ -136,26 +123,27 @@ def test_killing_the_parent_or_everyone_harms_only_the_program(confined):
         time.sleep(60)
     """)
     assert execution.status == "error" and "signal 9" in execution.log
-    assert confined.output("print('next')") == "next"
+    assert namespaced.output("print('next')") == "next"
 
 
 def test_no_file_or_mark_on_a_folder_is_left_for_the_next(confined):
     look = """
         import os
-        for top in ("/sandbox", "/tmp", "/dev/shm"):
+        for top in (os.getcwd(), os.environ["TMPDIR"], *(["/dev/shm"] if os.getppid() == 1 else [])):
             marks = os.stat(top)
             print(sorted(os.listdir(top)), os.listxattr(top), marks.st_mode, marks.st_mtime == 7)
     """
     before = confined.output(look)
     outcomes(
         confined,
-        "for top in ('/sandbox', '/tmp', '/dev/shm'):",
+        "work = os.getcwd()",
+        "for top in (work, os.environ['TMPDIR'], *(['/dev/shm'] if os.getppid() == 1 else [])):",
         "    os.chdir(top); os.mkfifo('pipe'); os.symlink('/', 'link')",
         "    for _ in range(2500): os.mkdir('deep'); os.chdir('deep')",
-        "    open('secret', 'w').close(); os.chmod('.', 0); os.chmod(top + '/deep', 0)",
+        "    open('secret', 'w').close(); attempt(os.chmod, '.', 0); os.chmod(top + '/deep', 0)",
         "    attempt(os.setxattr, top, 'user.secret', b'1'); attempt(os.utime, top, (7, 7))",
         "    attempt(os.chmod, top, 0o711)",
-        "os.chdir('/sandbox')",
+        "os.chdir(work)",
     )
     assert confined.output(look) == before
 
@@ -163,7 +151,7 @@ def test_no_file_or_mark_on_a_folder_is_left_for_the_next(confined):
 def test_no_flag_or_number_can_be_left_on_a_folders_inode(confined):
     printed = outcomes(
         confined,
-        "import fcntl; folder = os.open('/sandbox', os.O_RDONLY)",
+        "import fcntl; folder = os.open('.', os.O_RDONLY)",
         "for request in (0x40086602, 0x40087602): attempt(fcntl.ioctl, folder, request, b'\\x40\\0\\x08' + bytes(5))",
     )
     assert printed == ["refused"] * 2
@@ -176,12 +164,18 @@ def test_nothing_can_be_left_in_the_kernel(confined):
         "print(ctypes.CDLL('librt.so.1').mq_open(b'/secret', os.O_CREAT | os.O_RDWR, 0o600, None))",
         "add_key = {'x86_64': 248, 'aarch64': 217}[os.uname().machine]",
         "print(libc.syscall(add_key, b'user', b'secret', b'1', 1, -2))",
+    )
+    assert printed == ["-1 -1 -1", "-1", "-1"]
+
+
+def test_no_closed_connection_is_listed_for_the_next(namespaced):
+    outcomes(
+        namespaced,
         "server = socket.create_server(('127.0.0.1', 0))",
         "client = socket.create_connection(server.getsockname())",
         "accepted = server.accept()[0]; client.close(); accepted.close()",
     )
-    assert printed == ["-1 -1 -1", "-1", "-1"]
-    assert confined.output("print(open('/proc/net/tcp').readlines()[1:])") == "[]"
+    assert namespaced.output("print(open('/proc/net/tcp').readlines()[1:])") == "[]"
 
 
 def test_nothing_of_one_program_is_in_the_memory_of_the_next(confined):
@@ -215,7 +209,7 @@ def test_nothing_of_one_program_is_in_the_memory_of_the_next(confined):
 
 FILL = """
 import os, time
-file = open("{}", "wb")
+file = open(os.path.expandvars("{}"), "wb")
 {}
 for _ in range(300):
     file.write(bytes(1 << 20))
@@ -223,7 +217,7 @@ time.sleep({})
 """
 
 
-@pytest.mark.parametrize("place", ["file", "/tmp/file"])
+@pytest.mark.parametrize("place", ["file", "$TMPDIR/file"])
 @pytest.mark.parametrize("then", ["", "os.unlink(file.name)"])
 def test_filling_the_disk_is_stopped(confined, place, then):
     execution = confined.run(FILL.format(place, then, 60), disk=100 * MB)
@@ -232,7 +226,7 @@ def test_filling_the_disk_is_stopped(confined, place, then):
 
 
 def test_files_count_as_memory_only_in_shared_memory(confined):
-    assert confined.output(FILL.format("/tmp/file", "", 0.3), memory=250 * MB) == ""
+    assert confined.output(FILL.format("$TMPDIR/file", "", 0.3), memory=250 * MB) == ""
     execution = confined.run(FILL.format("/dev/shm/file", "os.unlink(file.name)", 60), memory=250 * MB)
     assert execution.status == "out_of_memory" and "/dev/shm" in execution.log
     assert confined.output("import time; time.sleep(0.1)", memory=250 * MB) == ""

@@ -59,7 +59,7 @@ def meanwhile(action):
     thread.join()
 
 
-@pytest.mark.parametrize("backend", ["local", "docker", "none"])
+@pytest.mark.parametrize("backend", ["local", "docker", "landlock", "none"])
 def test_everything_ends_when_the_owner_is_killed(backend):
     prepared(backend)
     mark, pipe = unique_seconds(), subprocess.PIPE
@@ -81,7 +81,7 @@ def test_everything_ends_when_the_owner_is_killed(backend):
     eventually(lambda: not scratch.exists())
 
 
-@pytest.mark.parametrize("backend", ["local", "docker"])
+@pytest.mark.parametrize("backend", ["local", "docker", "landlock"])
 def test_a_sandbox_that_is_killed_raises_and_leaves_nothing(backend):
     mark = unique_seconds()
     with opened(prepared(backend)) as box:

@@ -11,18 +11,20 @@ from tests.gym.sandbox.boxes import opened, prepared
 MODEL = "timm/resnet18.a1_in1k"
 
 
-@pytest.mark.parametrize("backend", ["local", "docker"])
+@pytest.mark.parametrize("backend", ["local", "docker", "landlock"])
 def test_a_named_model_loads_offline_and_cannot_be_changed(backend, request):
     image = request.getfixturevalue("users_image") if backend == "docker" else None
     with opened(prepared(backend, image=image, weights=(MODEL,))) as box:
         printed = box.output(f"""
-            import os
             from huggingface_hub import hf_hub_download
             from safetensors.numpy import load_file
             path = hf_hub_download("{MODEL}", "model.safetensors")
-            print(load_file(path)["conv1.weight"].shape, os.access(path, os.W_OK))
+            try:
+                open(path, "ab")
+            except OSError:
+                print(load_file(path)["conv1.weight"].shape, "read-only")
         """)
-        assert printed == "(64, 3, 7, 7) False"
+        assert printed == "(64, 3, 7, 7) read-only"
         assert box.sandbox.environment.weights == (MODEL,)
         (card,) = box.sandbox.environment.model_cards
         assert all(
