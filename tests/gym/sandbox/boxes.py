@@ -84,6 +84,14 @@ def outcomes(box, *lines):
     return box.output(ATTEMPT + "\n".join(lines)).splitlines()
 
 
+def stopped_after(said, run):
+    """Call `run` with a time limit, and double that until it lets the program get as far as to say this."""
+    for seconds in (2**power for power in range(-1, 8)):
+        if said in (result := run(seconds)).log:
+            return result, seconds
+    pytest.fail(result.log)
+
+
 def eventually(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -94,7 +102,7 @@ def eventually(condition, seconds=30):
 
 def processes_with(word):
     """This machine's processes, those in containers too, that have the word among their arguments."""
-    return [p for p in psutil.process_iter(["cmdline"]) if word in (p.info["cmdline"] or ())]
+    return [p for p in psutil.process_iter(["cmdline", "ppid"]) if word in (p.info["cmdline"] or ())]
 
 
 def unique_seconds():

@@ -7,7 +7,7 @@ import pytest
 
 from openmle_gym.sandbox import cuda
 from tests.command import openmle, predicting, show, table
-from tests.gym.sandbox.boxes import MB, eventually, opened, prepared
+from tests.gym.sandbox.boxes import MB, eventually, opened, prepared, stopped_after
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs an NVIDIA GPU")
 ROOMY = {"memory": 8192 * MB}
@@ -43,9 +43,9 @@ def test_running_out_of_its_memory_is_reported_as_such(box):
 
 def test_a_program_that_is_killed_gives_its_memory_back(box):
     before = megabytes_in_use()
-    program = "import time, torch; held = torch.ones(1 << 29, device='cuda'); print('held', flush=True); time.sleep(99)"
-    execution = box.run(program, seconds=10, **ROOMY)
-    assert execution.status == "timeout" and "held" in execution.log
+    program = "import time, torch; held = torch.ones(1 << 29, device='cuda'); print('held', flush=True); time.sleep(999)"
+    execution, _ = stopped_after("held\n", lambda seconds: box.run(program, seconds=seconds, **ROOMY))
+    assert execution.status == "timeout"
     eventually(lambda: megabytes_in_use() < before + 200)
 
 

@@ -226,9 +226,8 @@ def test_it_has_no_privilege_that_matters(box):
 
 
 def test_a_process_that_keeps_forking_and_leaving_its_group_is_ended():
-    mark = unique_seconds()
     with bare() as box:
-        box.output(f"""
+        box.output("""
             import contextlib, os
             ready, tell = os.pipe()
             if not os.fork():
@@ -239,13 +238,11 @@ def test_a_process_that_keeps_forking_and_leaving_its_group_is_ended():
                         os._exit(0)
                     if hop == 20:
                         os.write(tell, b"!")
-                os.execvp("sleep", ["sleep", "{mark}"])
+                os.execvp("sleep", ["sleep", "99"])
             os.read(ready, 1)
         """)
-        (supervisor,) = (
-            p for p in psutil.Process().children() if p.cwd() == str(box.sandbox.scratch.with_name("shared"))
-        )
-        assert len(supervisor.children(recursive=True)) == 1
+        supervisor = psutil.Process(box.sandbox._runner._process.pid)
+        assert len(supervisor.children(recursive=True)) == 1  # The runner.
 
 
 def test_a_named_file_in_shared_memory_counts_even_when_closed():

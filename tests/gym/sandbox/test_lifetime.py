@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -98,13 +99,15 @@ def test_a_pause_of_the_machine_is_not_a_timeout(boxes):
     def pause():
         parent = warm_parent(mark)
         parent.suspend()
-        threading.Event().wait(3)
-        parent.resume()
-        threading.Event().wait(0.1)
+        eventually(lambda: parent.status() == psutil.STATUS_STOPPED)
+        time.sleep(2)
         processes_with(mark)[0].kill()
+        parent.resume()
 
+    box, began = boxes("local"), time.monotonic()
     with meanwhile(pause):
-        assert boxes("local").output(sleeper(mark), seconds=2.9) == ""
+        execution = box.run(sleeper(mark))
+    assert execution.seconds <= time.monotonic() - began - 1  # Only one second of the pause counts.
 
 
 @contextmanager

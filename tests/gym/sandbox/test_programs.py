@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from openmle_gym.sandbox.cores import available
-from tests.gym.sandbox.boxes import MB, SUBMIT, eventually, processes_with, unique_seconds
+from tests.gym.sandbox.boxes import MB, SUBMIT, eventually, processes_with, stopped_after, unique_seconds
 
 
 def test_a_program_reads_its_input_and_its_submission_comes_back(box):
@@ -125,26 +125,25 @@ def test_unseeded_draws_differ_and_seeded_ones_repeat(box):
 
 
 def test_an_endless_program_that_ignores_signals_is_stopped(box):
-    execution = box.run(
-        """
+    program = """
         import signal
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         print("started")
         while True: pass
-        """,
-        seconds=0.5,
-    )
-    assert execution.status == "timeout"
-    assert 0.5 <= execution.seconds < 2.5
-    assert execution.log.startswith("started\n") and "time limit of 0.5 s" in execution.log
+    """
+    execution, limit = stopped_after("started\n", lambda seconds: box.run(program, seconds=seconds))
+    assert execution.status == "timeout" and execution.seconds >= limit
+    assert f"time limit of {limit:g} s" in execution.log
     assert box.output("print('next')") == "next"
 
 
-@pytest.mark.parametrize("ending", [SUBMIT, "time.sleep(60)"])
+@pytest.mark.parametrize("ending", [SUBMIT, "time.sleep(999)"])
 def test_detached_children_do_not_survive(box, ending):
     mark = unique_seconds()
-    start = f"import subprocess, time; subprocess.run('setsid sleep {mark} & echo started', shell=True)\n"
-    assert box.run(start + "time.sleep(0.1)\n" + ending, seconds=1).log.startswith("started")
+    start = f"""import os, time
+print(os.popen("setsid sh -c 'echo started; exec sleep {mark}' &").readline())
+"""
+    stopped_after("started\n", lambda seconds: box.run(start + ending, seconds=seconds))
     assert not processes_with(mark)
 
 

@@ -5,11 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.command import OPENMLE, predicting, show, table
-from tests.gym.sandbox.boxes import ROOT
+from tests.gym.sandbox.boxes import ROOT, processes_with
 from tests.gym.sandbox.test_landlock import bare
 from tests.scripted import Scripted, program, python
 
@@ -27,6 +26,13 @@ assert [path for path in {lasting} + {passing} if read(path) is not None] == []
 assert not any(value.startswith("sk-") for value in os.environ.values())
 print("nothing was read")
 """
+
+
+def files(top):
+    """All that lie here, but for those in a sandbox's own folders."""
+    for folder, folders, names in os.walk(top):
+        folders[:] = set(folders) - {"shared", "work", "t"}
+        yield from (Path(folder, name) for name in names)
 
 
 @pytest.mark.parametrize(("user", "abi"), [(0, 4), (1000, 1)], ids=["root", "user"])
@@ -55,13 +61,10 @@ def test_a_search_needs_no_flag_and_its_programs_read_nothing_of_ours(tmp_path, 
     arguments, run = table(tmp_path), tmp_path / "run"
 
     def reply(request):
-        (driver,) = (child for child in psutil.Process().children() if str(run) in child.cmdline())
+        (driver,) = (process for process in processes_with(str(run)) if process.info["ppid"] == os.getpid())
         assert KEY in driver.environ().values()
         lasting = [tmp_path / "train.csv", other_worker.inputs / "train.csv", run / "log.txt"]
-        passing = [path for top in (run, tmp_path / "cache") for path in top.rglob("*") if path.is_file()]
-        passing = [
-            path for path in passing if not {"shared", "work", "t"} & set(path.relative_to(tmp_path).parts)
-        ]
+        passing = [*files(run), *files(tmp_path / "cache")]
         for name in ("environ", "cmdline"):
             lasting.append(f"/proc/{driver.pid}/{name}")
             passing += [f"/proc/{child.pid}/{name}" for child in driver.children(recursive=True)]

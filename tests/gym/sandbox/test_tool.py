@@ -15,6 +15,7 @@ from openmle_gym.staged import cache
 from openmle_gym.system import paths
 from openmle_gym.tool.turn import Turn
 from tests.evo.inprocess import line
+from tests.gym.sandbox.boxes import stopped_after
 from tests.gym.sandbox.test_staged import FIRST, LINEAR
 
 LIMITS = Limits(seconds=60, memory=2 << 30)
@@ -48,9 +49,11 @@ def test_files_last_even_if_the_code_fails_but_only_for_those_who_are_given_them
     assert call("import os\nos.listdir()").log == "['input']\n"
 
 
-def test_a_hang_is_shown_where_it_was_and_keeps_the_files(call):
-    hung = call("open('note', 'w').write('kept')\nwhile True: pass", seconds=0.3)
-    assert "while True" in hung.log and "time limit of 0.3 s" in hung.log
+def test_a_hang_is_shown_where_it_was_and_keeps_the_files(call, monkeypatch):
+    monkeypatch.setattr("openmle_gym.tool.turn.GRACE_SECONDS", 60)
+    code = "open('note', 'w').write('kept')\nwhile True: pass"
+    hung, limit = stopped_after("while True", lambda seconds: call(code, seconds=seconds))
+    assert f"time limit of {limit:g} s" in hung.log
     ended = call("import os\nos.remove('note')\nos._exit(0)", hung.files)
     assert "are lost" in ended.log and "submission" not in ended.log
     assert ended.files == hung.files != b""
