@@ -14,12 +14,13 @@ OPENMLE = [sys.executable, "-m", "openmle"]
 
 
 class Started(subprocess.Popen):
-    """The command in the background."""
+    """The command in the background. `before` is code that its process runs first."""
 
-    def __init__(self, *arguments, env=None, **options):
+    def __init__(self, *arguments, env=None, before="", **options):
         self.seen = set()
+        command = [sys.executable, "-c", f"{before}\nimport openmle.__main__"] if before else OPENMLE
         super().__init__(
-            [*OPENMLE, *map(str, arguments)],
+            [*command, *map(str, arguments)],
             env=os.environ | (env or {}),
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -54,13 +55,29 @@ def show(run):
     return json.loads(openmle("show", run, "--json").out)
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=300):
     """The limit only keeps a broken test from hanging."""
-    deadline = time.monotonic() + seconds
+    deadline = time.perf_counter() + seconds
     while not (found := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
+        assert time.perf_counter() < deadline, "waited in vain"
         time.sleep(0.05)
     return found
+
+
+def interrupted_once(path):
+    """Code for `Started` that presses Ctrl-C at the first node that is committed when this path exists."""
+    return f"""
+import os, signal
+from openmle_evo.journal import Journal
+
+def add_node(*arguments, add_node=Journal.add_node, **options):
+    add_node(*arguments, **options)
+    if os.path.exists({str(path)!r}):
+        Journal.add_node = add_node
+        os.kill(os.getpid(), signal.SIGINT)
+
+Journal.add_node = add_node
+"""
 
 
 def table(folder, rows=300):

@@ -1,12 +1,11 @@
 """Whole ablations: the real loop, Ray and sandbox."""
 
 import json
-import signal
 
 import pandas as pd
 
 from openmle_evo.journal import Journal
-from tests.command import Started, model, openmle, predicting, show, table, until
+from tests.command import Started, interrupted_once, model, openmle, predicting, show, table
 from tests.scripted import Scripted, error, program
 
 
@@ -21,9 +20,7 @@ def test_a_crossover_ablation_resumes_and_its_cells_repeat(tmp_path):
         [*table(tmp_path, rows=100), "--folds", 1, "--evals", 6, "--cpus-per-run", 1],
     )
     command = ["ablate", "crossover", *task, "--seeds", 2, "--out", out]
-    with Started(*command) as first:
-        until((out / "crossover/train.seed0/best.py").exists)
-        first.send_signal(signal.SIGINT)
+    with Started(*command, before=interrupted_once(out / "crossover/train.seed0/best.py")) as first:
         assert first.finish().returncode == 1 and f"openmle resume {out}" in first.err
     assert "crossover vs no-crossover" in openmle("resume", out).out
 

@@ -3,7 +3,8 @@
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
+import threading
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import psutil
@@ -37,6 +38,13 @@ def test_a_run_outlives_a_node_and_uses_one_that_joins(tmp_path):
         for number in range(20):
             Image.fromarray(np.full((8, 8), level + number, np.uint8)).save(data / name / f"{number}.png")
 
+    killed = threading.Event()
+
+    def script(request):
+        if request.number >= 2:
+            killed.wait()
+        return program(BRIGHTNESS.format(100 + request.number))
+
     with ExitStack() as stack:
         head = start_node(num_cpus=0)
         stack.callback(stop_node, head)
@@ -67,9 +75,7 @@ def test_a_run_outlives_a_node_and_uses_one_that_joins(tmp_path):
             return node
 
         first = join("first")
-        server = stack.enter_context(
-            Scripted(lambda request: program(BRIGHTNESS.format(100 + request.number)))
-        )
+        server = stack.enter_context(Scripted(script))
         arguments = [
             data,
             "--metric",
@@ -96,7 +102,9 @@ def test_a_run_outlives_a_node_and_uses_one_that_joins(tmp_path):
         )
         until(lambda: len(server.requests) >= 2 or search.poll() is not None)
         for process in psutil.Process(first.pid).children(recursive=True):
-            process.kill()
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        killed.set()
         join("second")
         assert search.finish().returncode == 0, search.err
 

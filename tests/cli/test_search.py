@@ -7,6 +7,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,19 @@ from openmle_evo.journal import Journal
 from openmle_evo.prompts.render import Templates, render
 from tests.command import Started, model, openmle, predicting, show, table, until
 from tests.scripted import Scripted, edit, error, program
+
+LATER = """
+import signal, time
+signal.signal(signal.SIGUSR1, lambda *_, now=time.monotonic: setattr(time, "monotonic", lambda: now() + 500))
+"""
+"""SIGUSR1 puts the command's clock forward."""
+STUCK = """
+from openmle_evo.workers.pool import Pool
+def run(pool, program, *arguments, run=Pool.run, **options):
+    return run(pool, program.replace("sleep(0)", "sleep(3600)"), *arguments, **options)
+Pool.run = run
+"""
+"""A program that sleeps at all never ends."""
 
 
 def varied(request):
@@ -157,28 +171,25 @@ def test_a_program_reaches_neither_the_users_table_nor_the_run(tmp_path):
 
 
 def test_the_budget_cuts_off_programs_and_replies_and_a_resume_runs_what_was_paid_for(tmp_path):
-    endless = predicting("0.0", "import time; time.sleep(600)")
+    endless, run = predicting("0.0", "import time; time.sleep(3600)"), tmp_path / "run"
 
     def script(request):
-        if request.number > 1:
+        if request.number == 1:
+            until((run / "best.py").exists)
+        elif request.number > 1:
             server.closing.wait()
         return program([predicting("2 * test.a"), endless, ""][min(request.number, 2)])
 
-    run = tmp_path / "run"
     with Scripted(script) as server:
-        openmle(
-            "search",
-            *table(tmp_path),
-            *model(server),
-            "--budget",
-            "20s",
-            "--timeout",
-            "1h",
-            "--workers",
-            2,
-            "--out",
-            run,
-        )
+        arguments = [*table(tmp_path), *model(server), "--budget", 500, "--timeout", "1h", "--workers", 2]
+        arguments.append("--no-baselines")
+        with Started("search", *arguments, "--out", run, before=LATER) as search:
+            until((run / "best.py").exists)
+            with Journal.read(run) as journal:
+                until(lambda: any(endless in call.reply for id in range(1, 9) for call in journal.calls(id)))
+            until(lambda: len(server.requests) > 2)
+            search.send_signal(signal.SIGUSR1)
+            assert search.finish().returncode == 0, search.err
         shown = show(run)
         assert shown["state"] == "finished"
         assert sorted(node["status"] for node in shown["nodes"]) == ["cancelled", "ok"]
@@ -189,25 +200,48 @@ def test_the_budget_cuts_off_programs_and_replies_and_a_resume_runs_what_was_pai
             resumed.finish()
 
 
-def test_a_budget_of_one_second_leaves_a_baseline_and_says_so(tmp_path):
-    done = openmle("search", *table(tmp_path), "--budget", "1s", "--out", tmp_path / "run", expect=1)
+def test_a_silent_model_gets_a_submission_from_a_baseline_and_is_then_shown_it(tmp_path):
+    speak, run = threading.Event(), tmp_path / "run"
+
+    def script(request):
+        speak.wait()
+        return program(predicting(f"test.a / {request.number + 2}"))
+
+    with Scripted(script) as server:
+        arguments = [*table(tmp_path), *model(server), "--budget", "1h", "--workers", 1, "--folds", 1]
+        with Started("search", *arguments, "--out", run) as search:
+            until(lambda: (run / "best.py").exists() and pd.read_csv(run / "submission.csv").y.nunique() > 1)
+            speak.set()
+            with Journal.read(run) as journal:
+
+                def shown(request):
+                    baselines = (node.id for node in journal.nodes() if node.proposer != "scripted")
+                    return any(journal.program(id).code.strip() in request.prompt for id in baselines)
+
+                until(lambda: any(shown(one) for one in server.requests if one.operator == "improve"))
+            search.terminate()
+            search.finish()
+
+
+def test_a_budget_too_short_for_any_program_leaves_a_baseline_and_says_so(tmp_path):
+    done = openmle("search", *table(tmp_path), "--budget", "0.001s", "--out", tmp_path / "run", expect=1)
     assert "constant guess" in done.out and "budget ended" in done.out
     assert pd.read_csv(tmp_path / "run/submission.csv").y.nunique() == 1
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_run_leaves_nothing_running_and_resumes_where_it_was(tmp_path, ending):
-    """The fourth program runs until the run is moved, so its reply is paid for when the signal comes."""
+    """The fourth program runs until the run is resumed, so its reply is paid for when the signal comes."""
 
     def script(request):
         if request.number == 3:
-            return program(predicting("test.a", "import time; time.sleep(3)"))
+            return program(predicting("test.a", "import time; time.sleep(0)"))
         return varied(request)
 
     run, moved = tmp_path / "run", tmp_path / "moved"
     with Scripted(script) as server:
         arguments = [*table(tmp_path), *model(server), "--evals", 6, "--workers", 1, "--folds", 1]
-        with Started("search", *arguments, "--out", run) as search:
+        with Started("search", *arguments, "--out", run, before=STUCK) as search:
             until(lambda: len(server.requests) == 4)
             with Journal.read(run) as journal:
                 until(lambda: journal.calls(4))
@@ -238,13 +272,19 @@ def test_an_interrupted_run_leaves_nothing_running_and_resumes_where_it_was(tmp_
 
 @pytest.mark.parametrize("victim", ["ray::Worker", "raylet", "gcs_server"])
 def test_work_is_run_again_when_ray_loses_a_process(tmp_path, victim):
-    with Scripted(
-        lambda r: program(predicting(f"test.a + {r.number}", "import time; time.sleep(1)"))
-    ) as server:
+    killed = threading.Event()
+
+    def script(request):
+        if request.number == 2:
+            killed.wait()
+        return program(predicting(f"test.a + {request.number}", "import time; time.sleep(1)"))
+
+    with Scripted(script) as server:
         arguments = [*table(tmp_path), *model(server), "--evals", 3, "--workers", 1, "--folds", 1]
         with Started("search", *arguments, "--out", tmp_path / "run") as search:
             until(lambda: len(server.requests) >= 2 or search.poll() is not None)
             next(process for process in search.family() if process.name().startswith(victim)).kill()
+            killed.set()
             assert search.finish().returncode == 0, search.err
             assert search.out.startswith("train: finished")
     assert [node["status"] for node in show(tmp_path / "run")["nodes"]] == ["ok"] * 3

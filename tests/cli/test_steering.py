@@ -7,6 +7,7 @@ import pytest
 from tests.command import Started, model, openmle, predicting, show, table, until
 from tests.scripted import Scripted, program
 
+PATIENT = "from openmle.api import steering; steering._taken.__defaults__ = (300,)"
 STAGED = """\
 def fit(rows, features, seconds):
     print("fitted on", len(rows), "rows from", rows["id"].min())
@@ -33,7 +34,7 @@ def test_a_live_search_is_advised_given_a_program_stopped_and_resumed_with_anoth
         ) as live:
             until(seen.exists)
             with Started("logs", run, "--follow") as following:
-                assert "Later moves see" in openmle("tell", run, "Column b matters.").out
+                assert "Later moves see" in openmle("tell", run, "Column b matters.", before=PATIENT).out
                 mine = json.loads(openmle("add", run, tmp_path / "mine.py", "--wait", "--json").out)
                 assert (mine["status"], mine["best"], len(mine["fold_scores"])) == ("ok", True, 2)
                 assert "has ended" in openmle("stop", run, "--wait").out

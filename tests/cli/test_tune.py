@@ -1,7 +1,6 @@
 """Whole tunings: the real searches, Ray and sandbox."""
 
 import json
-import signal
 import tomllib
 
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 
 import openmle as api
 from openmle_evo.journal import Journal
-from tests.command import Started, model, openmle, predicting, until
+from tests.command import Started, interrupted_once, model, openmle, predicting
 from tests.scripted import Scripted, program
 
 USEFUL = "Weigh the first column twice."
@@ -56,9 +55,7 @@ def test_a_planted_edit_is_kept_among_useless_ones_and_a_search_takes_the_result
             "--out",
             out,
         ]
-        with Started(*command) as first:
-            until((out / "runs/round-1").exists)
-            first.send_signal(signal.SIGINT)
+        with Started(*command, before=interrupted_once(out / "runs/round-1")) as first:
             assert first.finish().returncode == 1 and f"openmle resume {out}" in first.err
         kept = (tmp_path / "unseen.csv").read_bytes()
         frame(2).to_csv(tmp_path / "unseen.csv", index=False)

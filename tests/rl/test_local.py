@@ -1,4 +1,5 @@
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
@@ -6,6 +7,7 @@ from openmle_evo.llm.profile import for_model
 from openmle_evo.prompts.render import Templates
 from openmle_evo.settings.model import ModelSettings
 from openmle_gym.errors import InputError
+from tests.command import until
 from tests.evo.llm.examples import Model, context
 from tests.rl.tiny import make_model, needs_extra
 
@@ -30,7 +32,8 @@ def test_concurrent_requests_share_a_batch_and_the_weights_and_keep_their_own_se
     model, batches = engine.engine(str(base)).model, []
     model.register_forward_hook(lambda _, __, output: batches.append(len(output.logits)))
     monkeypatch.setattr(weights, "model", None)
-    monkeypatch.setattr(engine, "GATHERING", 1)
+    gathering = SimpleNamespace(sleep=lambda _: until(lambda: len(engine.engine(str(base))._waiting) == 4))
+    monkeypatch.setattr(engine, "time", gathering)
     calls = ask(base, range(4))
     assert set(batches) == {4} and len({call.reply for call in calls}) == 4
     assert calls[2].reply == alone.reply

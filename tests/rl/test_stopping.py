@@ -43,7 +43,9 @@ main()
 @pytest.mark.slow
 @needs_extra
 @pytest.mark.parametrize(
-    ("wait", "grace"), [("time.sleep(0.05)", 300), ("threading.Event().wait()", 5)], ids=["writing", "stuck"]
+    ("wait", "grace"),
+    [("while not request.abandoned: time.sleep(0.01)", 300), ("threading.Event().wait()", 5)],
+    ids=["writing", "stuck"],
 )
 def test_sigterm_ends_the_probe_without_waiting_for_its_replies(tmp_path, base, runs, wait, grace):
     command = ["train", "sft", runs, "--model", base, "--out", tmp_path / "out", "--no-inject", *QUICK]

@@ -113,8 +113,13 @@ def test_a_tool_that_hangs_or_floods_is_cut_short(search, monkeypatch):
     server, node = search(python(deaf), python("while True: print('x' * 999)"), ANSWER, fit_seconds=0.1)
     hung, flooded = server.requests[2].results
     assert "time limit" in hung and "time limit" in flooded
+    assert len(flooded) < 9000 and node["status"] == "ok"
+
+
+def test_a_tools_long_output_is_shortened(search):
+    server, _ = search(python("print('x' * 999_999)"), ANSWER)
+    (flooded,) = server.requests[1].results
     assert "bytes left out" in flooded and len(flooded) < 9000
-    assert node["status"] == "ok"
 
 
 @pytest.mark.parametrize(
@@ -162,7 +167,8 @@ def test_pictures_are_shown_until_the_server_refuses_them(search):
         {"max_tokens": 20_000},
     ],
 )
-def test_no_tool_is_offered_where_it_is_off_or_could_not_be_afforded(search, options):
+def test_no_tool_is_offered_where_it_is_off_or_could_not_be_afforded(search, options, monkeypatch):
+    inprocess.FastClock(monkeypatch)
     server, node = search(ANSWER, **options)
     assert "tools" not in server.requests[0].body and "python tool" not in server.requests[0].prompt
     assert node["status"] == "ok"

@@ -189,9 +189,10 @@ def test_workers_go_on_after_the_cache_is_deleted(tmp_path, own_cache, shipped):
             shutil.rmtree(own_cache)
             assert await run(20) == "ok"
             running = asyncio.create_task(run(30, f"import time\ntime.sleep(1)\n{READER}"))
-            while not any(own_cache.glob("scratch/*/box-*/shared/slot/*/train")):
+            while not (running.done() or any(own_cache.glob("scratch/*/box-*/shared/slot/*/train"))):
                 await asyncio.sleep(0.05)
-            shutil.rmtree(own_cache)
+            # The worker may still be writing there.
+            shutil.rmtree(own_cache.rename(own_cache.with_name("removed")), ignore_errors=True)
             assert await running == "ok"
 
     with Cluster(None) as cluster:
