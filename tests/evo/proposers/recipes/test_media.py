@@ -76,7 +76,7 @@ def made(folder, make, type=None):
 
 def accuracy(code, folder):
     train, test = (pd.read_csv(folder / f"input/{name}.csv") for name in ("train", "test"))
-    return (execute(code, folder, train, test) == test["id"] % 2).mean()
+    return (execute(code, folder, train, test).argmax(axis=1) == test["id"] % 2).mean()
 
 
 def test_recipes_that_share_features_share_the_code_that_prepares_them(tmp_path):
