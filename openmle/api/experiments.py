@@ -117,10 +117,10 @@ def run_ablation(batch: Batch, out: Path, data: Path | None = None) -> Report:
     from openmle_evo.experiments.ablation import runner
 
     report = blocking(lambda: runner.ablate(batch, out, data))
-    from openmle.reports.html import ablation
+    from openmle.reports.html.report import write
 
     atomic.write(out / output_folder.FINDINGS, report.model_dump_json(indent=1).encode())
-    atomic.write(out / output_folder.REPORT, ablation.page(report).encode())
+    write(out)
     return report
 
 

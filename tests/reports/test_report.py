@@ -3,13 +3,16 @@ import gzip
 import json
 import shutil
 import sqlite3
+from typing import get_args
 
 import pytest
 
 from openmle.reports.html import details
 from openmle.reports.html.report import write
+from openmle.reports.html.run import REASONS
 from openmle_evo import output_folder
 from openmle_evo.journal import Journal
+from openmle_evo.records.node import NodeStatus
 from openmle_evo.storage.batch import Batch
 from openmle_gym.errors import InputError
 from tests.command import openmle
@@ -189,3 +192,52 @@ def test_a_search_does_not_take_a_folder_with_someone_elses_report(tmp_path):
     (tmp_path / "report.html").write_text("mine")
     with pytest.raises(InputError, match="would be overwritten"):
         output_folder.refuse_to_overwrite(tmp_path)
+
+
+def test_a_node_with_no_score_says_why_and_a_missing_one_says_so(page, journal):
+    failed = next(node for node in journal.nodes() if node.status == "error")
+    pane(page, failed, "code")
+    assert page.locator("#reason").text_content() == f"No score. It raised an error. {failed.signature}"
+    page.evaluate("location.hash = 'node-4100'")
+    page.wait_for_selector('#pane[data-showing="nothing"]')
+    assert page.locator("#verdict").text_content() == "This page has no node 4100."
+    assert not page.locator("#pane").text_content() and page.locator("#copy").is_hidden()
+
+
+def test_every_status_without_a_score_has_a_reason():
+    assert set(REASONS) == set(get_args(NodeStatus)) - {"ok", "unseen"}
+
+
+def test_code_can_be_copied_and_downloaded(page, journal):
+    node = next(node for node in journal.nodes() if node.status == "ok")
+    pane(page, node, "log")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.click("#copy")
+    page.wait_for_selector("#copy:text('Copied')")
+    assert page.evaluate("navigator.clipboard.readText()") == journal.code(node.id)
+    with page.expect_download() as download:
+        page.click("#download")
+    assert download.value.path().read_text() == journal.code(node.id)
+
+
+def test_the_nodes_and_tokens_by_outcome_add_up(page, journal):
+    nodes = list(journal.nodes())
+    rows = [row.locator("td").all_text_contents() for row in page.locator("#outcomes tbody tr").all()]
+    totals = [sum(int(row[at].replace(",", "")) for row in rows) for at in (1, 4)]
+    assert totals == [len(nodes), sum(node.tokens for node in nodes)]
+    remark = page.locator(".tiles div", has_text="Nodes").locator("span").last.text_content()
+    assert sum(int(part.split()[0]) for part in remark.split(", ")) == len(nodes)
+
+
+def test_on_a_dark_phone_a_link_scrolls_to_its_node_and_a_swipe_scrolls_the_page(page, browser):
+    options = {"viewport": {"width": 390, "height": 700}, "has_touch": True, "is_mobile": True}
+    phone = browser.new_page(**options, color_scheme="dark")
+    phone.goto(page.url.partition("#")[0] + "#node-1")
+    phone.wait_for_selector("body[data-ready]", timeout=120_000)
+    assert phone.evaluate("inspector.getBoundingClientRect().top < innerHeight && scrollY > 0")
+    assert phone.evaluate("document.documentElement.scrollWidth") <= 390
+    assert phone.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(17, 24, 39)"
+    phone.wait_for_function(
+        "() => [...document.querySelectorAll('.js-plotly-plot')].every(p => p.layout.dragmode === false)"
+    )
+    phone.close()

@@ -21,7 +21,7 @@ VERDICTS = {"better": "#009e73", "worse": "#d55e00"}
 
 
 def page(report: Report) -> str:
-    """Render an ablation's page."""
+    """Render an ablation's page. It links to a page in each run's folder."""
     cells: ablation.TextTable = [
         ("folder", "best", "ensemble", "unseen rows", "nodes", "tokens", "sandbox s")
     ]
@@ -34,6 +34,7 @@ def page(report: Report) -> str:
     return render(
         "ablation.html",
         f"Ablation: {', '.join(arm.name for arm in report.arms)}",
+        verdict=ablation.verdict(report),
         scope=ablation.scope(report),
         comparisons=ablation.comparisons(report),
         notes=ablation.notes(report),
@@ -62,23 +63,24 @@ def _forest(report: Report, with_tasks: bool) -> Markup | None:
         marker = {"color": colour, "symbol": symbol, "size": size}
         point = {"x": [effect.difference], "y": [len(ticks)], "hovertext": label(str(effect))}
         figure.add_trace(Scatter(**point, mode="markers", error_x=bar, marker=marker, hoverinfo="text"))
+        # The name goes above its bar, which leaves the whole width to the plot on a phone.
+        place = {"xref": "paper", "x": 0, "xanchor": "left", "y": len(ticks), "yshift": 15}
+        figure.add_annotation(**place, text=name, showarrow=False)
         ticks.append(name)
 
     for one in report.comparisons:
         if one.effect:
             name = f"<b>{label(one.contrast)}: {ablation.measure(one)}</b>"
-            row(name, one.effect, VERDICTS.get(one.effect.verdict, "#111827"), "diamond", 13)
+            row(name, one.effect, VERDICTS.get(one.effect.verdict, COLOURS[1]), "diamond", 13)
             for task, effect in one.by_task.items() if with_tasks else ():
                 row(label(task), effect, "#9ca3af", "circle", 7)
     if not ticks:
         return None
     figure.update_layout(showlegend=False)
-    figure.update_xaxes(
-        title="difference in skill", rangemode="tozero", zerolinecolor="#111827", zerolinewidth=1
-    )
-    rows = list(range(len(ticks)))
-    figure.update_yaxes(tickvals=rows, ticktext=ticks, range=[len(ticks) - 0.4, -0.6], zeroline=False)
-    return plot(figure, "forest", 110 + 24 * len(ticks))
+    figure.update_xaxes(title="difference in skill", rangemode="tozero")
+    figure.update_yaxes(range=[len(ticks) - 0.5, -0.7], visible=False)
+    figure.add_vline(0, line={"color": COLOURS[0], "width": 1})
+    return plot(figure, "forest", 100 + 40 * len(ticks))
 
 
 def _curves(report: Report, axis: Axis) -> Markup:

@@ -8,8 +8,9 @@ from markupsafe import Markup
 from plotly.graph_objects import Figure
 from plotly.offline import get_plotlyjs
 
-COLOURS = ("#6b7280", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#111827")
-"""Grey for a control, then hues that stay distinct to the colour-blind."""
+COLOURS = ("#7d8592", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8b5cf6")
+"""Grey for a control, then hues that stay distinct to the colour-blind. All show on white and on black."""
+GRID, CLEAR = "rgba(128, 140, 160, 0.2)", "rgba(0, 0, 0, 0)"
 
 _TEMPLATES = Environment(
     loader=PackageLoader("openmle.reports.html"),
@@ -20,9 +21,13 @@ _TEMPLATES = Environment(
 )
 
 
-def render(template: str, title: str, **values: Any) -> str:
-    """Render a template that extends base.html. Every value is escaped, but for what `plot` returns."""
-    return _TEMPLATES.get_template(template).render(title=title, plotly=Markup(get_plotlyjs()), **values)
+def render(template: str, title: str, library: str = "", **values: Any) -> str:
+    """Render a template that extends base.html. Every value is escaped, but for what `plot` returns.
+
+    The page holds Plotly's script, unless `library` gives the relative address of a copy.
+    """
+    plotly = "" if library else Markup(get_plotlyjs())
+    return _TEMPLATES.get_template(template).render(title=title, library=library, plotly=plotly, **values)
 
 
 def label(text: str) -> str:
@@ -35,12 +40,15 @@ def plot(figure: Figure, name: str, height: int) -> Markup:
     figure.update_layout(
         template="plotly_white",
         height=height,
+        paper_bgcolor=CLEAR,
+        plot_bgcolor=CLEAR,
+        hoverlabel={"bgcolor": "white", "font": {"color": "#1f2937"}},
         font={"family": "system-ui, sans-serif", "size": 13, "color": "#1f2937"},
         margin={"l": 10, "r": 10, "t": 30, "b": 10},
         legend={"orientation": "h", "yanchor": "bottom", "y": 1.0, "x": 0},
     )
-    figure.update_xaxes(automargin=True)
-    figure.update_yaxes(automargin=True)
+    figure.update_xaxes(automargin=True, gridcolor=GRID, zerolinecolor=GRID)
+    figure.update_yaxes(automargin=True, gridcolor=GRID, zerolinecolor=GRID)
     config = {"displaylogo": False, "modeBarButtons": [["toImage", "zoom2d", "pan2d", "resetScale2d"]]}
     return Markup(
         figure.to_html(config, include_plotlyjs=False, full_html=False, div_id=name, default_height=height)

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from plotly.offline import get_plotlyjs
+
 from openmle.reports.html import run
 from openmle.reports.html.base import render
 from openmle.reports.text.run import batch_rows, medal_rate
@@ -12,6 +14,9 @@ from openmle_evo.storage import summary
 from openmle_evo.storage.batch import one_run
 from openmle_gym.errors import InputError
 from openmle_gym.system import atomic
+
+LIBRARY = "plotly.min.js"
+"""An ablation's runs are many, so their pages share this file."""
 
 
 def write(folder: Path, nodes: Collection[int] = ()) -> Path:
@@ -52,4 +57,10 @@ def _ablation(folder: Path) -> str:
 
     if not (folder / output_folder.FINDINGS).is_file():
         return _batch(folder)
-    return ablation.page(Report.model_validate_json((folder / output_folder.FINDINGS).read_bytes()))
+    report = Report.model_validate_json((folder / output_folder.FINDINGS).read_bytes())
+    atomic.write(folder / LIBRARY, get_plotlyjs().encode())
+    for cell in report.cells:
+        with Journal.read(folder / cell.folder) as journal:
+            page = run.page(journal, library="../" * len(Path(cell.folder).parts) + LIBRARY)
+        atomic.write(journal.folder / output_folder.REPORT, page.encode())
+    return ablation.page(report)

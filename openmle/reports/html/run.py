@@ -31,9 +31,22 @@ USES = {
     "harness": "Staging, moving and checking data",
     "idle": "Waiting for a program, or for the ensemble to be chosen",
 }
+REASONS = {
+    "error": "It raised an error.",
+    "timeout": "It ran past its time limit.",
+    "out_of_memory": "It ran out of memory.",
+    "no_submission": "It wrote no predictions.",
+    "invalid_submission": "Its predictions were not in the form asked for.",
+    "no_program": "The reply held no usable program.",
+    "duplicate": "It repeats another node, so it was not run.",
+    "stopped": "It was stopped before its last fold.",
+    "skipped": "It was not run.",
+    "cancelled": "The search ended before it was scored. A resume runs it.",
+}
+"""Why a node of each status has no score."""
 
 
-def page(journal: Journal, wanted: Collection[int] = ()) -> str:
+def page(journal: Journal, wanted: Collection[int] = (), library: str = "") -> str:
     """Render a run's page. It opens at the first `wanted` node; each has its prompts and replies."""
     # The result is read before the nodes, so that a run under way names no member that is not among them.
     state, task, result = journal.state, journal.task, journal.result
@@ -51,6 +64,7 @@ def page(journal: Journal, wanted: Collection[int] = ()) -> str:
     return render(
         "run.html",
         task.name,
+        library,
         task=task,
         state=state,
         reason=journal.reason,
@@ -58,6 +72,7 @@ def page(journal: Journal, wanted: Collection[int] = ()) -> str:
         tiles=_tiles(journal, task, result, nodes, incumbents),
         curves=_curves(journal, task, nodes, incumbents) if incumbents else [],
         yields=[_yields(field, by_id, incumbents) for field in ("operator", "proposer")],
+        outcomes=_outcomes(nodes),
         result=result,
         members=[by_id[id] for id in members],
         final_fits={id: final_fit(stored, id) for id in members},
@@ -78,6 +93,7 @@ def page(journal: Journal, wanted: Collection[int] = ()) -> str:
             "colours": list(charts.OPERATORS.items()),
             "chunk": details.CHUNK,
             "featured": featured,
+            "reasons": REASONS,
             "best": incumbents[-1].id if incumbents else None,
             "columns": {name: [getattr(node, name) for node in ordered] for name in COLUMNS},
         },
@@ -129,7 +145,7 @@ def _tiles(
                 f"node {incumbents[-1].id}, out of fold, which flatters",
             )
         )
-    statuses = Counter(node.status for node in nodes).most_common(3)
+    statuses = Counter(node.status for node in nodes).most_common()
     tiles.append(("Nodes", f"{len(nodes):,}", ", ".join(f"{count:,} {status}" for status, count in statuses)))
     sandbox = duration(sum(node.seconds for node in nodes))
     tiles.append(("Time", duration(journal.elapsed), f"{sandbox} in sandboxes"))
@@ -158,6 +174,18 @@ def _curves(journal: Journal, task: Task, nodes: Sequence[Node], incumbents: Seq
         for name, (title, spent) in axes.items()
         if spent[-1]
     ]
+
+
+def _outcomes(nodes: Sequence[Node]) -> list[tuple[str, ...]]:
+    """Tabulate the nodes, sandbox time and tokens that went into each status."""
+    seconds, tokens = sum(node.seconds for node in nodes), sum(node.tokens for node in nodes)
+    rows: list[tuple[str, ...]] = [("outcome", "nodes", "sandbox", "share", "tokens", "share")]
+    for status, count in Counter(node.status for node in nodes).most_common():
+        time = sum(node.seconds for node in nodes if node.status == status)
+        paid = sum(node.tokens for node in nodes if node.status == status)
+        shares = f"{time / (seconds or 1):.0%}", f"{paid / (tokens or 1):.0%}"
+        rows.append((status, f"{count:,}", duration(time), shares[0], f"{paid:,}", shares[1]))
+    return rows
 
 
 def _has_baseline(node: Node, nodes: Mapping[int, Node]) -> bool:

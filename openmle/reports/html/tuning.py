@@ -35,7 +35,7 @@ def _course(record: TuningRecord, measure: str, title: str) -> Markup:
     figure, grey = Figure(), COLOURS[0]
     values = [getattr(score, measure) for score in record.standings(record.plan.rounds)]
     figure.add_trace(
-        Scatter(y=values, name="incumbent", mode="lines", line={"color": "#111827", "shape": "hv"})
+        Scatter(y=values, name="incumbent", mode="lines", line={"color": COLOURS[1], "shape": "hv"})
     )
     if measure == "skill" and record.plan.gates:
         floor = [best - record.tolerance for best in accumulate(values, max)]

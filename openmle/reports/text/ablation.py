@@ -20,13 +20,38 @@ UNITS = {
     "sandbox_seconds": "sandbox seconds",
     "wall_seconds": "wall seconds",
 }
+FINDINGS = {
+    "better": "the ensemble is better",
+    "worse": "the ensemble is worse",
+    "identical": "the ensembles are identical",
+    "inconclusive": "no clear difference between the ensembles",
+}
 SHOWN_MISSING = 5
 
 
 def account(report: Report) -> str:
     """Format the whole report for the terminal."""
-    parts = [scope(report), table(comparisons(report)), table(arms(report)), "\n".join(notes(report))]
+    parts = [
+        verdict(report),
+        scope(report),
+        table(comparisons(report)),
+        table(arms(report)),
+        "\n".join(notes(report)),
+    ]
     return "\n\n".join(parts)
+
+
+def verdict(report: Report) -> str:
+    """Say what each contrast showed, ensemble against ensemble."""
+    sentences = []
+    for one in (one for one in report.comparisons if one.measure == "ensemble"):
+        if (effect := one.effect) is None:
+            sentences.append(f"{one.contrast}: not put to the test.")
+            continue
+        within = "" if effect.low is None else f", 95% interval {interval(effect)}"
+        size = "" if effect.verdict == "identical" else f" ({effect.difference:+.4f} in skill{within})"
+        sentences.append(f"{one.contrast}: {FINDINGS[effect.verdict]}{size}.")
+    return " ".join(sentences)
 
 
 def scope(report: Report) -> str:

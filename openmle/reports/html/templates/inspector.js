@@ -4,6 +4,7 @@ const note = (text) => element("p", "note", text);
 const titled = (title, text) => [element("h3", "", title), element("pre", "", text)];
 const tabs = document.querySelectorAll("[data-tab]");
 let chosen;
+let code;
 let tab = "diff";
 
 function exchanges(node, calls, show) {
@@ -76,33 +77,61 @@ async function fill() {
   if (node !== chosen || name !== tab) return;
   describe(node);
   tabs.forEach((button) => button.setAttribute("aria-pressed", button.dataset.tab === name));
-  part("plan").textContent = [found.plan, found.error].filter(Boolean).join(" — ");
+  const detail = ["stopped", "duplicate", "skipped"].includes(node.status) ? found.log.trim().split("\n").at(-1) : found.error;
+  const extra = [found.plan, node.status].includes(detail) ? "" : detail;
+  part("reason").textContent = node.score === null ? `No score. ${run.reasons[node.status]} ${extra}` : "";
+  part("plan").textContent = found.plan;
+  part("saving").hidden = !found.code;
+  part("copy").textContent = "Copy";
+  code = found.code;
   part("pane").replaceChildren(...children);
   part("pane").scrollTop = name === "log" ? part("pane").scrollHeight : 0;
   part("pane").dataset.showing = `${node.id} ${name}`;
 }
 
+function sayMissing(id) {
+  for (const name of ["facts", "reason", "plan", "pane"]) part(name).replaceChildren();
+  part("chosen").value = id;
+  part("verdict").textContent = `This page has no node ${id}.`;
+  part("saving").hidden = true;
+  part("pane").dataset.showing = "nothing";
+}
+
+const named = () => location.hash.match(/^#node-(\d+)$/)?.[1];
+const reveal = () => part("inspector").scrollIntoView({ block: "nearest" });
+
 function follow() {
-  chosen = nodes.get(Number(location.hash.replace("#node-", ""))) ?? nodes.get(run.featured[0]) ?? inOrder.at(-1);
-  return Promise.all([fill(), drawLineage(chosen)]);
+  chosen = nodes.get(Number(named() ?? run.featured[0] ?? inOrder.at(-1).id));
+  return Promise.all([chosen ? fill() : sayMissing(named()), drawLineage(chosen)]);
 }
 
 function choose(id) {
-  if (nodes.has(id)) location.hash = `node-${id}`;
+  if (Number.isInteger(id) && id >= 0) location.hash = `node-${id}`;
 }
 
 for (const button of tabs) {
   button.addEventListener("click", () => {
     tab = button.dataset.tab;
-    fill();
+    if (chosen) fill();
   });
 }
 part("chosen").addEventListener("change", (event) => choose(event.target.valueAsNumber));
 addEventListener("hashchange", () => {
   follow();
-  part("inspector").scrollIntoView({ block: "nearest" });
+  reveal();
+});
+// A link to the node that is already chosen changes no address.
+addEventListener("click", (event) => event.target.closest?.('a[href^="#node-"]') && reveal());
+part("copy").addEventListener("click", async () => {
+  await navigator.clipboard.writeText(code);
+  part("copy").textContent = "Copied";
+});
+part("download").addEventListener("click", () => {
+  const href = URL.createObjectURL(new Blob([code], { type: "text/x-python" }));
+  Object.assign(element("a", "", []), { href, download: `node-${chosen.id}.py` }).click();
 });
 follow().then(() => {
+  if (named()) reveal();
   for (const plot of [graph, ...document.querySelectorAll(".curves .js-plotly-plot")]) {
     plot.on("plotly_click", (event) => choose(event.points[0].customdata));
   }

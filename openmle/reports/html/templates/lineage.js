@@ -15,13 +15,16 @@ const layout = {
   margin: { l: 10, r: 10, t: 30, b: 10 },
   legend: { orientation: "h", yanchor: "bottom", y: 1, x: 0, itemsizing: "constant" },
   hovermode: "closest",
+  dragmode,
+  paper_bgcolor: "rgba(0, 0, 0, 0)",
+  plot_bgcolor: "rgba(0, 0, 0, 0)",
   xaxis: { title: { text: "node" }, automargin: true, showgrid: false, zeroline: false },
   yaxis: {
     title: { text: label(`${run.metric}, spaced by rank`), standoff: 12 },
     tickvals: [UNSCORED, ...ticks.map((score) => heights.get(score))],
     ticktext: ["no score", ...ticks.map(figure)],
     automargin: true,
-    gridcolor: "#ebf0f8",
+    gridcolor: "rgba(128, 140, 160, 0.2)",
     zeroline: false,
   },
 };
@@ -54,7 +57,7 @@ function points(drawn, marker) {
 function drawLineage(chosen) {
   const within = (axis, value) => axis.autorange || !axis.range || (axis.range[0] <= value && value <= axis.range[1]);
   const inView = inOrder.filter((node) => within(layout.xaxis, node.id) && within(layout.yaxis, height(node)));
-  const line = new Set(ancestry(chosen).slice(0, MOST_DRAWN));
+  const line = new Set((chosen ? ancestry(chosen) : []).slice(0, MOST_DRAWN));
   const stride = Math.ceil(inView.length / MOST_DRAWN);
   const drawn = inView.filter((node, at) => at % stride === 0 || line.has(node) || featured.has(node.id));
   document.getElementById("thinned").textContent =
@@ -74,7 +77,7 @@ function drawLineage(chosen) {
     };
     layers[2].push({ ...points(own, marker), name: operator, legendgroup: operator });
   }
-  const ring = { ...points([chosen], { symbol: "circle-open", size: 20, color: "#111827", line: { width: 2 } }), showlegend: false };
+  const ring = { ...points(chosen ? [chosen] : [], { symbol: "circle-open", size: 20, color: getComputedStyle(graph).color, line: { width: 2 } }), showlegend: false };
   const config = { displaylogo: false, responsive: true, doubleClick: "autosize", modeBarButtons: [["toImage", "zoom2d", "pan2d", "autoScale2d"]] };
   return Plotly.react(graph, [...layers.flat(), ring], layout, config);
 }
