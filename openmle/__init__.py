@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from openmle.api.evaluation import evaluate
-    from openmle.api.experiments import ablate, tune
+    from openmle.api.experiments import ablate, ablation_costs, tune
     from openmle.api.run import Run
     from openmle.api.searching import dry_run, first_prompt, resume, search
     from openmle.api.steering import add, logs, stop, tell
@@ -38,6 +38,7 @@ __all__ = [
     "Strategy",
     "Traits",
     "ablate",
+    "ablation_costs",
     "add",
     "dry_run",
     "evaluate",
@@ -53,7 +54,7 @@ __all__ = [
 
 _HOMES = {
     "openmle.api.evaluation": ("evaluate",),
-    "openmle.api.experiments": ("ablate", "tune"),
+    "openmle.api.experiments": ("ablate", "ablation_costs", "tune"),
     "openmle.api.run": ("Run",),
     "openmle.api.searching": ("dry_run", "first_prompt", "resume", "search"),
     "openmle.api.steering": ("add", "logs", "stop", "tell"),

@@ -1,8 +1,9 @@
 """The public functions that measure the search itself. Each command calls the one of its name."""
 
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from openmle.api.arguments import Tasks, described, listed, new_folder, optional_path
 from openmle.api.flags import settings
@@ -12,16 +13,20 @@ from openmle.reports import terminal
 from openmle_evo import output_folder
 from openmle_evo.log_file import logging_to
 from openmle_evo.storage.batch import Batch
+from openmle_evo.workers.cluster import Cluster
 from openmle_gym.errors import InputError
+from openmle_gym.source import Source
 from openmle_gym.system import atomic
 from openmle_gym.system.config import given, validated
 from openmle_gym.system.keywords import deferred, keywords, several
 from openmle_gym.system.logs import Say, reporting
 
 if TYPE_CHECKING:
+    from openmle_evo.experiments.ablation.costs import ArmCost
     from openmle_evo.experiments.ablation.report import Report
     from openmle_evo.experiments.harness_tuning.record import TuningPlan, TuningRecord
 else:
+    ArmCost = deferred("openmle_evo.experiments.ablation.costs", "ArmCost")
     Report = deferred("openmle_evo.experiments.ablation.report", "Report")
     TuningRecord = deferred("openmle_evo.experiments.harness_tuning.record", "TuningRecord")
 
@@ -53,16 +58,68 @@ def ablate(
     Example:
         >>> report = openmle.ablate("crossover", ["titanic", "wells"], seeds=5, evals=100, out="cross")
     """
-    from openmle.api.arms import arms_of
-    from openmle_evo.experiments.ablation.design import design
-
     out = Path(out or new_folder())
-    for name in (output_folder.FINDINGS, output_folder.REPORT):
+    for name in (output_folder.FINDINGS, output_folder.REPORT, output_folder.RESULTS):
         if (out / name).exists() and not output_folder.kind_of(out):
             raise InputError(f"{out / name} exists and would be overwritten. Choose another --out.")
     with reporting(say), logging_to(out), described(task, options, out) as (sources, flags):
-        named = [str(arm) for arm in several(arms)]
-        return run_ablation(design(sources, *arms_of(preset, named, flags, optional_path(config))), out)
+        return run_ablation(_design(preset, arms, sources, flags, config), out)
+
+
+@keywords
+def ablation_costs(
+    preset: str,
+    task: Tasks,
+    *,
+    arms: str | Sequence[str] = (),
+    config: Place | None = None,
+    say: Say = terminal.say,
+    **options: Unpack[SearchOptions],
+) -> list[ArmCost]:
+    """Estimate the runs, hours and money that `ablate` would take. No model is contacted and no program runs.
+
+    Args:
+        preset: As for `ablate`.
+        task: As for `ablate`.
+        arms: As for `ablate`.
+        config: A TOML file of settings, which the options override.
+        say: Called with each line of progress. By default, the lines go to stderr.
+
+    Returns:
+        For each arm, its `runs`, and the lowest and highest `hours`, `tokens` and `dollars`.
+
+    Example:
+        >>> sum(arm.hours[1] for arm in openmle.ablation_costs("crossover", ["titanic", "wells"], evals=100))
+    """
+    from openmle_evo.experiments.ablation.costs import estimate
+
+    with (
+        reporting(say),
+        tempfile.TemporaryDirectory() as scratch,
+        described(task, options, Path(scratch)) as (sources, flags),
+    ):
+        batch = _design(preset, arms, sources, flags, config)
+
+        def work() -> list[ArmCost]:
+            with Cluster(batch.settings.ray_address) as cluster:
+                return estimate(batch, cluster)
+
+        return blocking(work)
+
+
+def _design(
+    preset: str,
+    arms: str | Sequence[str],
+    sources: Sequence[Source],
+    flags: dict[str, Any],
+    config: Place | None,
+) -> Batch:
+    from openmle.api.arms import arms_of
+    from openmle_evo.experiments.ablation.design import design
+
+    return design(
+        sources, *arms_of(preset, [str(arm) for arm in several(arms)], flags, optional_path(config))
+    )
 
 
 @keywords
@@ -118,8 +175,10 @@ def run_ablation(batch: Batch, out: Path, data: Path | None = None) -> Report:
 
     report = blocking(lambda: runner.ablate(batch, out, data))
     from openmle.reports.html.report import write
+    from openmle.reports.text.ablation import results_csv
 
     atomic.write(out / output_folder.FINDINGS, report.model_dump_json(indent=1).encode())
+    atomic.write(out / output_folder.RESULTS, results_csv(report).encode())
     write(out)
     return report
 

@@ -196,7 +196,8 @@ def _plan(
             with Cluster(chosen.ray_address) as cluster:
                 from openmle_evo.search.dry_run.plan import plan_search  # Ray starts meanwhile.
 
-                return plan_search(Batch.of(sources, chosen), cluster)
+                batch = Batch.of(sources, chosen)
+                return plan_search(batch, batch.orders[0], cluster)
 
         return blocking(work)
 

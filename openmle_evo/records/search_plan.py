@@ -25,6 +25,8 @@ class Estimate(Record):
     candidates: int
     limited_by: str
     """The setting that ends the search, such as "budget" or "evals"."""
+    seconds: float
+    """How long the run takes."""
     tokens: int
     dollars: float | None
     """None unless every language model has a price."""

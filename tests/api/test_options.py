@@ -29,6 +29,7 @@ COMMANDS = {
     openmle.first_prompt: "search",
     openmle.evaluate: "eval",
     openmle.ablate: "ablate",
+    openmle.ablation_costs: "ablate",
     openmle.tune: "tune",
     openmle.train: "train",
     openmle.Run.predict: "predict",
@@ -75,6 +76,7 @@ def test_the_keywords_are_the_commands_flags(function, command):
         *options.AdvancedOptions.__annotations__,
     }
     assert keywords_of(function) - without_flag == flags ^ {
+        openmle.ablation_costs: {"out"},
         openmle.dry_run: {"out", "on_best", "on_end"},
         openmle.first_prompt: {"out", "on_best", "on_end"},
     }.get(function, set())

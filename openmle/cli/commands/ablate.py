@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     multiple=True,
     help="With custom: an arm, or a config FILE.toml for one. Repeat it; the first is the control.",
 )
+@click.option(
+    "--dry-run", is_flag=True, help="Print the runs, hours and dollars. Nothing is sent, run or written."
+)
 @json_option
 @search_options
 def ablate(
@@ -29,6 +32,7 @@ def ablate(
     tasks: tuple[str, ...],
     out: Path | None,
     arms: tuple[str, ...],
+    dry_run: bool,
     as_json: bool,
     config: Path | None,
     **flags: Any,
@@ -47,6 +51,15 @@ def ablate(
     from openmle.api.arguments import new_folder
     from openmle.cli.live import watch
 
+    if dry_run:
+        from openmle.reports.text.ablation import costs
+
+        found = experiments.ablation_costs(preset, tasks, arms=arms, config=config, **flags)
+        if as_json:
+            answer_json({"arms": [arm.model_dump(mode="json") for arm in found]})
+        else:
+            answer(costs(found))
+        return 0
     out = out or new_folder()
     with resumable(out), watch():
         report = experiments.ablate(preset, tasks, arms=arms, out=out, config=config, **flags)

@@ -42,6 +42,8 @@ def page(report: Report) -> str:
         forest=_forest(report, several),
         curves=[_curves(report, axis) for axis in spent],
         arms=ablation.arms(report),
+        scores=ablation.scores(report),
+        settings=ablation.settings(report),
         cells=cells,
     )
 

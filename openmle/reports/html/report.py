@@ -59,7 +59,7 @@ def _ablation(folder: Path) -> str:
         return _batch(folder)
     report = Report.model_validate_json((folder / output_folder.FINDINGS).read_bytes())
     atomic.write(folder / LIBRARY, get_plotlyjs().encode())
-    for cell in report.cells:
+    for cell in (cell for cell in report.cells if output_folder.kind_of(folder / cell.folder)):
         with Journal.read(folder / cell.folder) as journal:
             page = run.page(journal, library="../" * len(Path(cell.folder).parts) + LIBRARY)
         atomic.write(journal.folder / output_folder.REPORT, page.encode())

@@ -1,9 +1,21 @@
 """An ablation's report in words: tables and notes that the terminal and the page share."""
 
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
 from openmle.reports.terminal import table
 from openmle_evo.experiments.ablation.report import Comparison, Report
 from openmle_evo.experiments.ablation.sampling import Sampling
 from openmle_evo.experiments.statistics import Effect
+from openmle_gym.system.digits import score_text
+
+if TYPE_CHECKING:
+    from openmle_evo.experiments.ablation.costs import ArmCost
 
 TextTable = list[tuple[str, ...]]
 """Rows of cells. The first is the heading."""
@@ -31,14 +43,8 @@ SHOWN_MISSING = 5
 
 def account(report: Report) -> str:
     """Format the whole report for the terminal."""
-    parts = [
-        verdict(report),
-        scope(report),
-        table(comparisons(report)),
-        table(arms(report)),
-        "\n".join(notes(report)),
-    ]
-    return "\n\n".join(parts)
+    tables = (table(rows(report)) for rows in (comparisons, arms, scores, settings))
+    return "\n\n".join([verdict(report), scope(report), *tables, "\n".join(notes(report))])
 
 
 def verdict(report: Report) -> str:
@@ -89,6 +95,56 @@ def arms(report: Report) -> TextTable:
         costs = f"{arm.nodes:,.0f}", f"{arm.tokens:,.0f}", f"{arm.sandbox_seconds:,.1f}"
         rows.append((arm.name, f"{arm.best:.4f}", f"{arm.ensemble:.4f}", str(arm.failures), *costs, fired))
     return rows
+
+
+def scores(report: Report) -> TextTable:
+    """Tabulate each task's mean score in its own metric, by arm. A mean leaves out the runs that failed."""
+    rows: TextTable = [("task", "metric", *(arm.name for arm in report.arms))]
+    for task in report.tasks:
+        cells = [cell for cell in report.cells if cell.task == task]
+        own = ([c.score for c in cells if c.arm == arm.name and c.score is not None] for arm in report.arms)
+        rows.append(
+            (task, cells[0].metric, *(score_text(fmean(found), 4) if found else "-" for found in own))
+        )
+    return rows
+
+
+def settings(report: Report) -> TextTable:
+    """Tabulate who wrote each arm's programs, what that cost and won, and the arm's settings."""
+    rows: TextTable = [("arm", "proposers", "dollars", "medals", "settings")]
+    for arm in report.arms:
+        own = " ".join(f"{name}={json.dumps(value)}" for name, value in arm.settings.items())
+        rows.append((arm.name, ", ".join(arm.proposers), f"{arm.dollars:,.2f}", str(arm.medals), own))
+    return rows
+
+
+def results_csv(report: Report) -> str:
+    """Give a line for each run. Names are those of its folder, so no cell can be a spreadsheet's formula."""
+    rows = (
+        {"arm": Path(cell.folder).parent.name}
+        | cell.model_dump(include={"task", "seed", "rows", "metric", "score", "medal", "dollars"})
+        | {"best_skill": cell.best, "ensemble_skill": cell.ensemble}
+        | cell.cost.model_dump()
+        for cell in report.cells
+    )
+    return pd.DataFrame(rows).to_csv(index=False)
+
+
+def costs(arms: Sequence["ArmCost"]) -> str:
+    """Format what `ablate --dry-run` estimates."""
+
+    def span(spans: Iterable[tuple[float, float] | None], form: str) -> str:
+        known = list(spans)
+        if None in known:
+            return "unknown: give the prices"
+        ends = (f"{sum(end):{form}}" for end in zip(*filter(None, known), strict=True))
+        return " to ".join(dict.fromkeys(ends))
+
+    rows: TextTable = [("arm", "runs", "hours", "tokens", "dollars")]
+    for name, own in [*((one.arm, [one]) for one in arms), ("in all", arms)]:
+        spent = span((a.hours for a in own), ",.2f"), span((a.tokens for a in own), ",.0f")
+        rows.append((name, str(sum(a.runs for a in own)), *spent, span((a.dollars for a in own), ",.2f")))
+    return f"{table(rows)}\n\nFits are assumed to take from a tenth of their `seconds` to all of them."
 
 
 def interval(effect: Effect) -> str:

@@ -63,6 +63,11 @@ class Cell(Record):
     completion_tokens: int
     fired: dict[str, int]
     steps: tuple[CurvePoint, ...]
+    metric: str = ""
+    score: float | None = None
+    """The ensemble's, on the same rows and in the metric's own units."""
+    medal: str | None = None
+    dollars: float = 0.0
 
     def within(self, axis: Axis, amount: float) -> float:
         """The skill of the program that the run would have handed in, had it stopped at this cost."""
@@ -92,13 +97,15 @@ class UnseenRows:
         """Raises `Unscorable` if the metric has no value on these rows, whatever is predicted."""
         self._dataset.score(self.rows, self._dataset.constant(Split(self.rows, self.rows)))
 
-    def skill(self, predictions: Predictions, rule: DecisionRule | None = None) -> float:
+    def score(self, predictions: Predictions, rule: DecisionRule | None = None) -> float | None:
         """Score a node's stored predictions on these rows, as labels by `rule` if they stand in for those."""
-        own = decide(self._dataset.task, predictions[self._places], rule)
         try:
-            return self._dataset.skill(self.rows, self._dataset.score(self.rows, own))
+            return self._dataset.score(self.rows, decide(self._dataset.task, predictions[self._places], rule))
         except Unscorable:
-            return FAILED
+            return None
+
+    def skill(self, score: float | None) -> float:
+        return FAILED if score is None else self._dataset.skill(self.rows, score)
 
 
 def read(batch: Batch, out: Path, data: Path | None = None) -> tuple[list[Cell], dict[str, str]]:
@@ -164,9 +171,14 @@ def _cell(spec: RunSpec, journal: Journal, dataset: Dataset) -> Cell:
                 wall_seconds=node.finished,
             )
             rule = dataset.rule(held_out, predictions[node.id][: len(held_out)])
-            steps.append(CurvePoint(skill=unseen.skill(predictions[node.id], rule), cost=cost))
+            steps.append(CurvePoint(skill=unseen.skill(unseen.score(predictions[node.id], rule)), cost=cost))
 
-    result, (prompt, completion, _) = journal.result, journal.spent()
+    result, (prompt, completion, dollars) = journal.result, journal.spent()
+    score = None
+    if result:
+        score = unseen.score(
+            selection.combine(dataset, result.members, predictions, result.calibration), result.rule
+        )
     return Cell(
         arm=spec.arm,
         task=Path(spec.folder).stem,
@@ -175,17 +187,17 @@ def _cell(spec: RunSpec, journal: Journal, dataset: Dataset) -> Cell:
         split=hashlib.blake2b(b"".join(journal.split or ()), digest_size=8).hexdigest(),
         rows=len(unseen.rows),
         best=steps[-1].skill if steps else FAILED,
-        ensemble=unseen.skill(
-            selection.combine(dataset, result.members, predictions, result.calibration), result.rule
-        )
-        if result
-        else FAILED,
+        ensemble=unseen.skill(score),
         cost=Cost(
             nodes=len(population.nodes),
             tokens=prompt + completion,
             sandbox_seconds=seconds,
             wall_seconds=journal.elapsed,
         ),
+        metric=dataset.task.metric,
+        score=score,
+        medal=result.medal if result else None,
+        dollars=dollars,
         completion_tokens=completion,
         fired=mechanisms.fired(journal),
         steps=tuple(steps),

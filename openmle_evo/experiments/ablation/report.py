@@ -3,8 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from statistics import fmean
 from typing import Literal
+
+from pydantic import Field, JsonValue
 
 from openmle_evo.experiments.ablation import mechanisms, sampling
 from openmle_evo.experiments.ablation.cells import Axis, Cell
@@ -12,6 +15,8 @@ from openmle_evo.experiments.ablation.design import against
 from openmle_evo.experiments.ablation.pairs import Pair, cost_unit, effect, mean_over_tasks, task_of
 from openmle_evo.experiments.ablation.sampling import ExtendedCells, Sampling
 from openmle_evo.experiments.statistics import Effect, holm
+from openmle_evo.settings.policy import Policy
+from openmle_evo.settings.search import Budgets
 from openmle_evo.storage.batch import Batch, Contrast
 from openmle_gym.record import Record
 
@@ -36,6 +41,11 @@ class ArmSummary(Record):
     fired: dict[str, int]
     under_test: tuple[str, ...]
     degenerate: bool
+    dollars: float = 0.0
+    medals: int = 0
+    proposers: tuple[str, ...] = ()
+    settings: dict[str, JsonValue] = Field(default_factory=dict)
+    """Its budgets, and how it departs from the default way of choosing moves."""
 
 
 class Comparison(Record):
@@ -132,6 +142,10 @@ def _arm(name: str, batch: Batch, pairs: Sequence[Pair]) -> ArmSummary:
     cells = [pair[name] for pair in pairs]
     fired = sum((Counter(cell.fired) for cell in cells), Counter[str]())
     under_test = mechanisms.under_test(batch.arms[name], batch.arms.values())
+    settings = batch.settings_for(next(spec for spec in batch.orders if spec.arm == name))
+    shown = {*Budgets.model_fields, *Policy.model_fields, "strategy", "folds", "turns", "ensemble"} - {
+        "templates"
+    }
     return ArmSummary(
         name=name,
         best=mean_over_tasks(pairs, [cell.best for cell in cells]),
@@ -142,6 +156,14 @@ def _arm(name: str, batch: Batch, pairs: Sequence[Pair]) -> ArmSummary:
         completion_tokens=fmean(cell.completion_tokens for cell in cells),
         sandbox_seconds=fmean(cell.cost.sandbox_seconds for cell in cells),
         fired=dict.fromkeys(under_test, 0) | fired,
+        dollars=fmean(cell.dollars for cell in cells),
+        medals=sum(cell.medal is not None for cell in cells),
+        proposers=(
+            *(model.name for model in settings.models),
+            *["recipes"] * settings.recipes,
+            *(Path(own).name for own in settings.proposers),
+        ),
+        settings=settings.model_dump(mode="json", include=shown, exclude_defaults=True),
         under_test=tuple(under_test),
         degenerate=not all(fired[key] for key in under_test),
     )

@@ -74,6 +74,8 @@ class Estimator:
             folds=folds,
             candidates=candidates,
             limited_by=limit,
+            seconds=(limit == "budget" and settings.wall)
+            or min(candidates / rate, settings.wall or math.inf),
             tokens=candidates * tokens,
             dollars=candidates * dollars if priced else None,
         )

@@ -20,7 +20,7 @@ from openmle_evo.records.search_plan import SearchPlan, Workers
 from openmle_evo.search.clock import Clock
 from openmle_evo.search.driver import Driver
 from openmle_evo.search.dry_run.estimates import QUICK_SHARE, Estimator
-from openmle_evo.storage.batch import Batch
+from openmle_evo.storage.batch import Batch, RunSpec
 from openmle_evo.storage.reopening import stored_plan
 from openmle_evo.workers.cluster import Cluster
 from openmle_evo.workers.gpu_use import prepare_sandbox
@@ -31,9 +31,9 @@ from openmle_gym.sandbox.weights import for_task
 from openmle_gym.system.logs import logger
 
 
-def plan_search(batch: Batch, cluster: Cluster) -> SearchPlan:
-    """Plan the batch's first run, with the driver that would run it."""
-    source, settings = batch.orders[0].source, batch.settings_for(batch.orders[0])
+def plan_search(batch: Batch, spec: RunSpec, cluster: Cluster) -> SearchPlan:
+    """Plan one of the batch's runs, with the driver that would run it."""
+    source, settings = spec.source, batch.settings_for(spec)
     for model in settings.language_models:
         Spend(settings.max_tokens, settings.max_dollars).admit(model)
     dataset = load(source)
@@ -70,7 +70,7 @@ def _plan(
     devices: list[str],
     at_once: int,
 ) -> SearchPlan:
-    settings, split = batch.settings_for(batch.orders[0]), stored_plan(journal)
+    settings, split = journal.settings, stored_plan(journal)
     task, limits, folds, fold = first.brief.task, first.brief.limits, first.brief.folds, split.folds[-1]
     prompt, turns = [], 0
     for model in settings.models[:1]:

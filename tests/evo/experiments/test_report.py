@@ -120,4 +120,4 @@ def test_names_stay_text_on_the_page_which_needs_nothing_else():
     assert "<img" not in own and "&lt;img" in own
     assert "\\u003cimg" not in own  # Plotly would read that as a tag.
     assert own.count("Plotly.newPlot") == own.count("</script>") == 5
-    assert not re.search(r"<[^<>]* (src|href)=", own)
+    assert not re.search(r'<[^<>]* (src=|href=(?!"\./[^"<>]*/report.html"))', own)

@@ -77,7 +77,7 @@ def test_answers_are_weighted_where_they_or_the_test_rows_have_the_column(holder
     assert dataset.grade(np.zeros(2)).score == error
     assert any("their score is not" in note for note in dataset.notes) == (holder is None)
     assert len(UnseenRows(dataset, ROWS[:10]).rows) == (12 if holder else 10)
-    assert UnseenRows(dataset, ROWS[:10]).skill(np.array([*dataset.y_true[:10], 0, 4])) == 1
+    assert UnseenRows(dataset, ROWS[:10]).score(np.array([*dataset.y_true[:10], 0, 4])) == 0
 
 
 def test_calibration_follows_the_rows_that_count(tmp_path):
