@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import JsonValue
 
+from openmle_evo.proposers.recipes import backbones
 from openmle_evo.proposers.recipes.profile import WIDE, DataProfile
 
 FeatureView = Literal["boosted", "trees", "linear", "smooth", "distances"]
@@ -81,8 +82,7 @@ def _meanings(profile: DataProfile, view: FeatureView) -> BlockOptions:
 
 
 def _images(profile: DataProfile, view: FeatureView) -> BlockOptions:
-    backbones = [name for name in profile.weights(image=True) if profile.side(name) is not None]
-    return when(profile.images, *backbones, *HANDMADE)
+    return when(profile.images, *backbones.frozen(profile), *HANDMADE)
 
 
 BLOCKS = {

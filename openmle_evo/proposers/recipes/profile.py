@@ -1,6 +1,5 @@
 """What the recipes need to know of a task and its sandbox."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,9 +14,6 @@ FEW = 16
 """A category with more values than this is many-valued."""
 WIDE = 1000
 """A model gets no more of a table's numbers than this."""
-LIGHT_BACKBONES = r"resnet1[08]|mobilenet|efficientnet_(b0|lite0)"
-IMAGE_SECONDS = {0: 0.035, 128: 0.012, 96: 0.007, 64: 0.004}
-"""What a light backbone takes on one core, by the image's side. 0 stands for the backbone's own size."""
 
 
 @dataclass(frozen=True)
@@ -147,12 +143,6 @@ class DataProfile:
         speed = 30 if self.environment.gpus else self.environment.cores
         limit = self.limits.prepare_seconds or self.limits.seconds
         return (self.task.rows + self.task.test_rows) * seconds / speed < limit
-
-    def side(self, backbone: str) -> int | None:
-        """The largest side of image that a backbone has time for: 0 for its own, and None if none."""
-        slowness = len(self.images) * (1 if re.search(LIGHT_BACKBONES, backbone) else 3)
-        sides = (side for side, seconds in IMAGE_SECONDS.items() if self.can_prepare(seconds * slowness))
-        return next((side for side in sides if side or self.environment.gpus), None)
 
     def has(self, *libraries: str) -> bool:
         """Whether the sandbox has all these libraries."""

@@ -3,12 +3,13 @@
 from pydantic import JsonValue
 
 from openmle_evo.proposers.recipes.blocks import BlockOptions
-from openmle_evo.proposers.recipes.modalities import Modality, arrays, lookup, tables
+from openmle_evo.proposers.recipes.modalities import Modality, arrays, images, lookup, tables
 from openmle_evo.proposers.recipes.profile import DataProfile
 from openmle_evo.records.node import Decisions
 
 MODALITIES: tuple[Modality, ...] = (
     tables,
+    images,
     arrays,
     lookup,
 )

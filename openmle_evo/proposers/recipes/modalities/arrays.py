@@ -1,4 +1,4 @@
-"""Recipes for a task whose answer is an image or an array. Each cell is a row of a regression."""
+"""Recipes for a task whose answer is an image or an array: a U-Net, or a regression for each cell."""
 
 import math
 from dataclasses import replace
@@ -13,7 +13,13 @@ from openmle_gym.task import Column
 
 AVERAGE = "average"
 """The family for a task with no input that is laid out as its answer is."""
+UNET = "unet"
 MOST_CHANNELS = 8
+UNETS: tuple[Decisions, ...] = (
+    {"family": UNET},
+    {"family": UNET, "levels": 4, "flips": True},
+    {"family": UNET, "levels": 2, "patch": 32},
+)
 DRAFTS: tuple[Decisions, ...] = (
     {"family": "network"},
     {"family": "linear"},
@@ -27,12 +33,26 @@ def families(profile: DataProfile) -> list[str]:
     """List the families that are quick enough to predict millions of cells."""
     if not profile.task.array or not profile.has("pillow", "scipy", "scikit-learn"):
         return []
-    return ["network", "linear"] if _input(profile) else [AVERAGE]
+    if not _input(profile):
+        return [AVERAGE]
+    return [UNET, "network", "linear"] if profile.has("torch") else ["network", "linear"]
 
 
 def options(profile: DataProfile, family: str) -> dict[str, BlockOptions]:
     if family == AVERAGE:
         return {"average": ("mean", "median")}
+    if family == UNET:
+        # To find an object, a network must see much of the image. To restore one, it needs many steps.
+        masks = profile.task.array is not None and profile.task.array.mask_above is not None
+        return {
+            "levels": (4, 2, 3, 5) if masks else (3, 2, 4, 5),
+            "patch": (128, 32, 64, 256) if masks else (64, 32, 128, 256),
+            "width": (32, 16, 48, 64),
+            "learning_rate": (0.02, 0.005, 0.01, 0.04),
+            "weight_decay": (0.01, 0.0, 0.05),
+            "flips": (False, True),
+            **SIZES,
+        }
     # Cells are so many that a network underfits, and each hidden unit slows prediction.
     small: dict[str, BlockOptions] = {"units": (64, 32, 128), "dropout": (0.0,), "weight_decay": (0.0, 0.02)}
     own = {**FAMILIES[family].options, **(small if family == "network" else {})}
@@ -40,7 +60,7 @@ def options(profile: DataProfile, family: str) -> dict[str, BlockOptions]:
 
 
 def drafts(profile: DataProfile) -> tuple[Decisions, ...]:
-    return DRAFTS
+    return UNETS + DRAFTS
 
 
 def source(profile: DataProfile, recipe: Decisions) -> Source:
@@ -48,18 +68,22 @@ def source(profile: DataProfile, recipe: Decisions) -> Source:
     if recipe["family"] == AVERAGE:
         plan = f"The {recipe['average']} of the training rows' answers."
         return Source(plan, ["features/cells", "stages/arrays"], values)
+    if recipe["family"] == UNET:
+        plan = "A U-Net that learns from random patches, and predicts tile by tile."
+        modules = ["devices", "features/cells", "models/unet", "models/training", "stages/patches"]
+        return Source(plan, modules, values, ["planes"])
     family = FAMILIES[str(recipe["family"])]
     return Source(
         f"{family.title} that predicts each cell from the input's cells around it.",
         ["features/cells", f"models/{family.module}", "stages/sampling", "stages/arrays"],
         values,
         ["planes"],
-        frozenset({"held_out"} if values["LARGE"] else {"held_out", "allowed"}),
+        frozenset(() if values["LARGE"] else {"allowed"}),
     )
 
 
 def _constants(profile: DataProfile, recipe: Choices) -> Constants:
-    """Give the constants of library/stages/arrays.py and of the recipe's model."""
+    """Give the constants of the recipe's stages and model."""
     target = profile.task.array
     assert target is not None
     values: Constants = {
@@ -72,6 +96,8 @@ def _constants(profile: DataProfile, recipe: Choices) -> Constants:
     }
     if recipe["family"] == AVERAGE:
         return values
+    if recipe["family"] == UNET:
+        return values | _unet(profile, target.largest, recipe)
     cells = _cell_profile(profile, target.largest, recipe["radius"])
     sampling = Sampling.of(cells, recipe)
     return values | FAMILIES[recipe["family"]].constants(cells, recipe) | {
@@ -86,6 +112,25 @@ def _constants(profile: DataProfile, recipe: Choices) -> Constants:
         "MIN_ROWS": sampling.min_rows,
         "MAX_ROWS": sampling.max_rows,
     }  # fmt: skip
+
+
+def _unet(profile: DataProfile, shape: tuple[int, ...], recipe: Choices) -> Constants:
+    cells = math.prod(shape[:2])
+    batch = (1 << 19 if profile.environment.gpus else 1 << 15) // min(recipe["patch"] ** 2, cells)
+    batch = min(max(batch, 2), 128, max(8, profile.task.rows * cells // recipe["patch"] ** 2 // 4))
+    memory = min(profile.limits.memory, profile.environment.hardware.gpu_memory or math.inf)
+    return {
+        "RECIPE": recipe,
+        "TIME_SHARE": min(recipe["effort"], 1),
+        "EPOCHS": max(1, round(300 * recipe["effort"])),
+        "BATCH_SIZE": batch,
+        "LEARNING_RATE": recipe["learning_rate"],
+        "WEIGHT_DECAY": recipe["weight_decay"],
+        "LEVELS": recipe["levels"],
+        "WIDTH": recipe["width"],
+        "PATCH": recipe["patch"],
+        "GROUP": int(max(1, min(max(16, batch), memory * min(recipe["effort"], 1) / (500 * cells)))),
+    }
 
 
 def _input(profile: DataProfile) -> str:

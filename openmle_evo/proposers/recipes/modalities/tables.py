@@ -1,5 +1,6 @@
 """Recipes that learn a model from a matrix of features."""
 
+from openmle_evo.proposers.recipes import backbones
 from openmle_evo.proposers.recipes.blocks import BLOCKS, HANDMADE, LESSER_NEEDS, TREES, BlockOptions
 from openmle_evo.proposers.recipes.costs import Sampling
 from openmle_evo.proposers.recipes.families import FAMILIES, Choices, Constants
@@ -79,7 +80,7 @@ def source(profile: DataProfile, recipe: Decisions) -> Source:
     chosen = _effective(profile, recipe)
     return Source(
         _plan(chosen),
-        [*FEATURES, f"models/{FAMILIES[chosen['family']].module}", *STAGES],
+        ["devices", *FEATURES, f"models/{FAMILIES[chosen['family']].module}", *STAGES],
         _feature_constants(profile, chosen) | _model_constants(profile, chosen),
         [name for name, need in _needs(chosen).items() if need == "prepare"],
         frozenset(omitted(profile, chosen)),
@@ -158,7 +159,7 @@ def _feature_constants(profile: DataProfile, recipe: Choices) -> Constants:
         "SCREEN": recipe.get("screen"),
         "VOCABULARY": min(100_000, 600_000 // profile.classes // max(1, len(profile.texts + profile.names))),
         "BACKBONE": "" if recipe.get("images") in HANDMADE else recipe.get("images"),
-        "SIDE": profile.side(str(recipe.get("images"))),
+        "SIDE": backbones.side(profile, str(recipe.get("images"))),
         "BANDS": recipe.get("sounds"),
         "TEXT_MODEL": recipe.get("meanings"),
     }

@@ -92,6 +92,13 @@ def execute(code, folder, train, test, seconds=2):
         return module.predict(model, test, prepared(test))
 
 
+def stepped(code, steps):
+    """Give a program that reads the clock once a step a clock by which 2 seconds hold so many steps."""
+    clock = f"import itertools, types; time = types.SimpleNamespace(monotonic=itertools.count(0, 2 / {steps}).__next__)"
+    assert "\nimport time\n" in code
+    return code.replace("\nimport time\n", f"\n{clock}\n")
+
+
 def frame_of(data, rows, labelled):
     """The rows as a stage gets them."""
     with tempfile.TemporaryDirectory() as name:

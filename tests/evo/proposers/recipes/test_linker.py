@@ -4,8 +4,12 @@ from collections import Counter
 import pytest
 
 from openmle_evo.proposers.recipes.linker import LIBRARY, literal
+from openmle_evo.proposers.recipes.profile import DataProfile
+from openmle_evo.proposers.recipes.recipe import complete, families, modality
 from openmle_evo.proposers.recipes.specialise import specialise
-from tests.evo.proposers.recipes.bench import AWKWARD, dataset, program, table
+from openmle_gym.task import Column
+from tests.evo.proposers.recipes.bench import AWKWARD, TORCH, WEIGHTS, brief, dataset, program, table
+from tests.gym.pictures import load_pictures, pictures
 
 SOURCE = """def mean(values: list[float], weight: Any = None, twice: bool = False) -> Any:
     total: float = add(values, weight[1:], weights=weight)  # kept
@@ -42,17 +46,20 @@ def test_any_name_is_written_as_a_literal():
     assert ast.literal_eval(literal(names)) == names
 
 
-def test_the_librarys_names_are_unique_within_a_program():
-    shared = [
-        path
-        for path in LIBRARY.rglob("*.py")
-        if path.parent.name != "models" and path.stem not in ("lookup", "arrays")
-    ]
-    for model in LIBRARY.glob("models/*.py"):
-        nodes = [node for path in (*shared, model) for node in ast.parse(path.read_text()).body]
-        names = Counter(node.name for node in nodes if isinstance(node, ast.FunctionDef))
-        names.update(node.target.id for node in nodes if isinstance(node, ast.AnnAssign))
-        assert [name for name, count in names.items() if count > 1] == []
+def test_the_librarys_names_are_unique_within_a_program(tmp_path):
+    task = load_pictures(pictures(tmp_path)).task
+    columns = tuple(
+        Column(name=type, type=type, distinct=9, missing=0) for type in ("image", "audio", "text")
+    )
+    for one in (task, task.model_copy(update={"array": None, "columns": columns})):
+        profile = DataProfile.of(brief(one, TORCH, WEIGHTS))
+        for family in families(profile):
+            modules = modality(profile, family).source(profile, complete(profile, {"family": family})).modules
+            code = "".join((LIBRARY / f"{module}.py").read_text() for module in ("constants", *modules))
+            nodes = ast.parse(code).body
+            names = Counter(node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef))
+            names.update(node.target.id for node in nodes if isinstance(node, ast.AnnAssign))
+            assert [name for name, count in names.items() if count > 1] == [], family
 
 
 def test_a_typical_program_is_short_and_prepares_nothing(tmp_path):

@@ -12,13 +12,16 @@ from typing import Any
 import av
 import numpy as np
 import pandas as pd
+import timm
+import torch
 from PIL import Image, ImageOps
 from scipy.signal import spectrogram
 
 from openmle_evo.proposers.recipes.library.constants import FILES, IMAGES, RECIPE, SOUNDS, TEXTS, Array
+from openmle_evo.proposers.recipes.library.devices import device, mixed_precision
 
 BACKBONE: str = ""
-SIDE: int = 128  # in pixels; 0 for the size that the backbone was trained on
+SIDE: int = 128  # of an image, in pixels
 TEXT_MODEL: str = ""
 BANDS: int = 24
 
@@ -41,15 +44,23 @@ def picture(path: str, side: int) -> Array:
         return np.zeros((side, side, 3), dtype=np.float32)
     if image.mode[0] in "IF":  # 16 bits or floats, which RGB would clip
         grey = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
-        if BACKBONE:
-            grey /= np.abs(grey).max() or 1  # floats have no fixed range, and 16 bits often hold only 12
-        else:
+        if RECIPE.get("images") in ("edges", "pixels"):
             grey /= 1 if image.mode == "F" else 65535
+        else:
+            grey /= np.abs(grey).max() or 1  # floats have no fixed range, and 16 bits often hold only 12
         return np.dstack([np.asarray(Image.fromarray(grey).resize((side, side)))] * 3)
     if image.has_transparency_data:  # on grey, against which both black and white show
         flat = Image.alpha_composite(Image.new("RGBA", image.size, "grey"), image.convert("RGBA"))
         return np.asarray(flat.convert("RGB").resize((side, side)), dtype=np.float32) / 255
     return np.asarray(image.convert("RGB").resize((side, side)), dtype=np.float32) / 255
+
+
+def prepare_pixels(rows: pd.DataFrame) -> Array:
+    """Give each row's images as bytes, with the channels of one after those of another."""
+    pixels = np.empty((len(rows), SIDE, SIDE, 3 * len(IMAGES)), np.uint8)
+    for row, paths in enumerate(rows[IMAGES].to_numpy()):
+        pixels[row] = np.dstack([picture(path, SIDE) for path in paths]).clip(0, 1) * 255 + 0.5
+    return pixels
 
 
 def edges(paths: list[str]) -> Array:
@@ -64,31 +75,25 @@ def edges(paths: list[str]) -> Array:
 
 
 @cache
-def load_backbone() -> tuple[Any, str]:
-    import timm
-    import torch
-
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+def load_backbone() -> tuple[Any, int]:
+    """Give the frozen model, and the side of the images that it takes."""
     backbone = timm.create_model(f"hf-hub:{BACKBONE}", pretrained=True, num_classes=0)
-    if type(backbone).__name__ == "VisionTransformer":  # its own size may be very slow
-        side = SIDE or min(backbone.pretrained_cfg["input_size"][-1], 224)
-        backbone.set_input_size(img_size=side)
-        backbone.pretrained_cfg["input_size"] = (3, side, side)
-    return backbone.eval().requires_grad_(False).to(device), device
+    side, config = SIDE, backbone.pretrained_cfg
+    if isinstance(backbone, timm.models.VisionTransformer):
+        backbone.set_input_size(img_size=(SIDE, SIDE))
+    elif config.get("fixed_input_size"):
+        side = config["input_size"][-1]
+    return backbone.eval().to(device, memory_format=torch.channels_last), side
 
 
 def embed_images(paths: list[str]) -> Any:
     """Give the pooled features of a frozen backbone."""
-    import torch
-
-    backbone, device = load_backbone()
+    backbone, side = load_backbone()
     config = backbone.pretrained_cfg
-    if SIDE:
-        side = config["input_size"][-1] if config.get("fixed_input_size") else SIDE
-    else:
-        side = config["input_size"][-1]
     images = (np.stack([picture(path, side) for path in paths]) - config["mean"]) / config["std"]
-    return backbone(torch.tensor(images).float().permute(0, 3, 1, 2).to(device)).cpu().numpy()
+    with torch.no_grad(), mixed_precision():
+        features = backbone(torch.tensor(images, dtype=torch.float32, device=device).permute(0, 3, 1, 2))
+    return features.float().cpu().numpy()
 
 
 def prepare_images(rows: pd.DataFrame) -> Array:

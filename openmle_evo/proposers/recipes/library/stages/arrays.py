@@ -18,9 +18,12 @@ from openmle_evo.proposers.recipes.library.constants import (
 )
 from openmle_evo.proposers.recipes.library.features.cells import (
     INPUT,
+    SHAPE,
+    answer_shape,
     as_planes,
     cell_features,
-    read_array,
+    learn_layout,
+    read_target,
     surroundings,
 )
 
@@ -28,35 +31,16 @@ from openmle_evo.proposers.recipes.library.features.cells import (
 from openmle_evo.proposers.recipes.library.models.network import fit_model, predict_model
 from openmle_evo.proposers.recipes.library.stages.sampling import MAX_ROWS, MIN_ROWS, ROWS_PER_SECOND
 
-SHAPE: list[int] = []
-MASK_ABOVE: float = 0.5
-MASKS: bool = False
-PICTURES: bool = False
 AVERAGE: str = "mean"
-
-
-def read_target(path: str) -> Any:
-    """Read a row's answer."""
-    target = read_array(path)
-    if MASKS and PICTURES:
-        target = as_planes(target)[..., : 1 if target.shape[2:] == (2,) else 3].max(axis=2)
-    return (target > MASK_ABOVE).astype(np.float32) if MASKS else target
 
 
 def sample_cells(
     rows: pd.DataFrame, inputs: list[Array], count: int, model: Learnt
 ) -> tuple[Array, Array, Array]:
     """Draw about `count` cells, from as many rows as leave each a fiftieth of its own."""
-    usable = [i for i, planes in enumerate(inputs) if planes.size > 1] or [0]
-    if WEIGHT:
-        usable = [i for i in usable if rows[WEIGHT][i] > 0] or usable
-    first, target = inputs[usable[0]], read_target(rows[TARGET][usable[0]])
-    model["channels"] = min(max(planes.shape[2] for planes in inputs), 8)
-    if not SHAPE:
-        model["zoom"] = np.divide(as_planes(target).shape[:2], first.shape[:2])
-        model["axes"], model["colours"] = target.ndim, target.shape[2:]
-    usable = usable[: max(8, 50 * count // first[..., 0].size)]
-    X, y, depth = [], [], as_planes(target).shape[2]
+    usable = learn_layout(rows, inputs, model)
+    usable = usable[: max(8, 50 * count // inputs[usable[0]][..., 0].size)]
+    X, y, depth = [], [], model["outputs"]
     for i in usable:
         target = as_planes(read_target(rows[TARGET][i]))
         cells = np.random.randint(
@@ -99,12 +83,9 @@ def fit(rows: pd.DataFrame, features: Features, seconds: float) -> Learnt:
 
 def predict_array(model: Learnt, planes: Array) -> Any:
     """Predict one row's cells, some thousands at a time."""
-    if SHAPE:
-        shape = tuple(SHAPE)
-    else:
-        if planes.size == 1:  # unreadable, so its shape is unknown
-            return model["centre"].mean()
-        shape = (*np.round(model["zoom"] * planes.shape[:2]).astype(int), *model["colours"])[: model["axes"]]
+    if not SHAPE and planes.size == 1:  # unreadable, so its shape is unknown
+        return model["centre"].mean()
+    shape = tuple(SHAPE) if SHAPE else answer_shape(model, planes)
     patches, wider = surroundings(planes, (*shape, 1)[:2], model["channels"])
     parts = []
     for cells in np.array_split(np.arange(wider[0].size), wider[0].size // 2000 + 1):
