@@ -17,7 +17,6 @@ class Demand:
         """Have this many wait. One that finds room ends at once, so call it again while they are wanted."""
         import ray
 
-        count = max(count, 0)
         if self._waiting:
             _, self._waiting = ray.wait(self._waiting, num_returns=len(self._waiting), timeout=0)
         while len(self._waiting) > count:

@@ -168,4 +168,5 @@ class Pool:
         await cluster.wait_for_machine(self._compute)
         chosen = await asyncio.to_thread(kinds, cluster, self._compute, self._sandbox, self._data_bytes)
         self.groups = [Group(resources) for resources in chosen]
-        await Supervisor(cluster, self._sandbox, self.groups, self._delivery, self._environment).run()
+        supervisor = Supervisor(cluster, self._sandbox, self.groups, self._delivery, self._environment)
+        await supervisor.run(self._compute)

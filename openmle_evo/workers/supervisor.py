@@ -7,6 +7,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
+from openmle_evo.settings.search import Compute
 from openmle_evo.workers.cluster import Cluster
 from openmle_evo.workers.delivery import Delivery
 from openmle_evo.workers.demand import Demand
@@ -38,19 +39,19 @@ class Supervisor:
         self._trouble = ""
         """Why the last worker was lost, until one runs a job again."""
 
-    async def run(self) -> None:
+    async def run(self, compute: Compute) -> None:
         """Go on until cancelled, or until workers cannot start. Restart the private node if it dies."""
         first = self._groups[0].resources
-        demand = Demand(first.cpus, first.gpus, first.memory)
+        # An autoscaler's node types need not state their memory, and then no request for some fits them.
+        demand = Demand(first.cpus, first.gpus, compute.memory or 0)
         try:
             await self._resize()
             while True:
                 self._start_workers()
                 self._dispatcher.announce()
-                workers = self._workers()
-                if first.most and not self._cluster.private:
-                    demand.ask(first.most - max(len(workers), sum(group.size for group in self._groups)))
-                ended, _ = await asyncio.wait(workers, timeout=1, return_when=asyncio.FIRST_COMPLETED)
+                if compute.workers and not self._cluster.private:
+                    demand.ask(compute.workers - sum(group.size for group in self._groups))
+                ended, _ = await asyncio.wait(self._workers(), timeout=1, return_when=asyncio.FIRST_COMPLETED)
                 for worker in ended:
                     worker.result()
                 if self._cluster.died:

@@ -115,7 +115,7 @@ def test_a_search_on_images_runs_over_two_nodes_that_share_only_a_link(tmp_path)
         server = first.call(Scripted, lambda request: program(BRIGHTNESS.format(request.number)))
         stack.enter_context(server)
         options = ["--evals", 1000, "--folds", 2, "--ray-address", address, "--out", run]
-        variables = ray | {"XDG_CACHE_HOME": str(folders["driver"])}
+        variables = ray | {"XDG_CACHE_HOME": str(folders["driver"]), "HF_HUB_OFFLINE": "1"}
         search = stack.enter_context(
             first.call(Started, "search", *task, *model(server), *options, env=variables)
         )

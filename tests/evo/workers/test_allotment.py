@@ -48,12 +48,12 @@ def test_the_object_store_spills_to_tmpdir_however_long_its_name(tmp_path, monke
 
 
 def demand():
-    """Give the cores of each request that Ray's autoscaler would see as waiting."""
+    """Give the resources of each request that Ray's autoscaler would see as waiting."""
     from ray.autoscaler.v2.sdk import get_cluster_resource_state
     from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
     waiting = get_cluster_resource_state(internal_kv_get_gcs_client()).pending_resource_requests
-    return [alike.request.resources_bundle["CPU"] for alike in waiting for _ in range(alike.count)]
+    return [dict(alike.request.resources_bundle) for alike in waiting for _ in range(alike.count)]
 
 
 @pytest.mark.slow
@@ -69,10 +69,10 @@ def test_a_head_without_cores_asks_for_a_machine_and_then_for_the_other_workers(
         with pytest.raises(InputError, match=r"No machine with 1 core\(s\) and 2 GPU\(s\) joined"):
             await cluster.wait_for_machine(Compute(gpus_per_run=2), 0.01)
         async with Pool(cluster, Compute(workers=4), SandboxSettings(backend="none")) as pool:
-            await asyncio.to_thread(until, lambda: demand() == [1] and len(said) == 2)
+            await asyncio.to_thread(until, lambda: demand() == [{"CPU": 1}] and len(said) == 2)
             await asyncio.to_thread(node, num_cpus=1, gcs_address=cluster.address)
             await pool.ready()
-            await asyncio.to_thread(until, lambda: demand() == [1, 1, 1])
+            await asyncio.to_thread(until, lambda: demand() == [{"CPU": 1}] * 3)
             assert pool.size == 1
         until(lambda: not demand())
 
