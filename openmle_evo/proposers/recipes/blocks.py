@@ -12,6 +12,8 @@ from openmle_evo.proposers.recipes.profile import WIDE, DataProfile
 FeatureView = Literal["boosted", "trees", "linear", "smooth", "distances"]
 """How a family wants its columns. The last three need them scaled, and `linear` takes a sparse matrix."""
 TREES = ("boosted", "trees")
+Need = Literal["learnt", "goal", "prepare"]
+"""Beyond the rows: what a block learnt in training; that and the target; or its `prepare_NAME` stage."""
 BlockOptions = Sequence[JsonValue]
 HANDMADE = ("edges", "pixels")
 """The options for images that need no pretrained model."""
@@ -27,8 +29,7 @@ class Block:
     options: Callable[[DataProfile, FeatureView], BlockOptions]
     summary: str = ""
     """What a program's header calls it."""
-    needs: Literal["rows", "learnt", "goal", "prepare"] = "rows"
-    """Just the rows; also what it learnt in training; also the target; or its `prepare_NAME` stage."""
+    needs: tuple[Need, ...] = ()
     gives: Literal["numbers", "categories"] = "numbers"
     """With `categories`, a program encodes categories even if the task has none."""
     seconds: Callable[[DataProfile, JsonValue], float] = lambda profile, choice: 0.0
@@ -89,17 +90,17 @@ BLOCKS = {
     "screen": Block(
         lambda p, view: when(len(p.numbers) > WIDE, WIDE // 2, WIDE // 30, WIDE // 8, WIDE),
         "the numbers that move most with the target",
-        needs="goal",
+        needs=("goal",),
     ),
     "dates": Block(_dates, "calendar parts", seconds=lambda p, _: 1.5e-6 * len(p.dates)),
     "codes": Block(
         lambda p, view: when(p.many_valued or (p.texts and not p.unstructured), True, False),
         "pieces of codes",
-        needs="learnt",
+        needs=("learnt",),
         gives="categories",
         seconds=lambda p, _: 2e-6 * len(p.many_valued + p.texts),
     ),
-    "totals": Block(lambda p, view: when(len(p.numbers) > 2, False, True), "row totals", needs="learnt"),
+    "totals": Block(lambda p, view: when(len(p.numbers) > 2, False, True), "row totals", needs=("learnt",)),
     "gaps": Block(
         lambda p, view: when(sum(column.missing > 0 for column in p.columns) > 1, False, True),
         "counts of gaps",
@@ -107,54 +108,66 @@ BLOCKS = {
     "pairs": Block(
         lambda p, view: when(len(p.numbers) > 1, False, "differences", "ratios"),
         "pairs of numbers",
-        needs="goal",
+        needs=("goal",),
         columns=30,
+    ),
+    "groups": Block(
+        lambda p, view: when(p.numbers and p.categories, False, True),
+        "means of numbers by category",
+        needs=("goal",),
+        seconds=lambda p, _: 1e-6,
+        columns=24,
+    ),
+    "related": Block(
+        lambda p, view: when(p.side_tables, True, False),
+        "aggregates of side tables",
+        needs=("prepare", "goal"),
     ),
     "levels": Block(
         lambda p, view: when(0 < len(p.numbers) <= 100, False, True),
         "repeated numbers as categories",
-        needs="learnt",
+        needs=("learnt",),
         gives="categories",
     ),
     "crosses": Block(
         lambda p, view: when(len(p.categories) > 1 and p.classes <= 8, False, True),
         "pairs of categories",
-        needs="learnt",
+        needs=("learnt",),
         gives="categories",
         columns=10,
     ),
-    "counts": Block(lambda p, view: when(p.many_valued, True, False), "value counts", needs="learnt"),
+    "counts": Block(lambda p, view: when(p.many_valued, True, False), "value counts", needs=("learnt",)),
     "sizes": Block(
         lambda p, view: when(p.files, *((False, True) if p.images or p.sounds else (True,))),
         "file sizes",
-        needs="prepare",
+        needs=("prepare",),
     ),
-    "images": Block(_images, "image features", needs="prepare"),
-    "sounds": Block(lambda p, view: when(p.sounds, 24, 12, 48), "spectrogram statistics", needs="prepare"),
+    "images": Block(_images, "image features", needs=("prepare",)),
+    "sounds": Block(lambda p, view: when(p.sounds, 24, 12, 48), "spectrogram statistics", needs=("prepare",)),
     "lengths": Block(lambda p, view: when(p.texts, True), "text lengths"),
-    "meanings": Block(_meanings, "sentence embeddings", needs="prepare", columns=400),
+    "meanings": Block(_meanings, "sentence embeddings", needs=("prepare",), columns=400),
     "grams": Block(lambda p, view: when(p.texts, "auto", "words", "word pairs", "letters")),
     "words": Block(
         lambda p, view: when(p.texts, *_words(view), False),
         "TF-IDF of text",
-        needs="goal",
+        needs=("goal",),
         seconds=lambda p, _: len(p.texts) * _word_seconds(p),
     ),
     "names": Block(
         lambda p, view: when(p.names, False, *_words(view)),
         "TF-IDF of names",
-        needs="goal",
+        needs=("goal",),
         seconds=lambda p, _: len(p.names) * _word_seconds(p),
     ),
-    "categories": Block(_encodings, needs="goal", seconds=lambda p, _: 4e-7 * len(p.categories)),
+    "categories": Block(_encodings, needs=("goal",), seconds=lambda p, _: 4e-7 * len(p.categories)),
     "numbers": Block(
         _scalings,
-        needs="learnt",
+        needs=("learnt",),
         seconds=lambda p, choice: (6e-7 if choice in ("splines", "steps") else 3e-8) * len(p.numbers),
     ),
 }
-LESSER_NEEDS: dict[JsonValue, str] = {
-    "raw": "rows",
-    **dict.fromkeys(("sparse", "topics", "native", "ordinal", "one-hot"), "learnt"),
+LESSER_NEEDS: dict[JsonValue, tuple[Need, ...]] = {
+    "raw": (),
+    **dict.fromkeys(("sparse", "topics", "native", "ordinal", "one-hot"), ("learnt",)),
 }
 """The options that need less than their block."""

@@ -29,7 +29,7 @@ class Sampling:
         learning = profile.targets * family.row_seconds(profile)
         # A smaller table is worth running over for, to keep all its rows.
         speed = 1 / (encoding + learning) if profile.large else 2 / max(encoding, learning)
-        columns = len(task.columns) + 6 * len(profile.dates) + profile.media
+        columns = len(task.columns) + 6 * len(profile.dates) + profile.media + profile.aggregates
         columns += sum(block.columns for block in blocks.values())
         dense = profile.width if family.view == "trees" else 0 if family.view == "boosted" else profile.inputs
         room = MEMORY_SHARE * profile.limits.memory

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from openmle_evo.proposers.recipes.blocks import BlockOptions, FeatureView, when
-from openmle_evo.proposers.recipes.profile import DataProfile
+from openmle_evo.proposers.recipes.profile import FEW, TABICL, DataProfile
 
 Choices = Mapping[str, Any]
 Constants = dict[str, object]
@@ -23,6 +23,7 @@ BOOSTING = {
     "path_smooth": (10.0, 0.0, 30.0, 100.0),
     "extra_trees": (False, True),
 }
+CATBOOST = {"depth": (6, 4, 5, 8), "l2_leaf_reg": (3.0, 1.0, 10.0, 30.0), "random_strength": (1.0, 0.1, 3.0)}
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Family:
     library: str = "scikit-learn"
     extras: Callable[[DataProfile], dict[str, BlockOptions]] = lambda profile: {}
     """Options that depend on the task."""
+    suits: Callable[[DataProfile], bool] = lambda profile: True
 
 
 def rough(value: float) -> float:
@@ -58,7 +60,7 @@ def _costs(profile: DataProfile, step: float, row: float) -> Constants:
 
 
 def _round_seconds(profile: DataProfile) -> tuple[float, float]:
-    columns = min(profile.width, len(profile.columns) + profile.width / 4)
+    columns = min(profile.width, len(profile.columns) + profile.aggregates + profile.width / 4)
     columns += 400 * len(profile.images) * bool(profile.weights(image=True))  # A backbone's are all dense.
     return profile.classes * (2e-4 + columns * 1e-5), profile.classes * (4e-8 + 1.5e-9 * columns)
 
@@ -79,6 +81,25 @@ def _boosting(profile: DataProfile, choices: Choices) -> Constants:
     return _costs(profile, scouting * step, scouting * row) | {
         "LEARNING_RATE": rough(min((0.02 if profile.task.rows < 3000 else 0.04) / choices["effort"], 1)),
         "NUM_ROUNDS": _most(6000 if profile.large else 1500, choices["effort"], 40),
+        "PARAMS": params,
+    }
+
+
+def _catboost_seconds(profile: DataProfile, depth: int, native: bool) -> tuple[float, float]:
+    step, row = _round_seconds(profile)
+    encoded = 1e-7 * profile.classes * len(profile.many_valued) * native
+    return step * 2 ** (depth - 6) + 2e-4, 2 * row + encoded
+
+
+def _catboost(profile: DataProfile, choices: Choices) -> Constants:
+    loss = "MultiClass" if profile.classes > 1 else "RMSE" if profile.regression else "Logloss"
+    params: Constants = {"loss_function": "MAE" if profile.task.metric == "mae" else loss}
+    params |= {name: choices[name] for name in CATBOOST} | {"border_count": 254 if profile.large else 64}
+    if native := choices["categories"] == "native":
+        params |= {"one_hot_max_size": FEW, "max_ctr_complexity": 1}
+    return _costs(profile, *_catboost_seconds(profile, choices["depth"], native)) | {
+        "LEARNING_RATE": rough(min(0.05 / choices["effort"], 0.5)),
+        "NUM_ROUNDS": _most(6000 if profile.large else 1000, choices["effort"], 40),
         "PARAMS": params,
     }
 
@@ -141,6 +162,27 @@ def _kernel_row_seconds(profile: DataProfile) -> float:
     return solving + 5e-9 * profile.inputs * profile.classes
 
 
+def _tabicl_seconds(profile: DataProfile) -> float:
+    """For a row to go through the network once. Each also attends to all the training rows."""
+    speed = 30 if profile.environment.gpus else profile.environment.cores
+    seconds = 7e-4 + 6e-5 * (len(profile.columns) + profile.aggregates) + 3e-7 * profile.task.rows
+    return seconds * math.ceil(profile.classes / 10) / speed
+
+
+def _tabicl(profile: DataProfile, choices: Choices) -> Constants:
+    # The training rows go through it again when a prediction is checked.
+    return _costs(profile, 0, 2 * _tabicl_seconds(profile)) | {"N_ESTIMATORS": _most(8, choices["effort"], 1)}
+
+
+def _suits_tabicl(profile: DataProfile) -> bool:
+    """Whether its weights are at hand, and the whole table can be its context in time."""
+    task = profile.task
+    if TABICL not in profile.environment.weights or task.sample_weight or profile.media or profile.large:
+        return False
+    passes = (2 * task.rows + profile.asked) * profile.targets
+    return passes * _tabicl_seconds(profile) < profile.limits.seconds / 2
+
+
 FAMILIES = {
     "lightgbm": Family(
         "LightGBM",
@@ -154,6 +196,17 @@ FAMILIES = {
             "linear_tree": when(p.regression and p.width <= 300, False, True),
             "num_leaves": (63, 4, 8, 16, 31, 127, 255) if p.task.rows >= 1e6 else BOOSTING["num_leaves"],
         },
+    ),
+    "catboost": Family(
+        "CatBoost",
+        "symmetric_trees",
+        "boosted",
+        CATBOOST,
+        _catboost,
+        lambda p: (200 if p.large else 80) * _catboost_seconds(p, 6, True)[1],
+        library="catboost",
+        extras=lambda p: {"categories": ("native", "ordinal")},
+        suits=lambda p: bool(p.columns),  # It refuses a table whose columns are all constant.
     ),
     "forest": Family(
         "A forest",
@@ -208,5 +261,25 @@ FAMILIES = {
         {"relevance": (0.75, 0.0, 0.25, 0.5, 1.0), "n_neighbors": (20, 3, 5, 10, 40, 80)},
         lambda p, choices: {"RELEVANCE": choices["relevance"], "N_NEIGHBORS": choices["n_neighbors"]},
         lambda p: p.asked * (3e-9 + 5e-11 * p.inputs),  # Its work is in predicting.
+    ),
+    "discriminant": Family(
+        "Linear discriminant analysis",
+        "discriminant",
+        "distances",
+        {},
+        lambda p, choices: {},
+        lambda p: 3e-10 * p.width * (p.width + 10 * p.classes) + 2e-6 * p.classes,
+        suits=lambda p: p.classes > 1 and p.width <= 2500,
+    ),
+    "tabicl": Family(
+        "TabICL",
+        "foundation",
+        "trees",
+        {},
+        _tabicl,
+        lambda p: 0,  # It is offered only if it can take every row.
+        library="tabicl",
+        extras=lambda p: {"categories": ("ordinal",)},
+        suits=_suits_tabicl,
     ),
 }

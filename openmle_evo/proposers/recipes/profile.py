@@ -8,12 +8,16 @@ from typing import Self
 from openmle_evo.records.context import Brief
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.sandbox.weights import DEFAULTS
-from openmle_gym.task import Column, Task
+from openmle_gym.task import Column, SideTable, Task
 
 FEW = 16
 """A category with more values than this is many-valued."""
 WIDE = 1000
 """A model gets no more of a table's numbers than this."""
+AGGREGATES = 150
+"""A model gets no more aggregates of side tables than this."""
+SIDE_FORMATS = (".csv", ".tsv", ".tab", ".txt", ".parquet", ".pq")
+TABICL = "jingang/TabICL"
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,21 @@ class DataProfile:
         least = max(50, self.task.rows / 20)
         return [c.name for c in self.columns if c.type == "category" and c.distinct > least]
 
+    @cached_property
+    def side_tables(self) -> list[SideTable]:
+        """Those that the recipes can read, and join to the rows directly or through another."""
+        found: list[SideTable] = []
+        for side in self.task.side_tables:
+            joined = side.joins == "train.csv" or any(side.joins == other.name for other in found)
+            if joined and side.name.lower().removesuffix(".gz").endswith(SIDE_FORMATS):
+                found.append(side)
+        return found
+
+    @property
+    def aggregates(self) -> int:
+        """Roughly how many features are made from the side tables."""
+        return min(AGGREGATES, sum(6 * len(side.columns) for side in self.side_tables))
+
     @property
     def unstructured(self) -> bool:
         """Whether text, images or sound are most of what there is."""
@@ -111,7 +130,8 @@ class DataProfile:
         """Roughly how many columns a model sees."""
         levels = sum(min(c.distinct, FEW) for c in self.columns if c.type == "category")
         scored = len(self.many_valued + self.texts) * (self.classes + 3)
-        return 1 + min(len(self.numbers), WIDE) + levels + scored + 6 * len(self.dates) + self.media
+        numbers = min(len(self.numbers), WIDE) + self.aggregates
+        return 1 + numbers + levels + scored + 6 * len(self.dates) + self.media
 
     @property
     def steps(self) -> int:
@@ -120,13 +140,13 @@ class DataProfile:
         return (
             0
             if self.images or self.sounds or not self.stored
-            else min(12, room // (len(self.numbers) + 6 * len(self.dates) + 1))
+            else min(12, room // (len(self.numbers) + self.aggregates + 6 * len(self.dates) + 1))
         )
 
     @property
     def inputs(self) -> int:
         """The width once the numbers are expanded."""
-        return self.width + self.steps * (len(self.numbers) + 4 * len(self.dates))
+        return self.width + self.steps * (len(self.numbers) + self.aggregates + 4 * len(self.dates))
 
     @property
     def asked(self) -> int:
@@ -154,5 +174,5 @@ class DataProfile:
         if not self.has("torch", "timm" if image else "transformers"):
             return []
         for_sound = {default.name for default in DEFAULTS if default.type == "audio"}
-        models = [name for name in self.environment.weights if name not in for_sound]
+        models = [name for name in self.environment.weights if name not in (*for_sound, TABICL)]
         return [name for name in models if name.startswith("timm/") == image]

@@ -28,6 +28,8 @@ from openmle_gym.source import Source
 from openmle_gym.staged import source, stages
 
 LIBRARIES = ("numpy", "pandas", "scipy", "scikit-learn", "lightgbm", "pillow", "av")
+FAMILIES = ("lightgbm", "forest", "linear", "network", "kernel", "neighbours")
+"""Those that suit any table, with these libraries."""
 TORCH = (*LIBRARIES, "torch", "timm", "transformers")
 WEIGHTS = ("timm/resnet18.a1_in1k", "sentence-transformers/all-MiniLM-L6-v2")
 AWKWARD = 'a "b" \\ {{ c }}\n% d\'); raise SystemExit #é'

@@ -2,9 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from openmle_evo.proposers.recipes.families import FAMILIES
 from openmle_gym.rows import Split
-from tests.evo.proposers.recipes.bench import dataset, holdout, predict, program, skill
+from tests.evo.proposers.recipes.bench import FAMILIES, dataset, holdout, predict, program, skill
 
 
 def noisy(shares, gap, rows=2400):

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import ExtraTreesClassifier, RandomForestRegressor
-from sklearn.preprocessing import SplineTransformer
 
-from openmle_evo.proposers.recipes.library.features import categories, scaling
-from openmle_evo.proposers.recipes.library.models import forest, kernel, network
+from openmle_evo.proposers.recipes.library.features import categories
+from openmle_evo.proposers.recipes.library.models import discriminant, forest, kernel, network
 
 
 def differences(loss, values, step):
@@ -68,15 +68,6 @@ def test_a_flattened_forest_predicts_as_scikit_learns_does(monkeypatch, regressi
     assert forest.predict_model(flat, X) == pytest.approx(expected, abs=1e-6)
 
 
-def test_splines_are_scikit_learns():
-    values, learnt = np.random.default_rng(0).normal(size=(50, 1)), {}
-    scaling.splines(values, values, learnt, training=True)
-    expected = SplineTransformer(n_knots=6, degree=2).fit(values).transform(3 * values)
-    assert scaling.splines(3 * values, 3 * values, learnt, training=False) == pytest.approx(
-        expected, abs=1e-5
-    )
-
-
 def test_unseen_values_get_the_codes_between_their_neighbours():
     learnt = {}
     categories.ordinal_codes([np.array(["d", "b", "d"], object), np.array([np.nan, 2, 2])], learnt, True)
@@ -91,3 +82,23 @@ def test_a_training_rows_target_mean_never_holds_its_own_label(monkeypatch):
     assert not categories.target_means(codes, learnt, True, goal, np.ones(40))[0].any()
     later = categories.target_means(codes, learnt, False, goal, np.ones(40))[0]
     assert np.corrcoef(later[:, 0], goal[:, 0])[0, 1] > 0.99
+
+
+def test_a_groups_mean_comes_from_its_training_rows_if_it_has_enough():
+    values, shops, learnt = np.arange(8.0)[:, None], [np.array([*"aaaaabbc"], object)], {}
+    categories.group_means(values, shops, learnt, True, values, np.ones(8))
+    found = categories.group_means(values[5:], [np.array([*"abz"], object)], learnt, False, None, None)
+    assert np.array_equal(np.hstack(found), [[2, 3], [np.nan] * 2, [np.nan] * 2], equal_nan=True)
+
+
+def test_weighted_discriminants_are_scikit_learns_on_repeated_rows(monkeypatch):
+    monkeypatch.setattr(discriminant, "WEIGHT", "w")
+    random = np.random.default_rng(0)
+    X, y, weight = random.normal(size=(40, 5)), np.arange(40) % 4, random.integers(1, 4, 40)
+    for shrinkage, found in zip(
+        discriminant.SHRINKAGES, discriminant.discriminants(X, y, weight), strict=True
+    ):
+        theirs = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=shrinkage)
+        theirs.fit(X.repeat(weight, axis=0), y.repeat(weight))
+        assert found[0] == pytest.approx(theirs.coef_, abs=1e-4)
+        assert found[1] == pytest.approx(theirs.intercept_ - np.log(theirs.priors_), abs=1e-4)

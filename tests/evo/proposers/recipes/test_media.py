@@ -10,7 +10,6 @@ from PIL import ExifTags, Image
 from scipy.io import wavfile
 
 from openmle_evo.proposers.recipes.drafts import drafts
-from openmle_evo.proposers.recipes.families import FAMILIES
 from openmle_evo.proposers.recipes.profile import DataProfile
 from openmle_evo.proposers.recipes.recipe import complete, options
 from openmle_evo.proposers.recipes.script import render
@@ -18,7 +17,16 @@ from openmle_gym.loading.side_files import TYPES
 from openmle_gym.staged import source
 from openmle_gym.system.paths import bundled
 from openmle_gym.task import Column, Task
-from tests.evo.proposers.recipes.bench import TORCH, WEIGHTS, brief, dataset, execute, program, skill
+from tests.evo.proposers.recipes.bench import (
+    FAMILIES,
+    TORCH,
+    WEIGHTS,
+    brief,
+    dataset,
+    execute,
+    program,
+    skill,
+)
 from tests.gym.recordings import CODECS, record
 from tests.gym.sandbox.boxes import require_deep
 

@@ -2,14 +2,13 @@ import asyncio
 
 import pytest
 
-from openmle_evo.proposers.recipes.families import FAMILIES
 from openmle_evo.proposers.recipes.modalities.tables import TABLES
 from openmle_evo.proposers.recipes.proposer import Recipes
 from openmle_evo.records.context import Context, Parent
 from openmle_evo.records.node import Node
 from openmle_evo.settings.search import Settings
 from openmle_gym.task import Column
-from tests.evo.proposers.recipes.bench import LIBRARIES, TORCH, WEIGHTS, brief, dataset, table
+from tests.evo.proposers.recipes.bench import FAMILIES, LIBRARIES, TORCH, WEIGHTS, brief, dataset, table
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,7 @@ import pytest
 
 from openmle_evo.proposers.recipes.blocks import BLOCKS
 from openmle_evo.proposers.recipes.costs import Sampling
-from openmle_evo.proposers.recipes.families import FAMILIES
-from openmle_evo.proposers.recipes.profile import DataProfile
+from openmle_evo.proposers.recipes.profile import TABICL, DataProfile
 from openmle_evo.proposers.recipes.recipe import complete, families, options
 from openmle_evo.proposers.recipes.script import render
 from openmle_gym.loading.load import load
@@ -16,9 +15,10 @@ from openmle_gym.metrics.builtin import METRICS
 from openmle_gym.rows import Split
 from openmle_gym.source import Source
 from openmle_gym.staged import source
-from openmle_gym.task import Column
+from openmle_gym.task import Column, SideTable
 from tests.evo.proposers.recipes.bench import (
     AWKWARD,
+    FAMILIES,
     TORCH,
     WEIGHTS,
     brief,
@@ -171,13 +171,16 @@ def test_every_program_passes_ruff_and_has_no_dead_code(tmp_path):
     tasks += [made(tmp_path, "several").task, tasks[0].model_copy(update={"kind": "string"})]
     files = [Column(name=type, type=type, distinct=300, missing=0) for type in ("image", "audio", "file")]
     columns = [column for column in (*tasks[0].columns, *files) if column.name != AWKWARD]
-    for number in range(120):
+    everything = (*TORCH, "catboost", "tabicl"), (*WEIGHTS, TABICL)
+    side = SideTable(name="more.csv", columns=("day", "size"), keys={"day": "opened"}, repeats=True)
+    for number in range(160):
         change = {
             "columns": tuple(random.sample(columns, random.randint(1, len(columns)))),
             "rows": random.choice([300, 20_000, 10**7]),
             "sample_weight": random.choice([None, None, "w"]),
+            "side_tables": random.choice([(), (), (side,)]),
         }
-        profile = DataProfile.of(brief(random.choice(tasks).model_copy(update=change), TORCH, WEIGHTS, 600))
+        profile = DataProfile.of(brief(random.choice(tasks).model_copy(update=change), *everything, 600))
         family = random.choice(families(profile))
         wanted = {name: random.choice(values) for name, values in options(profile, family).items()}
         code = render(profile, complete(profile, wanted | {"family": family}))

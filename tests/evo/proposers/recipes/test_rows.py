@@ -8,12 +8,12 @@ import pytest
 
 from openmle_evo.proposers.recipes.blocks import BLOCKS
 from openmle_evo.proposers.recipes.costs import Sampling
-from openmle_evo.proposers.recipes.families import FAMILIES
 from openmle_evo.proposers.recipes.profile import DataProfile
 from openmle_evo.proposers.recipes.recipe import complete, options
 from openmle_gym.rows import Split
 from openmle_gym.task import Column
 from tests.evo.proposers.recipes.bench import (
+    FAMILIES,
     brief,
     dataset,
     frame_of,

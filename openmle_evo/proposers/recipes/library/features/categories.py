@@ -6,20 +6,34 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.model_selection import KFold
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from openmle_evo.proposers.recipes.library.constants import CODES, RECIPE, TREES, WEIGHT, Array, Learnt
-from openmle_evo.proposers.recipes.library.features.scaling import standardise
+from openmle_evo.proposers.recipes.library.constants import (
+    CODES,
+    RECIPE,
+    SPARSE,
+    TREES,
+    WEIGHT,
+    Array,
+    Learnt,
+)
+from openmle_evo.proposers.recipes.library.features.columns import strongest
+from openmle_evo.proposers.recipes.library.features.scaling import transform
 
 FEW: int = 16  # a category with more values is many-valued
 SMOOTHING: float = 4.0  # a category's mean target is shrunk as if by so many average rows
 
 
+def finest(categories: list[Array], count: int) -> Array:
+    """Find the categories with the most values."""
+    return np.argsort([-len(set(column)) for column in categories], kind="stable")[:count]
+
+
 def crosses(categories: list[Array], learnt: Learnt, training: bool) -> list[Array]:
     """Join the five categories with the most values, two by two."""
     if training:
-        learnt["crossed"] = np.argsort([-len(set(column)) for column in categories], kind="stable")[:5]
+        learnt["crossed"] = finest(categories, 5)
     return [categories[a] + "|" + categories[b] for a, b in combinations(learnt["crossed"], 2)]
 
 
@@ -63,34 +77,31 @@ def value_counts(codes: list[Array], learnt: Learnt, training: bool) -> list[Arr
     return [np.log(counts[codes[i]] + (not training)) for i, counts in learnt["counts"].items()]
 
 
-def common_codes(column: Array, least: int, most: int) -> Array:
-    """Find up to `most` codes that have at least `least` rows."""
-    counts = np.bincount(column)
-    return np.argsort(-counts, kind="stable")[: min(most, (counts >= least).sum())]
+def one_hot(categories: list[Array], learnt: Learnt, training: bool) -> list[Any]:
+    """Give each common value a column. The rare values of a category share one."""
+    if SPARSE:
+        step = OneHotEncoder(min_frequency=2, max_categories=5000, dtype=np.float32)
+    else:
+        step = OneHotEncoder(min_frequency=3, max_categories=33, dtype=np.float32, sparse_output=False)
+    step.set_params(handle_unknown="infrequent_if_exist")
+    return [transform(step, "one-hot", np.transpose(categories), learnt, training)] if categories else []
 
 
-def one_hot(codes: list[Array], learnt: Learnt, training: bool) -> list[Array]:
-    """Give each common value a column."""
+def group_means(
+    values: Array, categories: list[Array], learnt: Learnt, training: bool, goal: Array, weight: Array
+) -> list[Array]:
+    """Group the rows by a category, and give the group's mean of a number and the row's distance from it."""
     if training:
-        learnt["common"] = [common_codes(column, 3, 32) for column in codes]
-    return [column[:, None] == common for column, common in zip(codes, learnt["common"], strict=True)]
-
-
-def sparse_one_hot(codes: list[Array], learnt: Learnt, training: bool) -> list[Any]:
-    """Give each value that repeats a column. The other values of a category share one."""
-    if not codes:
-        return []
-    if training:
-        learnt["slots"], learnt["width"] = [], 0
-        for column in codes:
-            common, slots = common_codes(column, 2, 5000), np.full(column.max() + 2, learnt["width"])
-            slots[common] += 1 + np.arange(len(common))
-            learnt["slots"].append(slots)
-            learnt["width"] += 1 + len(common)
-    hot = np.column_stack([slots[column] for column, slots in zip(codes, learnt["slots"], strict=True)])
-    starts = np.arange(0, hot.size + 1, len(codes), dtype=np.int32)
-    cells = np.ones(hot.size), hot.ravel().astype(np.int32), starts
-    return [sparse.csr_array(cells, (len(hot), learnt["width"]))]
+        learnt["averaged"] = strongest(values, 4, goal, weight)
+        learnt["grouping"] = finest(categories, 3)
+    values, parts = values[:, learnt["averaged"]], []
+    for i in learnt["grouping"]:
+        if training:
+            groups = pd.DataFrame(values).groupby(categories[i])
+            learnt["groups", i] = groups.mean()[groups.size() >= 5]
+        means = learnt["groups", i].reindex(categories[i]).to_numpy()
+        parts += [means, values - means]
+    return parts
 
 
 def mean_by_code(codes: Array, goal: Array, size: int, weight: Array) -> Array:
@@ -116,5 +127,5 @@ def target_means(
         means = learnt["means", i][column]
         for fit, held in KFold(min(len(column), 5), shuffle=True).split(column) if training else []:
             means[held] = mean_by_code(column[fit], goal[fit], column.max() + 2, weight[fit])[column[held]]
-        parts.append(means if TREES else standardise(means, ("scales", i), learnt, training))
+        parts.append(means if TREES else transform(StandardScaler(), ("scales", i), means, learnt, training))
     return parts

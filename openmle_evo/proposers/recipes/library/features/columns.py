@@ -19,15 +19,15 @@ SCREEN: int = 500  # how many numbers are kept
 WITH_GAPS: list[str] = []
 
 
-def correlations(values: Array, goal: Array, weight: Array) -> Array:
-    """Measure how much each column moves with the target."""
+def strongest(values: Array, count: int, goal: Array, weight: Array) -> Array:
+    """Find the columns that move most with the target."""
     values = np.nan_to_num(
         (values - np.nanmean(values, axis=0)) / np.nanstd(values, axis=0), posinf=0, neginf=0
     )
     goal = goal - np.average(goal, axis=0, weights=weight)
     if WEIGHT:
         goal = goal * weight[:, None]
-    return np.asarray(np.square(values.T @ goal).sum(axis=1))
+    return np.argsort(-np.square(values.T @ goal).sum(axis=1))[:count]
 
 
 def number_columns(rows: pd.DataFrame, goal: Array, weight: Array) -> pd.Index:
@@ -36,7 +36,7 @@ def number_columns(rows: pd.DataFrame, goal: Array, weight: Array) -> pd.Index:
     if NOT_NUMBERS:
         names = names.drop(NOT_NUMBERS)
     if RECIPE.get("screen"):
-        return names[np.argsort(-correlations(rows[names].to_numpy(np.float32), goal, weight))[:SCREEN]]
+        return names[strongest(rows[names].to_numpy(np.float32), SCREEN, goal, weight)]
     return names
 
 
@@ -77,7 +77,7 @@ def gaps(rows: pd.DataFrame, values: Array) -> Array:
 def pairs(values: Array, learnt: Learnt, training: bool, goal: Array, weight: Array) -> list[Array]:
     """Combine the six numbers that move most with the target, two by two."""
     if training:
-        learnt["strongest"] = np.argsort(-correlations(values, goal, weight))[:6]
+        learnt["strongest"] = strongest(values, 6, goal, weight)
     both = list(combinations(values[:, learnt["strongest"]].T, 2))
     if RECIPE["pairs"] == "differences":
         return [a - b for a, b in both] + [a + b for a, b in both]

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import QuantileTransformer, StandardScaler
 
 from openmle_evo.proposers.recipes.library.constants import (
     CATEGORICAL,
     CATEGORIES,
     DATES,
     FIRST_NUMBER,
-    KIND,
-    NAMES,
     NUMBERS,
     RECIPE,
     SPARSE,
@@ -24,9 +24,9 @@ from openmle_evo.proposers.recipes.library.constants import (
 from openmle_evo.proposers.recipes.library.features.categories import (
     add_code_pieces,
     crosses,
+    group_means,
     one_hot,
     ordinal_codes,
-    sparse_one_hot,
     target_means,
     value_counts,
 )
@@ -40,23 +40,23 @@ from openmle_evo.proposers.recipes.library.features.columns import (
     repeated,
     totals,
 )
+from openmle_evo.proposers.recipes.library.features.related import best_aggregates
 from openmle_evo.proposers.recipes.library.features.scaling import (
-    fill_gaps,
     ramps,
-    ranks,
     splines,
-    standardise,
+    transform,
     unskew,
 )
 from openmle_evo.proposers.recipes.library.features.text import (
-    LETTERS,
     bayes_odds,
-    choose_grams,
     lengths,
     ridge_scores,
     tfidf,
     topics,
 )
+
+TEXT_USES: dict[str, list[str]] = {}  # what is made of each column's TF-IDF
+CODED: bool = True
 
 
 def encode(
@@ -80,6 +80,8 @@ def encode(
         categories = [rows[name].to_numpy(object, na_value="") for name in CATEGORIES]
     elif CATEGORICAL:
         categories = []
+    if RECIPE.get("groups"):
+        numbers += group_means(numbers[0], categories, learnt, training, goal, weight)
     if RECIPE.get("crosses"):
         categories += crosses(categories, learnt, training)
     if RECIPE.get("dates"):
@@ -97,6 +99,8 @@ def encode(
         numbers += pairs(numbers[0], learnt, training, goal, weight)
     if RECIPE.get("levels"):
         categories += repeated(numbers[0], learnt, training)
+    if RECIPE.get("related"):
+        numbers.append(best_aggregates(features["related"], learnt, training, goal, weight))
     if RECIPE.get("sizes"):
         numbers.append(features["sizes"])
     if RECIPE.get("images"):
@@ -108,55 +112,42 @@ def encode(
     if RECIPE.get("lengths"):
         numbers += [lengths(rows[name]) for name in TEXTS]
     parts: list[Any] = []
-    if RECIPE.get("words"):
-        for name in TEXTS:
-            if RECIPE["grams"] == "letters":
-                words = tfidf(rows[name], LETTERS, learnt, training)
-            else:
-                words = tfidf(rows[name], choose_grams(rows[name]) if training else {}, learnt, training)
-            if RECIPE["words"] == "sparse":
-                parts.append(3 * words)
-            if "scores" in RECIPE["words"]:
-                numbers.append(ridge_scores(name, words, learnt, training, goal, weight))
-            if "odds" in RECIPE["words"] and KIND in ("binary", "multiclass"):
-                numbers.append(bayes_odds(name, words, learnt, training, goal, weight))
-            if "topics" in RECIPE["words"]:
-                numbers.append(topics(name, words, learnt, training))
-    if RECIPE.get("names"):
-        for name in NAMES:
-            letters = tfidf(rows[name], LETTERS, learnt, training)
-            if RECIPE["names"] == "sparse":
-                parts.append(3 * letters)
-            if "scores" in RECIPE["names"]:
-                numbers.append(ridge_scores(name, letters, learnt, training, goal, weight))
-            if "odds" in RECIPE["names"] and KIND in ("binary", "multiclass"):
-                numbers.append(bayes_odds(name, letters, learnt, training, goal, weight))
-            if "topics" in RECIPE["names"]:
-                numbers.append(topics(name, letters, learnt, training))
-    if CATEGORICAL:
-        codes = ordinal_codes(categories, learnt, training)
-        if RECIPE.get("counts"):
-            numbers += value_counts(codes, learnt, training)
-        if RECIPE["categories"] in ("native", "ordinal", "both"):
-            parts += [column[:, None] for column in codes]
-        elif RECIPE["categories"] != "target":
-            parts += sparse_one_hot(codes, learnt, training) if SPARSE else one_hot(codes, learnt, training)
-        if RECIPE["categories"] in ("target", "mixed", "both"):
-            parts += target_means(codes, learnt, training, goal, weight)
+    if TEXT_USES:
+        names = dict.fromkeys(name for some in TEXT_USES.values() for name in some)
+        terms = {name: tfidf(rows[name], learnt, training) for name in names}
+    if "sparse" in TEXT_USES:
+        parts += [3 * terms[name] for name in TEXT_USES["sparse"]]
+    if "scores" in TEXT_USES:
+        numbers += [ridge_scores(n, terms[n], learnt, training, goal, weight) for n in TEXT_USES["scores"]]
+    if "odds" in TEXT_USES:
+        numbers += [bayes_odds(n, terms[n], learnt, training, goal, weight) for n in TEXT_USES["odds"]]
+    if "topics" in TEXT_USES:
+        numbers += [topics(name, terms[name], learnt, training) for name in TEXT_USES["topics"]]
+    if CODED:
+        categories = ordinal_codes(categories, learnt, training)
+    if RECIPE.get("counts"):
+        numbers += value_counts(categories, learnt, training)
+    if RECIPE["categories"] in ("native", "ordinal", "both"):
+        parts += [column[:, None] for column in categories]
+    if RECIPE["categories"] in ("one-hot", "mixed"):
+        parts += one_hot(categories, learnt, training)
+    if RECIPE["categories"] in ("target", "mixed", "both"):
+        parts += target_means(categories, learnt, training, goal, weight)
     values = np.column_stack(numbers)
     values[np.abs(values) > 1e30] = np.nan
     if RECIPE["numbers"] in ("unskewed", "splines"):
         unskew(values, learnt, training)
     if RECIPE.get("linear_tree"):
         # Unscaled, the leaves' equations are too ill-conditioned to solve.
-        parts.append(standardise(values, "scales", learnt, training))
+        parts.append(transform(StandardScaler(), "scales", values, learnt, training))
     elif RECIPE["numbers"] == "raw":
         parts.append(values)
     else:
-        filled = fill_gaps(values, learnt, training)
+        imputer = SimpleImputer(add_indicator=True, keep_empty_features=True)
+        filled = transform(imputer, "gaps", values, learnt, training)
         if RECIPE["numbers"] == "ranks":
-            filled = ranks(filled, learnt, training)
-        parts.append(filled if TREES else standardise(filled, "scales", learnt, training))
+            filled = transform(QuantileTransformer(n_quantiles=100), "ranks", filled, learnt, training)
+        parts.append(filled if TREES else transform(StandardScaler(), "scales", filled, learnt, training))
     if RECIPE["numbers"] == "splines":
         parts.append(splines(values, filled, learnt, training))
     elif RECIPE["numbers"] == "steps":

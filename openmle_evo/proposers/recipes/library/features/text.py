@@ -10,7 +10,7 @@ from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.utils.extmath import randomized_svd
 
-from openmle_evo.proposers.recipes.library.constants import KIND, RECIPE, Array, Learnt
+from openmle_evo.proposers.recipes.library.constants import KIND, NAMES, RECIPE, Array, Learnt
 
 VOCABULARY: int = 100_000
 LETTERS: dict[str, Any] = {"analyzer": "char_wb", "ngram_range": (2, 4)}
@@ -23,6 +23,8 @@ def lengths(column: pd.Series) -> Array:
 
 def choose_grams(column: pd.Series) -> dict[str, Any]:
     """Choose between words and runs of letters."""
+    if RECIPE.get("names") and column.name in NAMES:
+        return LETTERS
     length = column.str.len()
     if (length > 15 * (1 + column.str.count(r"\s"))).mean() > 0.1:  # no spaces to tell words by
         return {"analyzer": "char_wb", "ngram_range": (1, 3)}
@@ -31,11 +33,12 @@ def choose_grams(column: pd.Series) -> dict[str, Any]:
     return {"token_pattern": r"\w+|[^\w\s]", "ngram_range": (1, 2 if RECIPE["grams"] == "word pairs" else 1)}
 
 
-def tfidf(column: pd.Series, grams: dict[str, Any], learnt: Learnt, training: bool) -> Any:
+def tfidf(column: pd.Series, learnt: Learnt, training: bool) -> Any:
     """Give the TF-IDF of each text's n-grams, as a sparse matrix."""
     places, distinct = pd.factorize(column.to_numpy(object, na_value="(none)"))
     texts = [text[:5000] for text in distinct]
     if training:
+        grams = choose_grams(column) if RECIPE.get("words") and RECIPE["grams"] != "letters" else LETTERS
         vectorizer = TfidfVectorizer(**grams, max_features=VOCABULARY, sublinear_tf=True, dtype=np.float32)
         learnt[column.name, "tfidf"] = vectorizer
         return vectorizer.fit_transform(texts)[places]
