@@ -94,8 +94,8 @@ class StrategyOptions(TypedDict, total=False):
     tuning: Annotated[bool, "Make hyperparameter moves, which cost no tokens. Default: True."]
     baselines: Annotated[bool, "While workers wait for a model, run the recipes' drafts. Default: True."]
     early_stop: Annotated[bool, "Stop candidates that are clearly behind. Default: True."]
-    priors: Annotated[bool, "Start from what worked on other data. Default: True."]
-    priors_file: Annotated[Place, "Priors made by `openmle priors`, in place of the built-in ones."]
+    priors: Annotated[bool, "Use the priors in `priors_file`. Default: True."]
+    priors_file: Annotated[Place, "Priors made by `openmle priors`."]
     forecast: Annotated[bool, "Have each Improve state its chance of beating its parent."]
     skip_below: Annotated[float, "Do not run an Improve whose stated chance is under this."]
 

@@ -106,7 +106,7 @@ _SEARCH: list[Decorator] = [
         ("--in-flight", "N", "Moves under way at once. By default, as many as keep the sandboxes busy."),
         ("--seeds", "N", "Runs for each task, with seeds counting up from --seed."),
         ("--parallel", "N", "Of several runs, how many share the workers at once."),
-        ("--priors-file", "FILE", "Priors made by `openmle priors`, in place of the built-in ones."),
+        ("--priors-file", "FILE", "Start from what worked in other runs: see `openmle priors`."),
         ("--skip-below", "CHANCE", "Do not run an Improve whose stated chance is under this, such as 0.3."),
     ),
     options(("--start-from", "FILE.py...", "Your own solution, to join the population. Repeatable.")),
@@ -122,7 +122,7 @@ _SEARCH: list[Decorator] = [
     _switch("tuning", "Make hyperparameter moves, which cost no tokens."),
     _switch("baselines", "While workers wait for a model, run the recipes' drafts."),
     _switch("early-stop", "Stop candidates that are clearly behind."),
-    _switch("priors", "Start from what worked on other data."),
+    _switch("priors", "Use the priors in --priors-file."),
     _switch("forecast", "Have each Improve state its chance of beating its parent."),
     click.option("--config", type=Path, metavar="FILE.toml", help="Settings, which the flags override."),
 ]

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import NonNegativeInt, PositiveInt, ValidationError
+from pydantic import JsonValue, NonNegativeInt, PositiveInt, ValidationError
 
 from openmle_evo.journal import Journal
+from openmle_evo.proposers.recipes.blocks import BLOCKS
+from openmle_evo.proposers.recipes.families import FAMILIES
 from openmle_evo.proposers.recipes.profile import FEW, DataProfile
 from openmle_evo.proposers.recipes.recipe import unusual
 from openmle_evo.records.node import Decisions, Node
@@ -21,9 +23,16 @@ from openmle_gym.record import Record
 from openmle_gym.system.logs import logger
 from openmle_gym.task import Kind, Task
 
-SHIPPED = Path(__file__).with_name("priors.json")
 NEAREST = 3
 STARTS = 4
+WORDING = {
+    "effort": "trained for longer",
+    "target": "fitted to the {} target",
+    "numbers": "with another scaling of numbers ({})",
+    "categories": "with another encoding of categories ({})",
+    "grams": "with TF-IDF of other n-grams ({})",
+}
+"""How a note tells of a change to these decisions, whose names alone say little."""
 
 
 class MetaFeatures(Record):
@@ -90,12 +99,12 @@ class Priors(Record):
     priors: tuple[Prior, ...]
 
 
-def read(path: Path | None = None) -> Priors:
-    """Read the priors in a file that `openmle priors` wrote, or else the default set."""
+def read(path: Path) -> Priors:
+    """Read the priors in a file that `openmle priors` wrote."""
     try:
-        return Priors.model_validate_json((path or SHIPPED).read_bytes())
+        return Priors.model_validate_json(path.read_bytes())
     except OSError as error:
-        raise InputError(f"Cannot read the priors in {path or SHIPPED}: {error.strerror}.") from error
+        raise InputError(f"Cannot read the priors in {path}: {error.strerror}.") from error
     except ValidationError as error:
         raise InputError(f"{path} is not a file of priors; make one with `openmle priors`.") from error
 
@@ -163,17 +172,49 @@ def _distil(run: Path) -> Prior:
     return Prior(
         traits=MetaFeatures.of(dataset.task),
         recipes=tuple(recipes.values())[:STARTS],
-        note=_note(shares, [node for node in nodes.values() if node.shareable or not private]),
+        note=_note(shares, nodes, private),
         names=sketch.names,
         rows=sketch.rows,
         columns=sketch.columns,
     )
 
 
-def _note(shares: dict[str, float], nodes: list[Node]) -> str:
-    note = f"the best ensemble was {', '.join(f'{share:.0%} {family}' for family, share in shares.items())}."
-    gains = [node for node in nodes if node.operator == "improve" and node.plan and (node.gain or 0) > 0]
+def _note(shares: dict[str, float], nodes: dict[int, Node], private: bool) -> str:
+    members = ", ".join(f"{share:.0%} to {_model(family)}" for family, share in shares.items())
+    note = f"the best ensemble gave {members}."
+    gains = [node for node in nodes.values() if node.operator == "improve" and (node.gain or 0) > 0]
     gains.sort(key=lambda node: -(node.gain or 0))
-    best = dict.fromkeys(" ".join(node.plan.split())[:160] for node in gains)
-    plans = " | ".join([plan for plan in best if not plan.endswith(": defaults")][:2])
-    return f"{note} The changes that gained most: {plans}" if plans else note
+    changes = (_change(node, nodes[node.parents[0]]) for node in gains if node.shareable or not private)
+    best = " | ".join([change for change in dict.fromkeys(changes) if change][:2])
+    return f"{note} The changes that gained most: {best}" if best else note
+
+
+def _model(family: str) -> str:
+    """Name a family as a reader would who does not know the recipes."""
+    if family not in FAMILIES:
+        return family
+    title = FAMILIES[family].title
+    return title[0].lower() + title[1:] if " " in title else title
+
+
+def _change(node: Node, parent: Node) -> str:
+    """Say what an Improve did: in its author's words, or for a recipe by the decisions that it changed."""
+    if node.proposer != "recipes":
+        return " ".join(node.plan.split())[:160]
+    new, old = node.decisions or {}, parent.decisions or {}
+    model = _model(str(new["family"]))
+    if new["family"] != old["family"]:
+        return f"{model} in place of {_model(str(old['family']))}"
+    changes = [
+        _decision(name, value) for name, value in new.items() if value != old.get(name) and name != "seed"
+    ]
+    return f"{model} {' and '.join(changes)}" if changes else ""
+
+
+def _decision(name: str, value: JsonValue) -> str:
+    if name in WORDING:
+        return WORDING[name].format(value)
+    subject = BLOCKS[name].summary if name in BLOCKS else name.replace("_", " ")
+    if isinstance(value, bool):
+        return f"{'with' if value else 'without'} {subject}"
+    return f"with {subject} ({value})" if name in BLOCKS else f"with {subject} {value}"

@@ -302,7 +302,7 @@ class Driver:
         return seconds
 
     def _priors(self) -> tuple[Sequence[Decisions], tuple[str, ...]]:
-        if not self._settings.priors:
+        if not self._settings.priors or not self._settings.priors_file:
             return (), ()
         return priors.retrieve(priors.read(self._settings.priors_file), self._dataset)
 

@@ -130,6 +130,7 @@ def editable_settings(harness: Policy, settings: Settings) -> dict[str, HarnessS
     """List the settings that make a difference to searches with this harness and these proposers."""
     idle = set() if settings.strategy == "evo" else {*EVO_ONLY}
     idle |= set() if settings.language_models else {"memory"}
+    idle |= set() if settings.priors_file else {"priors"}
     idle |= {"racing"} if settings.folds == 1 else set()
     return {
         name: setting

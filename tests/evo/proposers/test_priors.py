@@ -9,7 +9,6 @@ from openmle_evo.settings.search import Settings
 from openmle_gym.errors import InputError
 from openmle_gym.loading.load import load
 from openmle_gym.source import Source
-from scripts.benchmarks.tables import TUNING
 from tests.command import openmle
 from tests.evo.nodes import node
 from tests.rl.tiny import Record, make_task
@@ -82,14 +81,19 @@ def test_notes_come_only_from_like_tasks(change, tmp_path):
     assert starts and bool(notes) == (not change)
 
 
-def test_the_default_set_serves_other_tables_and_not_its_own(tmp_path):
-    shipped = priors.read()
-    assert len(shipped.priors) == len(TUNING)
-    table = TUNING[3]
-    own = priors.Priors(priors=shipped.priors[3:4])
-    renamed = table.read().rename(columns=lambda name: name if name == table.target else f"my {name}")
-    assert priors.retrieve(own, saved(tmp_path, renamed, table.target)) == ([], ())
-    assert all(priors.retrieve(shipped, saved(tmp_path, frame(0))))
+def test_a_note_tells_of_recipes_in_plain_words():
+    first = {"family": "network", "levels": False, "learning_rate": 0.01, "effort": 1, "seed": 0}
+    second = first | {"levels": True, "learning_rate": 0.005, "effort": 2, "seed": 3}
+    nodes = {
+        2: node(2, 1.0, proposer="recipes", decisions=first),
+        3: node(3, 0.5, "improve", (2,), proposer="recipes", decisions=second, gain=0.5),
+        4: node(4, 0.4, "improve", (3,), proposer="recipes", decisions={"family": "lightgbm"}, gain=0.1),
+    }
+    assert priors._note({"lightgbm": 0.75, "network": 0.25}, nodes, private=False) == (
+        "the best ensemble gave 75% to LightGBM, 25% to a neural network. The changes that gained most: "
+        "a neural network with repeated numbers as categories and with learning rate 0.005 and trained for longer"
+        " | LightGBM in place of a neural network"
+    )
 
 
 def test_bad_input_is_refused_and_nothing_is_overwritten(folder, tmp_path):
@@ -115,7 +119,7 @@ def test_another_proposers_decisions_are_no_recipe(tmp_path, decisions):
             journal.add_node(one, "", "", b"", ())
         journal.set(state="finished", result=Result(members={2: 0.5, 3: 0.5}, score=0.5, estimate=None))
     (prior,) = priors.distil([run.folder]).priors
-    assert prior.recipes == () and "100% knn" in prior.note
+    assert prior.recipes == () and "100% to knn" in prior.note
 
 
 def test_generic_names_do_not_keep_a_prior_from_other_data(tmp_path):

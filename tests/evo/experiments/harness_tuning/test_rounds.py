@@ -55,7 +55,7 @@ def test_a_new_structure_may_enter_without_a_gain_and_the_higher_score_wins():
     def editor(request):
         return Proposal((SettingEdit(name="priors" if request.slot == "a" else "tuning", value=True),))
 
-    start = ledger(settings={"priors": False, "tuning": False}, rounds=1)
+    start = ledger(settings={"priors": False, "priors_file": "priors.json", "tuning": False}, rounds=1)
     assert verdicts(last(start, editor, scoring(score(89.9), score(90.1)))) == ["outscored", "accepted"]
 
 
