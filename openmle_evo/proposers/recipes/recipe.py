@@ -3,7 +3,7 @@
 from pydantic import JsonValue
 
 from openmle_evo.proposers.recipes.blocks import BlockOptions
-from openmle_evo.proposers.recipes.modalities import Modality, arrays, images, lookup, tables
+from openmle_evo.proposers.recipes.modalities import Modality, arrays, forecasts, images, lookup, tables
 from openmle_evo.proposers.recipes.profile import DataProfile
 from openmle_evo.records.node import Decisions
 
@@ -12,6 +12,7 @@ MODALITIES: tuple[Modality, ...] = (
     images,
     arrays,
     lookup,
+    forecasts,
 )
 
 
