@@ -24,7 +24,7 @@ MOST_CELLS = 200_000
 MOST_ARRAYS = 500
 MOST_ARRAY_CELLS = 500_000
 RESAMPLES = 200
-FEWEST_TIMES = 5
+FEWEST_TIMES = FEWEST_SERIES = 5
 JACKKNIFE_BLOCKS = 8
 MARGIN = 2.0
 """A metric of labels overrules the Brier score only by so many standard errors."""
@@ -146,7 +146,7 @@ def interval(
 ) -> tuple[float, float] | None:
     """Bootstrap a 95% percentile interval for the score. None if there was no time, or no spread.
 
-    Rows that err together are drawn together: a group's, or those that are near in time.
+    Rows that err together are drawn together: a group's, a series', or those that are near in time.
     """
     deadline = time.monotonic() + seconds
     rng = np.random.default_rng(0)
@@ -211,6 +211,8 @@ def _clusters(dataset: Dataset, rows: Rows) -> Rows:
     """Number the clusters of rows that are resampled together, from 0 up, and give each row's."""
     if dataset.times is None:
         return np.unique(rows if dataset.units is None else dataset.units[rows], return_inverse=True)[1]
+    if dataset.series is not None and len(np.unique(dataset.series[rows])) >= FEWEST_SERIES:
+        return np.unique(dataset.series[rows], return_inverse=True)[1]
     times, ranks = np.unique(dataset.times[rows], return_inverse=True)
     if len(times) < FEWEST_TIMES:
         return np.arange(len(rows))

@@ -22,7 +22,7 @@ DISAGREES = (
 
 def distances(task: Task, one: Predictions, other: Predictions) -> NDArray[np.float64]:
     """Return each row's distance: the squared or absolute difference, or the share of labels that differ."""
-    power = 1 if task.metric == "mae" else 2
+    power = 1 if task.metric in ("mae", "mase") else 2
     one, other = alike(task, [one, other])
     if task.array:
         apart = cells.distances(one, other, power)
@@ -30,6 +30,8 @@ def distances(task: Task, one: Predictions, other: Predictions) -> NDArray[np.fl
         apart = (one != other).astype(float)
     elif task.metric == "rmsle":
         apart = np.square(np.log1p(one.clip(0)) - np.log1p(other.clip(0)))
+    elif task.metric == "smape":
+        apart = np.abs(one - other) / (np.abs(one) + np.abs(other) + np.finfo(float).tiny)
     else:
         apart = np.abs(one - other) ** power
     return np.asarray(apart.reshape(len(apart), -1).mean(axis=1))
@@ -53,7 +55,9 @@ def tolerance(task: Task, validated: Predictions, answers: Predictions, forward:
     errors = distances(task, validated, answers)
     usual = bound(task, validated, errors.mean())
     latest = errors[-max(1, int(LATEST * len(errors))) :]
-    return float(max(usual, 3 * errors.mean(), 3 * latest.mean())) if forward else usual
+    # A later origin revises a forecast's trend too, and the fit that would stand is a whole horizon behind.
+    times = 10 if task.forecast else 3
+    return float(max(usual, times * errors.mean(), times * latest.mean())) if forward else usual
 
 
 def agrees(task: Task, refit: Predictions, reference: Predictions, tolerance: float) -> bool:
