@@ -160,7 +160,7 @@ def _is_wide(profile: DataProfile) -> bool:
 
 def _is_coded(profile: DataProfile, recipe: Choices) -> bool:
     """Whether categories become integers. A small table's own few values are one-hot encoded as they are."""
-    plain = not (profile.many_valued or profile.large or _makes_categories(recipe))
+    plain = not (profile.many_valued or profile.task.rows > 10_000 or _makes_categories(recipe))
     return bool(recipe["categories"]) and not (plain and recipe["categories"] == "one-hot")
 
 
