@@ -21,9 +21,8 @@ WITH_GAPS: list[str] = []
 
 def strongest(values: Array, count: int, goal: Array, weight: Array) -> Array:
     """Find the columns that move most with the target."""
-    values = np.nan_to_num(
-        (values - np.nanmean(values, axis=0)) / np.nanstd(values, axis=0), posinf=0, neginf=0
-    )
+    frame = pd.DataFrame(values)
+    values = ((frame - frame.mean()) / frame.std().replace(0, np.nan)).fillna(0).to_numpy()
     goal = goal - np.average(goal, axis=0, weights=weight)
     if WEIGHT:
         goal = goal * weight[:, None]
