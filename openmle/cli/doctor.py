@@ -110,7 +110,9 @@ def _gpus(settings: Settings) -> Diagnosis:
     found, needed = gpus.visible(), 0 if settings.ray_address else settings.gpus_per_run or 0
     detail = "; ".join(f"{gpu.name} ({'busy' if gpu.busy else 'free'})" for gpu in found)
     if len(found) >= max(needed, 1):
-        automatic = "A search uses the free ones where its task and its sandbox can."
+        automatic = (
+            "A search uses the free ones where its task and its sandbox can. Its --dry-run tries CUDA."
+        )
         hint = automatic if settings.gpus_per_run is None else ""
         return Diagnosis(state="ok", subject="GPUs", detail=detail, cure=hint)
     hint = "Lower --gpus-per-run."
@@ -125,6 +127,9 @@ def _ray(settings: Settings) -> Diagnosis:
         with Cluster(settings.ray_address) as cluster:
             asyncio.run(asyncio.wait_for(cluster.connect(), SECONDS))
             machines = cluster.machines()
+        if not machines:
+            hint = "A search asks the autoscaler for one, and waits. Or add one with ray start --address."
+            return Diagnosis(state="note", subject="Ray", detail="no machine offers a core", cure=hint)
         workers = divide(settings, machines).count(machines)
     except TROUBLE as error:
         hint = "Ray needs to listen on 127.0.0.1, and room in /tmp and /dev/shm."

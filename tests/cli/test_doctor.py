@@ -4,9 +4,11 @@ import json
 import click
 import pytest
 
-from openmle.cli.doctor import _model, _server
+from openmle.cli.doctor import _model, _ray, _server
 from openmle.cli.main import openmle as group
 from openmle_evo.settings.model import ModelSettings
+from openmle_evo.settings.search import Settings
+from openmle_evo.workers.cluster import PRIVATE, start_node, stop_node
 from tests.command import openmle
 from tests.scripted import Scripted, error
 
@@ -59,3 +61,14 @@ def commands(command, path):
 @pytest.mark.parametrize(("path", "command"), list(commands(group, ["openmle"])))
 def test_every_commands_help_has_an_example_of_it(path, command):
     assert f"  {path} " in command.get_help(click.Context(command)).partition("Example")[2].replace("\n", " ")
+
+
+def test_a_head_without_cores_is_no_failure(monkeypatch):
+    for name, value in PRIVATE.items():
+        monkeypatch.setenv(name, value)
+    head = start_node(num_cpus=0)
+    try:
+        found = _ray(Settings(ray_address=head.stdout.readline().decode().strip()))
+    finally:
+        stop_node(head)
+    assert found.state == "note" and "autoscaler" in found.cure
