@@ -20,6 +20,8 @@ from .seccomp import SOCKET_TYPES
 
 AT_FDCWD, AT_SYMLINK_NOFOLLOW = -100, 0x100
 LONGEST_ADDRESS, TWO_TIMES = 110, 32
+MOST_WAITING = 256
+EVERYONE = -1
 PROCESS_FILE = re.compile(r"/proc/(self|thread-self|[0-9]+)((?:/task/[0-9]+)?(?:/[a-z_]+)?)/?")
 LINKS = ("/cwd", "/exe", "/root")
 
@@ -61,10 +63,12 @@ class Broker:
         """Answer the call that is waiting."""
         with suppress(FileNotFoundError):
             call = Notification(self.listener)
-            if call.name == "connect":  # It waits while the other side's queue is full.
-                threading.Thread(target=self._answer, args=[call], daemon=True).start()
-            else:
+            if call.name != "connect":
                 self._answer(call)
+            elif threading.active_count() > MOST_WAITING:
+                call.answer(None, errno.EAGAIN)
+            else:  # It waits while the other side's queue is full.
+                threading.Thread(target=self._answer, args=[call], daemon=True).start()
 
     def close(self) -> None:
         os.close(self.listener)
@@ -197,7 +201,7 @@ def _signal(call: Notification, target: int, *_: int) -> None:
     target = integer(target)
     if target > 0 and not _is_programs(target):
         raise OSError(errno.ESRCH, call.name)
-    if target < 0 and -target not in processes.groups(processes.descendants()) - {1}:
+    if target == EVERYONE or (target < 0 and -target not in processes.groups(processes.descendants())):
         raise OSError(errno.ESRCH, call.name)
 
 

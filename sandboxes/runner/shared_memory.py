@@ -2,13 +2,14 @@
 
 import errno
 import os
+import re
 
-FOLDER = "/dev/shm/"
+FILE = re.compile(r"/dev/shm/(?!\.\.?$)[^/]{1,255}")
 
 
 def holds(path: str) -> bool:
     """Whether this is a file directly in /dev/shm, as those of shm_open and sem_open are."""
-    return path.startswith(FOLDER) and path[len(FOLDER) :].strip(".") != "" and path.count("/") == 3
+    return bool(FILE.fullmatch(path))
 
 
 class SharedMemory:

@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 from contextlib import closing, contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -19,6 +20,7 @@ from openmle_gym.sandbox import choose, landlock
 from openmle_gym.sandbox.base import SandboxSettings
 from openmle_gym.sandbox.cores import available
 from openmle_gym.sandbox.layout import Layout
+from sandboxes.runner import broker
 from tests.gym.sandbox.boxes import MB, Box, outcomes, processes_with, unique_seconds
 from tests.gym.sandbox.test_lifetime import meanwhile, sleeper, warm_parent
 
@@ -166,6 +168,12 @@ def test_another_process_cannot_be_signalled_traced_or_read(box, victim):
         ),
         setup=f"import fcntl, struct; pid = {victim.pid}",
     )
+
+
+def test_the_broker_would_not_pass_on_a_signal_to_everyone():
+    for everyone in (-1, 0xFFFFFFFF):  # The kernel reads only the lower half.
+        with pytest.raises(ProcessLookupError):
+            broker._signal(SimpleNamespace(name="kill"), everyone)
 
 
 def test_its_own_processes_can_be_signalled_and_read(box):
