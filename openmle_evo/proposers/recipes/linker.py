@@ -99,6 +99,7 @@ def _globals(function: str) -> frozenset[str]:
     nodes = list(ast.walk(ast.parse(function)))
     names = [node for node in nodes if isinstance(node, ast.Name)]
     own = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    own |= {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
     return frozenset({name.id for name in names} - own - {n.arg for n in nodes if isinstance(n, ast.arg)})
 
 
