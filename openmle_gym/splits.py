@@ -117,7 +117,7 @@ def fewer(dataset: Dataset, rows: Rows, size: int, seed: int) -> Rows:
     """
     if dataset.series is not None and (forecast := dataset.task.forecast):
         steps = forecast.horizon + 2 * min(forecast.seasons, default=forecast.horizon)
-        size = max(size, steps * np.count_nonzero(np.bincount(dataset.series[rows])))
+        size = max(size, steps * int(np.count_nonzero(np.bincount(dataset.series[rows]))))
     if dataset.times is None or size >= len(rows):
         return subsample(dataset, rows, size, seed)
     return np.sort(rows[np.argpartition(dataset.times[rows], -size)[-size:]])

@@ -95,8 +95,8 @@ def mase_scales(series: Series, y_true: Floats) -> Floats:
     paired = keys[earlier] == keys - lag
     errors = np.abs(y_true - y_true[earlier]).reshape(len(y_true), -1)[paired]
     counts = np.bincount(numbers[paired], minlength=series.numbers.max() + 1)
-    scales = np.column_stack([np.bincount(numbers[paired], each, len(counts)) for each in errors.T])
-    scales /= np.maximum(counts, 1)[:, None]
+    totals = np.column_stack([np.bincount(numbers[paired], each, len(counts)) for each in errors.T])
+    scales = totals / np.maximum(counts, 1)[:, None]
     for column in scales.T:
         if not column.any():
             raise InputError(

@@ -22,9 +22,8 @@ from openmle_gym.briefing.preview import preview
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InfrastructureError
 from openmle_gym.evaluation.cross_validation import CrossValidation
-from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Environment, Limits
-from openmle_gym.splits import SplitPlan, plan, subsample
+from openmle_gym.splits import SplitPlan, plan, smaller
 from openmle_rl.rollouts.bug_injection import broken_versions
 from openmle_rl.rollouts.rewards import CONSTANT
 from openmle_rl.settings import RolloutSettings
@@ -49,9 +48,7 @@ class TaskPool:
         self._state = SearchState(journal, dataset.task)
         self.population = self._state.population
         folds = [
-            Split(
-                *(subsample(dataset, rows, settings.rows, settings.seed) for rows in (fold.train, fold.query))
-            )
+            smaller(dataset, fold, settings.rows, settings.rows, settings.seed)
             for fold in plan(dataset, settings.folds, settings.seed).folds
         ]
         self._validation = CrossValidation(dataset, SplitPlan(np.arange(0), tuple(folds)))

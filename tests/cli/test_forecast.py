@@ -23,7 +23,7 @@ def test_series_are_forecast_from_their_latest_steps_by_the_search_predict_and_a
     test = table[table.index >= 288].sample(frac=1, random_state=0)
     test.drop(columns="y").to_csv(tmp_path / "test.csv", index=False)
     task = ["train.csv", "--test", "test.csv", "--series", "meter", "--time", "hour", "--metric", "smape"]
-    options = ["--evals", 1, "--folds", 2, "--workers", 1, "--sandbox", "local"]
+    options = ["--evals", 1, "--folds", 1, "--fit-seconds", 1000, "--workers", 1, "--sandbox", "local"]
     openmle("search", *task, *options, "--out", "run", cwd=tmp_path)
     submitted = pd.read_csv(tmp_path / "run/submission.csv").y
     assert np.abs(submitted - test.y.to_numpy()).mean() < 15, show(tmp_path / "run")

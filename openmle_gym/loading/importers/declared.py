@@ -40,7 +40,7 @@ def overridden(config: TaskConfig, source: Source) -> TaskConfig:
     """Apply the user's options over the config. A new metric resets the direction and the form."""
     given = source.model_dump(exclude={"task"}, exclude_defaults=True)
     given = {name: str(value) if isinstance(value, Path) else value for name, value in given.items()}
-    reset = {"direction": None, "form": None} if source.metric else {}
+    reset: dict[str, object] = {"direction": None, "form": None} if source.metric else {}
     reset |= {"group": None, "time": None} if source.group or source.time else {}
     reset |= {"series": (), "horizon": None} if source.group or source.time == "none" else {}
     reset |= {"sample": None, "answers": None} if source.test and config.test != str(source.test) else {}

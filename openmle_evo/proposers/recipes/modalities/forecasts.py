@@ -56,23 +56,17 @@ def options(profile: DataProfile, family: str) -> dict[str, BlockOptions]:
 
 
 def drafts(profile: DataProfile) -> list[Decisions]:
+    quick: Decisions = {"family": BOOSTED, "effort": 0.5}
     return [
+        quick,
         {"family": LINEAR},
-        {"family": BOOSTED, "effort": 0.5},
         {"family": SMOOTHING, "trend": "damped"},
+        quick | {"num_leaves": 63, "cycles": 8, "context": 2, "memory": 16, "phase": False},
         {"family": NAIVE},
-        {
-            "family": BOOSTED,
-            "effort": 0.5,
-            "extra_trees": True,
-            "level": "mean",
-            "weights": "even",
-            "memory": 2,
-        },
         {"family": SMOOTHING},
         {"family": LINEAR, "level": "mean", "lags": 32, "cycles": 8, "memory": 2, "penalty": 100},
+        quick | {"extra_trees": True, "level": "mean", "weights": "even", "memory": 2},
         {"family": NAIVE, "season": "longest", "cycles": 4},
-        {"family": BOOSTED, "num_leaves": 63, "cycles": 8, "context": 2, "memory": 16, "phase": False},
         {"family": NAIVE, "season": "none"},
     ]
 
