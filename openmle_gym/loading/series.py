@@ -31,7 +31,7 @@ HORIZONS = {4: 8, 7: 14, 12: 12, 24: 48, 52: 13}
 OTHER_HORIZON = 6
 MOST_REPEATS = 0.2
 """The largest share of the rows that may repeat another's series and time."""
-REGULAR = 0.9
+REGULAR, JITTER = 0.9, 0.02
 MOST_ROWS_FOR_A_HINT = 2_000_000
 
 
@@ -180,8 +180,12 @@ def _clock(values: pa.Array, numbers: Rows, name: str) -> tuple[TimeUnit, float,
     clock, gaps = read(unit)
     step = _usual(gaps)
     if unit == "second" and step >= 28 * DAY and np.mean(gaps % step == 0) < REGULAR:
-        unit, (clock, gaps) = "month", read("month")
-    return unit, _usual(gaps), clock
+        clock, gaps = read("month")
+        return "month", _usual(gaps), clock
+    if unit == "second":  # Readings that are taken about every hour are hourly.
+        whole = (size * round(step / size) for size in (DAY, 3600, 60))
+        step = next((near for near in whole if abs(near / step - 1) < JITTER), step)
+    return unit, step, clock
 
 
 def _in_unit(text: pa.Array, unit: TimeUnit) -> Floats:

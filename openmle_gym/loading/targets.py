@@ -140,6 +140,8 @@ def _is_regression(
     numbers = np.asarray(values.drop_null())
     if len(numbers) <= 2:
         return False
+    if options.series or options.horizon:  # Small whole numbers are then counts.
+        return True
     return bool(table.num_columns > 1 or (numbers % 1).any() or len(numbers) > min(FEW, len(table) / 2))
 
 

@@ -95,6 +95,7 @@ def test_short_series_get_a_shorter_horizon_and_fewer_folds(tmp_path):
     ("times", "interval", "seasons"),
     [
         (pd.date_range("2023-01-01 00:30", periods=80, freq="h"), "1 hour", [24, 168]),
+        (DAYS[0] + pd.to_timedelta(np.arange(80) * 3600 + np.arange(80) % 5 * 7, "s"), "1 hour", [24, 168]),
         (pd.date_range("2023-01-01", periods=80, freq="15min"), "15 minutes", [96, 672]),
         (pd.date_range("2023-03-01", periods=80, tz="Europe/London"), "1 day", [7, 364]),
         (DAYS[:80].strftime("%Y%m%d"), "1 day", [7, 364]),
@@ -141,6 +142,10 @@ def test_a_lone_series_is_a_forecast_if_time_is_its_only_feature(tmp_path):
     train, test = (part.assign(rain=np.arange(len(part)) % 3) for part in (train, test))
     assert load_table(tmp_path, train, test=test, time="when").task.forecast is None
     assert load_table(tmp_path, train, test=test, time="when", horizon=4).task.forecast.horizon == 4
+
+
+def test_small_counts_are_forecast_as_numbers(tmp_path):
+    assert read(tmp_path, panel().assign(y=lambda table: table.step % 4)).task.kind == "regression"
 
 
 def test_a_note_points_out_series(tmp_path):
