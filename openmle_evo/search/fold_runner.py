@@ -18,7 +18,7 @@ from openmle_gym.evaluation.results import FoldResult
 from openmle_gym.predictions.arrays import Predictions
 from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Limits
-from openmle_gym.splits import subsample
+from openmle_gym.splits import smaller
 from openmle_gym.staged.source import parse
 from openmle_gym.staged.times import StageTimes
 
@@ -87,7 +87,7 @@ class FoldRunner:
         self._usual_seconds: float | None = None
         """A moving average of what the first fold takes a program that may have typos."""
         fold, size = cv.plan.folds[0], max(TRY_ROWS, 5 * len(cv.dataset.task.classes))
-        self._sample = Split(subsample(cv.dataset, fold.train, size, 0), fold.query[:TRY_QUERY_ROWS])
+        self._sample = smaller(cv.dataset, fold, size, TRY_QUERY_ROWS, 0)
 
     async def run(self, candidate: Candidate) -> CandidateResult:
         if failure := await self._first_try(candidate):
@@ -122,7 +122,7 @@ class FoldRunner:
     async def _first_try(self, candidate: Candidate) -> CandidateResult | None:
         """Run a program briefly on a few rows, where that may save a slow failure. Return it if it fails."""
         sample, limits = self._sample, self._limits
-        smaller = len(sample.train) < len(self._cv.plan.folds[0].train) / 2
+        fewer = len(sample.train) < len(self._cv.plan.folds[0].train) / 2
         shorter = _is_told(candidate.code) and limits.aim > 2 * TRY_FIT_SECONDS
         features = set(staged.prepare.values()) if (staged := parse(candidate.code)) else set()
         new_features, self._features = features - self._features, features | self._features
@@ -132,7 +132,7 @@ class FoldRunner:
             slow = shorter or bool(self._dataset.file_columns) or self._dataset.task.rows > MANY_ROWS
         else:
             slow = self._usual_seconds > SLOW_SECONDS
-        if not (candidate.may_have_typos and slow and (smaller or shorter)):
+        if not (candidate.may_have_typos and slow and (fewer or shorter)):
             return None
         short = {"seconds": min(TRY_LIMIT, limits.seconds), "fit_seconds": min(TRY_FIT_SECONDS, limits.aim)}
         result = await self._execute(

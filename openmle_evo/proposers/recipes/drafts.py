@@ -16,12 +16,15 @@ OWN_FIRST = 11
 def drafts(profile: DataProfile, starts: Sequence[Decisions]) -> list[Decisions]:
     """List the task's draft recipes in order. `starts` are those from the priors.
 
-    The recipes for tables go last where text, images or sound are most of the data, and otherwise take turns.
+    The recipes for tables go last in a forecast, which gets one, and where text, images or sound are most of
+    the data. Otherwise they take turns.
     """
     others = [one for one in MODALITIES if one is not tables and one.families(profile)]
     special = _allowed(profile, _in_turns(*(one.drafts(profile) for one in others)))
-    general = _for_tables(profile, starts)
-    recipes = special + general if profile.unstructured else _in_turns(special, general)
+    general = _for_tables(profile, starts)[: 1 if special and profile.task.forecast else None]
+    recipes = (
+        special + general if profile.unstructured or profile.task.forecast else _in_turns(special, general)
+    )
     return [recipe for place, recipe in enumerate(recipes) if recipe not in recipes[:place]]
 
 
