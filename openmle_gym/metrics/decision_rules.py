@@ -100,7 +100,8 @@ def _candidates(
     """List rules in the order of their parameter. Of the labels they know only how common each class is."""
     if task.kind != "multiclass":
         ends = np.clip([probabilities.min(), probabilities.max()], 1e-3, 1 - 1e-3)
-        logits = np.linspace(*np.log(ends / (1 - ends)), count + 2)[1:-1]
+        low, high = np.log(ends / (1 - ends))
+        logits = np.linspace(low, high, count + 2)[1:-1]
         return [DecisionRule(thresholds=(threshold,)) for threshold in 1 / (1 + np.exp(-logits))]
     grades = np.arange(len(task.classes))
     if task.metric == "qwk":
@@ -108,8 +109,8 @@ def _candidates(
         mean = probabilities.mean(axis=0) @ grades
         cuts = mean + np.outer(np.geomspace(1.25, 0.125, count), grades[1:] - 0.5 - mean)
         return [DecisionRule(cuts=tuple(row)) for row in cuts]
-    sizes = np.bincount(y_true, weights, len(grades))[grades]
-    sizes = sizes / (sizes.mean() or 1) + len(grades) / len(y_true)  # As if each class had one row more.
+    counts = np.bincount(y_true, weights, len(grades))[grades]
+    sizes = counts / (counts.mean() or 1) + len(grades) / len(y_true)  # As if each class had one row more.
     return [DecisionRule(class_weights=tuple(sizes**-power)) for power in np.linspace(-0.5, 1.5, count)]
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import JsonValue
 
-from openmle_evo.proposers.recipes import backbones
+from openmle_evo.proposers.recipes import backbones, sound_models
 from openmle_evo.proposers.recipes.profile import WIDE, DataProfile
 
 FeatureView = Literal["boosted", "trees", "linear", "smooth", "distances"]
@@ -143,7 +143,11 @@ BLOCKS = {
         needs=("prepare",),
     ),
     "images": Block(_images, "image features", needs=("prepare",)),
-    "sounds": Block(lambda p, view: when(p.sounds, 24, 12, 48), "spectrogram statistics", needs=("prepare",)),
+    "sounds": Block(
+        lambda p, view: when(p.sounds, *sound_models.frozen(p), 24, 12, 48),
+        "sound features",
+        needs=("prepare",),
+    ),
     "lengths": Block(lambda p, view: when(p.texts, True), "text lengths"),
     "meanings": Block(_meanings, "sentence embeddings", needs=("prepare",), columns=400),
     "grams": Block(lambda p, view: when(p.texts, "auto", "words", "word pairs", "letters")),

@@ -19,7 +19,7 @@ from openmle_evo.records.node import Decisions, Node, Operator, Program
 DRAWS = 20
 """How many programs that were tried already may be drawn before a move gives up."""
 
-NO_NETWORKS: Decisions = {"images": "edges", "meanings": False}
+NO_NETWORKS: Decisions = {"images": "edges", "meanings": False, "sounds": 24}
 KNOWN_FIXES: dict[str, Decisions] = {
     r"timm|huggingface|torch": NO_NETWORKS,
     r"feature_extraction|in (topics|ridge_scores|bayes_odds)": {"words": False, "names": False},
@@ -107,7 +107,7 @@ def _cross(profile: DataProfile, parents: list[Decisions], random: Random) -> It
 
 def _debug(profile: DataProfile, recipe: Decisions, parent: Parent) -> Iterator[Decisions]:
     """Try the fix for a known error, then the plainest features, then other models."""
-    if re.search(r"In prepare_(images|meanings)", parent.log):  # Less effort would change nothing there.
+    if re.search(r"In prepare_(images|meanings|sounds)", parent.log):  # Less effort is no help there.
         yield recipe | NO_NETWORKS
     if parent.node.status in ("timeout", "out_of_memory"):
         effort = float(str(recipe.get("effort", 1)))

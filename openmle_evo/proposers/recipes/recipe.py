@@ -3,13 +3,22 @@
 from pydantic import JsonValue
 
 from openmle_evo.proposers.recipes.blocks import BlockOptions
-from openmle_evo.proposers.recipes.modalities import Modality, arrays, forecasts, images, lookup, tables
+from openmle_evo.proposers.recipes.modalities import (
+    Modality,
+    arrays,
+    forecasts,
+    images,
+    lookup,
+    sounds,
+    tables,
+)
 from openmle_evo.proposers.recipes.profile import DataProfile
 from openmle_evo.records.node import Decisions
 
 MODALITIES: tuple[Modality, ...] = (
     tables,
     images,
+    sounds,
     arrays,
     lookup,
     forecasts,

@@ -2,7 +2,7 @@
 
 from pydantic import JsonValue
 
-from openmle_evo.proposers.recipes import backbones
+from openmle_evo.proposers.recipes import backbones, sound_models
 from openmle_evo.proposers.recipes.blocks import BLOCKS, HANDMADE, LESSER_NEEDS, TREES, BlockOptions, Need
 from openmle_evo.proposers.recipes.costs import Sampling
 from openmle_evo.proposers.recipes.families import FAMILIES, Choices, Constants
@@ -18,7 +18,7 @@ SMALL_CLASS = 100
 """With fewer rows than this for each of many classes, discriminant analysis is drafted early."""
 FEATURES = [
     f"features/{name}"
-    for name in ("prepared", "columns", "related", "categories", "text", "scaling", "encode")
+    for name in ("prepared", "sounds", "columns", "related", "categories", "text", "scaling", "encode")
 ]
 STAGES = [f"stages/{name}" for name in ("sampling", "targets", "learner")]
 FOR_FEW_VALUES: dict[JsonValue, str] = {"both": "ordinal", "mixed": "one-hot"}
@@ -221,7 +221,7 @@ def _feature_constants(profile: DataProfile, recipe: Choices) -> Constants:
         "VOCABULARY": min(100_000, 600_000 // profile.classes // max(1, len(profile.texts + profile.names))),
         "BACKBONE": "" if recipe.get("images") in HANDMADE else recipe.get("images"),
         "SIDE": backbones.side(profile, str(recipe.get("images"))),
-        "BANDS": recipe.get("sounds"),
+        **sound_models.constants(profile, recipe.get("sounds")),
         "TEXT_MODEL": recipe.get("meanings"),
     }
     if _is_wide(profile):

@@ -3,27 +3,23 @@
 Recipes share a result only if the code is identical, so nothing here may use the seed or a model's settings.
 """
 
-import itertools
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import av
 import numpy as np
 import pandas as pd
 import timm
 import torch
 from PIL import Image, ImageOps
-from scipy.signal import spectrogram
 
-from openmle_evo.proposers.recipes.library.constants import FILES, IMAGES, RECIPE, SOUNDS, TEXTS, Array
+from openmle_evo.proposers.recipes.library.constants import FILES, IMAGES, RECIPE, TEXTS, Array
 from openmle_evo.proposers.recipes.library.devices import device, mixed_precision
 
 BACKBONE: str = ""
 SIDE: int = 128  # of an image, in pixels
 TEXT_MODEL: str = ""
-BANDS: int = 24
 
 
 def prepare_sizes(rows: pd.DataFrame) -> Array:
@@ -103,39 +99,6 @@ def prepare_images(rows: pd.DataFrame) -> Array:
         return np.stack([picture(path, 12) for path in paths]).reshape(len(rows), -1)
     batches = (paths[start : start + 32] for start in range(0, len(paths), 32))
     return np.vstack(list(map(embed_images if BACKBONE else edges, batches))).reshape(len(rows), -1)
-
-
-def decode(path: str) -> Array | None:
-    """Read about the first minute, in one channel at 16 kHz; None where the file cannot be read."""
-    parts, length, resampler = [], 0, av.AudioResampler("fltp", rate=16_000, threads=1)
-    quickly = {"max_probe_packets": "1"}
-    with (
-        suppress(av.FFmpegError, OSError, IndexError, ValueError),
-        av.open(f"input/{path}", container_options=quickly, metadata_errors="ignore") as file,
-    ):
-        for frame in itertools.chain(file.decode(audio=0), [None]):  # None empties the resampler
-            for part in resampler.resample(frame):
-                parts.append(part.to_ndarray())
-                length += part.samples
-            if length >= 1_000_000:
-                break
-    return np.hstack(parts).mean(axis=0)[:1_000_000] if parts else None
-
-
-def listen(path: str) -> Array:
-    """Summarise the loudness of each frequency band over time."""
-    wave = decode(path)
-    if wave is None:
-        return np.full(5 * BANDS, np.nan)
-    power = spectrogram(np.pad(wave, (0, 1024)), nperseg=512)[2]
-    level = np.log(np.add.reduceat(power, np.geomspace(1, 240, BANDS).astype(int)) + 1e-10)
-    change = np.abs(np.diff(level)).mean(axis=1)
-    return np.concatenate([*np.quantile(level, [0.1, 0.5, 1], axis=1), level.std(axis=1), change])
-
-
-def prepare_sounds(rows: pd.DataFrame) -> Array:
-    """Describe each row's sounds by a vector."""
-    return np.hstack([[listen(path) for path in rows[name]] for name in SOUNDS], dtype=np.float32)
 
 
 @cache

@@ -64,3 +64,18 @@ def decode_targets(outputs: Array, model: Learnt) -> Any:
     probabilities[:, model["classes"]] = outputs + 1e-6
     probabilities /= probabilities.sum(axis=1, keepdims=True)
     return probabilities[:, 1] if KIND == "binary" and FORM == "probability" else probabilities
+
+
+def count_outputs(y: Array, model: Learnt) -> int:
+    """Say how many outputs a network needs."""
+    return int(y[0].size) if REGRESSION or KIND == "multilabel" else len(model["classes"])
+
+
+def decode_logits(logits: Any, model: Learnt) -> Any:
+    """Turn the tensor that a network gives into predictions."""
+    logits = logits.cpu().double()
+    if REGRESSION:
+        return decode_targets(logits.numpy() if SEVERAL else logits.numpy()[:, 0], model)
+    if KIND == "multilabel":
+        return decode_targets(logits.sigmoid().numpy(), model)
+    return decode_targets(logits.softmax(1).numpy(), model)
