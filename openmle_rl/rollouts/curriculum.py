@@ -1,13 +1,13 @@
 """Choose the next move to learn from, and the scale on which a task's programs are rewarded."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from random import Random
 from typing import TYPE_CHECKING
 
 from openmle_evo.records.move import Move
 from openmle_evo.records.node import FAILURES, Node, Operator
-from openmle_rl.rollouts.rewards import Bounds, Scale, reward
+from openmle_rl.rollouts.rewards import Bounds, Outcome, Scale, reward
 
 if TYPE_CHECKING:
     from openmle_rl.rollouts.task_pool import TaskPool
@@ -16,15 +16,13 @@ MIX: dict[Operator, float] = {"draft": 0.50, "improve": 0.17, "debug": 0.17, "cr
 PARENTS: dict[Operator, int] = {"draft": 0, "improve": 1, "debug": 1, "crossover": 2}
 
 
-def scale(pool: "TaskPool", adaptive: bool = True) -> Scale:
-    """Return the reward scale: between the pool's current bounds if `adaptive`, or else by skill."""
+def scale(pool: "TaskPool", nodes: Iterable[Node], adaptive: bool = True) -> Scale:
+    """Return the reward scale: between the bounds of these nodes if `adaptive`, or else by skill."""
     if not adaptive:
         return lambda node: (pool.skill(node) + 1) / 2
-    population = pool.population
-    bounds = Bounds.of(
-        population.fitness(node) for node in population.nodes.values() if node.score is not None
-    )
-    return lambda node: bounds.place(population.fitness(node))
+    fitness = pool.population.fitness
+    bounds = Bounds.of(fitness(node) for node in nodes if node.score is not None)
+    return lambda node: bounds.place(fitness(node))
 
 
 def draw(pool: "TaskPool", operator: Operator, random: Random) -> Move | None:
@@ -45,10 +43,19 @@ def draw(pool: "TaskPool", operator: Operator, random: Random) -> Move | None:
 
 def _sample_values(pool: "TaskPool", nodes: Sequence[Node]) -> list[float]:
     """Weigh parents by reward, variance of their children's rewards and few visits, each from 0 to 1."""
-    place, population = scale(pool), pool.population
+    population = pool.population
+    place = scale(pool, population.nodes.values())
+
+    def earned(child: Node, parent: Node) -> float:
+        """Estimate a reward from the journal, which has scores but no predictions."""
+        gains = child.gain is None or child.gain > 0
+        return reward(
+            Outcome(pool.original(child), (parent,), gains=gains and child.status != "duplicate"), place
+        )
+
     children = [population.children[node.id] for node in nodes]
     spreads = [
-        statistics.pvariance([reward(pool.original(child), [node], place) for child in own] or [0.0])
+        statistics.pvariance([earned(child, node) for child in own] or [0.0])
         for node, own in zip(nodes, children, strict=True)
     ]
     widest, busiest = max(spreads, default=0) or 1, max(map(len, children), default=0) + 1

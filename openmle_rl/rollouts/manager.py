@@ -13,6 +13,7 @@ from openmle_evo.prompts.replies import parse, split_reasoning
 from openmle_evo.records.call import Call
 from openmle_evo.records.context import Context
 from openmle_evo.records.move import Move
+from openmle_evo.records.node import Node
 from openmle_gym.errors import InputError
 from openmle_rl.rollouts import curriculum
 from openmle_rl.rollouts.rewards import reward
@@ -59,11 +60,12 @@ class RolloutManager:
         self._adopted: set[int] = set()
         self._pools: dict[int, TaskPool] = {}
         self._groups: list[_Group] = []
+        self._split = 0
         self._open = ExitStack()
 
     def pose(self, seed: int | str, samples: int, group: int) -> list[list[Message]]:
-        """Choose moves, and return a prompt for each rollout, group by group."""
-        random = Random(seed)
+        """Choose moves, and return a prompt for each rollout, group by group. Each seed has its own split."""
+        random, self._split = Random(seed), Random(f"split {seed}").getrandbits(31)
         self._groups = [self._group(random, group) for _ in range(samples // group)]
         return [group.prompt for group in self._groups for _ in group.contexts]
 
@@ -83,25 +85,28 @@ class RolloutManager:
                     truncated=truncated,
                 )
             )
-            works.append(pool.judge(context, parse(text, context, truncated=truncated)))
-        nodes = self._workers.together(works)
+            works.append(pool.compare(context, parse(text, context, truncated=truncated)))
+        outcomes = self._workers.together(works)
 
-        # The whole group is in the pool by now, so it and its parents are placed on one scale.
-        scales = {
-            pool: curriculum.scale(pool, self._settings.adaptive_bounds) for pool in self._pools.values()
-        }
+        # Scores of other splits are not comparable, so a scale takes in this step's samples and parents.
+        nodes: dict[TaskPool, dict[int, Node]] = defaultdict(dict)
+        for (pool, _), outcome in zip(samples, outcomes, strict=True):
+            if outcome:
+                nodes[pool] |= {node.id: node for node in (outcome.node, *outcome.parents)}
         rewards: list[float | None] = []
         metrics: dict[str, list[float]] = defaultdict(list)
-        for (pool, context), node in zip(samples, nodes, strict=True):
-            if node is None:
+        for (pool, context), outcome in zip(samples, outcomes, strict=True):
+            if outcome is None:
                 rewards.append(None)
                 continue
-            parents = [parent.node for parent in context.parents]
-            rewards.append(earned := reward(node, parents, scales[pool], self._settings.gain_bonus))
+            scale = curriculum.scale(pool, nodes[pool].values(), self._settings.adaptive_bounds)
+            rewards.append(earned := reward(outcome, scale, self._settings.gain_bonus))
             for name, value in {
-                "valid": node.score is not None,
+                "valid": outcome.node.score is not None,
+                "no_op": outcome.no_op,
+                "gain": outcome.gains,
                 "reward": earned,
-                "skill": pool.skill(node),
+                "skill": pool.skill(outcome.node),
             }.items():
                 metrics[f"{context.operator}/{name}"].append(value)
         self.close()
@@ -146,5 +151,7 @@ class RolloutManager:
 
     def _task_pool(self, index: int) -> "TaskPool":
         if index not in self._pools:
-            self._pools[index] = self._open.enter_context(self._workers.task_pool(self._workers.tasks[index]))
+            self._pools[index] = self._open.enter_context(
+                self._workers.task_pool(self._workers.tasks[index], self._split)
+            )
         return self._pools[index]

@@ -8,8 +8,6 @@ import numpy as np
 
 from openmle_evo.records.node import Node
 
-CONSTANT = "constant"
-"""The family of a program that gives every row the same answer."""
 NO_CODE, FAILED, IDLE, LEAST = -1.0, -0.5, 0.0, 0.05
 BONUS = 0.5
 LEADERS = 16
@@ -17,6 +15,18 @@ DIVERGENCE = math.log(2)
 
 Scale = Callable[[Node], float]
 """Places a working program between 0 and 1."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a rollout did beside its parents. The nodes' scores are all from one split."""
+
+    node: Node
+    parents: tuple[Node, ...] = ()
+    no_op: bool = False
+    """It works, but copies a parent or guesses a constant."""
+    gains: bool = False
+    """It beats each working parent, and a constant guess, by more than the noise."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +38,7 @@ class Bounds:
 
     @classmethod
     def of(cls, fitnesses: Iterable[float]) -> "Bounds":
-        """Span from the best so far to a quarter of the range below the sixteenth best."""
+        """Span from the best to a quarter of the range below the sixteenth best."""
         leaders = sorted(fitnesses, reverse=True)[:LEADERS] or [0.0]
         return cls(leaders[-1] - (leaders[0] - leaders[-1]) / 4, leaders[0])
 
@@ -38,13 +48,17 @@ class Bounds:
         return min(1.0, max(0.0, (fitness - self.worst) / (self.best - self.worst)))
 
 
-def reward(node: Node, parents: Sequence[Node], scale: Scale, bonus: bool = True) -> float:
-    """Reward the node of a rollout. A copy of a failed parent is a failure, and a repair gains from 0."""
+def reward(outcome: Outcome, scale: Scale, bonus: bool = True) -> float:
+    """Reward a rollout. A copy of a failed parent is a failure, and a repair gains from 0.
+
+    A working program with no gain earns what a copy does. Any more, and spoiling the parent would pay.
+    """
+    node, parents = outcome.node, outcome.parents
     if node.status == "no_program":
         return NO_CODE
     if node.score is None:
         return FAILED
-    if node.family == CONSTANT or any(node.digest == parent.digest for parent in parents):
+    if not outcome.gains:
         return IDLE
     own = LEAST + (1 - LEAST) * scale(node)
     if not (parents and bonus):

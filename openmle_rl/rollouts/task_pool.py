@@ -1,6 +1,7 @@
-"""One task's growing pool of programs, all judged on the same capped folds and journalled as a run is."""
+"""One task's growing pool of programs, judged on capped folds and journalled as a run is."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -25,16 +26,23 @@ from openmle_gym.evaluation.cross_validation import CrossValidation
 from openmle_gym.sandbox.base import Environment, Limits
 from openmle_gym.splits import SplitPlan, plan, smaller
 from openmle_rl.rollouts.bug_injection import broken_versions
-from openmle_rl.rollouts.rewards import CONSTANT
+from openmle_rl.rollouts.comparison import Comparison, Scored
+from openmle_rl.rollouts.rewards import Outcome
+from openmle_rl.rollouts.workers import gather
 from openmle_rl.settings import RolloutSettings
 
+CONSTANT = "constant"
+"""The family of a program that gives every row the same answer."""
 ADOPTED = "adopted"
 ADOPTED_WORKING = 4
 ADOPTED_FAILING = 2
 
 
 class TaskPool:
-    """The programs tried on one task during training, from which later moves draw their parents."""
+    """The programs tried on one task during training, from which later moves draw their parents.
+
+    While it is open, all programs run on the one split that `seed` gives.
+    """
 
     def __init__(
         self,
@@ -43,13 +51,14 @@ class TaskPool:
         workers: Pool,
         environment: Environment,
         settings: RolloutSettings,
+        seed: int,
     ) -> None:
         self.journal, self.dataset = journal, dataset
         self._state = SearchState(journal, dataset.task)
         self.population = self._state.population
         folds = [
-            smaller(dataset, fold, settings.rows, settings.rows, settings.seed)
-            for fold in plan(dataset, settings.folds, settings.seed).folds
+            smaller(dataset, fold, settings.rows, settings.rows, seed)
+            for fold in plan(dataset, settings.folds, seed).folds
         ]
         self._validation = CrossValidation(dataset, SplitPlan(np.arange(0), tuple(folds)))
         self._validation.splits = folds  # Nothing is submitted, so the test rows need no predictions.
@@ -59,17 +68,13 @@ class TaskPool:
             disk=settings.disk,
             memory=workers.groups[0].resources.memory,
         )
-        self._judge = Judge(
-            self._state,
-            FoldRunner(
-                Jobs(workers, dataset),
-                self._validation,
-                limits,
-                self.population,
-                {},
-                Policy(early_stop=False),
-            ),
+        self._runner = FoldRunner(
+            Jobs(workers, dataset), self._validation, limits, self.population, {}, Policy(early_stop=False)
         )
+        self._judge, self._comparison = Judge(self._state, self._runner), Comparison(self._validation)
+        self._results: dict[str, CandidateResult] = {}
+        """On this split, by digest."""
+        self._reruns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         task = dataset.task.model_copy(update={"rows": min(dataset.task.rows, settings.rows)})
         shown = preview(dataset, folds[0])
         self._brief = journal.add_brief(
@@ -98,12 +103,42 @@ class TaskPool:
         except InfrastructureError:
             self.journal.drop_move(context.id)
             return None
-        if candidate and self._is_constant(result):
-            candidate.syntax = replace(candidate.syntax, family=CONSTANT)
+        if candidate and result.status != "duplicate":
+            self._results[candidate.syntax.digest] = result
+            if (own := _scored(program.code, result)) and self._comparison.is_constant(own):
+                candidate.syntax = replace(candidate.syntax, family=CONSTANT)
         record = self.journal.move(context.id)
         return self.original(
             self._state.conclude(record, program, candidate, replace(result, predictions=None))
         )
+
+    async def compare(self, context: Context, program: Program) -> Outcome | None:
+        """Judge a program beside its parents, all on this split. None if the infrastructure failed.
+
+        A repair that only goes back to what the failed move began with is a copy too.
+        """
+        parents = [parent.node for parent in context.parents]
+        origins = parents
+        while origins and all(origin.score is None for origin in origins):
+            origins = [self.population.nodes[id] for id in origins[0].parents]
+        earlier = {node.id: node for node in parents + origins}
+        reruns = await gather(map(self._rerun, earlier.values()))
+        if None in reruns:
+            self.journal.drop_move(context.id)
+            return None
+        found = {node.id: (node, scored) for node, scored in filter(None, reruns)}
+        if not ((judged := await self.judge(context, program)) and (rerun := await self._rerun(judged))):
+            return None
+        (node, own), comparison = rerun, self._comparison
+        outcome = Outcome(node, tuple(found[parent.id][0] for parent in parents))
+        if own is None:
+            return outcome
+        if comparison.is_constant(own) or any(
+            other and comparison.is_copy(own, other) for _, other in found.values()
+        ):
+            return replace(outcome, no_op=True)
+        rivals = [comparison.constant(), *(found[parent.id][1] for parent in parents)]
+        return replace(outcome, gains=all(comparison.beats(own, rival) for rival in rivals if rival))
 
     async def add(self, programs: Iterable[Program]) -> list[Node | None]:
         """Judge programs that came from elsewhere."""
@@ -138,9 +173,30 @@ class TaskPool:
     def skill(self, node: Node) -> float:
         return self.dataset.skill(self._validation.held_out, node.score)
 
-    def _is_constant(self, result: CandidateResult) -> bool:
-        """Whether predictions are constant within each fold; a guess such as the mean varies by fold."""
-        if result.predictions is None:
-            return False
-        ends = np.cumsum([len(split.query) for split in self._validation.splits])
-        return all((part == part[0]).all() for part in np.split(result.predictions, ends[:-1]))
+    async def _rerun(self, node: Node) -> tuple[Node, Scored | None] | None:
+        """Give a node as it does on this split, running it if need be. None if the infrastructure failed."""
+        code = self.journal.code(node.id)
+        if (
+            not (candidate := to_candidate(node.id, Program(code=code), may_have_typos=False))
+            or candidate.syntax.error
+        ):
+            return node, None
+        async with self._reruns[node.digest]:
+            if node.digest not in self._results:
+                try:
+                    self._results[node.digest] = await self._runner.run(candidate)
+                except PoolError:
+                    raise
+                except InfrastructureError:
+                    return None
+        result = self._results[node.digest]
+        current = node.model_copy(update={"status": result.status, "score": result.score})
+        if node.score is not None and result.score is not None:
+            self.population.nodes[node.id] = current  # So that its children's gains are on one split.
+        return current, _scored(code, result)
+
+
+def _scored(code: str, result: CandidateResult) -> Scored | None:
+    if result.score is None or result.predictions is None:
+        return None
+    return Scored(code, result.predictions, result.score)

@@ -68,8 +68,8 @@ class RolloutWorkers:
         return self.run(gather(works))
 
     @contextmanager
-    def task_pool(self, task: TrainingTask) -> Iterator["TaskPool"]:
-        """Open a task's pool, creating its journal on first use."""
+    def task_pool(self, task: TrainingTask, seed: int | None = None) -> Iterator["TaskPool"]:
+        """Open a task's pool, creating its journal on first use. A `seed` gives it another split."""
         from openmle_rl.rollouts.task_pool import TaskPool
 
         dataset = task.dataset
@@ -78,5 +78,6 @@ class RolloutWorkers:
             settings = Settings(private=task.private)
             Journal.create(folder, task.source, settings, dataset.task, dataset.fingerprint)
         with Journal.drive(folder) as journal:
-            yield TaskPool(journal, dataset, self._pool, self._environment, self._settings)
+            seed = self._settings.seed if seed is None else seed
+            yield TaskPool(journal, dataset, self._pool, self._environment, self._settings, seed)
         self._pool.release(dataset)

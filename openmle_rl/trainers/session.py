@@ -203,7 +203,7 @@ class _Progress(transformers.TrainerCallback):  # type: ignore[misc]
             name: value
             for name, value in logs.items()
             if value is not None
-            and name.endswith(("loss", "/valid", "/reward", "/skill"))
+            and name.endswith(("loss", "/valid", "/no_op", "/reward", "/skill"))
             and name != "train_loss"
         }
         if shown := [f"{name} {value:.3g}" for name, value in figures.items()]:

@@ -6,40 +6,33 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from openmle_evo.records.node import Node
-from openmle_rl.rollouts.rewards import CONSTANT, Bounds, entropic, reward
+from openmle_rl.rollouts.rewards import Bounds, Outcome, entropic, reward
 
 
-def node(score=None, status=None, digest="own", **fields):
-    status = status or ("error" if score is None else "ok")
-    return Node(id=0, operator="draft", status=status, score=score, digest=digest, **fields)
+def node(score=None, status=None):
+    return Node(id=0, operator="draft", status=status or ("error" if score is None else "ok"), score=score)
 
 
 def scale(node):
     return node.score
 
 
-def test_rewards_rank_no_code_below_failure_below_idleness_below_any_working_program():
-    parent = node(0.9, digest="parent")
+def test_rewards_rank_no_code_below_failure_below_no_gain_below_any_gain():
     samples = [
-        node(status="no_program"),
-        node(),
-        node(0.9, digest="parent"),
-        node(1, family=CONSTANT),
-        node(0),
+        Outcome(node(status="no_program")),
+        Outcome(node(), (node(),)),
+        Outcome(node(0.9), (node(0.9),), no_op=True),
+        Outcome(node(1), (node(0.9),)),
+        Outcome(node(0), gains=True),
     ]
-    assert [reward(sample, [parent], scale) for sample in samples] == [-1, -0.5, 0, 0, 0.05]
-
-
-def test_copying_a_failed_parent_is_a_failure():
-    assert reward(node(), [node()], scale) == -0.5
+    assert [reward(sample, scale) for sample in samples] == [-1, -0.5, 0, 0, 0.05]
 
 
 def test_the_bonus_is_half_the_gain_over_the_better_parent_and_can_be_turned_off():
-    parents = [node(0.2, digest="a"), node(0.6, digest="b")]
-    assert reward(node(1), parents, scale) == pytest.approx(1 + 0.5 * 0.95 * 0.4)
-    assert reward(node(0.4), parents, scale) == pytest.approx(0.43)
-    assert reward(node(1), parents, scale, bonus=False) == 1
-    assert reward(node(1), [node(digest="failed")], scale) == 1.5
+    crossed = Outcome(node(1), (node(0.2), node(0.6)), gains=True)
+    assert reward(crossed, scale) == pytest.approx(1 + 0.5 * 0.95 * 0.4)
+    assert reward(crossed, scale, bonus=False) == 1
+    assert reward(Outcome(node(1), (node(),), gains=True), scale) == 1.5
 
 
 def test_bounds_follow_the_sixteen_best():

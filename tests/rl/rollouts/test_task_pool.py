@@ -54,7 +54,7 @@ def drafted(workers, replies, monkeypatch, settings=SETTINGS):
     return manager.judge([Rollout(text, 3, truncated=False) for text in replies])
 
 
-def test_a_group_is_really_run_and_each_program_only_once(workers, executed, monkeypatch):
+def test_a_group_is_really_run_and_each_program_only_once_in_a_step(workers, executed, monkeypatch):
     programs = [
         GOOD,
         f"({GOOD})",
@@ -77,7 +77,7 @@ def test_a_group_is_really_run_and_each_program_only_once(workers, executed, mon
         monkeypatch,
         SETTINGS.model_copy(update={"adaptive_bounds": False}),
     )
-    assert not executed
+    assert len(executed) == 2 * SETTINGS.folds
     assert 0.95 < fixed[0] < 1 and 0.5 < fixed[1] < 0.7
 
 
