@@ -21,6 +21,14 @@ _REFUSALS = (400, 404, 415, 422, 500, 501)
 """The statuses with which servers say that they lack tools or pictures."""
 
 
+def merge_system(messages: list[Message]) -> list[Message]:
+    """Move any system message into the first user message, for a model that has no system role."""
+    if messages[0]["role"] != "system":
+        return messages
+    first = "\n\n".join(message["content"] for message in messages[:2])
+    return [Message(role="user", content=first), *messages[2:]]
+
+
 class Dialect:
     """Builds request bodies without what the server has refused. `capped` keeps a reply limit in them."""
 
@@ -57,9 +65,8 @@ class Dialect:
         temperature = settings.temperature
         if cool:
             temperature = VOTE_TEMPERATURE_SHARE * (1.0 if temperature is None else temperature)
-        if "system" in self._refused and messages[0]["role"] == "system":
-            first = "\n\n".join(message["content"] for message in messages[:2])
-            messages = [Message(role="user", content=first), *messages[2:]]
+        if "system" in self._refused:
+            messages = merge_system(messages)
         fields = {
             "model": settings.name,
             "messages": [

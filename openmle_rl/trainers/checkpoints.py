@@ -20,14 +20,15 @@ TENSORBOARD = "tensorboard"
 def claim(out: Path, order: Mapping[str, object], free: Collection[str] = ()) -> IO[str]:
     """Lock `out` for the training that `order` describes. The keys in `free` may differ from before.
 
-    The same training resumes. Another may replace one that saved nothing.
+    The same training resumes. Another may replace one that saved nothing. Settings that did not exist
+    when the training began do not count.
     """
     text, path = json.dumps(order, indent=2, sort_keys=True), out / ORDER
     if not path.exists() and (out.is_file() or any(out.glob("[!.]*"))):
         raise InputError(f"{out} is not an empty folder. Choose another --out.")
     lock = output_folder.lock(out)
     before, now = json.loads(path.read_text() if path.exists() else text), json.loads(text)
-    if changed := sorted(name for name in {*before, *now} - {*free} if before.get(name) != now.get(name)):
+    if changed := sorted(name for name in before.keys() - {*free} if before[name] != now.get(name)):
         leftovers = [leftover for leftover in out.glob("[!.]*") if leftover != path]
         if latest(out) or any(
             leftover.name not in (CHECKPOINTS, POOL, TENSORBOARD) for leftover in leftovers

@@ -57,6 +57,8 @@ def configure(session: TrainingSession, settings: GrpoSettings) -> Any:
         max_completion_length=min(session.profile.output_limit or OUTPUT_LIMIT, session.context_size // 2),
         importance_sampling_level="sequence" if settings.sequence_ratio else "token",
         loss_type="grpo",
+        # TRL's default multiplies the ratios of all a reply's tokens, which can zero a long reply.
+        vllm_importance_sampling_mode="token_truncate",
         lr_scheduler_type="constant",
         disable_dropout=True,
     )

@@ -8,8 +8,10 @@ import torch
 import trl
 from accelerate.utils import broadcast_object_list, gather_object
 
+from openmle_evo.llm.local import weights
 from openmle_rl.rollouts.manager import Rollout, RolloutManager
 from openmle_rl.rollouts.rewards import entropic
+from openmle_rl.trainers import chat
 
 T = TypeVar("T")
 
@@ -35,7 +37,11 @@ class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
         ends = {*self.eos_token_ids, self.processing_class.pad_token_id}
         replies = gather_object(
             [
-                Rollout(messages[-1].get("content") or "", len(ids), truncated=ids[-1] not in ends)
+                Rollout(
+                    weights.whole_reply(self.processing_class, messages[-1].get("content") or ""),
+                    len(ids),
+                    truncated=ids[-1] not in ends,
+                )
                 for messages, ids in zip(completions, completion_ids, strict=True)
             ]
         )
@@ -49,7 +55,7 @@ class Trainer(trl.GRPOTrainer):  # type: ignore[misc]
         samples, size = len(inputs) * self.accelerator.num_processes, self.num_generations
         prompts = self._ask(lambda manager: manager.pose(f"{self.args.seed} {self._step}", samples, size))
         batch: dict[str, Any] = super()._generate_and_score_completions(
-            [{"prompt": p} for p in self._own(prompts)]
+            [{"prompt": chat.accepted(self.processing_class, prompt)} for prompt in self._own(prompts)]
         )
         if self._tilted:
             advantages = [

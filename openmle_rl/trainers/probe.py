@@ -53,9 +53,7 @@ class Probe(transformers.TrainerCallback):  # type: ignore[misc]
         ):
             prompts = manager.pose(self._settings.seed, self._settings.probe, group=1)
             requests = [
-                Request(
-                    weights.tokens(session.tokenizer, prompt), self._limit, TEMPERATURE, top_p=1, seed=seed
-                )
+                Request(session.tokens(prompt), self._limit, TEMPERATURE, top_p=1, seed=seed)
                 for seed, prompt in enumerate(prompts)
             ]
             engine = Engine(self._trainer.model.eval(), session.tokenizer, session.context_size)
@@ -68,4 +66,5 @@ class Probe(transformers.TrainerCallback):  # type: ignore[misc]
                     request.abandoned = True
             self._trainer.model.train()
             texts = session.tokenizer.batch_decode([one.tokens for one in requests], skip_special_tokens=True)
+            texts = [weights.whole_reply(session.tokenizer, text) for text in texts]
             return manager.judge(list(map(Rollout, texts, (len(one.tokens) for one in requests), cut)))[1]

@@ -29,6 +29,8 @@ import peft
 import torch
 import transformers
 
+from openmle_rl.trainers import chat
+
 MAIN = os.environ.get("RANK", "0") == "0"
 """Of the processes that accelerate starts, the one that speaks, judges and saves."""
 FREE_TO_CHANGE = {*Compute.model_fields, "save_every", "report_to", "probe"}
@@ -91,7 +93,11 @@ class TrainingSession:
 
     def leaves_room(self, reply: int) -> Callable[[list[Message]], bool]:
         """A test of whether a prompt fits the context beside a reply of so many tokens."""
-        return lambda prompt: len(weights.tokens(self.tokenizer, prompt)) + reply <= self.context_size
+        return lambda prompt: len(self.tokens(prompt)) + reply <= self.context_size
+
+    def tokens(self, prompt: list[Message]) -> list[int]:
+        """Tokenise a prompt as a search does."""
+        return weights.tokens(self.tokenizer, chat.accepted(self.tokenizer, prompt))
 
     def config(self, kind: Any, **options: Any) -> Any:
         """TRL's config of this kind, from `options` and then the user's own."""
@@ -122,6 +128,7 @@ class TrainingSession:
             raise InputError(f"{name} is an adapter. Merge it into its base model, and train that.")
         transformers.set_seed(self.settings.seed)
         model = weights.model(name, weights.precision() if rank else torch.float32)
+        weights.stop_at_end_of_turn(model, self.tokenizer)
         lora = rank and peft.LoraConfig(
             task_type="CAUSAL_LM", r=rank, lora_alpha=2 * rank, target_modules="all-linear"
         )
@@ -158,6 +165,7 @@ class TrainingSession:
         )
         model.config.use_cache = True
         model.generation_config.update(do_sample=True, temperature=TEMPERATURE)
+        weights.stop_at_end_of_turn(model, self.tokenizer)
         model.save_pretrained(self.out)
         self.tokenizer.save_pretrained(self.out)
         trainer.state.save_to_json(str(self.out / "trainer_state.json"))

@@ -16,6 +16,7 @@ from openmle_rl.trainers.session import TrainingSession
 
 import datasets  # isort: skip  (session.py explains a missing library)
 import trl  # isort: skip
+from openmle_rl.trainers import chat  # isort: skip
 
 EPOCHS = 2
 SHORTEST_LIMIT = 512
@@ -47,6 +48,13 @@ def train(session: TrainingSession, settings: SftSettings, rows: Sequence[Exampl
     )
     if not session.begin(identity(rows)):
         return
+    if weights.opens_reasoning(session.tokenizer) and not any(
+        turn.get("reasoning_content") for row in examples for turn in row["completion"]
+    ):
+        logger.info(
+            "This model reasons, but no example does, so it will learn not to. "
+            "To keep its reasoning, use --reasoning with a teacher that reasons."
+        )
     held_out = {operator: _dataset(found) for operator, found in splits.items()}
     trainer = session.trainer(
         trl.SFTTrainer, config, train_dataset=_dataset(examples), eval_dataset=held_out or None
@@ -61,25 +69,11 @@ def train(session: TrainingSession, settings: SftSettings, rows: Sequence[Exampl
 
 
 def tokenised(tokenizer: Any, row: Example) -> Example:
-    """Tokenise an example. Reasoning goes where the chat template has a place, or between think tags."""
+    """Tokenise an example: the very tokens that a search sends, and then the reply."""
     (reply,) = row["completion"]
-    thought, plain = reply.get("reasoning_content") or "", {"role": "assistant", "content": reply["content"]}
-    forms = [plain]
-    if thought:
-        forms = [plain | {name: thought} for name in ("reasoning_content", "thinking")]
-        forms.append(plain | {"content": f"<think>\n{thought}\n</think>\n{reply['content']}"})
-    for form in forms:
-        if thought in tokenizer.apply_chat_template([*row["prompt"], form], tokenize=False):
-            whole = weights.tokens(tokenizer, [*row["prompt"], form], reply=False)
-            prompt = weights.tokens(tokenizer, row["prompt"])
-            start = next(
-                (at for at, pair in enumerate(zip(prompt, whole, strict=False)) if pair[0] != pair[1]),
-                len(prompt),
-            )
-            return {"input_ids": whole, "completion_mask": [int(at >= start) for at in range(len(whole))]}
-    raise InputError(
-        "This model's chat template strips reasoning, which could not be learnt. Leave out --reasoning."
-    )
+    prompt = chat.accepted(tokenizer, row["prompt"])
+    sent, written = weights.tokens(tokenizer, prompt), chat.completion(tokenizer, prompt, reply)
+    return {"input_ids": sent + written, "completion_mask": [0] * len(sent) + [1] * len(written)}
 
 
 def _fitting(rows: list[Example], session: TrainingSession, most: int | None) -> list[Example]:

@@ -43,7 +43,7 @@ def train() -> None:
 
     \b
     Example:
-      openmle train sft runs/* --model HuggingFaceTB/SmolLM2-135M-Instruct --out sft
+      openmle train sft runs --model HuggingFaceTB/SmolLM2-135M-Instruct --out sft
     """
     before = signal.signal(signal.SIGTERM, _stop)
     click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, before))
@@ -78,7 +78,7 @@ def sft(
 
     \b
     Example:
-      openmle train sft runs/* --model HuggingFaceTB/SmolLM2-135M-Instruct --out sft
+      openmle train sft runs --model HuggingFaceTB/SmolLM2-135M-Instruct --out sft
     """
     from openmle.api import training
 
@@ -112,7 +112,7 @@ def grpo(
 
     \b
     Example:
-      openmle train grpo runs/* --model sft --out grpo --steps 100
+      openmle train grpo runs --model sft --out grpo --steps 100
     """
     from openmle.api import training
 

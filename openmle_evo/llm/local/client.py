@@ -32,7 +32,7 @@ class LocalClient:
         from jinja2 import TemplateError
 
         from openmle_evo.llm.local.engine import Request
-        from openmle_evo.llm.local.weights import tokens
+        from openmle_evo.llm.local.weights import tokens, whole_reply
 
         try:
             prompt = tokens(engine.tokenizer, body["messages"])
@@ -53,7 +53,8 @@ class LocalClient:
             request.abandoned, completion.billed = True, bool(request.tokens)
             completion.usage = Usage(prompt_tokens=len(prompt), completion_tokens=len(request.tokens))
             completion.usage_is_final = True
-        message = {"content": engine.tokenizer.decode(request.tokens, skip_special_tokens=True)}
+        text = engine.tokenizer.decode(request.tokens, skip_special_tokens=True)
+        message = {"content": whole_reply(engine.tokenizer, text)}
         completion.add(Chunk.model_validate({"choices": [{"message": message, "finish_reason": finish}]}))
 
     async def close(self) -> None:

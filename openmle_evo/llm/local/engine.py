@@ -39,8 +39,8 @@ class Engine:
 
     def __init__(self, model: Any, tokenizer: Any, context_size: int) -> None:
         self.model, self.tokenizer, self.context_size = model, tokenizer, context_size
-        ends = self.model.generation_config.eos_token_id
-        self._ends = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+        weights.stop_at_end_of_turn(model, tokenizer)
+        self._ends = set(model.generation_config.eos_token_id)
         self._waiting: deque[Request] = deque()
         self._thread = ThreadPoolExecutor(1)
 

@@ -16,6 +16,8 @@ except ModuleNotFoundError as error:
         f"Local models need {error.name}: in OpenMLE's folder, run pip install '.[rl]'."
     ) from None
 
+OPENING, CLOSING = "<think>", "</think>"
+
 
 def _attend(module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **options: Any) -> Any:
     """Given a mask, even one that hides nothing, attention for one new token is far faster on a CPU."""
@@ -66,6 +68,42 @@ def model(name: str, dtype: torch.dtype, **options: Any) -> Any:
 def tokens(tokenizer: Any, messages: Any, *, reply: bool = True) -> list[int]:
     """Tokenise messages with the chat template; with `reply`, up to where the model's reply begins."""
     return list(tokenizer.apply_chat_template(messages, add_generation_prompt=reply, return_dict=False))
+
+
+def opens_reasoning(tokenizer: Any) -> bool:
+    """Whether prompts end inside a reasoning block, so that every reply begins by reasoning."""
+    turns = [{"role": "user", "content": "?"}]
+    prompt: str = tokenizer.apply_chat_template(turns, add_generation_prompt=True, tokenize=False)
+    return prompt.rstrip().endswith(OPENING)
+
+
+def whole_reply(tokenizer: Any, text: str) -> str:
+    """Restore the think tag that the prompt held, so that reasoning can be told from the answer."""
+    return OPENING + text if CLOSING in text and opens_reasoning(tokenizer) else text
+
+
+def after_reply(tokenizer: Any) -> str:
+    """Return what the chat template writes after the model's last words."""
+    turns = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "Done."}]
+    _, found, after = tokenizer.apply_chat_template(turns, tokenize=False).rpartition("Done.")
+    return str(after) if found else ""
+
+
+def end_of_turn(tokenizer: Any) -> int | None:
+    """Find the token with which the chat template ends a reply, if it has one."""
+    tokens = tokenizer.encode(after_reply(tokenizer).rstrip(), add_special_tokens=False)
+    return tokens[-1] if tokens and tokens[-1] in tokenizer.get_added_vocab().values() else None
+
+
+def stop_at_end_of_turn(model: Any, tokenizer: Any) -> None:
+    """List every token that ends a reply in the generation config. A base model's often lacks some."""
+    listed = model.generation_config.eos_token_id
+    ends = [
+        *(listed if isinstance(listed, list) else [listed]),
+        tokenizer.eos_token_id,
+        end_of_turn(tokenizer),
+    ]
+    model.generation_config.eos_token_id = [token for token in dict.fromkeys(ends) if token is not None]
 
 
 def _base(name: str) -> str:

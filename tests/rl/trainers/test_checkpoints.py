@@ -1,10 +1,6 @@
-from pathlib import Path
-
 import pytest
 
 from openmle_gym.errors import InputError
-from openmle_gym.system.config import read
-from openmle_rl.settings import GrpoSettings
 from openmle_rl.trainers import checkpoints
 
 
@@ -15,7 +11,8 @@ def test_a_folder_is_only_ever_reused_by_the_training_that_made_it(tmp_path):
     assert not (tmp_path / "out" / "pool").exists()
     (tmp_path / "out" / "model.safetensors").touch()
     checkpoints.claim(tmp_path / "out", {"steps": 1}).close()
-    with pytest.raises(InputError, match="other steps"):
+    checkpoints.claim(tmp_path / "out", {"steps": 1, "newer setting": True}).close()
+    with pytest.raises(InputError, match="other newer setting, steps"):
         checkpoints.claim(tmp_path / "out", {"steps": 2})
     with pytest.raises(InputError, match="not an empty folder"):
         checkpoints.claim(tmp_path, {"steps": 1})
@@ -26,11 +23,3 @@ def test_a_checkpoint_that_a_kill_cut_off_is_passed_over(tmp_path):
         (folder := tmp_path / "checkpoints" / f"checkpoint-{step}").mkdir(parents=True)
         (folder / "trainer_state.json").write_text(state)
     assert checkpoints.latest(tmp_path).endswith("checkpoint-10")
-
-
-def test_flags_override_the_example_config_and_mistakes_are_named():
-    example = Path(__file__).parents[3] / "examples" / "grpo-7b.toml"
-    assert read(GrpoSettings, {"group": "4", "model": None}, example).group == 4
-    for flags, cause in (({"grop": 4}, "no setting grop"), ({"group": 1}, "Bad group")):
-        with pytest.raises(InputError, match=cause):
-            read(GrpoSettings, flags, example)

@@ -10,7 +10,7 @@ from openmle_evo.llm.profile import named
 from openmle_evo.prompts.render import Templates
 from openmle_rl.data.traces import Traces
 from tests.command import Started, openmle, show, until
-from tests.rl.tiny import GOOD, POOR, QUICK, TEMPLATE, make_model, make_task, needs_extra, reply
+from tests.rl.tiny import GOOD, POOR, QUICK, make_model, make_task, needs_extra, reply
 
 pytestmark = needs_extra
 
@@ -132,33 +132,6 @@ def test_the_advantage_in_the_loss_is_the_worked_one(
     level = "token" if "--no-sequence-ratio" in flags else "sequence"
     assert {tuple(loss[3:]) for loss in losses} == {(rank, level) for rank in range(processes)}
     assert (tmp_path / "out" / "model.safetensors").exists()
-
-
-THINKS = TEMPLATE.replace("{{ message.content }}", "{{ message.reasoning_content }}|{{ message.content }}")
-STRIPS = TEMPLATE.replace("message.content", "message.content.split('</think>')[-1]")
-
-
-@pytest.mark.parametrize(
-    ("template", "learnt"),
-    [(TEMPLATE, "<think>\nWhy.\n</think>\nSo.</s>"), (THINKS, "Why.|So.</s>"), (STRIPS, None)],
-)
-def test_the_loss_covers_the_reasoning_and_the_reply_and_not_the_prompt(base, template, learnt):
-    from openmle_evo.llm.local import weights
-    from openmle_gym.errors import InputError
-    from openmle_rl.trainers.sft import tokenised
-
-    tokenizer = weights.tokenizer(str(base))
-    tokenizer.chat_template = template
-    row = {
-        "prompt": [{"role": "user", "content": "Go."}],
-        "completion": [{"content": "So.", "reasoning_content": "Why."}],
-    }
-    if learnt is None:
-        with pytest.raises(InputError, match="strips reasoning"):
-            tokenised(tokenizer, row)
-    else:
-        pairs = zip(*tokenised(tokenizer, row).values(), strict=True)
-        assert tokenizer.decode([token for token, counted in pairs if counted]) == learnt
 
 
 def test_merging_keeps_updates_too_small_for_bfloat16():
