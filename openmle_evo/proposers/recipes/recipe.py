@@ -11,6 +11,7 @@ from openmle_evo.proposers.recipes.modalities import (
     lookup,
     sounds,
     tables,
+    text,
 )
 from openmle_evo.proposers.recipes.profile import DataProfile
 from openmle_evo.records.node import Decisions
@@ -19,6 +20,7 @@ MODALITIES: tuple[Modality, ...] = (
     tables,
     images,
     sounds,
+    text,
     arrays,
     lookup,
     forecasts,

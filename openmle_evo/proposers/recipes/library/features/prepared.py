@@ -13,6 +13,7 @@ import pandas as pd
 import timm
 import torch
 from PIL import Image, ImageOps
+from transformers import AutoModel, AutoTokenizer
 
 from openmle_evo.proposers.recipes.library.constants import FILES, IMAGES, RECIPE, TEXTS, Array
 from openmle_evo.proposers.recipes.library.devices import device, mixed_precision
@@ -103,26 +104,20 @@ def prepare_images(rows: pd.DataFrame) -> Array:
 
 @cache
 def load_text_model() -> tuple[Any, Any]:
-    import torch
-    from transformers import AutoModel, AutoTokenizer
-
-    encoder = AutoModel.from_pretrained(TEXT_MODEL).float().eval().requires_grad_(False)
-    return AutoTokenizer.from_pretrained(TEXT_MODEL), encoder.to(
-        "cuda" if torch.cuda.is_available() else "cpu"
-    )
+    encoder = AutoModel.from_pretrained(TEXT_MODEL, dtype=torch.float32, output_hidden_states=True)
+    return AutoTokenizer.from_pretrained(TEXT_MODEL), encoder.eval().to(device)
 
 
 def prepare_meanings(rows: pd.DataFrame) -> Any:
-    """Give each text's sentence embedding, from a frozen encoder."""
+    """Embed each text: the mean of its tokens' states in the upper half of a frozen encoder."""
     tokenizer, encoder = load_text_model()
-    cells = rows[TEXTS].to_numpy(object, na_value="(none)").ravel()
+    cells = [" ".join(cell.split()) or "(none)" for cell in rows[TEXTS].to_numpy(object, na_value="").ravel()]
     texts, vectors = sorted(dict.fromkeys(cells), key=len), []  # texts of like length need little padding
-    for start in range(0, len(texts), 32):
-        batch = texts[start : start + 32]
-        tokens = tokenizer(batch, padding=True, truncation=True, max_length=128, return_tensors="pt")
-        states, mask = (
-            encoder(**tokens.to(encoder.device)).last_hidden_state,
-            tokens["attention_mask"][..., None],
-        )
-        vectors.append(((states * mask).sum(1) / mask.sum(1)).cpu().numpy())
+    with torch.no_grad(), mixed_precision():
+        for start in range(0, len(texts), 32):
+            batch = texts[start : start + 32]
+            tokens = tokenizer(batch, padding=True, truncation=True, max_length=128, return_tensors="pt")
+            layers, mask = encoder(**tokens.to(device)).hidden_states, tokens["attention_mask"][..., None]
+            states = torch.stack(layers[len(layers) // 2 :]).float().mean(0)
+            vectors.append(((states * mask).sum(1) / mask.sum(1)).cpu().numpy())
     return np.vstack(vectors)[pd.Index(texts).get_indexer(pd.Index(cells))].reshape(len(rows), -1)
