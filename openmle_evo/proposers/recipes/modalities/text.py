@@ -13,6 +13,8 @@ from openmle_evo.records.node import Decisions
 NGRAMS, ENCODER = "ngrams", "encoder"
 MOST_OUTPUTS = 500
 MOST_LANGUAGE_MODELS = 20
+FEW_ROWS = 500
+"""With fewer, an encoder does better frozen than fine-tuned."""
 MANY_ROWS = 100_000
 """With more, words alone are tried first: letters cost ten times as much."""
 TOO_MANY_FOR_LETTERS = 1_000_000
@@ -65,7 +67,8 @@ def drafts(profile: DataProfile) -> list[Decisions]:
     tuned: list[Decisions] = [
         {"family": ENCODER, "encoder": name, "learning_rate": 3e-5 if _flops(name) > 1e8 else 5e-5}
         for name in _encoders(profile)
-        if 3 * _seconds(profile, name) * min(profile.task.rows, MANY_ROWS) < profile.limits.aim
+        if profile.task.rows >= FEW_ROWS
+        and 3 * _seconds(profile, name) * min(profile.task.rows, MANY_ROWS) < profile.limits.aim
     ]
     varied = first | {"lowercase": False, "discount": 0.75, "bayes_scaling": False, "penalty": 3.0}
     return [first, *tuned[:1], *frozen[:1], second, *tuned[1:3], varied, *frozen[1:2]]

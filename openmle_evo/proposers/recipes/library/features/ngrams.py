@@ -25,7 +25,7 @@ def tokenise(rows: pd.DataFrame, names: list[str], split: Any) -> Any:
             tokens += [zlib.crc32(piece.encode(), column) for piece in pieces]
         ends.append(len(tokens))
     positions = np.arange(len(tokens)) - np.repeat(ends[:-1], np.diff(ends))
-    parts = np.uint32(tokens), np.int32(positions), np.int32(ends)
+    parts = np.array(tokens, np.uint32), positions, ends
     return sparse.csr_matrix(parts, (len(rows), len(names) * (MAX_TOKENS + 2)))
 
 
@@ -45,7 +45,7 @@ def prepare_letters(rows: pd.DataFrame) -> Any:
 def prepare_measures(rows: pd.DataFrame) -> Array:
     """Give the numbers that n-grams do not tell, such as the texts' lengths."""
     texts = [rows[name].to_numpy(object, na_value="") for name in TEXTS]
-    measures = [np.log1p([len(text.split()) for text in column]) for column in texts]
+    measures: list[Any] = [np.log1p([len(text.split()) for text in column]) for column in texts]
     if len(TEXTS) > 1:
         # The share of their words that two columns have in common.
         words = [[set(re.findall(WORD, text.lower())) for text in column] for column in texts]

@@ -107,7 +107,10 @@ def fit(rows: pd.DataFrame, features: Features, seconds: float) -> Learnt:
         Y = y.reshape(len(y), -1).astype(np.float32)
     else:
         Y = np.eye(len(model["classes"]), dtype=np.float32)[y]
-    share = np.float32(rows[WEIGHT] / rows[WEIGHT].mean()) if WEIGHT else np.ones(len(rows), np.float32)
+    if WEIGHT:
+        share = (rows[WEIGHT] / rows[WEIGHT].mean()).to_numpy(np.float32)
+    else:
+        share = np.ones(len(rows), np.float32)
     scores = []
     for X, learn in base_models(features, model, training=True):
         model["coefficients"].append(learn(X, Y, share))
