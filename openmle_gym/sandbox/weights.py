@@ -41,6 +41,7 @@ DEFAULTS = (
     ),
     Default("text", "sentence-transformers/all-MiniLM-L6-v2", "quick English embeddings: average the tokens"),
     Default("text", "distilbert/distilbert-base-uncased", "English, to fine-tune"),
+    Default("text", "FacebookAI/roberta-base", "stronger on English, frozen or fine-tuned; it reads case"),
     Default(
         "text",
         "sentence-transformers/all-mpnet-base-v2",
