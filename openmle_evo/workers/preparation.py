@@ -23,10 +23,36 @@ FEWEST_ROWS = 32
 """A piece has at least this many rows, since each pays for starting."""
 SHORTEST_PIECE = 20.0
 """Once a feature's pace is known, a piece takes about this long or `seconds`, so other jobs get turns."""
+STARTS = 5
+"""A piece also takes about this many times as long as starting it does."""
 HOPELESS = 1.3
 """A feature is given up as soon as it is heading for this many times its limit."""
 
 Prepare = Callable[[Rows], Awaitable[FoldResult]]
+
+
+class Pace:
+    """What a feature's pieces have taken: some time to start, as to load a model, and some for each row."""
+
+    def __init__(self) -> None:
+        self.pieces: list[tuple[float, float]] = []
+        """The rows and seconds of each."""
+
+    def per_row(self) -> float | None:
+        """Estimate a row's seconds, without starting. None until two pieces differ enough in size to tell."""
+        (few, short), (many, long) = min(self.pieces), max(self.pieces)
+        return min(max(long - short, 0) / (many - few), self._average()) if many >= 1.5 * few else None
+
+    def rows_for(self, seconds: float) -> float:
+        """Size a piece to take about `seconds`, or longer if starting may be slow."""
+        if not self.pieces or not self._average():
+            return math.inf
+        (few, short), per_row = min(self.pieces), self.per_row()
+        least = 2 * short if per_row is None else STARTS * (short - few * per_row)
+        return max(seconds, least) / self._average()
+
+    def _average(self) -> float:
+        return min(seconds / rows for rows, seconds in self.pieces)
 
 
 class Preparation:
@@ -35,8 +61,7 @@ class Preparation:
     def __init__(self) -> None:
         self._locks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._failures: dict[tuple[str, bytes], FoldResult] = {}
-        self._paces: dict[str, float] = {}
-        """The fewest seconds a row that each feature has taken, starting included."""
+        self._paces: dict[str, Pace] = defaultdict(Pace)
 
     async def ensure(
         self, key: str, rows: Rows, workers: int, limits: Limits, prepare: Prepare
@@ -57,9 +82,9 @@ class Preparation:
     ) -> FoldResult:
         """Give each worker a piece at a time. The time limit holds for all the rounds together."""
         limit, piece = limits.prepare_seconds or limits.seconds, max(SHORTEST_PIECE, limits.aim)
-        last, times, spent = FoldResult("ok", ""), StageTimes(), 0.0
+        last, times, spent, pace = FoldResult("ok", ""), StageTimes(), 0.0, self._paces[key]
         while len(rows) and last.status == "ok":
-            rounds = max(1, math.floor(len(rows) * self._paces.get(key, 0) / workers / piece))
+            rounds = max(1, math.floor(len(rows) / workers / pace.rows_for(piece)))
             now, rows = np.split(rows, [math.ceil(len(rows) / rounds)])
             count = min(workers, math.ceil(len(now) / FEWEST_ROWS))
             results = await until_failure(prepare(now[start::count]) for start in range(count))
@@ -68,8 +93,8 @@ class Preparation:
             spent += seconds
             if last.status != "ok":
                 break
-            pace = self._paces[key] = min(self._paces.get(key, math.inf), seconds * count / len(now))
-            needed = spent + len(rows) * pace / workers
+            pace.pieces.append((len(now) / count, seconds))
+            needed = spent + len(rows) * (pace.per_row() or 0) / workers
             if len(rows) and seconds > piece / 2 and needed > HOPELESS * limit:
                 log = (
                     f"{last.log}\n[A prepare_ function would take {needed:.0f} s; its limit is {limit:.0f} s]"

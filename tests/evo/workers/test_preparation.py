@@ -1,6 +1,7 @@
 import asyncio
 
 import numpy as np
+import pytest
 
 from openmle_evo.workers.preparation import Preparation
 from openmle_gym.evaluation.results import FoldResult
@@ -45,3 +46,9 @@ def test_a_feature_that_cannot_finish_is_given_up_after_one_piece():
 def test_a_slow_start_is_not_taken_for_a_slow_feature():
     result, pieces = prepared(500, 50_000, start=4.0, pace=0.0001)
     assert result.status == "ok" and len(pieces) <= 3
+
+
+@pytest.mark.parametrize(("start", "pace"), [(12.0, 0.0001), (12.0, 0.002), (30.0, 0.001)])
+def test_a_feature_that_fits_its_limit_finishes_however_slowly_its_model_loads(start, pace):
+    result, pieces = prepared(500, 50_000, start=start, pace=pace)
+    assert result.status == "ok" and sum(map(len, pieces)) == 50_000 and len(pieces) <= 7
