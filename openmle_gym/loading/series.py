@@ -86,24 +86,33 @@ def read_series(raw: RawTask, features: Features, time: str | None) -> Series | 
 def mase_scales(series: Series, y_true: Floats) -> Floats:
     """Give each row its series' mean absolute error under the seasonal naive forecast, on the labelled rows.
 
-    A series that has no such error, being new, short or constant, gets the median of the others.
+    A labelled row's leaves out the last horizon, unless nothing else is left: those rows are sealed, and a
+    jump in them would shrink its own error. A series that has no such error, being new, short or constant,
+    gets the median of the others.
     """
     numbers, lag = series.numbers[: len(y_true)], series.forecast.mase_lag
     keys = numbers * (series.times.max() + lag + 1) + series.times
     order = keys.argsort()
     earlier = order[keys[order].searchsorted(keys - lag)]
     paired = keys[earlier] == keys - lag
-    errors = np.abs(y_true - y_true[earlier]).reshape(len(y_true), -1)[paired]
-    counts = np.bincount(numbers[paired], minlength=series.numbers.max() + 1)
-    totals = np.column_stack([np.bincount(numbers[paired], each, len(counts)) for each in errors.T])
-    scales = totals / np.maximum(counts, 1)[:, None]
-    for column in scales.T:
+    errors = np.abs(y_true - y_true[earlier]).reshape(len(y_true), -1)
+
+    def means(kept: NDArray[np.bool_]) -> Floats:
+        counts = np.bincount(numbers[kept], minlength=series.numbers.max() + 1)
+        totals = np.column_stack([np.bincount(numbers[kept], each, len(counts)) for each in errors[kept].T])
+        return np.asarray(totals / np.maximum(counts, 1)[:, None])
+
+    whole = means(paired)
+    unsealed = means(paired & (series.times <= series.times.max() - series.forecast.horizon))
+    unsealed = np.where(unsealed > 0, unsealed, whole)
+    for column in (*whole.T, *unsealed.T):
         if not column.any():
             raise InputError(
                 f"mase needs a series that differs from what it was {lag} step(s) before; use mae"
             )
         column[column == 0] = np.median(column[column > 0])
-    return np.asarray(scales[series.numbers].reshape(-1, *y_true.shape[1:]))
+    scales = np.concatenate([unsealed[numbers], whole[series.numbers[len(y_true) :]]])
+    return np.asarray(scales.reshape(-1, *y_true.shape[1:]))
 
 
 def likely_series(features: Features, time: str, rows: int) -> list[str]:

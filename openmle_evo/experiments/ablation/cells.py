@@ -90,7 +90,8 @@ class UnseenRows:
             if weights is not None and answers.sample_weight is not None:
                 weights = np.concatenate([weights, answers.sample_weight])
         self._places = places - len(sealed) - dataset.task.test_rows
-        self._dataset = dataclasses.replace(dataset, y_true=y_true, sample_weight=weights)
+        scales = None if dataset.scales is None else dataset.scales[np.append(sealed, dataset.test)[places]]
+        self._dataset = dataclasses.replace(dataset, y_true=y_true, sample_weight=weights, scales=scales)
         self.rows = np.arange(len(y_true))
 
     def check(self) -> None:

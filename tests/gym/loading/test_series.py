@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from openmle_evo.experiments.ablation.cells import UnseenRows
 from openmle_gym.briefing.preview import preview
 from openmle_gym.errors import InputError
 from openmle_gym.evaluation.task_check import check
@@ -174,9 +175,33 @@ def test_mase_divides_by_each_series_own_seasonal_error(tmp_path):
     scales = wide.diff(7).abs().mean()
     dataset = read(tmp_path, train, test, metric="mase")
     rows = plan(dataset, 1, seed=0).sealed
-    assert dataset.score(rows, dataset.y_true[rows] + 2) == pytest.approx((2 / scales).mean())
+    unsealed = wide[:-7].diff(7).abs().mean()
+    assert dataset.score(rows, dataset.y_true[rows] + 2) == pytest.approx((2 / unsealed).mean())
     expected = (2 / test.shop.map(scales).fillna(scales.median())).mean()
     assert dataset.grade(test.y.to_numpy() - 2).score == pytest.approx(expected)
+
+
+def test_a_jump_in_the_sealed_rows_does_not_lower_mase(tmp_path):
+    train, test = cut(panel(), 7)
+    scores = []
+    for jump in (0, 1000):
+        (folder := tmp_path / str(jump)).mkdir()
+        dataset = read(folder, train.assign(y=train.y + jump * (train.step >= 186)), test, metric="mase")
+        planned = plan(dataset, 1, seed=0)
+        parts = planned.sealed, planned.folds[0].query
+        scores.append([dataset.score(rows, dataset.y_true[rows] + 2) for rows in parts])
+    assert scores[1] == pytest.approx(scores[0])
+
+
+def test_an_ablation_scales_each_unseen_row_by_its_own_series(tmp_path):
+    table = panel()
+    train, test = cut(table.assign(y=table.y * np.where(table.shop == "b", 100, 1)), 7)
+    dataset = read(tmp_path, train, test, metric="mase")
+    sealed = plan(dataset, 1, seed=0).sealed
+    on_sealed = dataset.y_true[sealed] + 50 * (train.shop[sealed] == "b").to_numpy()
+    on_test = (test.y + 50 * (test.shop == "b")).to_numpy()
+    expected = (dataset.score(sealed, on_sealed) + dataset.grade(on_test).score) / 2
+    assert UnseenRows(dataset, sealed).score(np.append(on_sealed, on_test)) == pytest.approx(expected)
 
 
 def test_the_levels_of_series_are_no_leak_but_a_copy_of_the_target_is(tmp_path):
