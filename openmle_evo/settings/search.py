@@ -169,9 +169,9 @@ class Settings(Budgets, Compute, Policy):
 
     @property
     def runs_baselines(self) -> bool:
-        """They are left out of experiments, and of runs that are counted in nodes or sandbox time."""
+        """Not in experiments, in runs counted in nodes or sandbox time, or where no model may see them."""
         by_clock = self.wall and not (self.evals or self.sandbox_budget or self.in_flight or self.history)
-        beside_model = self.language_models and not self.recipes
+        beside_model = self.language_models and not (self.recipes or self.private)
         return bool(self.baselines and beside_model and by_clock and self.strategy == "evo")
 
     @property

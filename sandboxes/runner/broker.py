@@ -125,14 +125,18 @@ class Broker:
         return None
 
     def _chmod(self, call: Notification, at: int, address: int, mode: int, *_: int) -> int:
-        with self._own(call, at, call.path(address) if address else "") as file:
-            return libc.call("chmod", file, mode & 0o777)
+        with self._own(call, at, call.path(address) if address else "", top=True) as file:
+            return 0 if self._is_top(file) else libc.call("chmod", file, mode & 0o777)
 
     def _utime(self, call: Notification, at: int, address: int, times: int, flags: int, *_: int) -> int:
         moments = call.read(times, TWO_TIMES).ljust(TWO_TIMES, b"\0") if times else None
         path = call.path(address) if address else ""
-        with self._own(call, at, path, follow=not (path and flags & AT_SYMLINK_NOFOLLOW)) as file:
-            return libc.call("utimensat", AT_FDCWD, file, moments, 0)
+        with self._own(call, at, path, follow=not (path and flags & AT_SYMLINK_NOFOLLOW), top=True) as file:
+            return 0 if self._is_top(file) else libc.call("utimensat", AT_FDCWD, file, moments, 0)
+
+    def _is_top(self, file: str) -> bool:
+        """A writable folder keeps its mode and times, yet `shutil.copytree` into it must not fail."""
+        return f"{Path(file).readlink()}/" in self._writable
 
     def _truncate(self, call: Notification, address: int, length: int, *_: int) -> int:
         with self._own(call, AT_FDCWD, call.path(address)) as file:

@@ -71,7 +71,7 @@ def test_a_file_that_is_not_its_own_cannot_be_changed(box, tmp_path, place):
         *("os.open(path, 3)", "os.open(path, os.O_WRONLY)", "os.chown(path, os.getuid(), -1)"),
         *("os.chmod(path, 0)", "os.chmod('link', 0)", "os.chmod(f'/proc/self/fd/{held}', 0)"),
         *("os.chmod(os.open(path, os.O_RDONLY), 0)", "os.chmod('train.csv', 0, dir_fd=folder)"),
-        *("os.chmod(os.path.relpath(os.path.realpath(path)), 0)", "os.chmod('.', 0)", "os.chmod('..', 0)"),
+        *("os.chmod(os.path.relpath(os.path.realpath(path)), 0)", "os.chmod('..', 0)"),
         *("os.utime(path)", "os.utime('link', (7, 7))", "os.utime(os.open(path, os.O_RDONLY))"),
         *(
             "os.setxattr(path, 'user.a', b'1')",
@@ -98,6 +98,8 @@ def test_its_own_files_can_be_copied_moved_and_changed(box):
         os.rename("sub/", moved := tempfile.gettempdir() + "/moved")
         os.truncate("c", 2)
         os.chmod("c", 0o751)
+        os.makedirs('tree/branch'); os.chmod('tree', 0o500); __import__('shutil').copytree('tree', '.', dirs_exist_ok=True)
+        assert os.stat('.').st_mode & 0o200
         os.utime(os.open("c", os.O_RDONLY), (7, 8))
         os.symlink("/nowhere", "link")
         os.utime("link", (5, 6), follow_symlinks=False)
