@@ -24,7 +24,7 @@ class FastClock:
             asyncio.events, "new_event_loop", lambda: asyncio.SelectorEventLoop(_Selector(self))
         )
         monkeypatch.setattr(asyncio, "to_thread", _in_the_loop)
-        for name in ("models", "complete"):
+        for name in ("models", "native", "complete"):
             monkeypatch.setattr(Client, name, self._counted(getattr(Client, name)))
 
     def _counted(self, ask):

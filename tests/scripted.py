@@ -85,14 +85,16 @@ class Scripted(ThreadingHTTPServer):
     """`script` turns a Request into text, a Reply or a Raw, on that request's own thread.
 
     `models=None` leaves out /models, and a Raw is sent as its answer. `key` is demanded where given.
+    `native` has the JSON that other paths give, to any method.
     A token is four characters, and `tokens` sums the usage that was reported.
     """
 
     request_queue_size = 256
 
-    def __init__(self, script: Callable, delay=0.0, *, models=(MODEL,), key=None, port=0):
+    def __init__(self, script: Callable, delay=0.0, *, models=(MODEL,), key=None, port=0, native=None):
         super().__init__(("127.0.0.1", port), _Handler)
         self.script, self.delay, self.models, self.key = script, delay, models, key
+        self.native = native or {}
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.requests = []
         self.tokens = 0
@@ -121,7 +123,9 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self):
-        if self.server.models is None:
+        if self.path in self.server.native:
+            self.send(Raw(200, self.server.native[self.path]))
+        elif self.server.models is None:
             self.send(error(404, "Not found"))
         elif isinstance(self.server.models, Raw):
             self.send(self.server.models)
@@ -133,6 +137,9 @@ class _Handler(BaseHTTPRequestHandler):
         data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if server.closing.is_set():
             raise ConnectionAbortedError
+        if self.path in server.native:
+            self.send(Raw(200, server.native[self.path]))
+            return
         if not self.admitted("/v1/chat/completions"):
             return
         try:

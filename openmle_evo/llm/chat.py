@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,7 +16,9 @@ from openmle_evo.llm.dialect import Dialect
 from openmle_evo.llm.failure import Failure, Overflow
 from openmle_evo.llm.local.client import LocalClient
 from openmle_evo.llm.meter import Meter, RequestSize
+from openmle_evo.llm.native import Abilities, abilities, ollama_name
 from openmle_evo.llm.notices import Notices
+from openmle_evo.llm.profile import FULL_PROMPT_CONTEXT
 from openmle_evo.llm.retries import ATTEMPTS, BILLED_ATTEMPTS, DOUBTFUL_ATTEMPTS, Retries
 from openmle_evo.llm.throttle import Slot, Throttle
 from openmle_evo.llm.window import TEMPLATE_TOKENS, Window
@@ -112,11 +115,12 @@ class Chat:
             listed = None
             try:
                 listed = await self._client.models()
-                if listed and name in listed:
-                    self._window.context_size = self._window.context_size or listed[name]
-                elif listed is not None:
-                    # Many servers take names that they do not list, and only a real request tells.
-                    await self._probe()
+                if listed is not None:
+                    if not listed.keys() & {name, ollama_name(name)}:
+                        # Many servers take names that they do not list, and only a real request tells.
+                        await self._probe()
+                    size = listed.get(name)
+                    self._adopt(Abilities(size) if size else await abilities(self._client, name))
                 return
             except Failure as failure:
                 if not _wrong_settings(failure):
@@ -171,6 +175,21 @@ class Chat:
     def _answered_earlier(self) -> bool:
         calls = (call for move in range(FIRST_MOVES) for call in self._log.calls(move))
         return any(call.model == self._settings.name and not call.error for call in calls)
+
+    def _adopt(self, served: Abilities) -> None:
+        """Keep to what the server says that the model can take."""
+        if (size := served.context_size) and size < (self._window.context_size or math.inf):
+            self._window.context_size = size
+            if size < FULL_PROMPT_CONTEXT:
+                self.notices.once(
+                    f"has a context of only {size} tokens, so moves may get shorter prompts and no tool: "
+                    "raise the server's context if the model allows it"
+                )
+        if not served.tools:
+            self._dialect.refuse("tools")
+            self.notices.once("takes no tools, so each move is a single reply")
+        if not served.pictures:
+            self._dialect.refuse("pictures")
 
     async def _probe(self) -> None:
         with suppress(TimeoutError, CapReached, Overflow):

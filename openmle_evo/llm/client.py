@@ -62,6 +62,16 @@ class Client:
                 raise
         return None
 
+    async def native(self, path: str, body: object = None, seconds: float = CHECK_SECONDS) -> Any:
+        """Get JSON from the server's own API, which lies beside `/v1`. A `body` is posted."""
+        if not self._endpoint.custom or not self._openai.base_url.path.endswith("/v1/"):
+            raise Failure("no such API", status=404)
+        url = str(self._openai.base_url.join(f"../{path}"))
+        async with self._failures(seconds):
+            if body is None:
+                return (await self._openai.get(url, cast_to=httpx2.Response)).json()
+            return (await self._openai.post(url, cast_to=httpx2.Response, body=body)).json()
+
     async def complete(self, body: Mapping[str, object], completion: Completion, longest: int) -> None:
         """Send a request, and fill `completion` with the reply.
 

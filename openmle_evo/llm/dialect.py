@@ -42,6 +42,10 @@ class Dialect:
         """Whether the server has not refused this: a field, or "pictures"."""
         return name not in self._refused
 
+    def refuse(self, name: str) -> None:
+        """Leave this out from now on, as if the server had refused it."""
+        self._refused.add(name)
+
     def accepted(self, sent: Mapping[str, Any]) -> None:
         """Record a request that was answered."""
         self._accepted |= {*sent, *_parts(sent)}
@@ -127,7 +131,8 @@ class Dialect:
 
     def _adapt_field(self, sent: Mapping[str, Any], failure: Failure) -> str | None:
         known = [name for name in (*_LIMITS, *_OPTIONAL) if name in sent]
-        named = re.search(rf"\b({'|'.join(known)})\b", failure.words) if known else None
+        words = failure.words.replace("support thinking", "support reasoning_effort")  # Ollama's name for it.
+        named = re.search(rf"\b({'|'.join(known)})\b", words) if known else None
         if not named:
             if _SYSTEM.search(failure.words) and sent["messages"][0]["role"] == "system":
                 self._refused.add("system")

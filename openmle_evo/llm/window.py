@@ -15,6 +15,8 @@ BYTES_A_TOKEN = 3.0
 """Of prose and code, until the server has reported its own count."""
 MOST_BYTES_A_TOKEN = 7.0
 """No real text has longer tokens, so a server that reports them has not read the whole prompt."""
+CUT = 0.75
+"""A prompt that the server cut short is taken to have had this share of it read."""
 AMPLE = 0.25
 """The share of the context that a prompt should leave for the reply."""
 
@@ -69,7 +71,11 @@ class Window:
         """Learn from the tokens that the server counted in a prompt."""
         if tokens < 2 * TEMPLATE_TOKENS:
             return
-        if prompt / tokens <= MOST_BYTES_A_TOKEN:
+        if tokens == self.context_size:
+            # Ollama cuts a prompt to its context. This one had more tokens, by an unknown number.
+            self._bytes_a_token.append(min(prompt / tokens, BYTES_A_TOKEN) * CUT)
+            self._say("read only part of a prompt: raise the server's context")
+        elif prompt / tokens <= MOST_BYTES_A_TOKEN:
             self._bytes_a_token.append(prompt / tokens)
         elif tokens > 1000:
             # Ollama cuts a long prompt to its context without an error. A server that leaves cached tokens

@@ -98,7 +98,7 @@ class ModelProposer:
         return await ask(self.chat, openings, context.id, context.seed, cool=context.question == "vote")
 
     async def _converse(self, context: Context, openings: list[list[Message]], begun: bool) -> Call | None:
-        """Get a reply through turns, or None if the move gets no tool."""
+        """Get a reply through turns, or None if the move is to be asked for without the tool."""
         # A move that may see only its parents' code could otherwise run them.
         blind = any(parent.node.status == "unseen" for parent in context.parents)
         if not self._turns or context.question or blind or not (support := self._support()):
@@ -110,6 +110,8 @@ class ModelProposer:
             if not (begun or (chat.has_room(offers[0]) and tool.has_time(0, chat.reply_seconds))):
                 return None
             conversation = Conversation(chat, support.log, tool, offers, context.id, context.seed)
-            return await conversation.answer(self._turns)
+            call = await conversation.answer(self._turns)
+            # Ollama gives an empty reply in place of a tool call that it cannot parse.
+            return None if call.error else call
         finally:
             chat.conversations -= 1

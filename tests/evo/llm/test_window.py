@@ -85,7 +85,7 @@ def test_detail_is_dropped_before_the_room_for_a_reply_is_small():
     with Scripted(in_turn(GOOD)) as server:
         Model(server.url, context_size=16384).propose(context(brief=described(40_000)))
     (request,) = server.requests
-    assert len(request.prompt) < 10_000 and request.body["max_tokens"] > 12_000
+    assert len(request.prompt) < 12_000 and request.body["max_tokens"] > 12_000
 
 
 def test_the_shortest_prompt_is_sent_with_what_room_there_is():

@@ -147,6 +147,12 @@ def test_a_refusal_in_one_conversation_costs_only_that_move_its_tool(search):
     assert node["status"] == "ok"
 
 
+def test_a_move_whose_tool_calls_come_back_empty_is_asked_for_without_the_tool(search):
+    server, node = search(script=lambda request: "" if "tools" in request.body else ANSWER)
+    assert ["tools" in request.body for request in server.requests] == [True, True, True, False]
+    assert node["status"] == "ok"
+
+
 def test_pictures_are_shown_until_the_server_refuses_them(search):
     again = PICTURE.replace("a.png", "b.png")
     server, node = search(
