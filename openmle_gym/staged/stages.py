@@ -94,14 +94,10 @@ def _tensor(stored: bytes) -> Any:
 def read_rows(folder: Path, texts: Sequence[str]) -> pd.DataFrame:
     """Read the stage's rows. They are CSV only in a sandbox that lacks pyarrow."""
     if (folder / "rows.csv").exists():
-        types = dict.fromkeys(texts, str)
-        return pd.read_csv(
-            folder / "rows.csv",
-            dtype=types,
-            keep_default_na=False,
-            na_values=[""],
-            float_precision="round_trip",
-        )
+        options: dict[str, Any] = {"keep_default_na": False, "na_values": [""]}
+        if pd.__version__ < "3.1":  # Later versions always read floats exactly.
+            options["float_precision"] = "round_trip"
+        return pd.DataFrame(pd.read_csv(folder / "rows.csv", dtype=dict.fromkeys(texts, str), **options))
     import pyarrow as pa
 
     table = pa.ipc.open_file(pa.memory_map(str(folder / "rows.arrow"))).read_all()

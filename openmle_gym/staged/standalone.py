@@ -21,7 +21,9 @@ if __name__ == "__main__":
             value = value.detach().cpu().numpy() if hasattr(value, "detach") else value
             return value.tocsr() if hasattr(value, "tocsr") else value
 
-        options = {{"keep_default_na": False, "na_values": [""], "float_precision": "round_trip"}}
+        options = {{"keep_default_na": False, "na_values": [""]}}
+        if pd.__version__ < "3.1":
+            options["float_precision"] = "round_trip"
         texts = dict.fromkeys({texts!r}, str)
         train, test = (pd.read_csv(f"input/{{t}}.csv", dtype=texts, **options) for t in ("train", "test"))
         key, outputs = {task.id!r}, {outputs!r}
