@@ -31,6 +31,15 @@ def test_the_stable_part_is_the_same_for_every_move():
     assert len({render(move, Templates())[0]["content"] for move in moves}) == 1
 
 
+def test_a_metric_of_labels_invites_probabilities_in_the_order_of_the_classes():
+    def prompt(classes):
+        task = BRIEF.task.model_copy(update={"form": "label", "classes": classes})
+        return text(context(brief=BRIEF.model_copy(update={"task": task})))
+
+    assert "a column for each class in this order: ok, fraud." in prompt(("ok", "fraud"))
+    assert "Each prediction is a label" in prompt(tuple(map(str, range(1001))))
+
+
 def test_a_prompt_states_the_task_the_machine_and_the_time_left():
     environment = BRIEF.environment.model_copy(update={"gpus": 1, "weights": ("timm/resnet18",)})
     brief = BRIEF.model_copy(update={"environment": environment, "notes": ("Trees do well.",)})

@@ -258,6 +258,19 @@ def test_alone_or_without_pyarrow_a_program_computes_what_was_scored(
     )
 
 
+@pytest.mark.parametrize("box", ["local"], indirect=True)
+def test_only_a_staged_program_may_give_probabilities_for_labels(box, tmp_path):
+    pd.DataFrame({"x": np.sin(range(600)), "y": [*"ab"] * 300}).to_csv(tmp_path / "t.csv", index=False)
+    labelled = load(Source(task=str(tmp_path / "t.csv"), target="y", metric="accuracy"))
+    staged = "def fit(rows, features, seconds): ...\n"
+    staged += "def predict(model, rows, features): return [[0.25, 0.75]] * len(rows)"
+    script = "import pandas as pd\nids = pd.read_csv('input/sample_submission.csv', index_col=0)[[]]\n"
+    script += "ids.assign(**{'P(a)': 0.25, 'P(b)': 0.75}).to_csv('submission.csv')"
+    given, refused = (Evaluator(box.sandbox).run(code, labelled, FIRST, LIMITS) for code in (staged, script))
+    assert set(given.predictions) == {0.75}
+    assert refused.status == "invalid_submission" and "must write labels" in refused.log
+
+
 DARKEN = """
 import os
 import numpy as np
