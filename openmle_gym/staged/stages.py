@@ -282,12 +282,14 @@ def _array(entry: Any) -> NDArray[np.float32]:
 
 
 def _are_probabilities(values: NDArray[Any], outputs: Sequence[str], classes: Sequence[str]) -> bool:
-    """Whether floats stand in for labels. With several outputs they do, unless all are labels."""
+    """Whether floats stand in for labels. With several outputs they do, unless they are the classes."""
     if not classes or values.dtype.kind != "f":
         return False
     if len(outputs) == 1:
         return bool(values.shape[1] > 1)
-    return not np.isin(values, pd.to_numeric(list(classes), errors="coerce")).all()
+    return not np.isin(
+        values, pd.to_numeric([name for name in classes if "." in name], errors="coerce")
+    ).all()
 
 
 def submission(ids: Any, values: NDArray[Any], header: Sequence[str], classes: Sequence[str] = ()) -> bytes:

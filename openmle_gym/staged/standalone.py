@@ -54,7 +54,7 @@ BY_CLASS = """\
 """
 BY_TARGET = """\
         classes, result = {classes!r}, np.asarray(result)
-        numbers = pd.to_numeric(classes, errors="coerce")
+        numbers = pd.to_numeric([name for name in classes if "." in name], errors="coerce")
         if result.dtype.kind == "f" and not np.isin(result, numbers).all():  # Probabilities.
 """
 DECIDE = """\

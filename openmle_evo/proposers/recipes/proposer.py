@@ -109,6 +109,8 @@ def _debug(profile: DataProfile, recipe: Decisions, parent: Parent) -> Iterator[
     """Try the fix for a known error, then the plainest features, then other models."""
     if re.search(r"In prepare_(images|meanings|sounds)", parent.log):  # Less effort is no help there.
         yield recipe | NO_NETWORKS
+    if "In prepare_related" in parent.log:
+        yield recipe | {"related": False}
     if parent.node.status in ("timeout", "out_of_memory"):
         effort = float(str(recipe.get("effort", 1)))
         yield from (recipe | {"effort": less} for less in sorted(EFFORTS, reverse=True) if less <= effort / 4)

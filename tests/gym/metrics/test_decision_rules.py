@@ -108,10 +108,15 @@ def test_predict_may_return_labels_or_a_column_for_each_class(tmp_path):
         submitted(data, np.ones((1, 3)))
 
 
-def test_several_labels_that_are_floats_stay_labels(tmp_path):
-    data = dataset(tmp_path, "f1_macro", a=[1, 2, 2] * 20, b=[2, 1, 1] * 20)
-    assert submitted(data, np.array([[1.0, 2.0]])).tolist() == [[0, 1]]
+def test_floats_for_several_labels_are_probabilities_unless_they_are_the_classes(tmp_path):
+    data = dataset(tmp_path, "f1_macro", a=[1.5, 2.5, 2.5] * 20, b=[2.5, 1.5, 1.5] * 20)
+    assert submitted(data, np.array([[1.5, 2.5]])).tolist() == [[0, 1]]
     assert submitted(data, np.array([[1.0, 0.25]])).tolist() == [[1, 0.25]]
+    frame = pd.DataFrame({"x": np.sin(range(60)), "a": [0, 1, 1] * 20, "b": [1, 0, 1] * 20})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    data = load(Source(task=str(tmp_path / "t.csv"), target=("a", "b"), metric="f1_macro", positive="0"))
+    assert submitted(data, np.array([[1.0, 0.0]])).tolist() == [[1, 0]]
+    assert submitted(data, np.array([[1, 0]])).tolist() == [[0, 1]]
 
 
 @pytest.mark.parametrize(
