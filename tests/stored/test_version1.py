@@ -124,7 +124,8 @@ def test_an_ablation_gives_the_same_findings_and_takes_another_seed(project):
     after = json.loads(
         openmle("ablate", "ensemble", "shops.csv", "--seeds", 3, *flags, "--out", "ablation").out
     )
-    assert after["pairs"] == 3 and all(cell in after["cells"] for cell in before["cells"])
+    as_before = [{name: cell[name] for name in before["cells"][0]} for cell in after["cells"]]
+    assert after["pairs"] == 3 and all(cell in as_before for cell in before["cells"])
     assert len({Journal.read(run).fingerprint for run in runs_in([project / "ablation"])}) == 1
 
 
