@@ -175,7 +175,7 @@ def test_a_short_fit_holds_out_fewer_folds_and_then_takes_fewer_rows(tmp_path):
     rows, sizes = frame_of(data, np.arange(800), True), []
     with imported(program(data.task, {"family": "ngrams", "letter_order": 0})) as module:
         features = {"words": module.prepare_words(rows), "measures": module.prepare_measures(rows)}
-        module.PASS_SECONDS = 10 / (3 * features["words"].nnz)
+        module.PASS_SECONDS = 10 / (9 * features["words"].nnz)
         module.fit_stacker = lambda scores, *_: sizes.append(len(scores))
         for seconds in (1000, 55, 25, 10.01):
             module.fit(rows, features, seconds)

@@ -92,7 +92,8 @@ def fit_stacker(scores: Array, measures: Array, Y: Array, share: Array) -> Any:
 def fit(rows: pd.DataFrame, features: Features, seconds: float) -> Learnt:
     # Short of time, hold out fewer of the folds; and only then learn from fewer rows.
     ngrams = sum(features[name].nnz * order for name, order in ORDERS.items())
-    passes = max(seconds, 2) / (PASS_SECONDS * ngrams)
+    work = ngrams + 2 * features["words"].nnz * ORDERS["words"]  # words repeat less than letters
+    passes = max(seconds, 2) / (PASS_SECONDS * work)
     count = max(int(len(rows) * min(passes / 2, MAX_NGRAMS / ngrams)), 200)
     chosen = np.random.default_rng(SEED).permutation(
         np.flatnonzero(rows[WEIGHT] > 0) if WEIGHT else len(rows)
