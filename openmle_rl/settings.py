@@ -80,6 +80,10 @@ class GrpoSettings(TrainingSettings, RolloutSettings, RewardSettings):
     """Moves in a step."""
     entropic: bool = True
     sequence_ratio: bool = True
+    dev: tuple[str, ...] = ()
+    """Held-out tasks, or runs on them, on which each checkpoint is evaluated. The best one is saved."""
+    dev_moves: PositiveInt = 64
+    """Moves in each such evaluation."""
 
 
 class Caps(Record):

@@ -168,6 +168,8 @@ class TrainOptions(ExecutionOptions, ClusterOptions, total=False):
     validation: Annotated[float, "SFT: the share of tasks held out to measure the loss. Default: 0.1."]
     group: Annotated[int, "GRPO: rollouts of each move. Default: 16."]
     moves: Annotated[int, "GRPO: moves in a step. Default: 1."]
+    dev: Annotated[Place | Sequence[Place], "GRPO: held-out tasks or runs, which choose the checkpoint."]
+    dev_moves: Annotated[int, "GRPO: moves in each evaluation on them. Default: 64."]
     adaptive_bounds: Annotated[bool, "GRPO: place a score among the task's best so far. Default: True."]
     gain_bonus: Annotated[bool, "GRPO: reward a gain over the parent. Default: True."]
     entropic: Annotated[bool, "GRPO: favour a group's best rollouts. Default: True."]

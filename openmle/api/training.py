@@ -56,6 +56,8 @@ def train(
     if foreign := given(options).keys() - own.model_fields.keys():
         raise InputError(f"{min(foreign)} is an option of the other method, not of {method}.")
     flags, file = {**options, "model": model and os.fspath(model)}, Path(config) if config else None
+    if "dev" in given(options):
+        flags["dev"] = _names(options["dev"])
     places = _names(runs), _names(exclude), Path(out)
     with reporting(say if os.environ.get("RANK", "0") == "0" else None), library_environment():
         if method == "sft":
@@ -97,7 +99,8 @@ def _grpo(settings: "GrpoSettings", names: list[str], exclude: list[str], out: P
     from openmle_gym.source import Source
     from openmle_rl.tasks import load_tasks, sketches
 
-    excluded = sketches(exclude)
+    dev = load_tasks(Source(task=name) for name in settings.dev)
+    excluded = [*sketches(exclude), *(task.sketch for task in dev)]
     found = [
         one
         for one in load_tasks(Source(task=name) for name in names)
@@ -109,5 +112,5 @@ def _grpo(settings: "GrpoSettings", names: list[str], exclude: list[str], out: P
     from openmle_rl.trainers.session import TrainingSession
 
     with TrainingSession(settings, out) as session:
-        grpo.train(session, settings, found)
+        grpo.train(session, settings, found, dev)
         logger.info(f"Search with it: openmle search TASK --model local:{out}")

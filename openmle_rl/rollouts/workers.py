@@ -1,6 +1,7 @@
 """Run rollouts on Ray workers, for code that is not asynchronous, such as a trainer."""
 
 import asyncio
+import copy
 from collections.abc import Coroutine, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -59,6 +60,12 @@ class RolloutWorkers:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    def on(self, tasks: Sequence[TrainingTask], subfolder: str = "") -> Self:
+        """Share these open workers for some of their tasks, whose pools are then kept in `subfolder`."""
+        part = copy.copy(self)
+        part.tasks, part._folder = tasks, self._folder / subfolder
+        return part
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         return self._runner.run(work)

@@ -13,6 +13,7 @@ from openmle_gym.system import atomic
 
 ORDER = "training.json"
 CHECKPOINTS = "checkpoints"
+STATE = "trainer_state.json"
 POOL = "pool"
 TENSORBOARD = "tensorboard"
 
@@ -46,6 +47,15 @@ def finished(out: Path) -> bool:
     return (out / FILE).exists()
 
 
+def saved_steps(out: Path) -> int:
+    """Return the steps that the training had taken when it ended."""
+    return int(json.loads((out / STATE).read_text())["global_step"])
+
+
+def at_step(out: Path, step: int) -> Path:
+    return out / CHECKPOINTS / f"checkpoint-{step}"
+
+
 def latest(out: Path) -> str | None:
     """Find the last complete checkpoint. A kill may have cut off a later one before its state."""
     found = sorted(
@@ -53,7 +63,7 @@ def latest(out: Path) -> str | None:
     )
     for path in reversed(found):
         try:
-            json.loads((path / "trainer_state.json").read_text())
+            json.loads((path / STATE).read_text())
         except (OSError, ValueError):
             continue
         return str(path)

@@ -33,7 +33,7 @@ from openmle_rl.trainers import chat
 
 MAIN = os.environ.get("RANK", "0") == "0"
 """Of the processes that accelerate starts, the one that speaks, judges and saves."""
-FREE_TO_CHANGE = {*Compute.model_fields, "save_every", "report_to", "probe"}
+FREE_TO_CHANGE = {*Compute.model_fields, "save_every", "report_to", "probe", "dev"}
 
 CARD = """\
 ---
@@ -67,7 +67,7 @@ class TrainingSession:
         self.profile = profile.named(settings.prompts or own)
         self.context_size = weights.context_size(settings.model)
         self.tokenizer = weights.tokenizer(settings.model)
-        self._held = ExitStack()
+        self._held, self._open_ended = ExitStack(), False
         datasets.disable_progress_bars()
 
     def __enter__(self) -> "TrainingSession":
@@ -76,19 +76,25 @@ class TrainingSession:
     def __exit__(self, *_: object) -> None:
         self._held.close()
 
-    def begin(self, data: object, open_ended: bool = False) -> bool:
+    def begin(self, data: object, steps: int | None = None) -> bool:
         """Claim the output folder. Return False if this same training has already ended.
 
-        `data` identifies what it learns from. An `open_ended` training has no schedule, so its number of
-        steps may change until it ends.
+        `data` identifies what it learns from and is judged on. A training with no schedule gives its
+        `steps`: it keeps its checkpoints, and goes on from them if it is later given more.
         """
+        self._open_ended = steps is not None
         if MAIN:
             order = self.settings.model_dump(mode="json", exclude=FREE_TO_CHANGE) | {"data": data}
-            free = {"steps"} if open_ended and not checkpoints.finished(self.out) else set()
-            self._held.enter_context(checkpoints.claim(self.out, order, free))
-        if checkpoints.finished(self.out):
+            self._held.enter_context(checkpoints.claim(self.out, order, {"steps"} if steps else ()))
+        if not checkpoints.finished(self.out):
+            return True
+        if not steps or steps <= checkpoints.saved_steps(self.out):
             logger.info(f"{self.out} already holds the trained model.")
             return False
+        if not checkpoints.latest(self.out):
+            raise InputError(
+                f"{self.out} has no checkpoint to carry on from. Give it as --model, with another --out."
+            )
         return True
 
     def leaves_room(self, reply: int) -> Callable[[list[Message]], bool]:
@@ -152,27 +158,34 @@ class TrainingSession:
         trainer.train(resume_from_checkpoint=checkpoint)
 
     def save(self, trainer: Any, method: str, tasks: Sequence[Sketch], output_limit: int) -> None:
-        """Save whole weights, with any adapter merged in. `tasks` are those that it learnt from."""
+        """Save whole weights, with any adapter merged in: the best checkpoint's, or else the last step's.
+
+        `tasks` are those that it learnt from.
+        """
         last = self.out / checkpoints.CHECKPOINTS / "last"
         trainer.save_model(str(last))
         trainer.accelerator.wait_for_everyone()
         if not MAIN:
             return
+        step = trainer.state.best_global_step
+        if not step or not (chosen := checkpoints.at_step(self.out, step)).is_dir():
+            step, chosen = trainer.state.global_step, last
         model = (
-            _merged(self.settings.model, last)
+            _merged(self.settings.model, chosen)
             if self.settings.lora
-            else weights.model(str(last), torch.float32)
+            else weights.model(str(chosen), torch.float32)
         )
         model.config.use_cache = True
         model.generation_config.update(do_sample=True, temperature=TEMPERATURE)
         weights.stop_at_end_of_turn(model, self.tokenizer)
+        (self.out / profile.FILE).unlink(missing_ok=True)  # An earlier result is about to be overwritten.
         model.save_pretrained(self.out)
         self.tokenizer.save_pretrained(self.out)
-        trainer.state.save_to_json(str(self.out / "trainer_state.json"))
+        trainer.state.save_to_json(str(self.out / checkpoints.STATE))
         base = self.settings.model
         facts = {
             "method": method,
-            "steps": trainer.state.global_step,
+            "steps": step,
             "tasks": len(tasks),
             "file": profile.FILE,
         }
@@ -182,7 +195,7 @@ class TrainingSession:
             update={"templates": self.profile.templates, "output_limit": output_limit}
         )
         atomic.write(self.out / profile.FILE, own.model_dump_json(indent=2).encode())
-        shutil.rmtree(last.parent)
+        shutil.rmtree(last if self._open_ended else last.parent)
 
 
 def _merged(base: str, adapter: Path) -> Any:
@@ -211,7 +224,7 @@ class _Progress(transformers.TrainerCallback):  # type: ignore[misc]
             name: value
             for name, value in logs.items()
             if value is not None
-            and name.endswith(("loss", "/valid", "/no_op", "/reward", "/skill"))
+            and name.endswith(("loss", "/valid", "/no_op", "/reward", "/skill", "eval_skill"))
             and name != "train_loss"
         }
         if shown := [f"{name} {value:.3g}" for name, value in figures.items()]:

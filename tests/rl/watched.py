@@ -1,4 +1,7 @@
-"""`openmle`, with GRPO's rewards dictated by REWARDS, noting the advantage that each reply has in the loss."""
+"""`openmle`, with GRPO's rewards dictated by REWARDS, noting the advantage that each reply has in the loss.
+
+SKILLS may dictate the results of its evaluations, in turn.
+"""
 
 import json
 import os
@@ -9,6 +12,7 @@ from openmle_rl.rollouts.manager import RolloutManager
 from openmle_rl.trainers.grpo_trainer import Trainer
 
 judge, compute_loss = RolloutManager.judge, Trainer._compute_loss
+skills = json.loads(os.environ.get("SKILLS", "[]"))
 
 
 def note(*values):
@@ -17,6 +21,10 @@ def note(*values):
 
 
 def dictate(manager, replies):
+    if manager._workers._folder.name == "dev":
+        note("dev", [group.prompt for group in manager._groups], len(replies))
+        rewards, figures = judge(manager, replies)
+        return rewards, figures | ({"draft/skill": skills.pop(0)} if skills else {})
     note("replies", [reply.text for reply in replies])
     return json.loads(os.environ["REWARDS"]), judge(manager, replies)[1]
 

@@ -93,6 +93,8 @@ def sft(
 @options(
     ("--group", "N", "Rollouts of each move: 16 by default."),
     ("--moves", "N", "Moves in a step."),
+    ("--dev", "TASK...", "A held-out task, or runs on it, to choose the best checkpoint. Repeatable."),
+    ("--dev-moves", "N", "Moves in each evaluation on them: 64 by default."),
     ("--exclude", "TASK...", "A task kept for evaluation, or a run on it. Repeatable."),
 )
 @switches(

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from openmle_evo.llm.profile import named
 from openmle_evo.prompts.render import Templates
 from openmle_rl.data.traces import Traces
 from tests.command import Started, openmle, show, until
-from tests.rl.tiny import GOOD, POOR, QUICK, make_model, make_task, needs_extra, reply
+from tests.rl.tiny import GOOD, POOR, QUICK, TEMPLATE, make_model, make_task, needs_extra, reply
 
 pytestmark = needs_extra
 
@@ -23,6 +24,23 @@ def history(model, name):
 def short(folder):
     (folder / "short.toml").write_text("[trl]\nmax_completion_length = 12\n")
     return ["--config", folder / "short.toml"]
+
+
+def watched(folder, arguments, rewards, skills=(), processes=1):
+    """Run GRPO into `folder`/out with dictated rewards and held-out skills, and return its notes."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    launcher.append(f"--master-port={port}")
+    command = ["train", "grpo", *arguments, "--out", folder / "out", *QUICK, "--report-to", "none"]
+    subprocess.run(
+        [sys.executable, *launcher * (processes > 1), "-m", "tests.rl.watched", *map(str, command)],
+        env=os.environ
+        | {"NOTES": str(folder / "notes"), "REWARDS": json.dumps(rewards), "SKILLS": json.dumps(skills)}
+        | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""},  # Each process would need its own GPU.
+        check=True,
+    )
+    return [json.loads(line) for line in (folder / "notes").read_text().splitlines()]
 
 
 def chance(model, runs, expression):
@@ -97,41 +115,66 @@ def test_grpo_survives_a_kill_and_favours_the_rewarded_program_which_a_search_th
 def test_the_advantage_in_the_loss_is_the_worked_one(
     tmp_path, base, runs, processes, flags, rewards, advantages
 ):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launcher = [
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-    command = [
-        "train",
-        "grpo",
-        runs.parent / "task0",
-        "--model",
-        base,
-        "--out",
-        tmp_path / "out",
-        "--steps",
-        1,
-        *flags,
-    ]
-    command += [*QUICK, *short(tmp_path), "--report-to", "none"]
-    subprocess.run(
-        [sys.executable, *launcher * (processes > 1), "-m", "tests.rl.watched", *map(str, command)],
-        env=os.environ
-        | {"NOTES": str(tmp_path / "notes"), "REWARDS": json.dumps(rewards), "GLOO_SOCKET_IFNAME": "lo"}
-        | {"CUDA_VISIBLE_DEVICES": ""},  # Each process would need a GPU of its own.
-        check=True,
-    )
-    (_, replies), *losses = map(json.loads, (tmp_path / "notes").read_text().splitlines())
+    command = [runs.parent / "task0", "--model", base, "--steps", 1, *flags]
+    if processes > 1:
+        command += ["--dev", runs / "1", "--dev-moves", 3]
+    notes = watched(tmp_path, [*command, *short(tmp_path)], rewards, processes=processes)
+    (_, replies), *losses = (note for note in notes if note[0] != "dev")
+    assert [note[2] for note in notes if note[0] == "dev"] == [4, 4] * (processes > 1)
     seen = {text: advantage for _, text, advantage, *_ in losses}
     assert [seen[text] for text in replies] == pytest.approx(advantages, rel=0.005)
     level = "token" if "--no-sequence-ratio" in flags else "sequence"
     assert {tuple(loss[3:]) for loss in losses} == {(rank, level) for rank in range(processes)}
     assert (tmp_path / "out" / "model.safetensors").exists()
+
+
+def test_grpo_saves_its_best_checkpoint_takes_more_steps_and_spares_reasoning_that_is_cut_off(tmp_path, runs):
+    from safetensors.torch import load_file
+
+    model, out = make_model(tmp_path / "model"), tmp_path / "out"
+    no_system = "{{ raise_exception('No system role') if messages[0].role == 'system' }}"
+    (model / "chat_template.jinja").write_text(
+        no_system + TEMPLATE.replace("assistant:", "assistant:<think>")
+    )
+    # No reply ends in time, so only weight decay tells the checkpoints apart.
+    (tmp_path / "cut.toml").write_text("[trl]\nmax_completion_length = 1\nweight_decay = 0.5\n")
+    command = [
+        runs,
+        "--dev",
+        runs / "1",
+        "--dev-moves",
+        6,
+        "--model",
+        model,
+        "--config",
+        tmp_path / "cut.toml",
+    ]
+    command += ["--group", 2, "--lora", 0, "--learning-rate", 0.1, "--save-every", 1]
+
+    def kept():
+        """The steps that have a checkpoint, each with whether it is the trained model."""
+        saved = load_file(out / "model.safetensors")["lm_head.weight"]
+        return {
+            int(path.name.rpartition("-")[2]): saved.equal(
+                load_file(path / "model.safetensors")["lm_head.weight"]
+            )
+            for path in out.glob("checkpoints/checkpoint-*")
+        }
+
+    watched(tmp_path, [*command, "--steps", 3], [1, -1], skills=[0, 9, 1, 2])
+    assert kept() == {1: True, 3: False}
+    notes = watched(tmp_path, [*command, "--steps", 4], [1, -1], skills=[20])
+    assert kept() == {3: False, 4: True}
+    assert len(history(out, "loss")) == 4 and len(history(out, "eval_skill")) == 5
+    first, *later = (note[1] for note in notes if note[0] == "dev")
+    assert later == [first] * 4
+    assert [note[2] for note in notes if note[0] == "loss"] == [0] * 8
+    assert (len(named(str(out)).trained_on), len(named(str(out)).chosen_on)) == (3, 1)
+
+    options = ["--out", out, *QUICK]
+    assert "already holds" in openmle("train", "grpo", *command, *options, "--steps", 4).err
+    shutil.rmtree(out / "checkpoints")
+    assert "no checkpoint" in openmle("train", "grpo", *command, *options, "--steps", 5, expect=2).err
 
 
 def test_merging_keeps_updates_too_small_for_bfloat16():
