@@ -49,6 +49,8 @@ def warm(torch: bool) -> set[str]:
             broken.add(library)
     with suppress(Exception):  # It only saves time, and a user's libraries may be missing or differ.
         exec(WARM_UP, {})
+        if torch:  # The first optimiser imports this, which takes a second.
+            importlib.import_module("torch._dynamo")
     return broken
 
 
