@@ -59,7 +59,7 @@ def drafts(profile: DataProfile) -> list[Decisions]:
     frozen: list[Decisions] = [
         {"family": family, "images": name, "penalty": 100.0}
         for name in backbones.frozen(profile)[:1]
-        for family in ("linear", "kernel")
+        for family in ("linear", "network", "kernel")
     ]
     tuned: list[Decisions] = [{"family": FINE_TUNED}]
     if profile.environment.gpus:

@@ -23,5 +23,5 @@ def load_network(channels: int, outputs: int) -> tuple[nn.Module, list[Any]]:
     head = network.to(device).get_classifier()
     nn.init.zeros_(head.weight)  # so that the first steps do not disturb what was learnt
     body = [parameter for parameter in network.parameters() if parameter not in set(head.parameters())]
-    groups = [{"params": body, "lr": LEARNING_RATE}, {"params": head.parameters(), "lr": 0.01}]
+    groups = [{"params": body, "lr": LEARNING_RATE}, {"params": head.parameters(), "lr": 2e-3}]
     return network, [torch.optim.AdamW(groups, weight_decay=WEIGHT_DECAY, fused=True)]
