@@ -9,11 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from openmle_evo.proposers.recipes.library.constants import (
-    KIND,
     RECIPE,
-    REGRESSION,
     SEED,
-    SEVERAL,
     TIME_SHARE,
     WEIGHT,
     Array,
@@ -25,7 +22,7 @@ from openmle_evo.proposers.recipes.library.features.prepared import BACKBONE, SI
 from openmle_evo.proposers.recipes.library.models.backbone import load_network
 from openmle_evo.proposers.recipes.library.models.convnet import build_network
 from openmle_evo.proposers.recipes.library.models.training import batch_losses, train
-from openmle_evo.proposers.recipes.library.stages.targets import decode_targets, encode_targets
+from openmle_evo.proposers.recipes.library.stages.targets import count_outputs, decode_logits, encode_targets
 
 SHIFT: float = 0.08  # at most, as a share of the side
 ZOOM: float = 0.0  # at most, in or out
@@ -62,7 +59,7 @@ def fit(rows: pd.DataFrame, features: Features, seconds: float) -> Learnt:
     model: Learnt = {"mean": float(pixels[:100].mean()), "std": float(pixels[:100].std()) + 1}
     y = encode_targets(rows, model)
     weight = rows[WEIGHT].to_numpy(float) / rows[WEIGHT].mean()
-    outputs = y[0].size if REGRESSION or KIND == "multilabel" else len(model["classes"])
+    outputs = count_outputs(y, model)
     if BACKBONE:
         network, optimisers = load_network(pixels.shape[3], outputs)
     else:
@@ -89,7 +86,4 @@ def predict(model: Learnt, rows: pd.DataFrame, features: Features) -> Any:
                 parts.append(torch.stack([network(view).float() for view in views(images)]).mean(0))
             else:
                 parts.append(network(images))
-    outputs = torch.cat(parts).cpu().double()
-    if REGRESSION:
-        return decode_targets(outputs.numpy() if SEVERAL else outputs.numpy()[:, 0], model)
-    return decode_targets((outputs.sigmoid() if KIND == "multilabel" else outputs.softmax(1)).numpy(), model)
+    return decode_logits(torch.cat(parts), model)
