@@ -36,7 +36,7 @@ class UNet(nn.Module):  # type: ignore[misc]
     def __init__(self, inputs: int, outputs: int, width: int) -> None:
         super().__init__()
         self.levels = Level(inputs, outputs, width, LEVELS - 1)
-        self.linear = nn.Parameter(torch.zeros(inputs, outputs))
+        self.linear = nn.Parameter(torch.eye(inputs, outputs))
 
     def forward(self, x: Tensor) -> Tensor:
         height, width = x.shape[2:]
