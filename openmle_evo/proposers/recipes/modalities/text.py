@@ -48,9 +48,9 @@ def options(profile: DataProfile, family: str) -> dict[str, BlockOptions]:
             "word_order": (3, 1, 2),
             "letter_order": (6, 0, 3, 4, 5, 7) if profile.task.rows < TOO_MANY_FOR_LETTERS else (0,),
             "lowercase": (True, False),
-            "discount": when(classes, 0.9, False, 0.6, 0.75, 0.97),
-            "smoothing": (0.03, 0.01, 0.1, 0.3),
-            "penalty": (1.0, 0.3, 3.0, 10.0),
+            "discount": when(classes, 0.75, False, 0.5, 0.9, 0.97),
+            "smoothing": (0.1, 0.01, 0.03, 0.3),
+            "penalty": (3.0, 0.3, 1.0, 10.0),
             "bayes_scaling": (True, False),
             "meanings": when(_frozen(profile), False, *_frozen(profile)),
         }
@@ -70,7 +70,7 @@ def drafts(profile: DataProfile) -> list[Decisions]:
         if profile.task.rows >= FEW_ROWS
         and 3 * _seconds(profile, name) * min(profile.task.rows, MANY_ROWS) < profile.limits.aim
     ]
-    varied = first | {"lowercase": False, "discount": 0.75, "bayes_scaling": False, "penalty": 3.0}
+    varied = first | {"lowercase": False, "discount": 0.9, "bayes_scaling": False, "smoothing": 0.03}
     return [first, *tuned[:1], *frozen[:1], second, *tuned[1:3], varied, *frozen[1:2]]
 
 

@@ -31,10 +31,11 @@ def tokenise(rows: pd.DataFrame, names: list[str], split: Any) -> Any:
 
 def prepare_words(rows: pd.DataFrame) -> Any:
     """Give each row's words and punctuation marks."""
-    names = TEXTS + CATEGORIES if CATEGORIES else TEXTS
-    if RECIPE["lowercase"]:
-        return tokenise(rows, names, lambda text: re.findall(WORD, text.lower()))
-    return tokenise(rows, names, lambda text: re.findall(WORD, text))
+    return tokenise(
+        rows,
+        TEXTS + CATEGORIES if CATEGORIES else TEXTS,
+        lambda text: re.findall(WORD, text.lower() if RECIPE["lowercase"] else text),
+    )
 
 
 def prepare_letters(rows: pd.DataFrame) -> Any:

@@ -12,9 +12,9 @@ from sklearn.linear_model import Ridge, RidgeCV
 
 from openmle_evo.proposers.recipes.library.constants import KIND, RECIPE, REGRESSION, Array, Learnt
 
-DISCOUNT: float = 0.9  # of the language models
-SMOOTHING: float = 0.03  # of naive Bayes
-PENALTY: float = 1.0  # of ridge regression
+DISCOUNT: float = 0.75  # of the language models
+SMOOTHING: float = 0.1  # of naive Bayes
+PENALTY: float = 3.0  # of ridge regression
 
 
 def add_up(values: Array, groups: Array, count: int) -> Any:

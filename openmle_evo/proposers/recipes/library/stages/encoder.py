@@ -11,10 +11,7 @@ from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer
 
 from openmle_evo.proposers.recipes.library.constants import (
-    KIND,
-    REGRESSION,
     SEED,
-    SEVERAL,
     TEXTS,
     TIME_SHARE,
     WEIGHT,
@@ -30,7 +27,7 @@ from openmle_evo.proposers.recipes.library.models.training import (
     batch_loss,
     train,
 )
-from openmle_evo.proposers.recipes.library.stages.targets import decode_targets, encode_targets
+from openmle_evo.proposers.recipes.library.stages.targets import count_outputs, decode_logits, encode_targets
 
 ENCODER: str = ""
 MAX_LENGTH: int = 128  # in tokens
@@ -39,10 +36,9 @@ MAX_LENGTH: int = 128  # in tokens
 def prepare_tokens(rows: pd.DataFrame) -> Array:
     """Give the ids of each row's tokens, padded with -1."""
     texts = [[" ".join(text.split()) for text in row] for row in rows[TEXTS].to_numpy(object, na_value="")]
+    segments = [[row[0] for row in texts]]
     if len(TEXTS) > 1:
-        segments = [row[0] for row in texts], [" | ".join(row[1:]) for row in texts]
-    else:
-        segments = ([row[0] for row in texts],)  # type: ignore[assignment]
+        segments.append([" | ".join(row[1:]) for row in texts])
     tokens = AutoTokenizer.from_pretrained(ENCODER)(*segments, truncation=True, max_length=MAX_LENGTH)
     return np.array([ids + [-1] * (MAX_LENGTH - len(ids)) for ids in tokens["input_ids"]], np.int32)
 
@@ -50,7 +46,7 @@ def prepare_tokens(rows: pd.DataFrame) -> Array:
 class Network(nn.Module):  # type: ignore[misc]
     """A linear head on the mean of an encoder's token states."""
 
-    def __init__(self, outputs):  # type: ignore[no-untyped-def]
+    def __init__(self, outputs: int) -> None:
         super().__init__()
         self.encoder = AutoModel.from_pretrained(ENCODER, dtype=torch.float32)
         self.encoder.get_input_embeddings().requires_grad_(False)  # many weights, and little to gain
@@ -88,8 +84,7 @@ def fit(rows: pd.DataFrame, features: Features, seconds: float) -> Learnt:
     model: Learnt = {}
     y = encode_targets(rows, model)
     weight = rows[WEIGHT].to_numpy(float) / rows[WEIGHT].mean()
-    outputs = y[0].size if REGRESSION or KIND == "multilabel" else len(model["classes"])
-    network = model["network"] = Network(outputs).to(device)  # type: ignore[no-untyped-call]
+    network = model["network"] = Network(count_outputs(y, model)).to(device)
     groups = [{"params": network.encoder.parameters()}, {"params": network.head.parameters(), "lr": 1e-3}]
     optimiser = torch.optim.AdamW(groups, LEARNING_RATE, fused=True)
     train(network, [optimiser], text_losses(network, features["tokens"], y, weight), deadline)
@@ -100,8 +95,5 @@ def predict(model: Learnt, rows: pd.DataFrame, features: Features) -> Any:
     network, tokens = model["network"].to(device), features["tokens"]
     batches = by_length(tokens, np.arange(len(tokens)), 2 * BATCH_SIZE)
     with torch.no_grad():
-        outputs = torch.cat([network(tokens[batch]) for batch in batches]).cpu().double()
-    outputs = outputs[np.argsort(np.concatenate(batches))]
-    if REGRESSION:
-        return decode_targets(outputs.numpy() if SEVERAL else outputs.numpy()[:, 0], model)
-    return decode_targets((outputs.sigmoid() if KIND == "multilabel" else outputs.softmax(1)).numpy(), model)
+        outputs = torch.cat([network(tokens[batch]) for batch in batches])
+    return decode_logits(outputs[np.argsort(np.concatenate(batches))], model)
