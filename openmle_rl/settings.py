@@ -1,7 +1,8 @@
 """Settings of training and evaluation. The names are the commands' flags and a config file's keys."""
 
+from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, JsonValue, NonNegativeInt, PositiveInt
 
@@ -36,6 +37,10 @@ class TraceSettings(RolloutSettings):
     """Which traces are taken from runs."""
 
     reasoning: bool = False
+    tool_turns: bool = True
+    nudges: bool = False
+    """Whether the hyperparameter move's changes are kept. They are random, so they teach no judgement."""
+    min_skill: float = Field(default=0.01, ge=-1, le=1)
     inject: bool = True
     validation: float = Field(default=0.1, ge=0, lt=1)
     """The share of the tasks that is held out."""
@@ -64,6 +69,13 @@ class SftSettings(TrainingSettings, TraceSettings):
     """Examples of more tokens are left out."""
     probe: NonNegativeInt = 16
     """Moves that are sampled and run, halfway and at the end."""
+
+    def resuming(self, stored: Collection[str]) -> Self:
+        """Keep the examples of a training that is older than some settings. `stored` names those it has."""
+        earlier = {"tool_turns": False, "nudges": True, "min_skill": -1.0}
+        return self.model_copy(
+            update={name: earlier[name] for name in earlier if stored and name not in stored}
+        )
 
 
 class RewardSettings(Record):

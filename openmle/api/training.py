@@ -75,7 +75,9 @@ def _sft(settings: "SftSettings", names: list[str], exclude: list[str], out: Pat
     from openmle_rl.data import trace_files
     from openmle_rl.data.traces import Traces
     from openmle_rl.tasks import sketches
+    from openmle_rl.trainers import checkpoints
 
+    settings = settings.resuming(checkpoints.stored(out))
     runs, excluded = list(map(Path, names)), sketches(exclude)
     if any(run.is_file() for run in runs):
         rows = trace_files.read(runs, excluded, settings.prompts)
@@ -83,13 +85,13 @@ def _sft(settings: "SftSettings", names: list[str], exclude: list[str], out: Pat
     elif "WORLD_SIZE" in os.environ:
         raise InputError("With several processes, train on a file: make it with `openmle traces`.")
     else:
-        rows, found = [], Traces.gather(runs, excluded)  # Refuses useless runs before the slow imports.
+        rows, found = [], Traces.gather(runs, excluded, settings)  # Refuses before the slow imports.
     from openmle_rl.trainers import sft
     from openmle_rl.trainers.session import TrainingSession
 
     with TrainingSession(settings, out) as session:
         if not rows:
-            rows = found.examples(session.profile.templates, settings)
+            rows = found.examples(session.profile.templates)
             logger.info(found.account())
         sft.train(session, settings, rows)
         logger.info(f"Search with it: openmle search TASK --model local:{out}")

@@ -107,8 +107,7 @@ class Conversation:
             result = replayed or await self._run(call, tool_call, turns, len(pictures))
             self._seconds += result.seconds
             turns = result.turns
-            text = f"{result.output.rstrip() or '(no output)'}\n\n{result.note}".rstrip()
-            self._history.append(Message(role="tool", tool_call_id=tool_call.id, content=text))
+            self._history.append(_result_message(tool_call, result))
             pictures += result.pictures
         if pictures:  # Few servers take pictures in a tool's own message.
             self._history.append(Message(role="user", content="The pictures it saved:", pictures=pictures))
@@ -132,6 +131,19 @@ class Conversation:
         result = ToolResult(output=log, seconds=output.seconds, pictures=pictures, turns=turns, note=note)
         self._log.add_tool_result(self._move, result, None if output.files == files else output.files)
         return result
+
+
+def replay(calls: Sequence[Call], results: Sequence[ToolResult]) -> list[Message]:
+    """Rebuild the messages of logged tool calls and their results, without any pictures."""
+    messages, left = [], iter(results)
+    for call in calls:
+        messages += [_as_message(call), *map(_result_message, call.tool_calls, left)]
+    return messages
+
+
+def _result_message(tool_call: ToolCall, result: ToolResult) -> Message:
+    text = f"{result.output.rstrip() or '(no output)'}\n\n{result.note}".rstrip()
+    return Message(role="tool", tool_call_id=tool_call.id, content=text)
 
 
 def _code(tool_call: ToolCall) -> str | None:

@@ -24,6 +24,8 @@ class PromptProfile(Record):
     templates: Templates = Templates()
     output_limit: PositiveInt | None = None
     """For a trained model: the tokens past which a reply is one that will never end."""
+    tool_turns: bool = False
+    """For a trained model: whether it learnt to call the tool."""
     trained_on: tuple[str, ...] = ()
     """The fingerprints of the tasks that it and its ancestors learnt from."""
     chosen_on: tuple[str, ...] = ()

@@ -20,8 +20,9 @@ MOVE_SHARE = 1 / 3
 
 
 def turns_for(settings: Settings, model: ModelSettings, profile: PromptProfile) -> int:
-    """Give the calls that a model may make in a move. A trained model has learnt single replies."""
-    single = settings.private or model.weights or profile.trained_on or not profile.templates.tool
+    """Give the calls that a model may make in a move. A trained one gets none unless it learnt to."""
+    untaught = profile.trained_on and not profile.tool_turns
+    single = settings.private or model.weights or untaught or not profile.templates.tool
     return 0 if single else settings.turns
 
 

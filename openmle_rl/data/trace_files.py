@@ -7,23 +7,26 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, JsonValue, ValidationError
 
 from openmle_evo.records.node import Operator
 from openmle_evo.storage.overlap import Sketch
 from openmle_gym.errors import InputError
-from openmle_rl.data.traces import Example
+from openmle_rl.data.trace import Example
 
 
 class _Message(BaseModel):
     role: str
     content: str
     reasoning_content: str = ""
+    tool_calls: list[dict[str, JsonValue]] | None = None
+    tool_call_id: str | None = None
 
 
 class _Example(BaseModel):
     prompt: list[dict[str, str]] = Field(min_length=1)
-    completion: tuple[_Message]
+    completion: list[_Message] = Field(min_length=1)
+    tools: list[dict[str, JsonValue]] | None = None
     operator: Operator
     injected: bool = False
     split: Literal["train", "validation"]
@@ -41,10 +44,12 @@ def read(files: Sequence[Path], excluded: Sequence[Sketch], prompts: str | None)
             raise InputError(f"{file} is not a file. Give either runs or files of traces, not both.")
         for number, line in enumerate(file.read_bytes().splitlines(), 1):
             try:
-                rows += [_Example.model_validate_json(line).model_dump()] if line.strip() else []
+                rows += (
+                    [_Example.model_validate_json(line).model_dump(exclude_none=True)] if line.strip() else []
+                )
             except ValidationError:
                 raise InputError(
-                    f"Line {number} of {file} is not a trace. Make the file with `openmle traces`."
+                    f"Line {number} of {file} is not a trace. Make it with `openmle traces --format sft`."
                 ) from None
     known = {sketch.fingerprint: sketch for sketch in sketches(rows)}
     kept = {name: sketch.model_dump() for name, sketch in known.items() if not sketch.shares_data(*excluded)}
@@ -67,7 +72,7 @@ def sketches(rows: Sequence[Example]) -> list[Sketch]:
 
 def _sketch(row: Example) -> Sketch:
     """Find an example's sketch. The earliest files have none, but name a run that may still be there."""
-    if row["sketch"]:
+    if row.get("sketch"):
         return Sketch.model_validate(row["sketch"])
     with suppress(InputError):
         if (found := Sketch.of_run(Path(row["run"]))).fingerprint == row["fingerprint"]:

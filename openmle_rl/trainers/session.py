@@ -157,7 +157,9 @@ class TrainingSession:
             logger.info(f"Carrying on from {checkpoint}.")
         trainer.train(resume_from_checkpoint=checkpoint)
 
-    def save(self, trainer: Any, method: str, tasks: Sequence[Sketch], output_limit: int) -> None:
+    def save(
+        self, trainer: Any, method: str, tasks: Sequence[Sketch], output_limit: int, tool_turns: bool = False
+    ) -> None:
         """Save whole weights, with any adapter merged in: the best checkpoint's, or else the last step's.
 
         `tasks` are those that it learnt from.
@@ -192,7 +194,11 @@ class TrainingSession:
         card = CARD.format(base=Path(base).name if Path(base).is_dir() else base, **facts)
         (self.out / "README.md").write_text(card, encoding="utf-8")
         own = self.ancestry.noting("trained_on", tasks).model_copy(
-            update={"templates": self.profile.templates, "output_limit": output_limit}
+            update={
+                "templates": self.profile.templates,
+                "output_limit": output_limit,
+                "tool_turns": tool_turns or self.ancestry.tool_turns,
+            }
         )
         atomic.write(self.out / profile.FILE, own.model_dump_json(indent=2).encode())
         shutil.rmtree(last if self._open_ended else last.parent)

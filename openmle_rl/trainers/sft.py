@@ -1,4 +1,4 @@
-"""Supervised fine-tuning on traces, with the loss on the replies alone."""
+"""Supervised fine-tuning on traces, with the loss on the model's words alone."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ from typing import Any
 from openmle_evo.llm.local import weights
 from openmle_gym.errors import InputError
 from openmle_gym.system.logs import logger
+from openmle_rl.data.trace import Example
 from openmle_rl.data.trace_files import identity, sketches
-from openmle_rl.data.traces import Example
 from openmle_rl.settings import SftSettings
 from openmle_rl.trainers.probe import Probe
 from openmle_rl.trainers.session import TrainingSession
@@ -24,9 +24,8 @@ SHORTEST_LIMIT = 512
 
 def train(session: TrainingSession, settings: SftSettings, rows: Sequence[Example]) -> None:
     splits: dict[str, list[Example]] = defaultdict(list)
-    for row in _fitting(
-        [row | tokenised(session.tokenizer, row) for row in rows], session, settings.max_length
-    ):
+    sequences = [row | sequence for row in rows for sequence in tokenised(session.tokenizer, row)]
+    for row in _fitting(sequences, session, settings.max_length):
         splits["train" if row["split"] == "train" else row["operator"]].append(row)
     examples = splits.pop("train", None)
     if not examples:
@@ -65,15 +64,30 @@ def train(session: TrainingSession, settings: SftSettings, rows: Sequence[Exampl
         runs = {row["fingerprint"]: Path(row["run"]) for row in unseen or examples}
         trainer.add_callback(Probe(session, trainer, settings, list(runs.values())[: settings.probe], limit))
     session.train(trainer)
-    session.save(trainer, "SFT", sketches(examples), limit)
+    session.save(trainer, "SFT", sketches(examples), limit, any(row.get("tools") for row in examples))
 
 
-def tokenised(tokenizer: Any, row: Example) -> Example:
-    """Tokenise an example: the very tokens that a search sends, and then the reply."""
-    (reply,) = row["completion"]
-    prompt = chat.accepted(tokenizer, row["prompt"])
-    sent, written = weights.tokens(tokenizer, prompt), chat.completion(tokenizer, prompt, reply)
-    return {"input_ids": sent + written, "completion_mask": [0] * len(sent) + [1] * len(written)}
+def tokenised(tokenizer: Any, row: Example) -> list[Example]:
+    """Tokenise each of the model's messages after the very tokens that a search sends for it, and mask those.
+
+    That gives one sequence, or more if the chat template rewrites earlier turns as a conversation grows.
+    TRL's `assistant_only_loss` would serve only templates that mark the assistant's words.
+    """
+    history = list(chat.accepted(tokenizer, row["prompt"]))
+    sequences: list[Example] = []
+    for message in row["completion"]:
+        if message["role"] == "assistant":
+            sent = weights.tokens(tokenizer, history, tools=row.get("tools") or None)
+            written = chat.completion(tokenizer, history, message)
+            words = {name: value for name, value in message.items() if name != "tool_calls"}
+            if message.get("tool_calls") and written == chat.completion(tokenizer, history, words):
+                raise InputError("This model's chat template drops tool calls. Use --no-tool-turns.")
+            grows = sequences and sequences[-1]["input_ids"] == sent[: len(sequences[-1]["input_ids"])]
+            mask = sequences.pop()["completion_mask"] if grows else []
+            mask += [0] * (len(sent) - len(mask)) + [1] * len(written)
+            sequences.append({"input_ids": sent + written, "completion_mask": mask})
+        history.append(message)
+    return sequences
 
 
 def _fitting(rows: list[Example], session: TrainingSession, most: int | None) -> list[Example]:

@@ -99,14 +99,15 @@ class Record:
     def __exit__(self, *error):
         self._journal.__exit__(*error)
 
-    def add(self, operator, expression, score, *parents, **call):
+    def add(self, operator, expression, score, *parents, proposer="teacher", **call):
         journal, code = self._journal, predicting(expression)
         move = {"id": journal.last_move() + 1, "operator": operator, "parents": parents}
-        journal.add_move(MoveRecord(**move, proposer="teacher", brief=self._brief))
+        journal.add_move(MoveRecord(**move, proposer=proposer, brief=self._brief))
         if call:
             journal.add_call(Call(move=move["id"], model="teacher", **call))
         node = Node(
             **move,
+            proposer=proposer,
             status="error" if score is None else "ok",
             score=score,
             gain=None if score is None else self._population.gain(score, parents),

@@ -65,9 +65,11 @@ def model(name: str, dtype: torch.dtype, **options: Any) -> Any:
         )
 
 
-def tokens(tokenizer: Any, messages: Any, *, reply: bool = True) -> list[int]:
+def tokens(tokenizer: Any, messages: Any, *, reply: bool = True, tools: Any = None) -> list[int]:
     """Tokenise messages with the chat template; with `reply`, up to where the model's reply begins."""
-    return list(tokenizer.apply_chat_template(messages, add_generation_prompt=reply, return_dict=False))
+    return list(
+        tokenizer.apply_chat_template(messages, tools=tools, add_generation_prompt=reply, return_dict=False)
+    )
 
 
 def opens_reasoning(tokenizer: Any) -> bool:

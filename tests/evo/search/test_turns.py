@@ -7,9 +7,12 @@ import pytest
 
 from openmle_evo.journal import Journal
 from openmle_evo.prompts import tool
+from openmle_evo.prompts.render import Templates
 from openmle_evo.storage.summary import of_node
 from openmle_gym.evaluation.evaluator import Evaluator
+from openmle_rl.data import trace_files
 from openmle_rl.data.traces import Traces
+from openmle_rl.settings import TraceSettings
 from tests.evo import inprocess
 from tests.gym.sandbox.boxes import opened, prepared
 from tests.scripted import MODEL, Reply, Scripted, error, program, python
@@ -74,7 +77,24 @@ def test_a_conversation_only_grows_and_its_last_turn_asks_for_the_program(search
     assert node["tool_seconds"] == sum(turn["seconds"] for turn in node["turns"]) > 0
     with Journal.read(tmp_path / "run") as journal:
         assert journal.tool_files(1) == b""
-    assert [trace.reply for trace in Traces.gather([tmp_path / "run"]).kept] == [ANSWER.strip()]
+
+
+def test_a_trace_holds_the_conversation_as_it_was_sent(search, tmp_path):
+    server, _ = search(python("print(1)", "print(2)"), python("print(3)"), ANSWER, turns=4)
+    sent, runs = server.requests[-1].body, [tmp_path / "run"]
+    traces = Traces.gather(runs, settings=TraceSettings(min_skill=-1))
+    (row,) = traces.rows(Templates())
+    (tmp_path / "traces.jsonl").write_text(json.dumps(row | {"prompts": "full"}))
+    for found in (row, *trace_files.read([tmp_path / "traces.jsonl"], [], None)):
+        *turns, answer = found["prompt"] + found["completion"]
+        assert [(one["role"], one["content"]) for one in turns] == [
+            (one["role"], one["content"] or "") for one in sent["messages"]
+        ]
+        assert turns[-2]["tool_calls"][0]["function"]["arguments"] == {"code": "print(3)"}
+        assert (answer["content"], found["tools"]) == (ANSWER.strip(), sent["tools"])
+    single = Traces.gather(runs, settings=TraceSettings(min_skill=-1, tool_turns=False))
+    for (row,) in (single.rows(Templates()), traces.rows(Templates.compact())):
+        assert (row["completion"], row["tools"]) == ([{"role": "assistant", "content": ANSWER.strip()}], [])
 
 
 def test_several_calls_in_one_reply_run_in_order_while_turns_are_left(search):

@@ -14,6 +14,7 @@ from openmle_gym.errors import InputError
 from openmle_gym.loading.load import load
 from openmle_gym.source import Source
 from openmle_rl.data.traces import Traces
+from openmle_rl.settings import TraceSettings
 from tests.rl.tiny import Record, make_task
 from tests.scripted import Scripted
 
@@ -63,7 +64,9 @@ def test_a_run_whose_data_is_gone_is_excluded_by_its_columns_names(tmp_path, tas
 
 def test_tasks_that_share_data_lie_in_one_split(tmp_path, task):
     runs = [searched(tmp_path / metric, task, metric=metric) for metric in ("rmse", "mae", "r2")]
-    rows = Traces.gather([*runs, searched(tmp_path / "less", task, drop="b")]).rows(Templates(), False, 0.5)
+    rows = Traces.gather(
+        [*runs, searched(tmp_path / "less", task, drop="b")], settings=TraceSettings(validation=0.5)
+    ).rows(Templates())
     assert {row["split"] for row in rows} == {"train"}
 
 

@@ -10,13 +10,17 @@ from openmle_evo.prompts.compose import compose
 from openmle_evo.prompts.render import Templates
 from openmle_evo.prompts.replies import parse
 from openmle_evo.records.node import Program
+from openmle_rl.data import trace_files
 from openmle_rl.data.traces import Traces
+from openmle_rl.settings import TraceSettings
 from tests.command import model, openmle, predicting
 from tests.evo.llm.examples import context
 from tests.rl.tiny import GOOD, QUICK, Record, make_task, needs_extra, reply
 from tests.scripted import Reply, Scripted
 
 pytestmark = pytest.mark.slow
+
+ANY_SKILL = TraceSettings(min_skill=-1)
 
 
 @pytest.fixture
@@ -40,10 +44,55 @@ def test_good_drafts_and_gains_are_kept_with_their_debug_chains(tmp_path, task):
         run.add("debug", "test.b * 4", 7, run.add("improve", "oops3", None, gain))
         run.add("crossover", "test.b * 5", 1.5, gain, drafts[1])
         crossed = run.add("crossover", "test.b * 6", 0.9, gain, drafts[1])
-    traces = Traces.gather([run.folder])
+    traces = Traces.gather([run.folder], settings=ANY_SKILL)
     assert [trace.node.id for trace in traces.kept] == [*drafts[1:3], *drafts[4:], gain, *chain, crossed]
     assert traces.dropped == {"weaker or tied draft": 2, "no gain": 3, "failed": 1}
     assert all(parse(trace.reply, trace.context).code == trace.code for trace in traces.kept)
+
+
+@pytest.fixture
+def mixed(tmp_path, task):
+    """A run with moves of every worth. A constant guess scores about 2.2."""
+    with Record(tmp_path / "run", task) as run:
+        first = run.add("draft", "test.a", 1.5)
+        run.add("draft", "test.a * 9", 9)
+        run.add("improve", "test.a * 2", 1, first)
+        run.add("improve", "test.a * 3", 1.75, first)
+        run.add("improve", "test.a * 1.9", 1.25, first, proposer="tuner")
+        run.add("debug", "test.b", 0.5, run.add("improve", "oops", None, 3))
+    return run.folder
+
+
+def test_nudges_and_programs_no_better_than_a_guess_are_left_out_unless_asked_for(mixed):
+    traces = Traces.gather([mixed])
+    assert traces.dropped == {"below --min-skill": 1, "no gain": 1, "hyperparameter move": 1}
+    assert "Validation: none, as that takes 4 tasks" in traces.account()
+    names = ("node", "score", "gain", "proposer", "parents")
+    assert [[row[name] for name in names] for row in traces.rows(Templates())] == [
+        [1, 1.5, None, "teacher", []],
+        [3, 1, 0.5, "teacher", [1]],
+        [6, None, None, "teacher", [3]],
+        [7, 0.5, 0.5, "teacher", [6]],
+    ]
+    assert Traces.gather([mixed], settings=TraceSettings(nudges=True, min_skill=-1)).dropped == {"no gain": 1}
+
+
+def test_a_pair_is_a_good_reply_and_a_worse_one_to_the_same_prompt(tmp_path, mixed):
+    _, rows = exported(tmp_path, mixed, "--format", "pairs")
+    assert [(row["score"], row["rejected_score"]) for row in rows] == [(1.5, 9), (1, 1.75)]
+    with Journal.read(mixed) as journal:
+        for row in rows:
+            move = journal.context(journal.move(row["node"]))
+            codes = [parse(row[side][0]["content"], move).code for side in ("chosen", "rejected")]
+            assert codes == [journal.code(row["node"]), journal.code(row["rejected_node"])]
+            assert "completion" not in row
+
+
+def test_every_move_can_be_had_with_the_reason_to_drop_it_and_read_back(tmp_path, mixed):
+    _, rows = exported(tmp_path, mixed, "--format", "all")
+    reasons = ["", "below --min-skill", "", "no gain", "hyperparameter move", "", ""]
+    assert [row["dropped"] for row in rows] == reasons
+    assert len(trace_files.read([tmp_path / "traces.jsonl"], [], None)) == 7
 
 
 def test_duplicates_go_and_no_operator_swamps_the_others(tmp_path, task):
@@ -53,13 +102,15 @@ def test_duplicates_go_and_no_operator_swamps_the_others(tmp_path, task):
         for n in range(20):
             run.add("improve", f"test.a * {n}", n, first)
     shutil.copytree(run.folder, tmp_path / "again")
-    traces = Traces.gather([run.folder, tmp_path / "again"])
+    traces = Traces.gather([run.folder, tmp_path / "again"], settings=ANY_SKILL)
     assert "Kept 11: 1 crossover, 2 draft, 8 improve." in traces.account()
     assert (traces.dropped["duplicate"], traces.dropped["over its operator's share"]) == (21, 12)
 
 
 def test_tasks_are_split_whole_and_excluded_by_their_data_under_any_name(tmp_path, runs):
-    _, rows = exported(tmp_path, runs, "--no-inject")
+    command, rows = exported(tmp_path, runs, "--no-inject")
+    (held_out,) = {row["task"] for row in rows if row["split"] == "validation"}
+    assert f"Validation: 2 of those kept, from {held_out}." in command.out
     assert sorted(split for _, split in {(row["task"], row["split"]) for row in rows}) == [
         *["train"] * 3,
         "validation",
@@ -88,7 +139,7 @@ def test_a_trace_is_the_prompt_that_was_sent_and_the_reply_that_came(tmp_path, t
             "--out",
             tmp_path / "run",
         )
-    rows = Traces.gather([tmp_path / "run"]).rows(Templates(), reasoning=True, validation=0)
+    rows = Traces.gather([tmp_path / "run"], settings=TraceSettings(reasoning=True)).rows(Templates())
     assert [row["prompt"] for row in rows] == [request.body["messages"] for request in server.requests]
     assert rows[0]["completion"] == [
         {"role": "assistant", "content": reply("test.a * 1.0"), "reasoning_content": "Hmm."}

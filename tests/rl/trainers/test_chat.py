@@ -28,7 +28,7 @@ def parts(tokenizer, thought):
     from openmle_rl.trainers.sft import tokenised
 
     reply = {"role": "assistant", "content": "So.", "reasoning_content": thought}
-    example = tokenised(tokenizer, {"prompt": PROMPT, "completion": [reply]})
+    (example,) = tokenised(tokenizer, {"prompt": PROMPT, "completion": [reply]})
     start = example["completion_mask"].index(1)
     assert all(example["completion_mask"][start:])
     return example["input_ids"][:start], example["input_ids"][start:]

@@ -4,6 +4,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from itertools import compress
 
 import pytest
 
@@ -50,7 +51,7 @@ def chance(model, runs, expression):
     from openmle_evo.llm.local import weights
 
     tokenizer = weights.tokenizer(str(model))
-    prompt = Traces.gather([runs]).rows(named(str(model)).templates, False, 0)[0]["prompt"]
+    prompt = Traces.gather([runs]).rows(named(str(model)).templates)[0]["prompt"]
     whole = weights.tokens(
         tokenizer, [*prompt, {"role": "assistant", "content": reply(expression)}], reply=False
     )
@@ -175,6 +176,44 @@ def test_grpo_saves_its_best_checkpoint_takes_more_steps_and_spares_reasoning_th
     assert "already holds" in openmle("train", "grpo", *command, *options, "--steps", 4).err
     shutil.rmtree(out / "checkpoints")
     assert "no checkpoint" in openmle("train", "grpo", *command, *options, "--steps", 5, expect=2).err
+
+
+CALLS = TEMPLATE.replace(
+    "{{ message.content }}",
+    "{{ message.content }}{% for call in message.tool_calls or [] %}[{{ call.function.arguments.code }}]{% endfor %}",
+)
+FORGETS = CALLS.replace(
+    "{{ message.content }}", "{{ message.content if loop.last or not message.tool_calls }}"
+)
+
+
+@pytest.mark.parametrize(
+    ("template", "learnt"),
+    [(CALLS, ["Look.[1 + 1]</s>So.</s>"]), (FORGETS, ["Look.[1 + 1]</s>", "So.</s>"]), (TEMPLATE, None)],
+)
+def test_the_loss_covers_tool_calls_and_not_their_results(base, template, learnt):
+    from openmle_evo.llm.local import weights
+    from openmle_gym.errors import InputError
+    from openmle_rl.trainers.sft import tokenised
+
+    tokenizer = weights.tokenizer(str(base))
+    tokenizer.chat_template = template
+    call = {"type": "function", "function": {"name": "python", "arguments": {"code": "1 + 1"}}}
+    row = {
+        "prompt": [{"role": "user", "content": "Go."}],
+        "completion": [
+            {"role": "assistant", "content": "Look.", "tool_calls": [call]},
+            {"role": "tool", "content": "2"},
+            {"role": "assistant", "content": "So."},
+        ],
+    }
+    if learnt is None:
+        with pytest.raises(InputError, match="--no-tool-turns"):
+            tokenised(tokenizer, row)
+    else:
+        sequences = tokenised(tokenizer, row)
+        assert [tokenizer.decode(list(compress(*one.values()))) for one in sequences] == learnt
+        assert "tool:2" in tokenizer.decode(sequences[-1]["input_ids"])
 
 
 def test_merging_keeps_updates_too_small_for_bfloat16():
