@@ -59,12 +59,16 @@ def train(
     if "dev" in given(options):
         flags["dev"] = _names(options["dev"])
     places = _names(runs), _names(exclude), Path(out)
-    with reporting(say if os.environ.get("RANK", "0") == "0" else None), library_environment():
+    with reporting(say if _is_main() else None), library_environment():
         if method == "sft":
             blocking(lambda: _sft(read(SftSettings, flags, file), *places))
         else:
             blocking(lambda: _grpo(read(GrpoSettings, flags, file), *places))
     return f"local:{os.fspath(out)}"
+
+
+def _is_main() -> bool:
+    return os.environ.get("RANK", "0") == "0"
 
 
 def _names(places: Place | Sequence[Place]) -> list[str]:
@@ -101,15 +105,12 @@ def _grpo(settings: "GrpoSettings", names: list[str], exclude: list[str], out: P
     from openmle_gym.source import Source
     from openmle_rl.tasks import load_tasks, sketches
 
-    dev = load_tasks(Source(task=name) for name in settings.dev)
-    excluded = [*sketches(exclude), *(task.sketch for task in dev)]
-    found = [
-        one
-        for one in load_tasks(Source(task=name) for name in names)
-        if not one.sketch.shares_data(*excluded)
-    ]
-    if not found:
-        raise InputError("Every task is excluded. Name others to train on.")
+    found, dev = [], []
+    if _is_main():  # The other processes get their prompts and rewards from it.
+        named, dev = (load_tasks(Source(task=name) for name in each) for each in (names, settings.dev))
+        excluded = [*sketches(exclude), *(task.sketch for task in dev)]
+        if not (found := [one for one in named if not one.sketch.shares_data(*excluded)]):
+            raise InputError("Every task is excluded. Name others to train on.")
     from openmle_rl.trainers import grpo
     from openmle_rl.trainers.session import TrainingSession
 

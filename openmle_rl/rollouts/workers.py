@@ -12,7 +12,6 @@ from openmle_evo.journal import Journal
 from openmle_evo.settings.search import Settings
 from openmle_evo.workers.cluster import Cluster
 from openmle_gym.sandbox.choose import prepare
-from openmle_gym.sandbox.weights import for_task
 from openmle_rl.settings import RolloutSettings
 from openmle_rl.tasks import TrainingTask
 
@@ -40,10 +39,8 @@ class RolloutWorkers:
         self.tasks, self._folder, self._settings = tasks, folder, settings
 
     def __enter__(self) -> Self:
-        datasets = [task.dataset for task in self.tasks]
-        weights = tuple(dict.fromkeys(name for dataset in datasets for name in for_task(dataset.task)))
-        hidden = [self._folder, *(run for task in self.tasks for run in task.runs)]
-        hidden += [path for dataset in datasets for path in dataset.hidden]
+        weights = tuple(dict.fromkeys(name for task in self.tasks for name in task.weights))
+        hidden = dict.fromkeys([self._folder, *(path for task in self.tasks for path in task.hidden)])
         confinement = self._settings.confinement(weights, tuple(path.absolute() for path in hidden))
         with ExitStack() as stack:
             cluster = stack.enter_context(Cluster(self._settings.ray_address))
@@ -51,7 +48,7 @@ class RolloutWorkers:
 
             sandbox = prepare(confinement, trusted=False)
             self._runner = stack.enter_context(asyncio.Runner())
-            largest = max((dataset.nbytes for dataset in datasets), default=0)
+            largest = max((task.known.nbytes for task in self.tasks), default=0)
             self._pool = self.run(Pool(cluster, self._settings, sandbox, largest).__aenter__())
             stack.callback(lambda: self.run(self._pool.__aexit__()))
             self._environment = self.run(self._pool.ready())

@@ -116,3 +116,18 @@ def build(folder: Path, out: Path, config: Path | None, **options: Any) -> None:
     click.echo(
         f"Wrote {out / 'task.toml'}, which passes its check. Read it and {builder.SCRIPT} before you search."
     )
+
+
+@task.command()
+@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", required=True, help="A new folder.")
+@click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Stop at so many tasks.")
+def corpus(out: Path, limit: int | None) -> None:
+    """Write hundreds of tasks on real tables, in DIR/train and DIR/held-out, to train a model on.
+
+    \b
+    Example:
+      openmle task corpus --out corpus
+    """
+    from openmle_rl.data.corpus import build, tables
+
+    click.echo(build(out, tables(), limit))

@@ -110,7 +110,7 @@ def sft(
 def grpo(
     tasks: tuple[str, ...], out: Path, exclude: tuple[str, ...], config: Path | None, **flags: Any
 ) -> None:
-    """Reinforce the moves whose programs score well. A RUN may also be a built-in task or a task folder.
+    """Reinforce the moves whose programs score well. A RUN may also be a task, or a corpus's part.
 
     \b
     Example:
