@@ -1,6 +1,6 @@
 """Settings of training and evaluation. The names are the commands' flags and a config file's keys."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -70,12 +70,11 @@ class SftSettings(TrainingSettings, TraceSettings):
     probe: NonNegativeInt = 16
     """Moves that are sampled and run, halfway and at the end."""
 
-    def resuming(self, stored: Collection[str]) -> Self:
-        """Keep the examples of a training that is older than some settings. `stored` names those it has."""
+    def resuming(self, stored: Mapping[str, object]) -> Self:
+        """Choose examples as the `stored` training did, even one that is older than these settings."""
         earlier = {"tool_turns": False, "nudges": True, "min_skill": -1.0}
-        return self.model_copy(
-            update={name: earlier[name] for name in earlier if stored and name not in stored}
-        )
+        unset = earlier.keys() - self.model_fields_set if stored else ()
+        return self.model_copy(update={name: stored.get(name, earlier[name]) for name in unset})
 
 
 class RewardSettings(Record):

@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.stats import skew
 
 from openmle_gym.task import Kind
 
@@ -45,10 +46,10 @@ def problems(frame: pd.DataFrame, manual: str) -> Iterator[Problem]:
     The frame's index gives the order in which its rows were published.
     """
     frame = frame.replace([np.inf, -np.inf], np.nan).drop_duplicates()
-    identifiers = [name for name in frame if IDENTIFIER.fullmatch(name)]
+    identifiers = [name for name in frame.columns if IDENTIFIER.fullmatch(name)]
     groups = [name for name in identifiers if FEWEST_GROUPS <= frame[name].nunique() < len(frame)]
     group = next((name for name in groups if frame[name].notna().all()), None)
-    names = [name for name in frame if name not in identifiers and frame[name].nunique() > 1]
+    names = [name for name in frame.columns if name not in identifiers and frame[name].nunique() > 1]
     ordered = dict.fromkeys(name for name in (*RESPONSE.findall(manual), *names) if name in names)
     kinds = ((name, _kind(name, frame[name].dropna())) for name in ordered)
     encoded = {name: _encoded(frame[name]) for name in names}
@@ -78,7 +79,7 @@ def _kind(name: str, cells: pd.Series) -> tuple[Kind, str] | None:
         if CODE.fullmatch(name) or cells.sort_index().is_monotonic_increasing:  # It numbers the rows.
             return None
         return (
-            ("regression", "rmse" if abs(cells.skew()) < 3 else "mae")
+            ("regression", "rmse" if abs(skew(cells.to_numpy(float))) < 3 else "mae")
             if counts.max() < 0.7 * len(cells)
             else None
         )

@@ -280,7 +280,7 @@ def _rejects(task: Task, nodes: dict[int, Node], faults: dict[int, str]) -> dict
     siblings: dict[object, list[Node]] = defaultdict(list)
     for node in nodes.values():
         siblings[node.operator, frozenset(node.parents)].append(node)
-    found = {}
+    found: dict[int, Node] = {}
     for group in siblings.values():
         chosen = [node for node in group if node.id not in faults and node.score is not None]
         least = min((task.fitness(node.score or 0) for node in chosen), default=0)

@@ -21,15 +21,15 @@ TENSORBOARD = "tensorboard"
 def claim(out: Path, order: Mapping[str, object], free: Collection[str] = ()) -> IO[str]:
     """Lock `out` for the training that `order` describes. The keys in `free` may differ from before.
 
-    The same training resumes. Another may replace one that saved nothing. A key that is newer than the
-    stored order is no difference, and is not added to it.
+    The same training resumes. Another may replace one that saved nothing. Settings that did not exist
+    when the training began do not count.
     """
     path = out / ORDER
     if not path.exists() and (out.is_file() or any(out.glob("[!.]*"))):
         raise InputError(f"{out} is not an empty folder. Choose another --out.")
     lock = output_folder.lock(out)
     before, now = stored(out), json.loads(json.dumps(order))
-    if changed := sorted(name for name in {*before} - {*free} if before[name] != now.get(name)):
+    if changed := sorted(name for name in before.keys() - {*free} if before[name] != now.get(name)):
         leftovers = [leftover for leftover in out.glob("[!.]*") if leftover != path]
         if latest(out) or any(
             leftover.name not in (CHECKPOINTS, POOL, TENSORBOARD) for leftover in leftovers
@@ -38,8 +38,6 @@ def claim(out: Path, order: Mapping[str, object], free: Collection[str] = ()) ->
             raise InputError(f"{out} holds a training with other {', '.join(changed)}. Choose another --out.")
         for leftover in leftovers:
             shutil.rmtree(leftover)
-    elif before:
-        now = {name: now.get(name) for name in before}
     atomic.write(path, json.dumps(now, indent=2, sort_keys=True).encode())
     return lock
 
