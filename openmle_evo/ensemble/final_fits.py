@@ -28,6 +28,8 @@ LONG_SHARE, LONGEST = 0.72, 40
 """For promotion and long fits: that share of the time is kept back, but at most so many times `seconds`."""
 PROMOTION_SHARE, GRACE_SHARE = 0.14, 0.35
 """The parts of that time which promotion gets, and which the last paid moves may take."""
+EVEN = 0.3
+"""On a lone worker, this part of the time for long fits is shared equally, and the rest by weight."""
 SLACK = 1.3
 """On the estimate of the refits. A member that misses its refit predicts with a model for each fold."""
 STALLED = 8
@@ -129,7 +131,7 @@ class FinalFits:
         return [
             asyncio.create_task(self.refit(node, offer))
             for ids, lanes in self._jobs.by_kind(programs)
-            for node, offer in self._offers([self._population.nodes[node] for node in ids], lanes, seconds)
+            for node, offer in self._offers({node: weights[node] for node in ids}, lanes, seconds)
         ]
 
     async def refit(self, node: Node, long_seconds: float = 0) -> None:
@@ -148,11 +150,12 @@ class FinalFits:
             return False
         return self.refits.sampled or self.promotions.scales(node, self._population.nodes)
 
-    def _offers(self, members: list[Node], lanes: int, seconds: float) -> list[tuple[Node, float]]:
+    def _offers(self, weights: Mapping[int, float], lanes: int, seconds: float) -> list[tuple[Node, float]]:
         """Divide `seconds` on each of these workers. Members that may gain share what the others leave.
 
         Each member that needs a fit comes with the seconds for a long one, or with 0.
         """
+        members = [self._population.nodes[node] for node in weights]
         refits, long = self.refits, [node for node in members if self._may_gain(node)]
         each = 0.0
         if long:
@@ -163,10 +166,14 @@ class FinalFits:
             each = self._worthwhile(
                 (seconds - (others / lanes if count >= lanes else 0)) / math.ceil(count / lanes)
             )
-        offers = [(node, each if node in long else 0) for node in members]
+        shares = dict.fromkeys((node.id for node in long), 1.0)
+        if lanes == 1:  # They take turns, so a heavier one can have a lighter one's time.
+            total = sum(weights[node] for node in shares)
+            shares = {node: EVEN + (1 - EVEN) * len(shares) * weights[node] / total for node in shares}
+        offers = [(node, each * shares.get(node.id, 0)) for node in members]
         offers = [(node, offer) for node, offer in offers if refits.wanted(node.id, offer)]
-        if offered := [str(node.id) for node, offer in offers if offer]:
-            logger.info(f"The final fit of node {', '.join(offered)} gets about {each:.0f} s.")
+        if offered := [f"{offer:.0f} s for node {node.id}" for node, offer in offers if offer]:
+            logger.info(f"Final fits: about {', '.join(offered)}.")
         return offers
 
     async def _complete(self, node: int) -> None:

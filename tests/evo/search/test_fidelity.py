@@ -107,3 +107,10 @@ def test_a_little_more_time_that_no_promotion_has_tried_goes_to_a_refit_on_all_r
     (refit,) = jobs(run, "refit on all rows")
     assert len(refit.split.train) == 200 and refit.limits.aim > 150 and not jobs(run, "promotion")
     assert result["refitted"] == [1] and not result["long_fits"]
+
+
+def test_on_a_lone_worker_the_heavier_member_gets_the_longer_final_fit(run):
+    parts = ["2.5 * test.a + 0 * OPENMLE_SECONDS", "5 * test.b + 0 * OPENMLE_SECONDS"]
+    result = run(lambda context: parts[context.id - 1], budget=480, folds=1, evals=2)["result"]
+    seconds = {job.program: job.limits.aim for job in run.pool.jobs[-2:]}
+    assert result["members"]["1"] > 0.7 and seconds[parts[0]] > 2 * seconds[parts[1]] > 60
