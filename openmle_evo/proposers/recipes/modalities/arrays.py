@@ -15,13 +15,11 @@ AVERAGE = "average"
 """The family for a task with no input that is laid out as its answer is."""
 UNET = "unet"
 MOST_CHANNELS = 8
-UNETS: tuple[Decisions, ...] = (
+DRAFTS: tuple[Decisions, ...] = (
     {"family": UNET},
+    {"family": "network"},
     {"family": UNET, "levels": 4, "flips": True},
     {"family": UNET, "levels": 2, "patch": 32},
-)
-DRAFTS: tuple[Decisions, ...] = (
-    {"family": "network"},
     {"family": "linear"},
     {"family": "network", "units": 32, "radius": 1},
     {"family": "network", "units": 128, "radius": 3, "layers": 3},
@@ -60,7 +58,7 @@ def options(profile: DataProfile, family: str) -> dict[str, BlockOptions]:
 
 
 def drafts(profile: DataProfile) -> tuple[Decisions, ...]:
-    return UNETS + DRAFTS
+    return DRAFTS
 
 
 def source(profile: DataProfile, recipe: Decisions) -> Source:
