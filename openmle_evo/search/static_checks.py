@@ -18,6 +18,7 @@ FAMILIES = {
     "linear": ("LogisticRegression", "LinearRegression", "Ridge", "Lasso", "ElasticNet", "LinearSV", "SGDC",
                "SGDR", "HuberRegressor", "PoissonRegressor", "DiscriminantAnalysis"),
     "svm": (".SVC", ".SVR", "Nystroem", "GaussianProcess"),
+    "kernel": ("KernelRidge", "cho_factor", "cho_solve", "cholesky"),
     "neighbours": ("Neighbors",),
     "bayes": ("naive_bayes",),
     "mlp": ("MLPClassifier", "MLPRegressor"),

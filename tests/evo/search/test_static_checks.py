@@ -17,6 +17,7 @@ def test_comments_and_layout_do_not_make_a_new_program():
             "lightgbm+linear",
         ),
         ("import sklearn.ensemble\nsklearn.ensemble.ExtraTreesClassifier()", "forest"),
+        ("import lightgbm, scipy.linalg as la\nlightgbm.train()\nla.cho_solve()", "lightgbm+kernel"),
         ("print('RandomForestClassifier')", "other"),
     ],
 )
