@@ -16,8 +16,9 @@ from openmle_gym.metrics.builtin import Metric, Weights
 from openmle_gym.metrics.cellwise import CellMetric
 from openmle_gym.metrics.decision_rules import cross_decide, fit_rule
 from openmle_gym.predictions.arrays import Predictions, constants, perfect
+from openmle_gym.predictions.calibration import DecisionRule
 from openmle_gym.predictions.cells import Shape
-from openmle_gym.predictions.labels import DecisionRule, undecided
+from openmle_gym.predictions.labels import undecided
 from openmle_gym.predictions.submission import read_submission
 from openmle_gym.rows import Rows, Split
 from openmle_gym.submission_template import SubmissionTemplate

@@ -10,8 +10,8 @@ from openmle_evo.records.node import Node
 from openmle_evo.records.result import Result
 from openmle_gym.evaluation.cross_validation import CrossValidation
 from openmle_gym.predictions.arrays import Predictions
-from openmle_gym.predictions.calibration import Calibration
-from openmle_gym.predictions.labels import DecisionRule, decide
+from openmle_gym.predictions.calibration import Calibration, DecisionRule
+from openmle_gym.predictions.labels import decide
 
 REFIT_GAIN = 0.1
 """The share of its error that a refit is assumed to save. With time-ordered folds it may be all of it."""

@@ -2,8 +2,7 @@
 
 from pydantic import Field
 
-from openmle_gym.predictions.calibration import Calibration
-from openmle_gym.predictions.labels import DecisionRule
+from openmle_gym.predictions.calibration import Calibration, DecisionRule
 from openmle_gym.record import Record
 
 

@@ -17,8 +17,8 @@ from openmle_gym.inference.member import Member, MemberError, failure
 from openmle_gym.inference.new_rows import NewRows, read_chunks, read_rows
 from openmle_gym.inference.refitting import Refitting
 from openmle_gym.predictions.arrays import Predictions, blend, joined
-from openmle_gym.predictions.calibration import Calibration
-from openmle_gym.predictions.labels import DecisionRule, decide
+from openmle_gym.predictions.calibration import Calibration, DecisionRule
+from openmle_gym.predictions.labels import decide
 from openmle_gym.predictions.submission import read_submission
 from openmle_gym.system.logs import logger
 from openmle_gym.tables.frames import DataFrame

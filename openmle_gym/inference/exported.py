@@ -26,8 +26,7 @@ from openmle_gym.inference.member import Member, MemberError
 from openmle_gym.inference.new_rows import NewRows, read_rows
 from openmle_gym.inference.output import check_out, save, typed_frame
 from openmle_gym.inference.refitting import Refitting
-from openmle_gym.predictions.calibration import Calibration
-from openmle_gym.predictions.labels import DecisionRule
+from openmle_gym.predictions.calibration import Calibration, DecisionRule
 from openmle_gym.system.logs import Say, logger, reporting
 from openmle_gym.tables.frames import DataFrame, Table, as_frame
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from openmle_gym.errors import Unscorable
 from openmle_gym.metrics.builtin import Array, Metric, Weights
-from openmle_gym.predictions.labels import DecisionRule, decide
+from openmle_gym.predictions.calibration import DecisionRule
+from openmle_gym.predictions.labels import decide
 from openmle_gym.task import Task
 
 CANDIDATES, PARTS = 33, 5

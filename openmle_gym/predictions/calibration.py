@@ -1,4 +1,4 @@
-"""Post-hoc calibration of a blend: a linear rescale for regression, temperature and bias for probabilities.
+"""What is fitted to a blend afterwards: its calibration, and the rule that turns probabilities into labels.
 
 A blend's numbers shrink towards the mean, and its probabilities miss the rates of rare classes.
 """
@@ -11,3 +11,14 @@ class Calibration(Record):
 
     scale: float
     shifts: tuple[float, ...]
+
+
+class DecisionRule(Record):
+    """How probabilities become labels. At most one field is set; with none, the likeliest class is taken."""
+
+    thresholds: tuple[float, ...] = ()
+    """The probability above which the class is the positive one: for all targets, or for each."""
+    class_weights: tuple[float, ...] = ()
+    """The class is the one whose probability times its weight is largest."""
+    cuts: tuple[float, ...] = ()
+    """The class is the number of cuts that lie below the expected index of the class."""

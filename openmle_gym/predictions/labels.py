@@ -9,19 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from openmle_gym.record import Record
+from openmle_gym.predictions.calibration import DecisionRule
 from openmle_gym.task import Task
-
-
-class DecisionRule(Record):
-    """How probabilities become labels. At most one field is set; with none, the likeliest class is taken."""
-
-    thresholds: tuple[float, ...] = ()
-    """The probability above which the class is the positive one: for all targets, or for each."""
-    class_weights: tuple[float, ...] = ()
-    """The class is the one whose probability times its weight is largest."""
-    cuts: tuple[float, ...] = ()
-    """The class is the number of cuts that lie below the expected index of the class."""
 
 
 def label_classes(task: Task) -> tuple[str, ...]:

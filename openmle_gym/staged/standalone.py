@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from openmle_gym.predictions.calibration import DecisionRule
 from openmle_gym.predictions.cells import EXPRESSION
-from openmle_gym.predictions.labels import DecisionRule, probability_columns
+from openmle_gym.predictions.labels import probability_columns
 from openmle_gym.staged.source import parse
 from openmle_gym.task import Task
 

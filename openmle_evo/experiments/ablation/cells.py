@@ -19,7 +19,8 @@ from openmle_evo.storage.reopening import reopen, stored_plan
 from openmle_gym.dataset import Dataset
 from openmle_gym.errors import InputError, Unscorable
 from openmle_gym.predictions.arrays import Predictions, unpack
-from openmle_gym.predictions.labels import DecisionRule, decide
+from openmle_gym.predictions.calibration import DecisionRule
+from openmle_gym.predictions.labels import decide
 from openmle_gym.record import Record
 from openmle_gym.rows import Rows, Split
 from openmle_gym.source import Source

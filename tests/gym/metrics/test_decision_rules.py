@@ -11,7 +11,8 @@ from scipy.special import softmax
 from openmle_gym.errors import InvalidSubmission
 from openmle_gym.loading.load import load
 from openmle_gym.predictions.arrays import as_columns, blend, joined
-from openmle_gym.predictions.labels import DecisionRule, as_probabilities, decide, label_classes
+from openmle_gym.predictions.calibration import DecisionRule
+from openmle_gym.predictions.labels import as_probabilities, decide, label_classes
 from openmle_gym.rows import Split
 from openmle_gym.source import Source
 from openmle_gym.staged import stages

@@ -99,7 +99,11 @@ def test_docker_needs_the_toolkit_and_builds_no_large_image_by_surprise(
     surveyed = []
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr(image, "engine", lambda: nullcontext(client))
-    monkeypatch.setattr(image, "find", lambda _, settings: surveyed.append(settings.gpus_per_run))
-    monkeypatch.setattr(image, "survey", lambda *_: Survey(libraries={}, withheld={}, cuda=surveyed[0]))
+
+    def prove(settings):
+        surveyed.append(settings.gpus_per_run)
+        return Survey(libraries={}, withheld={}, cuda=settings.gpus_per_run)
+
+    monkeypatch.setattr(choose, "_prove", prove)
     count, said = prepared(SandboxSettings(backend="docker"), may_build_cuda=may_build)
     assert surveyed == [count] == [int(not why)] and why in said
