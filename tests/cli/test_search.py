@@ -219,6 +219,7 @@ def test_a_silent_model_gets_a_submission_from_a_baseline_and_is_then_shown_it(t
                     return any(journal.program(id).code.strip() in request.prompt for id in baselines)
 
                 until(lambda: any(shown(one) for one in server.requests if one.operator == "improve"))
+                assert next(journal.nodes()).plan.endswith(". lightgbm: effort 0.5")
             search.terminate()
             search.finish()
 

@@ -1,5 +1,6 @@
 """Draft, Improve, Debug and Crossover, applied to recipes."""
 
+import ast
 import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
@@ -80,6 +81,12 @@ class Baselines(Recipes):
     """The recipes' drafts, for workers that would otherwise wait for a language model."""
 
     traits = Traits(instant=True, max_share=1, repairable=False, when_idle=True)
+
+    async def propose(self, context: Context) -> Program:
+        """Its plan begins with the method in words, so that the model need not draft the same."""
+        program = await super().propose(context)
+        method = " ".join((ast.get_docstring(ast.parse(program.code)) or "").split())
+        return program.model_copy(update={"plan": f"{method} {program.plan}".strip()})
 
 
 def _draft(profile: DataProfile, first: list[Decisions], count: int, random: Random) -> Iterator[Decisions]:
