@@ -29,6 +29,7 @@ PRIVATE = {
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
     "RAY_memory_monitor_refresh_ms": "0",  # The sandboxes limit memory, and blame the right program.
+    "RAY_local_fs_capacity_threshold": "1",  # Else a disk that is 95% full is refused, however large.
     "RAY_prestart_worker_first_driver": "0",  # Else a process starts for every core.
     "RAY_worker_niceness": "0",  # Programs have time limits, so they must not yield to everything else.
     "RAY_raylet_client_connect_timeout_milliseconds": "20",  # Ray's default sleeps a second, twice.
