@@ -28,7 +28,7 @@ from openmle_gym.predictions.arrays import Predictions, joined, pack, perfect, u
 from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Limits, last_line
 from openmle_gym.splits import fewer
-from openmle_gym.staged.source import parse
+from openmle_gym.staged.source import feature_codes, parse
 
 MARGIN = 2.0
 """A fit is refused if it is this many standard errors behind the member's folds on the sealed rows."""
@@ -154,7 +154,7 @@ class Refits:
         """Total what the node's features cost in the search, whichever node paid for them."""
 
         def features(id: int) -> set[str]:
-            return set(staged.prepare.values()) if (staged := parse(self._journal.code(id))) else set()
+            return set(feature_codes(self._journal.code(id)))
 
         own = features(node.id)
         payers = (one for one in self._journal.nodes() if own and one.times.prepare > 1)

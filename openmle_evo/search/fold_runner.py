@@ -19,7 +19,7 @@ from openmle_gym.predictions.arrays import Predictions
 from openmle_gym.rows import Split
 from openmle_gym.sandbox.base import Limits
 from openmle_gym.splits import smaller
-from openmle_gym.staged.source import parse
+from openmle_gym.staged.source import feature_codes, parse
 from openmle_gym.staged.times import StageTimes
 
 SLOW_SECONDS = 6.0
@@ -124,7 +124,7 @@ class FoldRunner:
         sample, limits = self._sample, self._limits
         fewer = len(sample.train) < len(self._cv.plan.folds[0].train) / 2
         shorter = _is_told(candidate.code) and limits.aim > 2 * TRY_FIT_SECONDS
-        features = set(staged.prepare.values()) if (staged := parse(candidate.code)) else set()
+        features = set(feature_codes(candidate.code))
         new_features, self._features = features - self._features, features | self._features
         if shorter and new_features:
             slow = True

@@ -25,7 +25,7 @@ from openmle_gym.evaluation.results import FoldResult
 from openmle_gym.rows import Rows, Split
 from openmle_gym.sandbox.base import Environment, Limits, SandboxSettings
 from openmle_gym.staged import cache
-from openmle_gym.staged.source import parse
+from openmle_gym.staged.source import feature_codes, parse
 from openmle_gym.staged.times import StageTimes
 from openmle_gym.tool.turn import Turn, TurnOutput
 
@@ -128,7 +128,7 @@ class Pool:
     ) -> TurnOutput:
         """Run a call of the `python` tool as `Evaluator.turn` does. A model waits, so it goes first."""
         environment = await self.ready()
-        codes = (code for parent in map(parse, turn.parents) if parent for code in parent.prepare.values())
+        codes = (code for parent in turn.parents for code in feature_codes(parent))
         keys = tuple(cache.key(code, dataset.fingerprint, environment) for code in codes)
         used = (turn.code, *turn.parents) if "parent" in turn.code else (turn.code,)
         group = max(map(self.group_for, used), key=lambda group: group.resources.gpus)

@@ -190,3 +190,8 @@ def _without(code: str, body: list[ast.stmt], dropped: list[ast.stmt]) -> str:
 def _lines(node: ast.stmt) -> range:
     first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
     return range(first, (node.end_lineno or first) + 1)
+
+
+def feature_codes(program: str) -> list[str]:
+    """List the code that each `prepare_NAME` of a program reaches. A plain script has none."""
+    return list(staged.prepare.values()) if (staged := parse(program)) else []
